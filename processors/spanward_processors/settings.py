@@ -1,0 +1,60 @@
+"""What every section of a policy is made of."""
+
+import math
+import re
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, model_validator
+
+_SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
+_DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
+
+
+class Settings(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True, validate_default=True):
+    """A section of a policy. Each field's description is its entry in the reference."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _empty_section_keeps_defaults(cls, section: Any) -> Any:
+        return {} if section is None else section
+
+
+def parse_duration(value: object) -> float:
+    """Seconds, from `500ms`, `1h30m`, `forever` or a bare number of seconds."""
+    text = str(value).strip().lower()
+    if text in ("forever", "inf"):
+        return math.inf
+    if re.fullmatch(r"\d+(\.\d+)?", text):
+        return float(text)
+    if not text or _DURATION_PART.sub("", text):
+        raise ValueError("expected a duration such as 500ms, 2s, 10m, 12h or 7d")
+    return sum(float(amount) * _SECONDS[unit] for amount, unit in _DURATION_PART.findall(text))
+
+
+def _parse_share(value: object) -> float:
+    text = str(value).strip()
+    try:
+        share = float(text[:-1]) / 100 if text.endswith("%") else float(text)
+    except ValueError:
+        share = math.nan
+    if not 0 <= share <= 1:
+        raise ValueError("expected a share from 0% to 100%, such as 5% or 0.05")
+    return share
+
+
+def _parse_count(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("expected a whole number")
+    return value.replace(",", "") if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value) else value
+
+
+def _listed(value: object) -> object:
+    return value if isinstance(value, list | tuple) else () if value is None else (value,)
+
+
+Duration = Annotated[float, BeforeValidator(parse_duration)]
+Share = Annotated[float, BeforeValidator(_parse_share)]
+Count = Annotated[int, Field(gt=0), BeforeValidator(_parse_count)]
+Size = Annotated[ByteSize, Field(gt=0)]
+OneOrMore = BeforeValidator(_listed)
+"""Lets a list of one be written as its only item, and an empty list as nothing."""
