@@ -55,6 +55,7 @@ def _listed(value: object) -> object:
 Duration = Annotated[float, BeforeValidator(parse_duration)]
 Share = Annotated[float, BeforeValidator(_parse_share)]
 Count = Annotated[int, Field(gt=0), BeforeValidator(_parse_count)]
+Name = Annotated[str, Field(min_length=1, max_length=64)]
 Size = Annotated[ByteSize, Field(gt=0)]
 OneOrMore = BeforeValidator(_listed)
 """Lets a list of one be written as its only item, and an empty list as nothing."""

@@ -1,0 +1,198 @@
+"""Reads a span or a log record into facts, and leaves its metadata copy behind in the same pass."""
+
+import sys
+from typing import Any
+
+from msgspec import Struct
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from spanward_processors.dialects import guardrails, messages, tools
+from spanward_processors.dialects.attributes import AttributeReader, Found, Outcomes
+from spanward_processors.dialects.keys import KIND_FIELDS, KINDS, Kind
+from spanward_processors.facts import NO_USAGE, Facts, ModelCall, ToolCall, Total, Usage
+from spanward_processors.matching import AGENT, SPAN_NAME
+from spanward_processors.sampling import explicit_randomness
+from spanward_processors.values import count, structured, text
+
+_INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
+_LONGEST_NAME = 200
+
+Events = dict[str, Found]
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """What a resource and a scope say about every item in them."""
+
+    service: str
+    scope: str
+    subject: str
+    outcomes: Outcomes
+
+
+class Reader:
+    def __init__(self, attributes: AttributeReader) -> None:
+        self._attributes = attributes
+
+    def read_span(self, span: Span, origin: Origin) -> Facts:
+        """Prunes `span` to its metadata."""
+        facts = Facts(
+            span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano
+        )
+        outcomes = origin.outcomes.copy()
+        found = self._attributes.take(span.attributes, outcomes)
+        events = self._read_events(span, facts) if span.events else {}
+        for link in span.links:
+            self._attributes.take(link.attributes, [])
+        status, status_message = span.status, ""
+        facts.failed = status.code == Status.STATUS_CODE_ERROR
+        if status.message:
+            status_message, status.message = status.message, ""
+        if span.trace_state:
+            facts.randomness = explicit_randomness(span.trace_state)
+
+        kind = _kind_of(found)
+        if kind is Kind.MODEL:
+            facts.model_call = _model_call(facts, found, origin)
+            for described in (found, events.get(_INFERENCE_EVENT, {})):
+                _read_messages(facts, described)
+        elif kind is Kind.TOOL:
+            facts.tool_call = _tool_call(facts, found, events, status_message)
+            facts.failed = facts.tool_call.error is not None
+        elif kind is Kind.GUARDRAIL:
+            facts.guardrail |= facts.failed or guardrails.output_reports_hit(found)
+        elif kind is not Kind.LOOKUP and (usage := _usage(found)).tokens:
+            facts.total = Total(facts.span_id, _model(found), usage)
+        if facts.failed:
+            facts.guardrail |= _was_refused(kind, found | events.get("exception", {}), status_message)
+
+        _read_common(facts, found, origin)
+        if self._attributes.watched:
+            outcomes += self._attributes.judge(SPAN_NAME, facts.name)
+            if agent := text(found.get("agent")) or (kind is Kind.AGENT and facts.name):
+                outcomes += self._attributes.judge(AGENT, agent)
+            facts.outcomes = tuple(outcomes)
+        return facts
+
+    def read_log(self, log: LogRecord, origin: Origin) -> Facts:
+        """Prunes the attributes of `log`."""
+        at = log.time_unix_nano or log.observed_time_unix_nano
+        facts = Facts(start=at, end=at)
+        found = self._attributes.take(log.attributes, [])
+        _read_common(facts, found, origin)
+        event = log.event_name or text(found.get("event"))
+        if event == _INFERENCE_EVENT:
+            _read_messages(facts, found)
+            identity = text(found.get("response_id")).encode() or log.span_id + at.to_bytes(8)
+            facts.total = Total(identity, _model(found), _usage(found), is_call="error_type" not in found)
+        elif event in ("gen_ai.choice", "gen_ai.tool.message"):
+            match body := structured(log.body):
+                case {"message": answer}:
+                    facts.mentions = (*messages.requested_calls(answer, at),)
+                case {"content": content}:
+                    facts.mentions = (*messages.tool_message(body.get("id") or body.get("tool_call_id"), content, at),)
+            facts.guardrail |= messages.any_filtered(body)
+        return facts
+
+    def _read_events(self, span: Span, facts: Facts) -> Events:
+        events: Events = {}
+        for event in span.events:
+            found = events[event.name] = self._attributes.take(event.attributes, [])
+            facts.guardrail |= guardrails.reports_hit(found)
+        return events
+
+
+def _kind_of(found: Found) -> Kind:
+    for field in KIND_FIELDS:
+        if field in found and (kind := KINDS.get((field, found[field].string_value.lower()))):
+            return kind
+    # Older instrumentations name no operation.
+    if "tool" in found:
+        return Kind.TOOL
+    has_model = "request_model" in found or "response_model" in found
+    has_answer = "input_tokens" in found or "output_tokens" in found or "response_id" in found
+    return Kind.MODEL if has_model and (has_answer or "provider" in found) else Kind.OTHER
+
+
+def _read_common(facts: Facts, found: Found, origin: Origin) -> None:
+    facts.guardrail |= guardrails.reports_hit(found)
+    facts.subject = text(found.get("subject")) or origin.subject
+    if "conversation" in found:
+        facts.conversation = _name(text(found["conversation"]))
+
+
+def _name(name: str) -> str:
+    """Names repeat, and a tally keeps them."""
+    return sys.intern(name[:_LONGEST_NAME])
+
+
+def _model(found: Found) -> str:
+    return _name(text(found.get("request_model")) or text(found.get("response_model")))
+
+
+def _usage(found: Found) -> Usage:
+    spent, answered = count(found.get("input_tokens")), count(found.get("output_tokens"))
+    spent = spent or max(count(found.get("total_tokens")) - answered, 0)
+    if not (spent or answered):
+        return NO_USAGE
+    cached = count(found.get("cached_tokens"))
+    # Some providers leave cache reads out of the input count, against the convention.
+    return Usage(spent + cached if cached > spent else spent, answered, cached)
+
+
+def _model_call(facts: Facts, found: Found, origin: Origin) -> ModelCall:
+    usage = _usage(found)
+    return ModelCall(
+        facts.span_id, facts.parent_id, facts.start, facts.end,
+        scope=origin.scope,
+        span_name=_name(facts.name),
+        service=origin.service,
+        model=_model(found),
+        response_id=text(found.get("response_id"))[:_LONGEST_NAME],
+        usage=usage,
+        answered=usage.output > 0 or not (facts.failed or "error_type" in found),
+    )  # fmt: skip
+
+
+def _read_messages(facts: Facts, found: Found) -> None:
+    if "output_messages" in found:
+        answers = structured(found["output_messages"])
+        facts.guardrail |= messages.any_filtered(answers)
+        facts.mentions += (*messages.requested_calls(answers, facts.start),)
+    if "input_messages" in found:
+        facts.mentions += (*messages.returned_results(structured(found["input_messages"]), facts.start),)
+
+
+def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) -> ToolCall:
+    def recorded(*values: Any) -> Any:
+        return structured(next((value for value in values if value is not None), None))
+
+    asked, answered = events.get("gen_ai.tool.message", {}), events.get("gen_ai.choice", {})
+    arguments = recorded(found.get("arguments"), found.get("input"), asked.get("content"))
+    result, reported = tools.unwrap_result(recorded(found.get("result"), found.get("output"), answered.get("message")))
+    error = None
+    if (
+        facts.failed
+        or reported
+        or "error_type" in found
+        or text(found.get("tool_status")).lower() in ("error", "failure", "failed")
+        or tools.is_error_shaped(result)
+    ):
+        exception = events.get("exception", found)
+        error = text(exception.get("error_message")) or status_message or tools.error_in(result)
+        error = (error or text((exception | found).get("error_type")))[: tools.LONGEST_TEXT]
+    return ToolCall(
+        facts.span_id, facts.parent_id, facts.start, facts.end,
+        name=_name(text(found.get("tool")) or text(found.get("entity")) or facts.name),
+        call_id=text(found.get("call_id"))[:_LONGEST_NAME],
+        arguments=tools.canonical_arguments(arguments),
+        result=tools.result_hash(result),
+        error=error,
+    )  # fmt: skip
+
+
+def _was_refused(kind: Kind, found: Found, status_message: str) -> bool:
+    error = text(found.get("error_type"))
+    if kind is Kind.MODEL:
+        error += " " + (text(found.get("error_message")) or status_message)[: tools.LONGEST_TEXT]
+    return guardrails.is_refusal(error)

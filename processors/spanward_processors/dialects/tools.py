@@ -1,0 +1,84 @@
+"""Finds a tool call's own arguments, result and error inside what instrumentations wrap them in."""
+
+import hashlib
+import itertools
+from typing import Any
+
+import orjson
+
+from spanward_processors.values import decoded
+
+LONGEST_TEXT = 1000
+_LONGEST_ARGUMENTS = 4000
+_WITHHELD = ("__REDACTED__", "<not specified>", "<not serializable>", "[REDACTED]")
+_TOO_DEEP = itertools.count()
+_ERROR_TEXT_KEYS = ("error_details", "error_message", "error", "message", "content")
+
+
+def canonical_arguments(arguments: Any) -> bytes | None:
+    """JSON that is equal for equal calls, and small enough to keep in memory."""
+    match arguments:
+        case {"input_str": typed}:
+            arguments = arguments.get("inputs") or decoded(typed)
+        case {"args": [], "kwargs": dict(named)} if len(arguments) == 2:
+            arguments = named
+    if arguments is None or arguments == "" or arguments in _WITHHELD:
+        return None
+    canonical = _canonical(arguments)
+    if len(canonical) > _LONGEST_ARGUMENTS and isinstance(arguments, dict):
+        canonical = _canonical({key: _abridged(value) for key, value in arguments.items()})
+    return canonical if len(canonical) <= _LONGEST_ARGUMENTS else _canonical(_abridged(arguments))
+
+
+def unwrap_result(result: Any) -> tuple[Any, bool]:
+    """The result without a message's ever-changing ids round it, and whether that message reports a failure."""
+    match result:
+        case {"output": output, "kwargs": dict()}:
+            return unwrap_result(output)
+        case (
+            {"type": "tool", "data": {"content": _} as message}
+            | {"lc": 1, "kwargs": {"content": _} as message}
+            | ({"tool_call_id": _, "content": _} as message)
+        ):
+            return decoded(message["content"]), message.get("status") == "error"
+    return result, False
+
+
+def result_hash(result: Any) -> int | None:
+    return None if result is None or result in _WITHHELD else hash(_canonical(result))
+
+
+def is_error_shaped(result: Any) -> bool:
+    """Many tools return their failure instead of raising it."""
+    if not isinstance(result, dict):
+        return False
+    return (
+        result.get("isError") is True
+        or result.get("is_error") is True
+        or result.get("success") is False
+        or result.get("ok") is False
+        or result.get("status") in ("error", "ERROR")
+        or bool(result.get("error_type") and result.get("error_details"))
+        # A record that merely has an error column is no failure.
+        or (bool(result.get("error")) and len(result) <= 3)
+    )
+
+
+def error_in(result: Any) -> str:
+    if isinstance(result, dict):
+        result = next((result[key] for key in _ERROR_TEXT_KEYS if result.get(key) not in (None, True)), result)
+    return result if isinstance(result, str) else "" if result is None else _canonical(result).decode()
+
+
+def _canonical(value: Any) -> bytes:
+    try:
+        return orjson.dumps(value, option=orjson.OPT_SORT_KEYS)
+    except orjson.JSONEncodeError:  # orjson reads deeper nesting than it writes
+        return orjson.dumps(f"unlike any other {next(_TOO_DEEP)}")
+
+
+def _abridged(value: Any) -> Any:
+    whole = _canonical(value)
+    if len(whole) <= LONGEST_TEXT:
+        return value
+    return f"{whole[:200].decode(errors='ignore')} {int.from_bytes(hashlib.blake2b(whole, digest_size=8).digest())}"

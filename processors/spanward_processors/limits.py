@@ -1,0 +1,21 @@
+"""The largest input that the gateway takes."""
+
+from pydantic import ByteSize, Field
+
+from spanward_processors.settings import Count, Settings, Size
+
+MOST_ATTRIBUTES = 20_000
+"""On one span or log record. Pruning more than this in place would take more than linear time."""
+
+
+class Limits(Settings):
+    request_size: Size = Field(ByteSize(64 << 20), description="One request, after decompression.")
+    attribute_size: Size = Field(ByteSize(16 << 20), description="One attribute's value, or one log body.")
+    spans_per_trace: Count = Field(200_000, description="Spans in one trace, and as many log records.")
+    open_traces: Count = Field(250_000, description="Traces that have not settled.")
+    memory: Size = Field(
+        ByteSize(64 << 20),
+        description="For the tallies of runs, beyond which the least recently used are rebuilt from the spool "
+        "when needed; and as much again for requests being received.",
+    )
+    disk: Size = Field(ByteSize(8 << 30), description="For the spool, apart from the destinations' backlogs.")

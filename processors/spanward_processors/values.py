@@ -1,0 +1,80 @@
+"""Between OTLP's `AnyValue` and plain Python values."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import orjson
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
+
+Attribute = str | bool | int | float | tuple[str, ...]
+_LARGEST_INTEGER = 2**63 - 1
+
+
+def plain(value: AnyValue) -> Any:
+    match value.WhichOneof("value"):
+        case "array_value":
+            return [plain(item) for item in value.array_value.values]
+        case "kvlist_value":
+            return plain_attributes(value.kvlist_value.values)
+        case "bytes_value":
+            return value.bytes_value.hex()
+        case None:
+            return None
+        case scalar:
+            return getattr(value, scalar)
+
+
+def plain_attributes(attributes: Iterable[KeyValue]) -> dict[str, Any]:
+    return {pair.key: plain(pair.value) for pair in attributes}
+
+
+def text(value: AnyValue | None) -> str:
+    if value is None:
+        return ""
+    return value.string_value or as_text(plain(value))
+
+
+def as_text(value: Any) -> str:
+    return value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
+
+
+def count(value: AnyValue | None) -> int:
+    """A count, however its sender typed it. Nonsense is zero."""
+    if value is None:
+        return 0
+    try:
+        return min(max(value.int_value or int(value.double_value or float(value.string_value or 0)), 0), 2**53)
+    except (ValueError, OverflowError):
+        return 0
+
+
+def decoded(value: Any) -> Any:
+    """The object or array that a string holds as JSON; anything else as it is."""
+    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+        try:
+            return orjson.loads(value)
+        except orjson.JSONDecodeError:
+            pass
+    return value
+
+
+def structured(value: AnyValue | None) -> Any:
+    """Conventions allow structured values both as OTLP maps and as JSON text."""
+    return None if value is None else decoded(value.string_value or plain(value))
+
+
+def key_values(attributes: Mapping[str, Attribute | None]) -> list[KeyValue]:
+    return [KeyValue(key=key, value=_any_value(value)) for key, value in attributes.items() if value is not None]
+
+
+def _any_value(value: Attribute) -> AnyValue:
+    match value:
+        case bool():
+            return AnyValue(bool_value=value)
+        case int():
+            return AnyValue(int_value=min(value, _LARGEST_INTEGER))
+        case float():
+            return AnyValue(double_value=value)
+        case str():
+            return AnyValue(string_value=value)
+    return AnyValue(array_value=ArrayValue(values=map(_any_value, value)))

@@ -1,0 +1,45 @@
+"""Puts serialized spans or log records into a request without copying them through protobuf objects.
+
+Traces, logs and metrics number their fields alike, and joined requests are one valid request.
+"""
+
+from collections.abc import Iterable
+from functools import lru_cache
+
+from msgspec import Struct
+
+_HEAD, _CHILD, _SCHEMA_URL = 1, 2, 3
+
+
+class Envelope(Struct, frozen=True, gc=False):
+    """A resource and a scope, serialized, to go round some items."""
+
+    resource: bytes = b""
+    scope: bytes = b""
+    resource_schema: str = ""
+    scope_schema: str = ""
+
+    def wrap(self, items: Iterable[bytes]) -> bytes:
+        scoped = _group(self.scope, items, self.scope_schema)
+        body = _group(self.resource, [scoped], self.resource_schema)
+        return _prefix(_HEAD, len(body)) + body
+
+
+def _group(head: bytes, children: Iterable[bytes], schema_url: str) -> bytes:
+    parts = [_prefix(_HEAD, len(head)), head]
+    for child in children:
+        parts += (_prefix(_CHILD, len(child)), child)
+    if url := schema_url.encode():
+        parts += (_prefix(_SCHEMA_URL, len(url)), url)
+    return b"".join(parts)
+
+
+@lru_cache(maxsize=1 << 14)
+def _prefix(field: int, length: int) -> bytes:
+    """The tag and the varint length of a length-delimited field."""
+    prefix = bytearray([field << 3 | 2])
+    while length > 0x7F:
+        prefix.append(length & 0x7F | 0x80)
+        length >>= 7
+    prefix.append(length)
+    return bytes(prefix)
