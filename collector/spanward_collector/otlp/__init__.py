@@ -1,0 +1,1 @@
+"""OTLP as bytes: the protobuf and JSON encodings, and the files that hold them."""
