@@ -1,0 +1,174 @@
+import base64
+import contextlib
+import json
+import math
+
+import pytest
+from google.protobuf.json_format import MessageToJson
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
+
+from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf, encode_json
+from spanward_processors.signals import REQUEST_TYPES, Signal
+from tests.otlp.samples import SPAN_ID, TRACE_ID, mutated, names, random_request, span, spans_of, traces
+
+SECRET = "jane@example.com"
+
+
+def from_json(*spans):
+    body = json.dumps({"resourceSpans": [{"scopeSpans": [{"spans": spans}]}]})
+    return decode_json(Signal.TRACES, body.encode())
+
+
+def with_value(value):
+    return {"attributes": [{"key": "k", "value": value}]}
+
+
+@pytest.mark.parametrize("signal", Signal)
+def test_every_way_of_writing_a_request_reads_back_the_same(signal):
+    for seed in range(25):
+        request = random_request(signal, seed)
+        assert decode_protobuf(signal, request.SerializeToString()) == Decoded(request)
+        for body in (
+            encode_json(request),
+            b"\xef\xbb\xbf" + encode_json(request),
+            MessageToJson(request).encode(),  # Base64 ids and enum names.
+            MessageToJson(request, preserving_proto_field_name=True).encode(),
+        ):
+            assert decode_json(signal, body) == Decoded(request), seed
+
+
+@pytest.mark.parametrize("signal", Signal)
+@pytest.mark.parametrize("decode", [decode_json, decode_protobuf])
+def test_a_damaged_body_is_refused_or_gives_a_valid_request(signal, decode):
+    request = random_request(signal, 1)
+    body = encode_json(request) if decode is decode_json else request.SerializeToString()
+    for seed in range(200):
+        with contextlib.suppress(MalformedError):
+            REQUEST_TYPES[signal].FromString(decode(signal, mutated(body, seed)).request.SerializeToString())
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ({"traceId": TRACE_ID.hex().upper()}, {"trace_id": TRACE_ID}),
+        ({"spanId": base64.urlsafe_b64encode(SPAN_ID).decode().rstrip("=")}, {"span_id": SPAN_ID}),
+        ({"startTimeUnixNano": 1700000000123456789}, {"start_time_unix_nano": 1700000000123456789}),
+        ({"startTimeUnixNano": 1.7e18}, {"start_time_unix_nano": 17 * 10**17}),
+        ({"status": {"code": "Error"}, "kind": "3"}, {"status": {"code": 2}, "kind": 3}),
+        ({"kind": "SPAN_KIND_OF_THE_FUTURE", "future": [1]}, {}),
+        ({"parentSpanId": None, "status": None, "events": None}, {}),
+        ({"name": "cut \ud83d"}, {"name": "cut \ufffd"}),
+        (with_value({"doubleValue": -math.inf}), with_value({"double_value": -math.inf})),
+        (with_value({"arrayValue": {"values": [None]}}), with_value({"array_value": {"values": [{}]}})),
+    ],
+)
+def test_json_as_it_is_really_written(written, meant):
+    assert from_json(written) == Decoded(traces(meant))
+
+
+@pytest.mark.parametrize("written", [math.nan, "NaN"])
+def test_not_a_number_survives(written):
+    assert b'{"doubleValue":"NaN"}' in encode_json(from_json(with_value({"doubleValue": written})).request)
+
+
+def test_the_names_from_before_scopes():
+    old = {"instrumentationLibrary": {"name": "library"}, "spans": [{"name": "a"}]}
+    body = json.dumps({"resourceSpans": [{"instrumentationLibrarySpans": [old]}]}).encode()
+    [scope] = decode_json(Signal.TRACES, body).request.resource_spans[0].scope_spans
+    assert (scope.scope.name, scope.spans[0].name) == ("library", "a")
+
+
+@pytest.mark.parametrize(
+    "bad",
+    [
+        SECRET,
+        {"traceId": SECRET},
+        {"traceId": 7},
+        {"links": [{"spanId": "abc"}]},
+        {"name": [SECRET]},
+        {"attributes": {SECRET: SECRET}},
+        {"startTimeUnixNano": SECRET},
+        {"startTimeUnixNano": -1},
+        {"status": SECRET},
+        with_value({"intValue": 2**63}),
+        with_value({"intValue": 1.5}),
+        with_value({"intValue": True}),
+        with_value({"boolValue": "false"}),
+        with_value({"bytesValue": SECRET}),
+        with_value({"doubleValue": 10**400}),
+    ],
+)
+def test_a_bad_json_span_costs_only_itself(bad):
+    decoded = from_json({"name": "a"}, bad, {"name": "b"})
+    assert (names(decoded.request), decoded.rejected) == (["a", "b"], 1)
+    assert decoded.why
+    assert SECRET not in decoded.why
+
+
+def test_invalid_utf8_in_a_protobuf_span_costs_only_itself():
+    body = traces(span("a"), span("????"), span("b")).SerializeToString().replace(b"????", b"\xff" * 4)
+    decoded = decode_protobuf(Signal.TRACES, body)
+    assert (decoded.request, decoded.rejected) == (traces(span("a"), span("b")), 1)
+
+
+def test_a_bad_resource_costs_only_its_own_spans():
+    bad = traces(span("a"), span("b"))
+    bad.resource_spans[0].resource.attributes.add(key="????")
+    body = bad.SerializeToString().replace(b"????", b"\xff" * 4) + traces(span("c")).SerializeToString()
+    decoded = decode_protobuf(Signal.TRACES, body)
+    assert (names(decoded.request), decoded.rejected) == (["c"], 2)
+
+
+@pytest.mark.parametrize("in_event", [False, True])
+@pytest.mark.parametrize("levels", [46, 47, 48, 49, 60])
+def test_both_encodings_keep_just_the_nesting_that_protobuf_can_read_again(levels, in_event):
+    request = traces(span("a"), span("deep"))
+    deep = spans_of(request)[1]
+    value = (deep.events.add() if in_event else deep).attributes.add().value
+    for _ in range(levels):
+        value = value.array_value.values.add()
+    value.int_value = 1
+    for decode, body in (decode_protobuf, request.SerializeToString()), (decode_json, encode_json(request)):
+        decoded = decode(Signal.TRACES, body)
+        assert decoded.rejected == (levels > 47)
+        assert type(request).FromString(decoded.request.SerializeToString()) == decoded.request
+
+
+@pytest.mark.parametrize(
+    ("decode", "body", "cause"),
+    [
+        (decode_protobuf, b"\xff\xff\xff\xff", "not valid protobuf"),
+        (decode_protobuf, traces(span(SECRET)).SerializeToString()[:-1], "not valid protobuf"),
+        (decode_json, f'{{"resourceSpans": ["{SECRET}'.encode(), "not valid JSON"),
+        (decode_json, f'{{"resourceSpans": "{SECRET}"}}'.encode(), "resourceSpans is not a JSON array"),
+        (decode_json, b"[]", "not a JSON object"),
+        (decode_json, b"[" * 5000, "nested too deeply"),
+        (decode_json, b'{"resourceLogs": []}', "holds logs, not traces"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_a_malformed_request_is_refused_without_being_quoted(decode, body, cause):
+    with pytest.raises(MalformedError, match=cause) as raised:
+        decode(Signal.TRACES, body)
+    assert SECRET not in str(raised.value)
+
+
+@pytest.mark.parametrize("body", [b"", b"{}", b'{"resourceSpans": null, "future": 1}'])
+def test_an_empty_request_is_valid(body):
+    assert decode_json(Signal.TRACES, body) == Decoded(REQUEST_TYPES[Signal.TRACES]())
+
+
+def test_json_is_written_as_the_specification_asks():
+    written = json.loads(encode_json(span("a", kind="SPAN_KIND_CLIENT", end_time_unix_nano=5)))
+    ids = {"traceId": TRACE_ID.hex(), "spanId": SPAN_ID.hex()}
+    assert written == ids | {"name": "a", "kind": 3, "endTimeUnixNano": "5"}
+
+
+def test_responses_and_errors_are_written_too():
+    response = ExportTraceServiceResponse(partial_success={"rejected_spans": 2})
+    assert encode_json(response) == b'{"partialSuccess":{"rejectedSpans":"2"}}'
+    status = Status(code=14)
+    status.details.add().Pack(RetryInfo(retry_delay={"seconds": 2}))
+    assert json.loads(encode_json(status))["details"][0]["retryDelay"] == "2s"
