@@ -4,19 +4,16 @@ import gzip
 import io
 import json
 import re
-import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import count
 from typing import IO, Any, BinaryIO
 
-import zstandard
-
 from spanward_collector.otlp import codec
 from spanward_collector.otlp.documents import REQUEST_OPENING, Broken, find_documents
+from spanward_collector.otlp.streams import Rewound, Stream, Unzstd
 from spanward_processors.signals import NESTING, Request, Signal, signal_of
 
-_HEAD_BYTES = 4096
 _MAX_LAYERS = 4  # Of compression and framing, one inside another.
 
 _GZIP = b"\x1f\x8b"
@@ -54,15 +51,15 @@ def read_requests(source: BinaryIO, name: str) -> Iterator[Located | Unreadable]
     return _read(source, name, _MAX_LAYERS)
 
 
-def _read(source: IO[bytes] | io.BufferedIOBase, name: str, layers: int) -> Iterator[Located | Unreadable]:
-    rewound = _Rewound(source)
+def _read(source: Stream, name: str, layers: int) -> Iterator[Located | Unreadable]:
+    rewound = Rewound(source)
     head, stream = rewound.head, io.BufferedReader(rewound)
     if not layers:
         yield Unreadable(name, "it is compressed too many times over")
     elif head.startswith(_GZIP):
         yield from _read(gzip.GzipFile(fileobj=stream), name, layers - 1)
     elif head.startswith(_ZSTD):
-        yield from _read(_Unzstd(stream), name, layers - 1)
+        yield from _read(Unzstd(stream), name, layers - 1)
     elif _FRAMED.match(head):
         yield from _read_frames(stream, name, layers - 1)
     elif _PROTOBUF.match(head):
@@ -71,58 +68,6 @@ def _read(source: IO[bytes] | io.BufferedIOBase, name: str, layers: int) -> Iter
         yield from _read_text(stream, head, name)
     if rewound.damaged:
         yield Unreadable(name, "the compressed data is cut short or damaged")
-
-
-class _Rewound(io.RawIOBase):
-    """A stream whose head can be looked at first, and which ends quietly where decompression fails."""
-
-    def __init__(self, source: IO[bytes] | io.BufferedIOBase) -> None:
-        # `read` would drop what it has gathered when it meets damage.
-        self._read: Callable[[int], bytes] = getattr(source, "read1", source.read)
-        self.damaged = False
-        self.head = b""
-        while len(self.head) < _HEAD_BYTES and (more := self._more(_HEAD_BYTES)):
-            self.head += more
-        self._unread = io.BytesIO(self.head)
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        data = self._unread.read(len(buffer)) or self._more(len(buffer))
-        buffer[: len(data)] = data
-        return len(data)
-
-    def _more(self, size: int) -> bytes:
-        try:
-            return b"" if self.damaged else self._read(size)
-        except (EOFError, gzip.BadGzipFile, zlib.error, zstandard.ZstdError):
-            self.damaged = True
-            return b""
-
-
-class _Unzstd(io.BufferedIOBase):
-    """zstandard's own reader takes a file that is cut short for a whole one; this raises, as gzip does."""
-
-    def __init__(self, source: IO[bytes]) -> None:
-        self._pieces = self._decompress(source)
-        self._piece = io.BytesIO()
-
-    def read1(self, size: int = -1, /) -> bytes:
-        while not (data := self._piece.read(size)) and (piece := next(self._pieces, None)) is not None:
-            self._piece = io.BytesIO(piece)
-        return data
-
-    @staticmethod
-    def _decompress(source: IO[bytes]) -> Iterator[bytes]:
-        decompressor = zstandard.ZstdDecompressor()
-        frame = decompressor.decompressobj()
-        while data := (frame.unused_data or source.read(_HEAD_BYTES)):
-            if frame.eof:
-                frame = decompressor.decompressobj()
-            yield frame.decompress(data)
-        if not frame.eof:
-            raise EOFError
 
 
 def _read_frames(stream: IO[bytes], name: str, layers: int) -> Iterator[Located | Unreadable]:
