@@ -1,0 +1,54 @@
+"""One Hyperscan pass says where in a text each detector should look."""
+
+import re
+import threading
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+
+import hyperscan
+
+_LOOKALIKES = re.compile(r"[\u00a0\u2000-\u200a\u202f\u3000\u2010-\u2013\u2212\uff01-\uff5e]|(?![0-9])\d")
+
+
+def _plain_form(match: re.Match[str]) -> str:
+    character = match[0]
+    if character.isdecimal():
+        return str(int(character))
+    plain = unicodedata.normalize("NFKC", character)
+    return plain if plain.isascii() else "-"
+
+
+def folded(text: str) -> str:
+    """The text with look-alike spaces, dashes, digits and wide letters in ASCII. Positions are kept."""
+    return text if text.isascii() else _LOOKALIKES.sub(_plain_form, text)
+
+
+def shadow(text: str) -> bytes:
+    """One byte a character, so that Hyperscan's offsets are positions in the text."""
+    return text.encode("ascii", "replace")
+
+
+def _note(trigger: int, _start: int, end: int, _flags: int, hits: dict[int, list[int]]) -> None:
+    hits[trigger].append(end)
+
+
+class Candidates:
+    def __init__(self, triggers: Sequence[str]) -> None:
+        self._database = hyperscan.Database()
+        self._database.compile(
+            [trigger.encode() for trigger in triggers],
+            ids=list(range(len(triggers))),
+            flags=hyperscan.HS_FLAG_PREFILTER,
+        )
+        self._per_thread = threading.local()
+
+    def scan(self, data: bytes) -> dict[int, list[int]]:
+        """Where each trigger's matches end, in order, by the trigger's index."""
+        try:
+            scratch = self._per_thread.scratch
+        except AttributeError:
+            scratch = self._per_thread.scratch = hyperscan.Scratch(self._database)
+        hits: dict[int, list[int]] = defaultdict(list)
+        self._database.scan(data, _note, 0, hits, scratch)  # type: ignore[arg-type]
+        return hits

@@ -1,0 +1,88 @@
+"""The detectors that a policy adds: Presidio's recognizers by name, patterns and word lists."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import re2
+import regex
+from presidio_analyzer import PatternRecognizer, predefined_recognizers
+
+from spanward_processors.scrubbing.detectors import Detector, Find, Passage, any_word, matching
+from spanward_processors.scrubbing.phrases import Phrases
+from spanward_processors.scrubbing.recognizers import RECOGNIZERS
+from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.settings import PatternRule
+
+_SURE_SCORE = 0.5
+"""A Presidio pattern that scores less needs one of its context words nearby."""
+_LONGEST_MATCH = 512
+_SPACED_LETTER = re.compile(r"[0-9A-Za-z\u00c0-\u1fff]{2}")
+
+
+def _has_context(words: re.Pattern[str], passage: Passage, span: Span) -> bool:
+    return bool(words.search(passage.before(span[0], 64)) or words.search(passage.after(span[1], 24)))
+
+
+def recognizer_detectors(name: str) -> Iterator[Detector]:
+    recognizer: PatternRecognizer = getattr(predefined_recognizers, RECOGNIZERS[name])()
+    for pattern in recognizer.patterns:
+        yield _presidio_detector(name, recognizer, pattern.regex, pattern.score)
+
+
+def _presidio_detector(name: str, recognizer: PatternRecognizer, pattern: str, score: float) -> Detector:
+    context = any_word(recognizer.context or [name])
+
+    def judge(match: re.Match[str], passage: Passage) -> Span | None:
+        is_valid = recognizer.validate_result(match[0])
+        if not match[0] or is_valid is False or recognizer.invalidate_result(match[0]):
+            return None
+        # One bare number in ten passes a checksum by chance.
+        is_sure = (is_valid or score >= _SURE_SCORE) and not match[0].isdigit()
+        return match.span() if is_sure or _has_context(context, passage, match.span()) else None
+
+    compiled: Any = regex.compile(pattern, recognizer.global_regex_flags or 0)
+    # Hyperscan sees only ASCII and cannot look behind; every such id has a digit.
+    trigger = f"(?i){pattern}" if pattern.isascii() and "(?<=" not in pattern else r"\d"
+    return Detector(Rule(name, name.lower()), trigger, matching(compiled, judge), reach=96)
+
+
+def pattern_detector(rule: PatternRule) -> Detector:
+    find = _regex_finder(rule.regex) if rule.regex else _word_finder(rule.words)
+    context = any_word(rule.context)
+
+    def find_in_context(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+        return (span for span in find(passage, start, stop) if _has_context(context, passage, span))
+
+    return Detector(
+        Rule(rule.type, "pattern" if rule.regex else "words", rule.action),
+        trigger=None,
+        find=find_in_context if rule.context else find,
+        reach=_LONGEST_MATCH,
+    )
+
+
+def _regex_finder(pattern: str) -> Find:
+    compiled = re2.compile(pattern)
+
+    def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+        # RE2's binding encodes all the text it is given, so it gets the window and a character each side.
+        offset = max(0, start - 1)
+        window = passage.text[offset : stop + 1]
+        for match in compiled.finditer(window, start - offset, min(len(window), stop - offset)):
+            if match.end() > match.start():
+                yield offset + match.start(), offset + match.end()
+
+    return find
+
+
+def _word_finder(words: tuple[str, ...]) -> Find:
+    phrases = Phrases(words)
+
+    def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+        for _, first, last in phrases.find(passage.text[start:stop]):
+            span = start + first, start + last
+            if not any(edge and _SPACED_LETTER.match(passage.text, edge - 1) for edge in span):
+                yield span
+
+    return find

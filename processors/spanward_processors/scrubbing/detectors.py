@@ -1,0 +1,76 @@
+"""What a detector is: a trigger that Hyperscan finds, and a closer look at the text round each hit."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from spanward_processors.scrubbing.rules import Rule, Span
+
+_WINDOW = 2048
+"""Hits share a window up to this size. The bound keeps even a backtracking pattern linear in the text."""
+
+_MARKER_OR_CAPITAL = re.compile(r"(?s:.*)<[A-Z][A-Z0-9_]*(?::[0-9a-f]+)?>|(?<=[a-z])(?=[A-Z])")
+
+
+class Passage(NamedTuple):
+    text: str
+    lead: str
+    """What stands before the text, such as the key it is the value of."""
+
+    def before(self, position: int, reach: int = 40) -> str:
+        """The words before a position, in lower case. A marker ends them: its type is no evidence."""
+        words = self.text[max(0, position - reach) : position]
+        if position < reach:
+            words = f"{self.lead} {words}"[-reach:]
+        return _MARKER_OR_CAPITAL.sub(" ", words).lower()
+
+    def after(self, position: int, reach: int = 14) -> str:
+        return self.text[position : position + reach].partition("<")[0].lower()
+
+
+Find = Callable[[Passage, int, int], Iterable[Span]]
+Judge = Callable[[re.Match[str], Passage], Span | None]
+
+
+@dataclass(frozen=True, slots=True)
+class Detector:
+    rule: Rule
+    trigger: str | None
+    """For Hyperscan. It may match too much but never too little. Without one, all text is looked at."""
+    find: Find
+    reach: int = 48
+    """How far from the end of a trigger's match a value can start or become certain."""
+
+    def windows(self, hits: Sequence[int]) -> Iterator[Span]:
+        first = last = hits[0]
+        for hit in hits:
+            if hit - last > 2 * self.reach or hit - first > _WINDOW:
+                yield max(0, first - self.reach), last + self.reach
+                first = hit
+            last = hit
+        yield max(0, first - self.reach), last + self.reach
+
+
+def _value(match: re.Match[str], _passage: Passage) -> Span:
+    return match.span(match.lastgroup or 0)
+
+
+def matching(pattern: str | re.Pattern[str], judge: Judge = _value) -> Find:
+    """Finds a pattern. The judge says which part of a match goes, if any; by default its named group."""
+    compiled = re.compile(pattern) if isinstance(pattern, str) else pattern
+
+    def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+        for glimpse in compiled.finditer(passage.text, start, stop):
+            # The window's edge is not the value's end.
+            match = compiled.match(passage.text, glimpse.start())
+            if match and (span := judge(match, passage)):
+                yield span
+
+    return find
+
+
+def any_word(words: Iterable[str]) -> re.Pattern[str]:
+    """Finds context words in what `Passage` returns, however they are joined."""
+    spellings = (r"[\W_]?".join(map(re.escape, word.lower().split())) for word in words)
+    return re.compile(rf"(?<![a-z])(?:{'|'.join(spellings)})s?(?![a-z])")

@@ -1,0 +1,108 @@
+"""Which keys are sensitive, in any spelling."""
+
+import re
+from collections.abc import Iterable
+from enum import Enum, auto
+from functools import lru_cache
+from typing import NamedTuple
+
+from spanward_processors.scrubbing.rules import Rule
+
+
+class Extent(Enum):
+    """How far a value without quotes goes."""
+
+    WORD = auto()
+    PHRASE = auto()
+    LINE = auto()
+
+
+class KeyRule(NamedTuple):
+    rule: Rule
+    extent: Extent = Extent.PHRASE
+    is_exact: bool = False
+    """A path named the key, so no guessing at what it means or whether the value matters."""
+
+
+# How a sensitive key ends. A space stands for any joint between words, or none.
+_ENDINGS = {
+    KeyRule(Rule("PASSWORD", "key:password"), Extent.WORD): (
+        "password|passwort|passwd|pass phrase|pass code|pwd|pin code|otp|totp"
+        "|(?:db|user|smtp|mail|admin|ftp|redis|proxy) pass|(?:card|atm) pin"
+    ),
+    KeyRule(Rule("API_KEY", "key:api_key"), Extent.WORD): (
+        "(?:api|access|account|app|auth|client|consumer|encryption|functions|license|master|secret|shared"
+        "|signing|subscription|openai|anthropic|stripe) key"
+    ),
+    KeyRule(Rule("PRIVATE_KEY", "key:private_key"), Extent.WORD): "(?:private|priv|ssh) key",
+    KeyRule(Rule("SECRET", "key:secret"), Extent.WORD): (
+        "secret|credential|jwt|(?:access|api|auth|bearer|refresh|session) token|secret key base"
+    ),
+    KeyRule(Rule("SECRET", "key:token"), Extent.WORD): "token",
+    KeyRule(
+        Rule("SECRET", "key:authorization"), Extent.LINE
+    ): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
+    KeyRule(Rule("US_SSN", "key:ssn")): "ssn|social security",
+    KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): "date of birth|birth date|birthday|dob",
+    KeyRule(Rule("CREDIT_CARD", "key:card")): "(?:card|cc) (?:number|num|no)|cvv|cvc|security code",
+    KeyRule(Rule("BANK_ACCOUNT", "key:bank_account")): "(?:account|routing) (?:number|no)",
+    KeyRule(Rule("IBAN_CODE", "key:iban")): "iban",
+    KeyRule(Rule("ID_NUMBER", "key:id_number")): "passport|(?:national|tax) id|drivers? licen[cs]e",
+}
+KEY_TYPES = frozenset(key.rule.type for key in _ENDINGS)
+
+_QUALIFIER = (
+    r"(?: (?:value|hash|confirm|confirmation|number|num|no|header|string|plain|raw|b 64|base 64|\d+)){0,2}"
+)
+_HARMLESS = re.compile(
+    r"(?:\b(?:first|last|per|max|min|num|next|page|pagination|continuation|cancellation|sync|[be]os|pad|unk|sep"
+    r"|cls|mask|stop|start|end|input|output|prompt|completion|total|unexpected|invalid) token|\btokens"
+    r"|\b(?:prior|pre) authori[sz]ation|\b(?:has|is|use|allow|with|requires?) (?:password|credentials|secret))$"
+)
+_JOINT = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z]{2}|[0-9])")
+LONGEST_KEY = 96
+
+CONVENTION_KEY = re.compile(
+    r"spanward\..*|(?:gen_ai|llm|ai)\.(?:\w+\.)?(?:\w*usage|token_count)\..*"
+    r"|(?:gen_ai|llm|ai|tool|agent|service|session|telemetry|openinference|traceloop|error|exception|event)"
+    r"\.(?:\w+\.){0,2}(?:id|name|model|model_name|type|kind|system|provider|version)"
+)
+"""Attributes that describe a run rather than its content. `$..name` does not mean `tool.name`."""
+
+
+def words_of(key: str) -> str:
+    """`x-api-key`, `X_API_KEY` and `xApiKey` are all `x api key`."""
+    return _JOINT.sub(" ", key).strip().lower()
+
+
+class SensitiveKeys:
+    def __init__(self, own: Iterable[str], allowed: Iterable[str]) -> None:
+        endings = {KeyRule(Rule("REDACTED", f"key:{key}")): words_of(key) for key in own} | _ENDINGS
+        self.endings = list(endings.values())
+        # A short ending must be a word of its own; `PGPASSWORD` and `mysecret` need no joint.
+        self._patterns = {
+            key: re.compile(
+                rf"(?:\b|(?=password|secret|apikey|token))(?:{ending.replace(' ', ' ?')})s?{_QUALIFIER}$"
+            )
+            for key, ending in endings.items()
+        }
+        self._allowed = tuple(f" {words_of(key)}" for key in allowed)
+        self._remembered = lru_cache(maxsize=4096)(self._classify)
+
+    def rule_for(self, key: str) -> KeyRule | None:
+        return self._remembered(key[-LONGEST_KEY:])
+
+    def _classify(self, key: str) -> KeyRule | None:
+        words = words_of(key)
+        if f" {words}".endswith(self._allowed) or key in ("PWD", "OLDPWD"):
+            return None
+        found = next((rule for rule, pattern in self._patterns.items() if pattern.search(words)), None)
+        is_guess = found is not None and found.rule.name in ("key:token", "key:authorization", "key:password")
+        return None if is_guess and _HARMLESS.search(words) else found
+
+
+def is_worth_hiding(key: KeyRule, value: str) -> bool:
+    """A model's tokens, and counts of them, share a name with secrets."""
+    if key.rule.name == "key:token":
+        return len(value) >= 6 and not value[0].isspace() and not re.fullmatch(r"[0-9]+\.[0-9e-]+", value)
+    return bool(value)

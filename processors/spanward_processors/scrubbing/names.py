@@ -1,0 +1,34 @@
+"""Which parts of a text are shown to a model that finds names and places."""
+
+import re
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.syntax import Outline, body_of
+
+NAME_TYPES = ("PERSON", "LOCATION")
+_PIECE = re.compile(r"\S.{0,1200}(?=\s|\Z)|\S{1,1200}", re.DOTALL)
+_PROSE = re.compile(r"[^\W\d_][,.:]?\s+[^\W\d_]|\A[^\W\d_a-z][^\W\d_A-Z]+\Z")
+
+
+class NameFinder(Protocol):
+    def __call__(self, text: str) -> Iterable[tuple[int, int, str]]:
+        """The start, end and type (one of `NAME_TYPES`) of each name. Threads may call it at once."""
+        ...
+
+
+def prose_in(outline: Outline) -> Iterator[Span]:
+    """The stretches that read like language, in pieces that a model takes in one go."""
+    stretches = [(0, len(outline.text))]
+    if outline.is_json or outline.text.startswith(("{'", "[{", '{"', "['")):
+        values = (literal for literal in outline.literals if not literal.lastindex)
+        stretches = [body_of(literal) for literal in values]
+    for start, end in stretches:
+        for piece in _PIECE.finditer(outline.text, start, end):
+            if _PROSE.search(piece[0]):
+                yield piece.span()
+
+
+def name_rule(kind: str) -> Rule:
+    return Rule(kind, "names")

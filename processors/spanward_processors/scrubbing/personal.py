@@ -1,0 +1,261 @@
+"""E-mail addresses, phone numbers, cards, social security numbers, IBANs and IP addresses.
+
+Presidio's validators decide what is real. The patterns are tighter than its own, which take quadratic
+time or mistake timestamps, versions and ids for personal data.
+"""
+
+import ipaddress
+import re
+from functools import lru_cache
+
+import phonenumbers
+import regex
+from presidio_analyzer.predefined_recognizers import (
+    CreditCardRecognizer,
+    IbanRecognizer,
+    PhoneRecognizer,
+    UsSsnRecognizer,
+)
+from tldextract import TLDExtract
+
+from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, matching
+from spanward_processors.scrubbing.rules import Rule, Span
+
+_remembered = lru_cache(maxsize=2048)
+
+# A number stands alone unless it is part of a word, a decimal or a longer id.
+_ALONE = r"(?<![0-9A-Za-z])(?<![0-9]\.)"
+_ENDS = r"(?![0-9A-Za-z]|\.[0-9])"
+_LEFT, _RIGHT = r"(?:^|[^0-9A-Za-z])", r"(?:$|[^0-9A-Za-z])"  # the same, in what Hyperscan can say
+_UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
+_TIMESTAMP = re.compile(r"1[2-9]\d{8}(?:\d{3}){0,3}|(?:19|20)\d\d[01]\d[0-3]\d(?:[ -]?\d{6}(?:\d{3})?)?")
+_NAMED_AS_OTHER = re.compile(
+    r"(?<![a-z])(?:id|order|invoice|sku|isbn|build|count|size|bytes|duration|elapsed|[mnu]s|nanos?|ts|time"
+    r"|timestamp|created|tokens|offset|seed|total|amount|version)[\W_]{0,5}$"
+)
+_NOT_DIGITS = re.compile(r"\D")
+
+
+def _in_uuid(match: re.Match[str]) -> bool:
+    uuid = _UUID.search(match.string, max(0, match.start() - 24), match.start() + 36)
+    return uuid is not None and uuid.start() <= match.start() < uuid.end()
+
+
+# E-mail addresses
+
+_suffixes = TLDExtract(suffix_list_urls=(), cache_dir=None)  # the bundled list: nothing is fetched
+_PRIVATE_SUFFIXES = {"corp", "example", "home", "internal", "intranet", "invalid", "lan", "local", "test"}
+_LETTER = r"0-9A-Za-z_\u00c0-\u1fff"  # scripts without spaces would run on into the sentence
+_DOMAIN = rf"@(?:[\w-]{{1,63}}+\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})"
+_MAILBOX = regex.compile(
+    rf"(?r)[{_LETTER}](?:[{_LETTER}.%+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}"
+)
+_URL_PASSWORD = regex.compile(r"(?r)://[^\s/:@]{0,64}:[^\s/]{0,128}")
+
+
+@_remembered
+def _domain_length(domain: str) -> int:
+    """How much of it is a domain: the next sentence may follow its full stop without a space."""
+    while "." in domain:
+        if domain.rpartition(".")[2].lower() in _PRIVATE_SUFFIXES or _suffixes(domain).suffix:
+            return len(domain)
+        domain = domain.rpartition(".")[0]
+    return 0
+
+
+def _email(match: re.Match[str], passage: Passage) -> Span | None:
+    at = match.start()
+    mailbox = _MAILBOX.match(passage.text, 0, at)
+    if not mailbox or mailbox[0] == "git" or _URL_PASSWORD.match(passage.text, 0, at):
+        return None
+    length = _domain_length(match[0][1:])
+    return (mailbox.start(), at + 1 + length) if length else None
+
+
+# Phone numbers
+
+_PHONE = (
+    r"(?=[+(0-9])(?<![0-9A-Za-z+])(?<![0-9][.-])"
+    r"(?P<number>(?:\(?\+ ?)?\(?[0-9](?:(?:[ .-]|\)[ .-]?| ?\(| ?[/-] ?)?[0-9]){6,16})"
+    rf"(?: ?(?:x|ext\.? ?)[0-9]{{1,6}})?{_ENDS}(?![:-][0-9])"
+)
+_NORTH_AMERICAN = r"(?:(?:00)?1[ .-]?)?(?:\([0-9]{3}\)[ -]?|[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}"
+_NORTH_AMERICAN_PHONE = (
+    rf"(?=[(0-9]){_ALONE}(?<![0-9A-Z]-){_NORTH_AMERICAN}(?: ?(?:x|ext\.? ?)[0-9]{{1,6}})?{_ENDS}(?!-[0-9])"
+)
+_PHONE_WORDS = re.compile(
+    r"phone|(?<![a-z])(?:tel|tele?fon\w*|mobile?|cell|fax|sms|whats ?app|msisdn|dial|landline|hotline)(?![a-z])"
+    r"|(?<![\w.])(?<!tool )(?<!api )(?<!function )(?:call(?:ed|ing)?|(?:text|reach|ring|contact) (?:me|us|him|her))"
+    r"(?![\w.]| ?id| took)"
+)
+_NOT_A_PHONE = re.compile(
+    r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?: \d\d)?|\d\d?([./-])\d\d?\2(?:19|20)\d\d(?: \d\d)?|\+?\d+\.\d+"
+    r"|\d{1,3}(?:\.\d{1,3}){3}|1[2-9]\d{8}(?:\d{3})?"
+)
+_GROUPED_NATIONAL = re.compile(r"\(?0\d{1,4}\)?(?:[ .-]\d{2,8}){1,4}|\(?[2-9]\d\d\)? \d{3}[ -]\d{4}")
+
+
+@_remembered
+def _is_dialable(number: str) -> bool:
+    """Whether its form alone says that it is a phone number."""
+    try:
+        if "+" in number:
+            grouped = not number[1:].isdigit() and len(_NOT_DIGITS.sub("", number)) >= 10
+            return grouped or phonenumbers.is_possible_number(phonenumbers.parse(number))
+        if len(number) < 12 or not _GROUPED_NATIONAL.fullmatch(number):
+            return False
+        regions = PhoneRecognizer.DEFAULT_SUPPORTED_REGIONS if number.lstrip("(")[0] == "0" else ("US",)
+        return any(phonenumbers.is_valid_number(phonenumbers.parse(number, region)) for region in regions)
+    except phonenumbers.NumberParseException:
+        return False
+
+
+def _phone(match: re.Match[str], passage: Passage) -> Span | None:
+    number = match["number"]
+    if _NOT_A_PHONE.fullmatch(number) or _in_uuid(match):
+        return None
+    start = match.start() + (number[0] == "(" and ")" not in number)
+    if _is_dialable(number):
+        return start, match.end()
+    before = passage.before(start)
+    is_named = _PHONE_WORDS.search(before) or _PHONE_WORDS.search(
+        passage.after(match.end()).partition('"')[0]
+    )
+    return (start, match.end()) if is_named and not _NAMED_AS_OTHER.search(before) else None
+
+
+# Payment cards
+
+_cards = CreditCardRecognizer()
+_CARD = (
+    rf"(?=[0-9]{{4}}){_ALONE}(?=(?P<number>[0-9]{{12,19}}|[0-9]{{4}}(?P<gap>[ .-]|  | - )[0-9]{{4,6}}"
+    rf"(?:(?P=gap)[0-9]{{1,5}}){{1,3}}){_ENDS})"
+)
+_CARD_WORDS = any_word([*CreditCardRecognizer.CONTEXT, "debit", "pan", "creditcard", "cardnumber", "ccn"])
+_ISSUED = re.compile(
+    r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|35|6\d)\d{14}|(?:35|6\d)\d{17}|(?:3[47]\d\d|1800|2131)\d{11}"
+    r"|3[0689]\d{12}|(?:50(?:18|20|38)|5893|6304|67(?:59|6[1-3])|0604)\d{8,15}"
+)
+
+
+@_remembered
+def _passes_luhn(digits: str) -> bool:
+    return len(set(digits)) > 1 and bool(_cards.validate_result(digits))
+
+
+def _card(match: re.Match[str], passage: Passage) -> Span | None:
+    number, gap, start = match["number"], match["gap"], match.start()
+    # The security code or the expiry date may follow like one more group.
+    while len(digits := _NOT_DIGITS.sub("", number)) >= 12:
+        if _passes_luhn(digits) and not _in_uuid(match):
+            before = passage.before(start)
+            is_named = _CARD_WORDS.search(before) and not _TIMESTAMP.fullmatch(digits)
+            if (is_named or _ISSUED.fullmatch(digits)) and (gap or not _is_named_as_other(before)):
+                return start, start + len(number)
+        number = number.rpartition(gap or " ")[0]
+    return None
+
+
+def _is_named_as_other(before: str) -> bool:
+    return bool(_NAMED_AS_OTHER.search(before)) and not _CARD_WORDS.search(before[-16:])
+
+
+# US social security numbers
+
+_ssns = UsSsnRecognizer()
+_SSN = rf"(?=[0-9]{{3}}){_ALONE}(?<![0-9]-)[0-9]{{3}}(?P<gap>[ .-]?)[0-9]{{2}}(?P=gap)[0-9]{{4}}{_ENDS}(?!-[0-9])"
+_SSN_WORDS = any_word(["ssn", "social security", "social sec", "ss#", "my social", "taxpayer"])
+
+
+def _ssn(match: re.Match[str], passage: Passage) -> Span | None:
+    before = passage.before(match.start())
+    if _SSN_WORDS.search(before):
+        return match.span() if match["gap"] or not _NAMED_AS_OTHER.search(before) else None
+    return match.span() if match["gap"] and not _ssns.invalidate_result(match[0]) else None
+
+
+# IBANs
+
+_ibans = IbanRecognizer()
+_IBAN = r"(?<![0-9A-Za-z])(?=(?P<code>[A-Za-z]{2}[0-9]{2}(?:[ -]?[0-9A-Za-z]){11,30}(?![0-9A-Za-z])))"
+_GROUP_END = re.compile(r"[ -]|$")
+
+
+@_remembered
+def _iban_length(code: str) -> int:
+    """Words that follow look like more groups, so the first length that validates is the one."""
+    ends = (end.start() for end in _GROUP_END.finditer(code, 15))
+    return next((end for end in ends if _ibans.validate_result(code[:end].upper())), 0)
+
+
+def _iban(match: re.Match[str], _passage: Passage) -> Span | None:
+    length = _iban_length(match["code"])
+    return (match.start(), match.start() + length) if length else None
+
+
+# IP addresses
+
+_IPV4 = rf"{_ALONE}[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3}}{_ENDS}"
+_IPV6 = (
+    r"(?<![0-9A-Za-z])(?<![0-9A-Fa-f:]{2}:)(?:[0-9A-Fa-f]{1,4}:|::)(?:[0-9A-Fa-f]{0,4}:){0,7}"
+    r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9A-Fa-f]{1,4}|(?<=::))(?![0-9A-Za-z_])"
+)
+_VERSION_BEFORE = re.compile(
+    r"(?:(?<![a-z])(?:versions?|ver|v|release[ds]?|build|firmware|rev|section|chapter|clause|oid)(?: is)?[\W_]{0,5}"
+    r"|[a-z][=~<>]=|(?:chrome|safari|firefox|edg|opr)/|(?:upgraded?|updated?|bumped) (?:from|to) )$"
+)
+
+
+def _ip(match: re.Match[str], passage: Passage) -> Span | None:
+    try:
+        address = ipaddress.ip_address(match[0])
+    except ValueError:
+        return None
+    if address.is_loopback or address.is_unspecified:
+        return None
+    if address.version == 4:
+        return None if _VERSION_BEFORE.search(passage.before(match.start())) else match.span()
+    # Slices and C++ names, such as `[1::2]` and `Face::add`, are addresses too, but in no range in use.
+    return match.span() if not address.is_reserved or "." in match[0] or match[0].count(":") > 4 else None
+
+
+PERSONAL = (
+    Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+\.[\w?]", matching(_DOMAIN, _email), reach=72),
+    Detector(
+        Rule("IBAN_CODE", "iban"),
+        r"(?:^|[^0-9A-Za-z])[A-Za-z]{2}\d\d(?:[ -]?[0-9A-Za-z]){11}",
+        matching(_IBAN, _iban),
+        reach=44,
+    ),
+    Detector(
+        Rule("CREDIT_CARD", "card"),
+        rf"{_LEFT}\d{{4}}(?:\d{{8,15}}{_RIGHT}|[ .-]+\d{{4,6}}[ .-]+\d{{4}})",
+        matching(_CARD, _card),
+        reach=28,
+    ),
+    Detector(
+        Rule("US_SSN", "ssn"),
+        rf"{_LEFT}\d{{3}}[ .-]?\d\d[ .-]?\d{{4}}{_RIGHT}",
+        matching(_SSN, _ssn),
+        reach=14,
+    ),
+    Detector(Rule("IP_ADDRESS", "ip"), r"\d\.\d{1,3}\.\d{1,3}\.\d", matching(_IPV4, _ip), reach=16),
+    Detector(
+        Rule("IP_ADDRESS", "ip"),
+        r"(?i)[0-9a-f]::|::[0-9a-f]|(?::[0-9a-f]{1,4}){6}",
+        matching(_IPV6, _ip),
+        reach=46,
+    ),
+    Detector(
+        Rule("PHONE_NUMBER", "phone"),
+        r"\d{3}[).-][ -]?\d{3}[.-]\d{4}",
+        matching(_NORTH_AMERICAN_PHONE),
+        reach=24,
+    ),
+    Detector(
+        Rule("PHONE_NUMBER", "phone"),
+        rf"{_LEFT}\d(?:[ ()./-]{{0,3}}\d){{6,16}}(?:$|[^0-9A-Za-z:-]|[xe])",
+        matching(_PHONE, _phone),
+        reach=32,
+    ),
+)

@@ -1,0 +1,75 @@
+"""Finds many fixed phrases at once: a policy's word lists, and the values already removed from a trace."""
+
+from collections.abc import Iterable, Iterator, Mapping
+
+from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
+
+from spanward_processors.scrubbing.rules import Edit
+
+SHORTEST_KNOWN = 6
+
+# Words that stand where a value would, or that every trace is made of.
+COMMON_WORDS = frozenset(
+    """
+    absent access account action active address admin agent allowed always amount anonymous answer any
+    approved argument arguments assistant author available basic bearer because before between blank bool
+    boolean business bytes cancelled change changed client closed company complete completed configured
+    confirm confirmed contact content context correct country create created current custom customer
+    default delete deleted denied description details dict disabled double email empty enabled english error
+    example expired external failed failure false family female field finished float forgotten format function
+    general hidden inactive include incorrect information input int integer internal invalid items length list
+    location masked medical medium member message messages method missing mobile model monthly needed nil
+    no none normal not nothing null number object office ok omit omitted online optional options order other
+    output parameters password pending people person personal please premium present primary private product
+    production profile properties provided public question reason redacted rejected removed request required
+    reset response result return search secret server service should standard status str string success
+    successful summary support system thanks the title token true unavailable undefined unknown unset
+    unspecified update updated user username valid value values verified version without wrong yes
+    """.split()
+)
+
+
+def lowered(text: str) -> str:
+    """Lower case with every position kept: only the dotted capital I would grow."""
+    return text.replace("\u0130", "i").lower().replace("\u03c2", "\u03c3")
+
+
+def is_distinctive(value: str) -> bool:
+    """Whether a removed value is worth removing wherever else it stands."""
+    return len(value) >= SHORTEST_KNOWN and value.lower() not in COMMON_WORDS and any(map(str.isalnum, value))
+
+
+class Phrases:
+    """Case does not matter."""
+
+    def __init__(self, phrases: Iterable[str]) -> None:
+        self._automaton = AhoCorasick(
+            [lowered(phrase) for phrase in phrases],
+            matchkind=MatchKind.LeftmostLongest,
+            implementation=Implementation.ContiguousNFA,  # quick to build, which is done for every trace
+            store_patterns=False,
+        )
+
+    def find(self, text: str) -> list[tuple[int, int, int]]:
+        """The index, start and end of each phrase in the text."""
+        return self._automaton.find_matches_as_indexes(lowered(text))
+
+
+class Known:
+    """The values that path and key rules have removed from one trace."""
+
+    def __init__(self, markers: Mapping[str, str]) -> None:
+        self._phrases = Phrases(markers)
+        self._markers = list(markers.values())
+
+    def occur_in(self, text: str) -> bool:
+        return bool(self._phrases.find(text))
+
+    def edits(self, text: str) -> Iterator[Edit]:
+        for index, start, end in self._phrases.find(text):
+            in_longer_number = text[start:end].isdigit() and (
+                text[start - 1 : start].isdigit() or text[end : end + 1].isdigit()
+            )
+            if not in_longer_number:
+                marker = self._markers[index]
+                yield Edit(start, end, marker, ((marker.strip("<>").partition(":")[0], "repeated"),))

@@ -1,0 +1,86 @@
+"""Fits edits to the syntax round them, so that JSON stays valid and the keys of a map stay distinct."""
+
+import re
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import regex
+
+from spanward_processors.scrubbing.rules import Edit, Markers, Span, merged
+from spanward_processors.scrubbing.syntax import LITERAL, Outline, body_of
+
+_JSON_SCALAR = re.compile(LITERAL.pattern + r"|[\w.+-]++", re.DOTALL)
+_QUOTED_KEY_BEFORE = regex.compile(r"""(?r)(["']): ?""")
+_VALUE_END = re.compile(r"\s*+(?:[,}]|\Z)")
+_SEPARATOR = re.compile(r"\s*+[,&]\s*+")
+_SEPARATOR_BEFORE = regex.compile(r"(?r)[,&]\s*+")
+
+
+class Placer:
+    def __init__(self, outline: Outline, markers: Markers) -> None:
+        self._outline = outline
+        self._text = outline.text
+        self._markers = markers
+
+    def fit(self, edit: Edit) -> Iterator[Edit]:
+        """Places an edit that was found without regard to syntax."""
+        if self._outline.literal_around(edit.start, edit.end):
+            yield edit
+        elif self._outline.is_json:
+            yield from self._scalar_by_scalar(edit)
+        elif (key := _QUOTED_KEY_BEFORE.match(self._text, 0, edit.start)) and _VALUE_END.match(
+            self._text, edit.end
+        ):
+            yield edit._replace(replacement=key[1] + edit.replacement + key[1])
+        else:
+            yield edit
+
+    def finish(self, edits: Iterable[Edit]) -> list[Edit]:
+        return [self._distinct(edit) for edit in self._without_stray_commas(merged(edits))]
+
+    @cached_property
+    def _scalars(self) -> list[re.Match[str]]:
+        return list(_JSON_SCALAR.finditer(self._text))
+
+    def _scalar_by_scalar(self, edit: Edit) -> Iterator[Edit]:
+        for index in range(bisect_right(self._scalars, edit.start, key=re.Match.end), len(self._scalars)):
+            scalar = self._scalars[index]
+            if scalar.start() >= edit.end:
+                return
+            if self._text[scalar.start()] != '"':
+                yield edit.moved(*scalar.span(), f'"{edit.replacement}"')
+            elif overlap := self._overlap(edit, scalar):
+                yield edit.moved(*overlap, edit.replacement)
+
+    @staticmethod
+    def _overlap(edit: Edit, literal: re.Match[str]) -> Span | None:
+        start, end = body_of(literal)
+        if edit.end <= start or edit.start >= end:
+            return None
+        # A cut could fall in the middle of an escape.
+        return (start, end) if literal.lastindex else (max(start, edit.start), min(end, edit.end))
+
+    def _distinct(self, edit: Edit) -> Edit:
+        literal = self._outline.literal_around(edit.start, edit.end)
+        if literal and self._outline.colon_after(literal):
+            original = self._text[edit.start : edit.end]
+            return edit._replace(replacement=self._markers.for_key(edit.replacement, original))
+        return edit
+
+    def _without_stray_commas(self, edits: list[Edit]) -> list[Edit]:
+        """A member that is taken out takes one separator with it: the next, or else the one before."""
+        result: list[Edit] = []
+        for edit in edits:
+            if not edit.replacement:
+                if result and not result[-1].replacement and result[-1].end == edit.start:
+                    earlier = result.pop()
+                    edit = edit._replace(start=earlier.start, removals=earlier.removals + edit.removals)
+                if after := _SEPARATOR.match(self._text, edit.end):
+                    edit = edit._replace(end=after.end())
+                elif before := _SEPARATOR_BEFORE.match(
+                    self._text, result[-1].end if result else 0, edit.start
+                ):
+                    edit = edit._replace(start=before.start())
+            result.append(edit)
+        return merged(result)

@@ -1,0 +1,70 @@
+"""A policy's `scrub` section, compiled."""
+
+import fnmatch
+import re
+from collections.abc import Callable, Iterator
+
+from spanward_processors.scrubbing import encodings
+from spanward_processors.scrubbing.candidates import Candidates
+from spanward_processors.scrubbing.credentials import CREDENTIALS
+from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
+from spanward_processors.scrubbing.detectors import Passage
+from spanward_processors.scrubbing.keys import KEY_TYPES, SensitiveKeys
+from spanward_processors.scrubbing.names import NAME_TYPES, NameFinder
+from spanward_processors.scrubbing.pairs import key_trigger
+from spanward_processors.scrubbing.paths import Scopes
+from spanward_processors.scrubbing.personal import PERSONAL
+from spanward_processors.scrubbing.recognizers import RECOGNIZERS
+from spanward_processors.scrubbing.rules import Markers, Rule, Span
+from spanward_processors.scrubbing.settings import ScrubSettings
+
+# The triggers that belong to no detector come first.
+KEYS, BASE64, PERCENT, BACKSLASH, ENTITY, _FIRST_DETECTOR = range(6)
+
+
+class Rulebook:
+    def __init__(self, settings: ScrubSettings, hash_key: bytes, names: NameFinder | None) -> None:
+        self.settings = settings
+        self.names = names
+        keys = SensitiveKeys(settings.keys, settings.allow_keys)
+        self.scopes = Scopes(settings.paths, keys, finds_names=names is not None)
+        self.everywhere = [pattern_detector(pattern) for pattern in settings.patterns]
+        recognizers = [name for name in dict.fromkeys(settings.recognizers) if name in RECOGNIZERS]
+        self._triggered = [
+            *CREDENTIALS,
+            *(one for name in recognizers for one in recognizer_detectors(name)),
+            *PERSONAL,
+        ]
+        self.candidates = Candidates(
+            [
+                key_trigger(keys.endings, self.scopes.names),
+                encodings.BASE64_TRIGGER,
+                encodings.PERCENT_TRIGGER,
+                encodings.BACKSLASH_TRIGGER,
+                encodings.ENTITY_TRIGGER,
+                *(detector.trigger or "" for detector in self._triggered),
+            ]
+        )
+        types = [detector.rule.type for detector in self._triggered + self.everywhere]
+        types += [path.type for path in settings.paths]
+        self.markers = Markers(hash_key, [*types, *KEY_TYPES, *NAME_TYPES, "REDACTED"])
+        self._allowed = re.compile("|".join(map(fnmatch.translate, settings.allow)) or "(?!)", re.IGNORECASE)
+
+    def allows(self, value: str) -> bool:
+        return self._allowed.match(value) is not None
+
+    def detect(
+        self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]
+    ) -> Iterator[tuple[Span, Rule]]:
+        """What the detectors find. Where two find the same, the one that comes first names it."""
+        due = [(detector, range(0, len(passage.text), detector.reach)) for detector in self.everywhere]
+        triggered = [
+            (self._triggered[index - _FIRST_DETECTOR], hits[index])
+            for index in sorted(hits)
+            if index >= _FIRST_DETECTOR
+        ]
+        for detector, positions in (*due, *triggered):
+            for window in detector.windows(positions):
+                check_time()
+                for span in detector.find(passage, *window):
+                    yield span, detector.rule

@@ -1,0 +1,86 @@
+"""Rules, the markers they leave, and the edits that put a marker into a text."""
+
+import hmac
+import re
+from collections.abc import Iterable
+from typing import Literal, NamedTuple
+
+Action = Literal["redact", "hash", "remove"]
+Span = tuple[int, int]
+Removal = tuple[str, str]
+"""What is counted: a type and the name of a rule. Neither ever comes from the data."""
+
+_HASH_DIGITS = 12
+
+
+class Rule(NamedTuple):
+    type: str
+    name: str
+    action: Action = "redact"
+
+
+class Edit(NamedTuple):
+    """Replace `text[start:end]` by `replacement`."""
+
+    start: int
+    end: int
+    replacement: str
+    removals: tuple[Removal, ...]
+    by_position: bool = False
+    """A path or a key chose the value, rather than its looks."""
+
+    def moved(self, start: int, end: int, replacement: str) -> "Edit":
+        return Edit(start, end, replacement, self.removals, self.by_position)
+
+
+class UnscrubbableError(Exception):
+    """The text cannot be vouched for, so all of it goes."""
+
+    def __init__(self, rule: Rule) -> None:
+        super().__init__(rule.name)
+        self.rule = rule
+
+
+TOO_LARGE = Rule("UNSCRUBBED_TOO_LARGE", "max_size")
+TOO_DEEP = Rule("UNSCRUBBED_TOO_DEEP", "max_depth")
+TOO_SLOW = Rule("UNSCRUBBED_TOO_SLOW", "timeout")
+FAILED = Rule("UNSCRUBBED_ERROR", "error")
+
+
+class Markers:
+    """Writes `<TYPE>` and `<TYPE:hex>`, and knows them again so that a second pass leaves them alone."""
+
+    def __init__(self, hash_key: bytes, types: Iterable[str]) -> None:
+        self._hash_key = hash_key
+        # Only the policy's own types: a secret in angle brackets must not pass for a marker.
+        own = sorted({*types, TOO_LARGE.type, TOO_DEEP.type, TOO_SLOW.type, FAILED.type})
+        self.pattern = re.compile(rf"<({'|'.join(own)})(?::[0-9a-f]{{{_HASH_DIGITS}}})?>")
+
+    def of(self, rule: Rule, value: str) -> str:
+        return self._hashed(rule.type, value) if rule.action == "hash" else f"<{rule.type}>"
+
+    def for_key(self, replacement: str, original: str) -> str:
+        """Markers in the keys of a map are always hashed, which keeps the keys distinct."""
+        return self.pattern.sub(lambda marker: self._hashed(marker[1], original), replacement)
+
+    def _hashed(self, kind: str, value: str) -> str:
+        return f"<{kind}:{hmac.digest(self._hash_key, value.encode(), 'sha256').hex()[:_HASH_DIGITS]}>"
+
+
+def merged(edits: Iterable[Edit]) -> list[Edit]:
+    """In order and disjoint. Of edits that overlap, the first and longest grows to cover them all."""
+    result: list[Edit] = []
+    for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
+        if not result or edit.start >= result[-1].end:
+            result.append(edit)
+        elif edit.end > result[-1].end:
+            result[-1] = result[-1]._replace(end=edit.end)
+    return result
+
+
+def applied(text: str, edits: Iterable[Edit]) -> str:
+    pieces, position = [], 0
+    for edit in edits:
+        pieces += (text[position : edit.start], edit.replacement)
+        position = edit.end
+    return "".join(pieces) + text[position:]

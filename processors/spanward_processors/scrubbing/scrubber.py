@@ -1,0 +1,88 @@
+"""Removes personal data and secrets from OTLP requests."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import lru_cache
+
+from spanward_processors.scrubbing.cache import Cache
+from spanward_processors.scrubbing.names import NameFinder
+from spanward_processors.scrubbing.phrases import Known
+from spanward_processors.scrubbing.rulebook import Rulebook
+from spanward_processors.scrubbing.rules import Removal
+from spanward_processors.scrubbing.settings import ScrubSettings
+from spanward_processors.scrubbing.text import TextReader
+from spanward_processors.scrubbing.walk import Harmless, Tools, Walk
+from spanward_processors.signals import Request
+
+MOST_KNOWN_VALUES = 2000
+MOST_KNOWN_CHARACTERS = 2**17
+NOT_REMEMBERED: Removal = ("UNSCRUBBED_REPEATS", "not_remembered")
+"""Counts values that were removed, here, but that a later part of the trace may still repeat."""
+
+_HARMLESS_BYTES = 8 * 2**20
+
+
+@dataclass(frozen=True, slots=True)
+class Scrubbed:
+    learned: dict[str, str]
+    """Values that path and key rules removed and that were not yet known, with their markers."""
+    removals: list[dict[Removal, int]]
+    """For each request, how many values went, by type and rule."""
+
+
+class Scrubber:
+    """Keeps nothing about a trace between calls. Threads may share one."""
+
+    def __init__(
+        self,
+        settings: ScrubSettings,
+        hash_key: bytes,
+        clock: Callable[[], float],
+        names: NameFinder | None = None,
+    ) -> None:
+        self._reader = TextReader(Rulebook(settings, hash_key, names))
+        self._clock = clock
+        self._harmless: Callable[[Tools], Harmless] = lru_cache(maxsize=16)(
+            lambda tools: Cache(_HARMLESS_BYTES // (16 if tools else 1))
+        )
+
+    def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> Scrubbed:
+        """Edits the requests of one trace in place. `known` is what earlier calls for that trace learned."""
+        originals, walks = [], []
+        for request in requests:
+            request.DiscardUnknownFields()
+            originals.append(request.SerializeToString())
+            walks.append(self._walk(request))
+
+        learned = {
+            value: marker for walk in walks for value, marker in walk.learned.items() if value not in known
+        }
+        if known or learned:
+            values = Known({**known, **learned})
+            for index, request in enumerate(requests):
+                if values.occur_in("\n".join(walks[index].remains)):
+                    # From the original: a marker may already stand in the middle of a known value.
+                    request.ParseFromString(originals[index])
+                    walks[index] = self._walk(request, values)
+
+        removals = [dict(walk.removals) for walk in walks]
+        remembered = _within_bounds(learned, known) if learned else {}
+        if len(remembered) < len(learned):
+            removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
+        return Scrubbed(remembered, removals)
+
+    def _walk(self, request: Request, known: Known | None = None) -> Walk:
+        walk = Walk(self._reader, self._harmless, self._clock, known)
+        walk.request(request)
+        return walk
+
+
+def _within_bounds(learned: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:
+    """As many as the trace has room for, shortest first."""
+    room = MOST_KNOWN_CHARACTERS - sum(map(len, known))
+    kept = {}
+    for value in sorted(learned, key=len)[: max(0, MOST_KNOWN_VALUES - len(known))]:
+        room -= len(value)
+        if room >= 0:
+            kept[value] = learned[value]
+    return kept

@@ -1,0 +1,131 @@
+"""A forgiving reader of JSON and Python reprs that keeps positions. Any text has a reading.
+
+Parsing and dumping again would change long numbers and hide duplicate keys, and no library reads a
+document that is cut short or stands in the middle of a traceback.
+"""
+
+import json
+import re
+from bisect import bisect_right
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from spanward_processors.scrubbing.encodings import QUOTED
+from spanward_processors.scrubbing.rules import TOO_DEEP, Span, UnscrubbableError
+
+MOST_BRACKETS = 90
+"""How deep brackets may nest. The JSONPath library gives up at 100."""
+
+
+def _literal(mark: str) -> str:
+    # A quote after a letter is an apostrophe or an inch. The group takes part only if the literal may
+    # hold a document or an escape. One that is not closed ends with its line.
+    opening = rf"{mark}(?:(?<![\w\\].)|(?<=\b[bruf].))"
+    return rf"""{opening}[^"'\\\[{{\n]*+((?:[^{mark}\\\n]++|\\.?)++)?{mark}?"""
+
+
+LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)
+_TOKEN = re.compile(
+    LITERAL.pattern + r"""|(?:[A-Za-z_][\w.]{0,63}+)?\(|[{}\[\]),:=]|(?![bruf]["'])[^\s"'{}\[\](),:=]++""",
+    re.DOTALL,
+)
+_COLON = re.compile(r"\s*+:")
+
+
+def body_of(literal: re.Match[str]) -> Span:
+    """Where the literal's content is, without its quotes."""
+    start, end = literal.span()
+    if literal.lastindex:
+        return start + 1, literal.end(literal.lastindex)
+    return start + 1, end - (end - start > 1 and literal.string[end - 1] == literal.string[start])
+
+
+class Outline:
+    """Where a text's string literals are."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.literals = list(LITERAL.finditer(text)) if '"' in text or "'" in text else []
+        self.nested = [literal for literal in self.literals if literal.lastindex]
+        """The literals that are read as texts of their own."""
+
+    def literal_around(self, start: int, end: int) -> re.Match[str] | None:
+        index = bisect_right(self.literals, start - 1, key=re.Match.start)
+        return self.literals[index - 1] if index and end <= body_of(self.literals[index - 1])[1] else None
+
+    def gap_around(self, position: int) -> Span:
+        """The stretch between two literals."""
+        index = bisect_right(self.literals, position, key=re.Match.start)
+        start = self.literals[index - 1].end() if index else 0
+        return start, self.literals[index].start() if index < len(self.literals) else len(self.text)
+
+    def colon_after(self, literal: re.Match[str]) -> int | None:
+        """Where the colon ends, if the literal is a key."""
+        colon = _COLON.match(self.text, literal.end())
+        return colon.end() if colon else None
+
+    @cached_property
+    def is_json(self) -> bool:
+        try:
+            return isinstance(json.loads(self.text, parse_int=len), dict | list | str)
+        except ValueError:
+            return False
+        except RecursionError:
+            return True
+
+
+@dataclass(slots=True)
+class Node:
+    """A value: brackets with their members, a string literal or a bare word."""
+
+    start: int
+    end: int
+    opening: str = ""
+    """The bracket or quote that it starts with, if any."""
+    text: str = ""
+    """A scalar's content, decoded."""
+    members: "list[Node] | None" = None
+    key: "Node | None" = field(default=None, repr=False)
+
+    def scalars(self) -> Iterator[str]:
+        if self.members is None:
+            yield self.text
+        for member in self.members or ():
+            yield from member.scalars()
+
+
+def read_values(text: str, position: int = 0, limit: int | None = None) -> Iterator[Node]:
+    """The outermost values from a position on. Brackets that are left open close at the end."""
+    limit = len(text) if limit is None else limit
+    stack: list[tuple[Node, list[Node]]] = []
+    key = None
+    for token in _TOKEN.finditer(text, position, limit):
+        word, (start, end) = token[0], token.span()
+        siblings = stack[-1][1] if stack else []
+        if word in (":", "="):
+            if siblings and siblings[-1].members is None and siblings[-1].key is None:
+                key = siblings.pop()
+        elif word == ",":
+            key = None
+        elif word in ("}", "]", ")"):
+            if stack:
+                closed, _ = stack.pop()
+                closed.end, key = end, None
+                if not stack:
+                    yield closed
+        else:
+            node = Node(start, end, text=word, key=key)
+            siblings.append(node)
+            key = None
+            if word[0] in QUOTED:
+                node.opening, node.text = word[0], QUOTED[word[0]].decode(text[slice(*body_of(token))])
+            elif word[-1] in "{[(":
+                node.opening, node.members, node.end = word[-1], [], limit
+                stack.append((node, node.members))
+                if len(stack) > MOST_BRACKETS:
+                    raise UnscrubbableError(TOO_DEEP)
+            if not stack:
+                yield node
+    if stack:
+        yield stack[0][0]

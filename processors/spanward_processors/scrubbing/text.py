@@ -1,0 +1,228 @@
+"""Scrubs one text, and in the same way every text that is encoded inside it.
+
+A reading depends only on the text and its setting, never on the trace, so readings are cached: agents
+repeat their whole history at every turn. The values already removed from a trace are looked for in
+what a reading leaves, and only a text that holds one is read again.
+"""
+
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from spanward_processors.scrubbing import rulebook
+from spanward_processors.scrubbing.cache import Cache
+from spanward_processors.scrubbing.candidates import folded, shadow
+from spanward_processors.scrubbing.detectors import Passage
+from spanward_processors.scrubbing.encodings import (
+    ENTITIES,
+    PLAIN,
+    QUOTED,
+    Encoding,
+    Layer,
+    base64_layers,
+    percent_layers,
+)
+from spanward_processors.scrubbing.names import name_rule, prose_in
+from spanward_processors.scrubbing.pairs import Chosen, Pairs
+from spanward_processors.scrubbing.paths import Scope, Selection, Target
+from spanward_processors.scrubbing.phrases import Known, is_distinctive
+from spanward_processors.scrubbing.placing import Placer
+from spanward_processors.scrubbing.rulebook import Rulebook
+from spanward_processors.scrubbing.rules import (
+    TOO_DEEP,
+    TOO_LARGE,
+    Edit,
+    Rule,
+    Span,
+    UnscrubbableError,
+    applied,
+)
+from spanward_processors.scrubbing.syntax import Outline, body_of
+
+_CACHE_BYTES = 24 * 2**20
+_EDIT_BYTES = 200
+_LONGEST_WITH_LEAD = 96
+"""Only a short text takes its meaning from its key. A longer one is cached whatever it stands under."""
+
+
+class Reading(NamedTuple):
+    edits: Sequence[Edit]
+    learned: Sequence[tuple[str, str]]
+    """What path and key rules removed, with its markers."""
+    remains: str
+    """All that path and key rules left, decoded."""
+
+
+class Setting(NamedTuple):
+    """Where a text stands."""
+
+    scope: Scope
+    lead: str = ""
+    targets: tuple[Target, ...] = ()
+    depth: int = 0
+
+
+class Job(NamedTuple):
+    check_time: Callable[[], None]
+    known: Known | None = None
+
+
+class TextReader:
+    def __init__(self, rules: Rulebook) -> None:
+        self.rules = rules
+        self._readings: Cache[tuple[str, Encoding, Setting], Reading] = Cache(_CACHE_BYTES)
+
+    def read(self, raw: str, setting: Setting, job: Job, encoding: Encoding = PLAIN) -> Reading:
+        """Raises `UnscrubbableError` past a limit."""
+        if len(raw) > _LONGEST_WITH_LEAD and setting.lead:
+            setting = Setting(setting.scope, "", setting.targets, setting.depth)
+        key = (raw, encoding, setting)
+        reading = self._readings.get(key)
+        if reading is None:
+            reading = self._read(raw, encoding, setting, Job(job.check_time))
+            size = (
+                sys.getsizeof(raw) + sys.getsizeof(reading.remains) + _EDIT_BYTES * (1 + len(reading.edits))
+            )
+            self._readings.put(key, reading, size if reading.remains is raw else size + len(raw) // 2)
+        if job.known and job.known.occur_in(reading.remains):
+            return self._read(raw, encoding, setting, job)
+        return reading
+
+    def _read(self, raw: str, encoding: Encoding, setting: Setting, job: Job) -> Reading:
+        if len(raw) > self.rules.settings.max_size:
+            raise UnscrubbableError(TOO_LARGE)
+        if setting.depth > self.rules.settings.max_depth:
+            raise UnscrubbableError(TOO_DEEP)
+        job.check_time()
+        text = encoding.decode(raw)
+        reading = _Examination(self, text, setting, job).reading()
+        if reading.edits and encoding is not PLAIN:
+            return Reading(encoding.lift(reading.edits, raw, text), reading.learned, reading.remains)
+        return reading
+
+
+class _Examination:
+    """One level of one text."""
+
+    def __init__(self, reader: TextReader, text: str, setting: Setting, job: Job) -> None:
+        self._reader = reader
+        self._rules = reader.rules
+        self._text = text
+        self._setting = setting
+        self._job = job
+        self._outline = Outline(text)
+        self._plain = folded(text)
+        self._learned: list[tuple[str, str]] = []
+        self._remains: list[str] = []
+
+    def reading(self) -> Reading:
+        scope, hits = self._setting.scope, self._hits()
+        looks_everywhere = self._job.known or scope.queries or scope.finds_names or self._rules.everywhere
+        if not (self._text and (hits or self._outline.nested or looks_everywhere)):
+            return Reading((), (), self._text)
+        placer = Placer(self._outline, self._rules.markers)
+        pairs = Pairs(self._outline, scope.rule_for)
+        chosen = [*pairs.after(hits.get(rulebook.KEYS, ())), *pairs.after_escaped_keys()]
+        inside: dict[int, tuple[Target, ...]] = {}
+        if scope.queries:
+            selection = Selection(self._text, scope, self._setting.targets, self._job.check_time)
+            chosen, inside = selection.chosen + chosen, selection.inside
+
+        # Of edits to the same stretch the first stands: what a rule chose, then what is known, then looks.
+        edits = [edit for one in chosen if (edit := self._edit_for(one))]
+        for literal in self._outline.nested:
+            layer = (*body_of(literal), QUOTED[self._text[literal.start()]])
+            edits += self._read_layer(layer, inside.get(literal.start(), ()))
+        for edit in self._found(hits):
+            edits += placer.fit(edit)
+        for layer in self._unquoted_layers(hits):
+            for edit in self._read_layer(layer):
+                edits += placer.fit(edit)
+
+        edits = placer.finish(edits)
+        left = applied(self._text, (edit for edit in edits if edit.by_position))
+        return Reading(edits, self._learned, "\n".join([left, *self._remains]))
+
+    def _hits(self) -> dict[int, list[int]]:
+        data = shadow(self._plain)
+        if self._outline.nested:
+            pieces, position = [], 0
+            for start, end in map(body_of, self._outline.nested):
+                pieces += (data[position:start], bytes(end - start))
+                position = end
+            data = b"".join(pieces) + data[position:]
+        return self._rules.candidates.scan(data)
+
+    def _edit_for(self, chosen: Chosen) -> Edit | None:
+        rule, node, quote, member_start = chosen
+        markers, removals = self._rules.markers, ((rule.type, rule.name),)
+        is_scalar = node.members is None
+        if is_scalar and markers.pattern.fullmatch(node.text):
+            return None
+        self._learned += learned_from(node.scalars(), rule, self._rules)
+        if rule.action == "remove" and member_start is not None:
+            return Edit(member_start, node.end, "", removals, by_position=True)
+        marker = markers.of(rule, node.text if is_scalar else self._text[node.start : node.end])
+        if is_scalar and node.opening:
+            is_closed = node.end - node.start > 1 and self._text[node.end - 1] == node.opening
+            return Edit(node.start + 1, node.end - is_closed, marker, removals, by_position=True)
+        return Edit(node.start, node.end, quote + marker + quote, removals, by_position=True)
+
+    def _found(self, hits: dict[int, list[int]]) -> Iterator[Edit]:
+        """What is known or detected at this level."""
+        edits = list(self._job.known.edits(self._text)) if self._job.known else []
+        detected = self._rules.detect(Passage(self._plain, self._setting.lead), hits, self._job.check_time)
+        for (start, end), rule in (*detected, *self._names()):
+            value = self._text[start:end]
+            if not self._rules.allows(value):
+                edits.append(Edit(start, end, self._rules.markers.of(rule, value), ((rule.type, rule.name),)))
+        for edit in edits:
+            literal = self._outline.literal_around(edit.start, edit.end)
+            if not (literal and literal.lastindex) and not self._is_in_marker(edit):
+                yield edit
+
+    def _is_in_marker(self, edit: Edit) -> bool:
+        start = self._text.rfind("<", max(0, edit.start - 56), edit.start + 1)
+        marker = self._rules.markers.pattern.match(self._text, start) if start >= 0 else None
+        return marker is not None and edit.end <= marker.end()
+
+    def _names(self) -> Iterator[tuple[Span, Rule]]:
+        if self._rules.names and self._setting.scope.finds_names:
+            for start, end in prose_in(self._outline):
+                self._job.check_time()
+                for first, last, kind in self._rules.names(self._text[start:end]):
+                    yield (start + first, start + last), name_rule(kind)
+
+    def _unquoted_layers(self, hits: dict[int, list[int]]) -> Iterator[Layer]:
+        yield from base64_layers(self._text, hits.get(rulebook.BASE64, ()))
+        layers = list(percent_layers(self._text, hits.get(rulebook.PERCENT, ())))
+        for trigger, encoding in ((rulebook.BACKSLASH, QUOTED['"']), (rulebook.ENTITY, ENTITIES)):
+            stretches = dict.fromkeys(self._stretch_around(hit) for hit in hits.get(trigger, ()))
+            layers += ((start, end, encoding) for start, end in stretches)
+        for start, end, encoding in layers:
+            if encoding.decode(raw := self._text[start:end]) != raw:
+                yield start, end, encoding
+
+    def _stretch_around(self, hit: int) -> Span:
+        literal = self._outline.literal_around(hit - 1, hit)
+        return body_of(literal) if literal else self._outline.gap_around(hit - 1)
+
+    def _read_layer(self, layer: Layer, targets: tuple[Target, ...] = ()) -> list[Edit]:
+        start, end, encoding = layer
+        raw = self._text[start:end]
+        lead = (
+            (self._setting.lead + self._text[max(0, start - 40) : start])[-40:]
+            if len(raw) <= _LONGEST_WITH_LEAD
+            else ""
+        )
+        setting = Setting(self._setting.scope, lead, targets, self._setting.depth + 1)
+        reading = self._reader.read(raw, setting, self._job, encoding)
+        self._learned += reading.learned
+        self._remains.append(reading.remains)
+        return [edit.moved(start + edit.start, start + edit.end, edit.replacement) for edit in reading.edits]
+
+
+def learned_from(values: Iterator[str], rule: Rule, rules: Rulebook) -> Iterator[tuple[str, str]]:
+    for value in values:
+        if is_distinctive(bare := value.strip()) and not rules.markers.pattern.fullmatch(bare):
+            yield bare, rules.markers.of(rule, value)
