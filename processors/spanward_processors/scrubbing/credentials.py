@@ -29,8 +29,10 @@ _ISSUED_KEYS = {
         rf"{_TOKEN}{{24,}}+",
     ),
 }
-_WORDS_ONLY = re.compile(
-    r"(?:[A-Za-z]?[a-z]{0,14}+[0-9]{0,4}+[_./-]){1,16}[A-Za-z]?[a-z]{0,14}+[0-9]{0,4}|[A-Z_]+"
+_WORDS_ONLY = re.compile(r"(?:[A-Za-z]?[a-z]{0,14}+[0-9]{0,4}+[_./-]){1,16}[A-Za-z]?[a-z]{0,14}+[0-9]{0,4}|[A-Z_]+")
+URL_PASSWORD = re.compile(
+    r"""://[^\s/:"'<]{0,128}+:(?![0-9]{1,5}[/?,])"""  # which would be a port
+    r"""(?P<password>[^\s"@]{1,2048}+(?:@[^\s"'@/,?&]{0,64}+(?=@)){0,8}+)@"""
 )
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\{+\w*\}+|%s|\*+")
 
@@ -104,10 +106,7 @@ CREDENTIALS = (
     Detector(
         Rule("PASSWORD", "url_password"),
         r"://[^\s/:\"]*:[^\s\"]*@",
-        matching(
-            r"""://[^\s/:"'<]{0,128}+:(?![0-9]{1,5}[/?,])(?P<password>[^\s"@]{1,2048}+(?:@[^\s"'@/,]{0,64}+(?=@))*+)@""",
-            _url_password,
-        ),
+        matching(URL_PASSWORD, _url_password),
         reach=2200,
     ),
     Detector(

@@ -4,11 +4,11 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import re2
 import regex
 from presidio_analyzer import PatternRecognizer, predefined_recognizers
 
 from spanward_processors.scrubbing.detectors import Detector, Find, Passage, any_word, matching
+from spanward_processors.scrubbing.jsonpath import compile_regex
 from spanward_processors.scrubbing.phrases import Phrases
 from spanward_processors.scrubbing.recognizers import RECOGNIZERS
 from spanward_processors.scrubbing.rules import Rule, Span
@@ -16,7 +16,8 @@ from spanward_processors.scrubbing.settings import PatternRule
 
 _SURE_SCORE = 0.5
 """A Presidio pattern that scores less needs one of its context words nearby."""
-_LONGEST_MATCH = 512
+_OVERLAP = 512
+"""Windows overlap by twice this, so a pattern has that many characters in which to match."""
 _SPACED_LETTER = re.compile(r"[0-9A-Za-z\u00c0-\u1fff]{2}")
 
 
@@ -25,7 +26,7 @@ def _has_context(words: re.Pattern[str], passage: Passage, span: Span) -> bool:
 
 
 def recognizer_detectors(name: str) -> Iterator[Detector]:
-    recognizer: PatternRecognizer = getattr(predefined_recognizers, RECOGNIZERS[name])()
+    recognizer = getattr(predefined_recognizers, RECOGNIZERS[name])()
     for pattern in recognizer.patterns:
         yield _presidio_detector(name, recognizer, pattern.regex, pattern.score)
 
@@ -58,20 +59,29 @@ def pattern_detector(rule: PatternRule) -> Detector:
         Rule(rule.type, "pattern" if rule.regex else "words", rule.action),
         trigger=None,
         find=find_in_context if rule.context else find,
-        reach=_LONGEST_MATCH,
+        reach=_OVERLAP,
     )
 
 
 def _regex_finder(pattern: str) -> Find:
-    compiled = re2.compile(pattern)
+    compiled = compile_regex(pattern)
 
     def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
         # RE2's binding encodes all the text it is given, so it gets the window and a character each side.
         offset = max(0, start - 1)
-        window = passage.text[offset : stop + 1]
-        for match in compiled.finditer(window, start - offset, min(len(window), stop - offset)):
+        for match in compiled.finditer(passage.text[offset : stop + 1], start - offset, stop - offset):
             if match.end() > match.start():
-                yield offset + match.start(), offset + match.end()
+                first, last = offset + match.start(), offset + match.end()
+                yield first, end_of(passage.text, first, last) if last == stop else last
+
+    def end_of(text: str, first: int, edge: int) -> int:
+        """Follows a match that ran into the edge of its window."""
+        last = edge
+        while last == edge < len(text):
+            edge += max(edge - first, _OVERLAP)
+            longer = compiled.match(text[first:edge])
+            last = max(last, first + longer.end()) if longer else last
+        return last
 
     return find
 

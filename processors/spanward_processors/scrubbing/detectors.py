@@ -5,12 +5,12 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.rules import BLANK, Rule, Span
 
 _WINDOW = 2048
 """Hits share a window up to this size. The bound keeps even a backtracking pattern linear in the text."""
 
-_MARKER_OR_CAPITAL = re.compile(r"(?s:.*)<[A-Z][A-Z0-9_]*(?::[0-9a-f]+)?>|(?<=[a-z])(?=[A-Z])")
+_CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
 class Passage(NamedTuple):
@@ -19,14 +19,14 @@ class Passage(NamedTuple):
     """What stands before the text, such as the key it is the value of."""
 
     def before(self, position: int, reach: int = 40) -> str:
-        """The words before a position, in lower case. A marker ends them: its type is no evidence."""
+        """The words before a position, in lower case. They stop at a marker, which draws text closer."""
         words = self.text[max(0, position - reach) : position]
         if position < reach:
             words = f"{self.lead} {words}"[-reach:]
-        return _MARKER_OR_CAPITAL.sub(" ", words).lower()
+        return _CAMEL_JOINT.sub(" ", words.rpartition(BLANK)[2]).lower()
 
     def after(self, position: int, reach: int = 14) -> str:
-        return self.text[position : position + reach].partition("<")[0].lower()
+        return self.text[position : position + reach].partition(BLANK)[0].lower()
 
 
 Find = Callable[[Passage, int, int], Iterable[Span]]

@@ -6,15 +6,14 @@ import codecs
 import html
 import re
 from bisect import bisect_right
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 from urllib.parse import quote
 
 import orjson
-import regex
 
-from spanward_processors.scrubbing.rules import Edit, Span, applied
+from spanward_processors.scrubbing.rules import Edit, applied
 
 
 class Encoding(Protocol):
@@ -54,9 +53,7 @@ class Escapes:
         def in_raw(position: int) -> int:
             return position + leads[bisect_right(ends, position) - 1]
 
-        return [
-            edit.moved(in_raw(edit.start), in_raw(edit.end), self.encode(edit.replacement)) for edit in edits
-        ]
+        return [edit.moved(in_raw(edit.start), in_raw(edit.end), self.encode(edit.replacement)) for edit in edits]
 
 
 class JsonEscapes(Escapes):
@@ -82,13 +79,11 @@ class Base64:
         return text
 
     def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
-        encode = base64.b64encode if "+" in raw or "/" in raw or "=" in raw else base64.urlsafe_b64encode
-        encode = base64.urlsafe_b64encode if "-" in raw or "_" in raw else encode
+        is_url_safe = "-" in raw or "_" in raw or (len(raw) % 4 and "/" not in raw and "\n" not in raw)
+        encode = base64.urlsafe_b64encode if is_url_safe else base64.b64encode
         encoded = encode(applied(decoded, edits).encode()).decode()
         removals = tuple(removal for edit in edits for removal in edit.removals)
-        return [
-            Edit(0, len(raw), encoded.rstrip("=") if len(raw.replace("\n", "")) % 4 else encoded, removals)
-        ]
+        return [Edit(0, len(raw), encoded.rstrip("=") if len("".join(raw.split())) % 4 else encoded, removals)]
 
 
 def _utf8(lead: str) -> str:
@@ -141,56 +136,5 @@ FORM = Escapes(re.compile(_utf8("%") + r"|\+"), _percent_meaning, _percent_encod
 ENTITIES = Escapes(
     re.compile(r"&(?:quot|apos|amp|lt|gt|nbsp|commat|#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4});"),
     lambda entity: html.unescape(entity) or " ",
-    lambda text: text.replace('"', "&quot;").replace("'", "&#39;"),
+    lambda text: text.replace("&", "&amp;").replace('"', "&quot;").replace("'", "&#39;"),
 )
-
-# Four base64 digits that stand for three printable ASCII characters. Words and hex ids rarely fit twice in a row.
-_ASCII_QUAD = "[CDI-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][A-Za-z0-9+/_-]"
-BASE64_TRIGGER = (
-    rf"(?:\b|{_ASCII_QUAD})(?:{_ASCII_QUAD}){{2}}|[A-Za-z0-9+/]{{7}}==?(?:[^\w\"'\[{{]|[\"'][,}}\]]|$)"
-)
-PERCENT_TRIGGER = r"%[0-9a-fA-F]{2}|=[\w.-]*\+\w"
-BACKSLASH_TRIGGER = r"""\\["'\\/nrtuUx]"""
-ENTITY_TRIGGER = r"&(?:quot|apos|amp|lt|gt|nbsp|commat|#\w{2,5});"
-
-_BASE64_BEFORE = regex.compile(r"(?r)(?:[A-Za-z0-9+/]{60,76}\r?\n)*+[A-Za-z0-9+/_-]*+={0,2}")
-_BASE64_RUN = re.compile(r"(?:[A-Za-z0-9+/]{60}(?:[A-Za-z0-9+/]{4}){0,4}\r?\n)*+[A-Za-z0-9+/_-]*+={0,2}")
-_BASE64_JOINT = re.compile(r"[/_\n-]")
-_MOST_JOINTS = 8
-_PARAMETER_BEFORE = regex.compile(r'(?r)[^\s"&?<>\\]*+')
-_PARAMETER = re.compile(r'[^\s"&?<>\\]*+')
-
-Layer = tuple[int, int, Encoding]
-
-
-def _runs(text: str, hits: Iterable[int], before: regex.Pattern[str], run: re.Pattern[str]) -> Iterator[Span]:
-    """The runs of one alphabet that the hits lie in, each once."""
-    end = 0
-    for hit in hits:
-        if hit > end and (head := before.match(text, end, hit)):
-            start = head.start()
-            while start < hit and (whole := run.match(text, start)):
-                end = whole.end()
-                yield start, end
-                start = max(end, start + 1)
-
-
-def base64_layers(text: str, hits: Iterable[int]) -> Iterator[Layer]:
-    """Runs that decode to text. A run may be glued to a path or a prefix, which shares its alphabet."""
-    for start, end in _runs(text, (hit - 2 for hit in hits), _BASE64_BEFORE, _BASE64_RUN):
-        joints = [joint.start() for joint in _BASE64_JOINT.finditer(text, start, end)]
-        starts = [start, *(joint + 1 for joint in joints[:_MOST_JOINTS])]
-        ends = [end, *reversed(joints[-_MOST_JOINTS:])]
-        for first, last in ((first, last) for first in starts for last in ends if last - first >= 8):
-            if BASE64.decode(text[first : min(last, first + 32)]) and BASE64.decode(text[first:last]):
-                yield first, last, BASE64
-                break
-
-
-def percent_layers(text: str, hits: Iterable[int]) -> Iterator[Layer]:
-    """Parameters of URLs and forms. Nothing says whether `+` is a space, so both readings are made."""
-    for start, end in _runs(text, hits, _PARAMETER_BEFORE, _PARAMETER):
-        if "%" in text[start:end]:
-            yield start, end, PERCENT
-        if "+" in text[start:end]:
-            yield start, end, FORM

@@ -39,9 +39,7 @@ _ENDINGS = {
         "secret|credential|jwt|(?:access|api|auth|bearer|refresh|session) token|secret key base"
     ),
     KeyRule(Rule("SECRET", "key:token"), Extent.WORD): "token",
-    KeyRule(
-        Rule("SECRET", "key:authorization"), Extent.LINE
-    ): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
+    KeyRule(Rule("SECRET", "key:authorization"), Extent.LINE): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
     KeyRule(Rule("US_SSN", "key:ssn")): "ssn|social security",
     KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): "date of birth|birth date|birthday|dob",
     KeyRule(Rule("CREDIT_CARD", "key:card")): "(?:card|cc) (?:number|num|no)|cvv|cvc|security code",
@@ -51,12 +49,12 @@ _ENDINGS = {
 }
 KEY_TYPES = frozenset(key.rule.type for key in _ENDINGS)
 
-_QUALIFIER = (
-    r"(?: (?:value|hash|confirm|confirmation|number|num|no|header|string|plain|raw|b 64|base 64|\d+)){0,2}"
+_QUALIFIERS = (
+    r"(?: (?:value|hash|confirm|confirmation|number|num|no|header|string|plain|raw|b 64|base 64|\d{1,4})){0,2}"
 )
 _HARMLESS = re.compile(
-    r"(?:\b(?:first|last|per|max|min|num|next|page|pagination|continuation|cancellation|sync|[be]os|pad|unk|sep"
-    r"|cls|mask|stop|start|end|input|output|prompt|completion|total|unexpected|invalid) token|\btokens"
+    r"(?:\b(?:first|last|per|max|min|num|next|page|pagination|continuation|cancellation|sync|[be]os|pad"
+    r"|unk|sep|cls|mask|stop|start|end|input|output|prompt|completion|total|unexpected|invalid) token"
     r"|\b(?:prior|pre) authori[sz]ation|\b(?:has|is|use|allow|with|requires?) (?:password|credentials|secret))$"
 )
 _JOINT = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z]{2}|[0-9])")
@@ -78,13 +76,14 @@ def words_of(key: str) -> str:
 class SensitiveKeys:
     def __init__(self, own: Iterable[str], allowed: Iterable[str]) -> None:
         endings = {KeyRule(Rule("REDACTED", f"key:{key}")): words_of(key) for key in own} | _ENDINGS
-        self.endings = list(endings.values())
+        # Tokens in the plural are a model's, unless a word before them says otherwise.
+        forms = {key: f"(?:{ending}){'' if ending == 'token' else 's?'}" for key, ending in endings.items()}
+        self.spellings = f"(?:{'|'.join(forms.values())}){_QUALIFIERS}_*".replace(" ", "[ _.-]*")
+        """A pattern for the end of every sensitive key, as it stands in a text."""
         # A short ending must be a word of its own; `PGPASSWORD` and `mysecret` need no joint.
         self._patterns = {
-            key: re.compile(
-                rf"(?:\b|(?=password|secret|apikey|token))(?:{ending.replace(' ', ' ?')})s?{_QUALIFIER}$"
-            )
-            for key, ending in endings.items()
+            key: re.compile(rf"(?:\b|(?=passw|secret|apikey|token)){form}{_QUALIFIERS}$".replace(" ", " ?"))
+            for key, form in forms.items()
         }
         self._allowed = tuple(f" {words_of(key)}" for key in allowed)
         self._remembered = lru_cache(maxsize=4096)(self._classify)

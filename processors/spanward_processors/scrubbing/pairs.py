@@ -1,4 +1,4 @@
-"""Finds the value that follows a key: in JSON, reprs, query strings, headers, YAML, XML, commands and prose."""
+"""Finds the value after a key: in JSON, reprs, query strings, headers, YAML, XML, commands and prose."""
 
 import re
 from collections.abc import Callable, Iterable, Iterator
@@ -6,7 +6,6 @@ from typing import NamedTuple
 
 import regex
 
-from spanward_processors.scrubbing.candidates import shadow
 from spanward_processors.scrubbing.encodings import FORM, QUOTED
 from spanward_processors.scrubbing.keys import Extent, KeyRule, is_worth_hiding, words_of
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
@@ -19,9 +18,7 @@ _KEY_BEFORE = regex.compile(
 _NAMED_VALUE = re.compile(r"""\s*+["']?[vV]alue["']?\s*+[:=]""")
 _SPACE = re.compile(r"\s*+")
 _SPACE_IN_LINE = re.compile(r"[>=]?[ \t]*+(?=\S)|\s*+")
-_STRUCTURED = re.compile(
-    r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))"""
-)
+_STRUCTURED = re.compile(r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))""")
 _UNQUOTED = {
     Extent.WORD: re.compile(r"""(?:[^\s"'&;,]|[&;,'](?![\w.%\[\]-]{1,64}=|[\s"',)\]}]|$))++"""),
     Extent.PHRASE: re.compile(
@@ -32,13 +29,11 @@ _UNQUOTED = {
 _ELEMENT_TEXT = re.compile(r"[^<]++(?=</)")
 _NUMBER = re.compile(r"[0-9]++(?:[ ./-][0-9]++)*+(?![\w:])(?! [A-Z][a-z])")
 _CODE = re.compile(
-    r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[a-z_.]+[(\[]"
+    r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[A-Za-z_.]+[(\[][A-Za-z_.]*(?:[)\]]|$)"
 )
 _MORE_WORDS = re.compile(r" [a-z]+(?![\w:=])")
 _NO_VALUE = frozenset(["null", "true", "false", "None", "True", "False", "undefined", ""])
-_SCHEMA_WORDS = frozenset(
-    "type title description format pattern anyOf items nullable minLength maxLength writeOnly $ref".split()
-)
+_SCHEMA_WORD = re.compile(r"type|title|description|format|pattern|anyOf|items|nullable|m..Length|writeOnly|\$ref")
 
 
 class Chosen(NamedTuple):
@@ -52,14 +47,12 @@ class Chosen(NamedTuple):
     """Where its key starts, if the two can be taken out together."""
 
 
-def key_trigger(endings: Iterable[str], names: Iterable[str]) -> str:
-    """For Hyperscan: matches up to the joint between a key of interest and its value."""
-    spellings = [ending.replace(" ", "[ _.-]?") for ending in endings] + list(names)
-    key = "|".join(
-        spelling if spelling.isascii() else shadow(spelling).decode().replace("?", ".?")
-        for spelling in spellings
-    )
-    return rf"""(?i)(?:{key})(?:[\w-]*\]?(?:["']?\]?\s*[:=]|["'],|>| is )|(?: (?:number|no))(?:["']?[:=]| is ))|--[\w-]*(?:{key}) """
+def key_trigger(keys: Iterable[str]) -> str:
+    """For Hyperscan: matches up to the joint between one of these keys, as patterns, and its value."""
+    # The scanned text has a question mark for every letter outside ASCII.
+    key = re.sub(r"[^\x00-\x7f]", "[?]", "|".join(keys))
+    joint = r"""\]?["']?\]?\s*[:=]|["'],|>| is """
+    return rf"(?i)(?:{key})(?:{joint})|--[\w-]*(?:{key}) "
 
 
 class Pairs:
@@ -94,33 +87,30 @@ class Pairs:
             start = self._text.rfind(quote, max(0, pair.start() - 4096), pair.end("key"))
             if joint == ",":  # {"name": "password", "value": ...} or ("password", ...)
                 named = _NAMED_VALUE.match(self._text, position)
-                if key.is_exact or not (named or self._text[start - 1 : start] == "("):
+                if key.is_exact or not (named or self._text.endswith(("(", "(b"), 0, start)):
                     return None
                 position, start = named.end() if named else position, -1
             node = self._data_value(key, position)
-            return node and Chosen(key.rule, node, quote, start if start >= 0 else None)
+            return Chosen(key.rule, node, quote, start if start >= 0 else None) if node else None
         if key.is_exact and joint in (" is ", " "):
             return None
         around = self._outline.literal_around(position, position)
         node = self._loose_value(key, pair, body_of(around)[1] if around else len(self._text))
         start = pair.end("key") - len(pair["key"].rpartition(" ")[2])
-        return node and Chosen(key.rule, node, member_start=start if joint == "=" and not around else None)
+        is_member = joint == "=" and not around
+        return Chosen(key.rule, node, member_start=start if is_member else None) if node else None
 
     def _data_value(self, key: KeyRule, position: int, limit: int | None = None) -> Node | None:
         """A value as JSON or Python writes it."""
         start = _SPACE.match(self._text, position).end()  # type: ignore[union-attr]
         node = (
-            next(read_values(self._text, start, limit), None)
-            if self._text[start : start + 1] not in ",}])"
-            else None
+            next(read_values(self._text, start, limit), None) if self._text[start : start + 1] not in ",}])" else None
         )
         if node is None or key.is_exact:
             return node
         if node.members is not None:
             return node if node.members and not _is_schema(node) else None
-        return (
-            node if is_worth_hiding(key, node.text) and (node.opening or node.text not in _NO_VALUE) else None
-        )
+        return node if is_worth_hiding(key, node.text) and (node.opening or node.text not in _NO_VALUE) else None
 
     def _loose_value(self, key: KeyRule, pair: regex.Match[str], limit: int) -> Node | None:
         """A value after a key without quotes, where prose and source code have to be told from data."""
@@ -142,13 +132,9 @@ class Pairs:
             return None
         value = match[0].rstrip(" ") if is_tight else match[0].rstrip(" .")
         value = value.rstrip(")]}") if not any(bracket in value for bracket in "([{") else value
-        if not key.is_exact and (
-            _is_talk(key, pair, match, value, is_tight) or not is_worth_hiding(key, value)
-        ):
+        if not key.is_exact and (_is_talk(key, pair, match, value, is_tight) or not is_worth_hiding(key, value)):
             return None
-        return Node(
-            start, start + len(value), text=FORM.decode(value) if is_tight and "%" in value else value
-        )
+        return Node(start, start + len(value), text=FORM.decode(value) if is_tight and "%" in value else value)
 
 
 def _is_alone_on_its_line(value: re.Match[str]) -> bool:
@@ -157,11 +143,7 @@ def _is_alone_on_its_line(value: re.Match[str]) -> bool:
 
 def _is_talk(key: KeyRule, pair: regex.Match[str], match: re.Match[str], value: str, is_tight: bool) -> bool:
     """Whether this is a sentence or a program about the key, rather than its value."""
-    if (
-        value.lower() in COMMON_WORDS
-        or _CODE.match(value)
-        or words_of(value) == words_of(pair["key"].split()[-1])
-    ):
+    if value.lower() in COMMON_WORDS or _CODE.match(value) or words_of(value) == words_of(pair["key"].split()[-1]):
         return True
     if is_tight or pair["joint"] == " ":
         return value.startswith("-") or (not is_tight and "--" not in pair["key"])
@@ -175,4 +157,4 @@ def _is_talk(key: KeyRule, pair: regex.Match[str], match: re.Match[str], value: 
 
 def _is_schema(node: Node) -> bool:
     """A tool's definition of a parameter named `password` holds no password."""
-    return all(member.key and member.key.text in _SCHEMA_WORDS for member in node.members or ())
+    return all(member.key and _SCHEMA_WORD.fullmatch(member.key.text) for member in node.members or ())

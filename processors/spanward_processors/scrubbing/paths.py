@@ -58,19 +58,15 @@ class Scope:
         if self._names:
             if named := self._names.get(key):
                 return named
-            if (
-                named := self._names.get(re.split(r"[.\[ ]", key)[-1].lstrip("-"))
-            ) and not CONVENTION_KEY.fullmatch(key):
+            if (named := self._names.get(re.split(r"[.\[ ]", key)[-1].lstrip("-"))) and not CONVENTION_KEY.fullmatch(
+                key
+            ):
                 return named
         return self._keys.rule_for(key)
 
     def targets(self, document: Any) -> list[Target]:
         try:
-            return [
-                Target(node.location, rule)
-                for query, rule in self.queries
-                for node in query.finditer(document)
-            ]
+            return [Target(node.location, rule) for query, rule in self.queries for node in query.finditer(document)]
         except JSONPathRecursionError:
             raise UnscrubbableError(TOO_DEEP) from None
 
@@ -89,23 +85,25 @@ class Scopes:
     def __init__(self, paths: Sequence[PathRule], keys: SensitiveKeys, finds_names: bool) -> None:
         self._paths = paths
         self._finds_names = finds_names
-        self._tools = [path.tool for path in paths if path.tool]
+        self.all_tools = frozenset(path.tool for path in paths if path.tool)
         self._scope = lru_cache(maxsize=256)(lambda paths, names: Scope(paths, keys, names))
-        self.depend_on_tool = bool(self._tools)
+        varies = finds_names or any(path.tool or path.attribute for path in paths)
+        self._only = None if varies else Scope(paths, keys, finds_names)
         self.names = [name for path in paths if (name := name_at_any_depth(compile_path(path.path)))]
 
     def tools_like(self, tool: str) -> frozenset[str]:
         """The `tool` patterns of the policy that a tool's name matches."""
-        return frozenset(pattern for pattern in self._tools if fnmatchcase(tool, pattern))
+        return frozenset(pattern for pattern in self.all_tools if fnmatchcase(tool, pattern))
 
-    def of(self, tools: frozenset[str], attribute: str) -> Scope:
+    def of(self, tools: frozenset[str], attribute: str, is_label: bool) -> Scope:
+        if self._only:
+            return self._only
         paths = tuple(
             path
             for path in self._paths
-            if (not path.tool or path.tool in tools)
-            and (not path.attribute or fnmatchcase(attribute, path.attribute))
+            if (not path.tool or path.tool in tools) and (not path.attribute or fnmatchcase(attribute, path.attribute))
         )
-        return self._scope(paths, self._finds_names and not CONVENTION_KEY.fullmatch(attribute))
+        return self._scope(paths, self._finds_names and not is_label and not CONVENTION_KEY.fullmatch(attribute))
 
 
 def as_document(text: str, check_time: Callable[[], None], depth: int = 0) -> Any:
@@ -151,23 +149,17 @@ def _documents(nodes: Iterable[Node]) -> Iterator[Node]:
 class Selection:
     """What paths choose in one text: values here, and targets that lie inside its string literals."""
 
-    def __init__(
-        self, text: str, scope: Scope, inherited: Sequence[Target], check_time: Callable[[], None]
-    ) -> None:
+    def __init__(self, text: str, scope: Scope, inherited: Sequence[Target], check_time: Callable[[], None]) -> None:
         self.chosen: list[Chosen] = []
         self.inside: dict[int, tuple[Target, ...]] = {}
         for document in _documents(read_values(text)):
-            self._follow(
-                document, [*inherited, *scope.targets(_plain(document, check_time, 0))], is_member=False
-            )
+            self._follow(document, [*inherited, *scope.targets(_plain(document, check_time, 0))], is_member=False)
             inherited = ()
 
     def _follow(self, node: Node, targets: Sequence[Target], is_member: bool = True) -> None:
         if arrived := next((target for target in targets if not target.steps), None):
             quote = "'" if node.key and node.key.opening == "'" else '"'
-            self.chosen.append(
-                Chosen(arrived.rule, node, quote, (node.key or node).start if is_member else None)
-            )
+            self.chosen.append(Chosen(arrived.rule, node, quote, (node.key or node).start if is_member else None))
         elif node.members is None:
             self.inside[node.start] = tuple(targets)
         else:

@@ -18,6 +18,7 @@ from presidio_analyzer.predefined_recognizers import (
 )
 from tldextract import TLDExtract
 
+from spanward_processors.scrubbing.credentials import URL_PASSWORD
 from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, matching
 from spanward_processors.scrubbing.rules import Rule, Span
 
@@ -44,49 +45,55 @@ def _in_uuid(match: re.Match[str]) -> bool:
 # E-mail addresses
 
 _suffixes = TLDExtract(suffix_list_urls=(), cache_dir=None)  # the bundled list: nothing is fetched
+_suffixes("example.com")  # reads the list now rather than in the middle of a request
 _PRIVATE_SUFFIXES = {"corp", "example", "home", "internal", "intranet", "invalid", "lan", "local", "test"}
 _LETTER = r"0-9A-Za-z_\u00c0-\u1fff"  # scripts without spaces would run on into the sentence
 _DOMAIN = rf"@(?:[\w-]{{1,63}}+\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})"
-_MAILBOX = regex.compile(
-    rf"(?r)[{_LETTER}](?:[{_LETTER}.%+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}"
-)
-_URL_PASSWORD = regex.compile(r"(?r)://[^\s/:@]{0,64}:[^\s/]{0,128}")
+_MAILBOX = regex.compile(rf"(?r)[{_LETTER}](?:[{_LETTER}.+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}")
 
 
 @_remembered
 def _domain_length(domain: str) -> int:
-    """How much of it is a domain: the next sentence may follow its full stop without a space."""
+    """How much of it is a domain: other words may follow without a space."""
+    whole = domain
     while "." in domain:
         if domain.rpartition(".")[2].lower() in _PRIVATE_SUFFIXES or _suffixes(domain).suffix:
             return len(domain)
         domain = domain.rpartition(".")[0]
-    return 0
+    run_on = re.match(r"(?i).+\.(?:com|org|net|edu|gov)", whole)
+    return run_on.end() if run_on else 0
 
 
 def _email(match: re.Match[str], passage: Passage) -> Span | None:
     at = match.start()
     mailbox = _MAILBOX.match(passage.text, 0, at)
-    if not mailbox or mailbox[0] == "git" or _URL_PASSWORD.match(passage.text, 0, at):
+    if not mailbox or mailbox[0] == "git":
         return None
+    scheme = passage.text.rfind("://", max(0, at - 256), at)
+    if scheme >= 0 and (url := URL_PASSWORD.match(passage.text, scheme)) and url.end() > at:
+        return None  # a password and a host, and only the password goes
     length = _domain_length(match[0][1:])
     return (mailbox.start(), at + 1 + length) if length else None
 
 
 # Phone numbers
 
+_EXTENSION = r"(?: ?(?:x|ext\.? ?)[0-9]{1,6})?"
 _PHONE = (
     r"(?=[+(0-9])(?<![0-9A-Za-z+])(?<![0-9][.-])"
-    r"(?P<number>(?:\(?\+ ?)?\(?[0-9](?:(?:[ .-]|\)[ .-]?| ?\(| ?[/-] ?)?[0-9]){6,16})"
-    rf"(?: ?(?:x|ext\.? ?)[0-9]{{1,6}})?{_ENDS}(?![:-][0-9])"
+    r"(?P<number>(?:(?:\(\+[0-9]{1,3}\)|\+ ?[0-9]{1,3})[ .-]?|[0-9]{1,4} (?=\())?(?:\([0-9]{1,5}\)[ .-]?)?"
+    rf"[0-9](?:(?:[ .]| ?[/-] ?)?[0-9]){{4,14}}){_EXTENSION}{_ENDS}(?![:-][0-9])"
 )
-_NORTH_AMERICAN = r"(?:(?:00)?1[ .-]?)?(?:\([0-9]{3}\)[ -]?|[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}"
 _NORTH_AMERICAN_PHONE = (
-    rf"(?=[(0-9]){_ALONE}(?<![0-9A-Z]-){_NORTH_AMERICAN}(?: ?(?:x|ext\.? ?)[0-9]{{1,6}})?{_ENDS}(?!-[0-9])"
+    rf"(?=[(0-9]){_ALONE}(?<![0-9A-Z]-)(?:(?:00)?1[ .-]?)?"
+    r"(?:\([0-9]{3}\)[ -]?|[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}"
+    rf"{_EXTENSION}{_ENDS}(?!-[0-9])"
 )
 _PHONE_WORDS = re.compile(
-    r"phone|(?<![a-z])(?:tel|tele?fon\w*|mobile?|cell|fax|sms|whats ?app|msisdn|dial|landline|hotline)(?![a-z])"
-    r"|(?<![\w.])(?<!tool )(?<!api )(?<!function )(?:call(?:ed|ing)?|(?:text|reach|ring|contact) (?:me|us|him|her))"
-    r"(?![\w.]| ?id| took)"
+    r"phone|(?<![a-z])(?:tel|tele?fon\w*|mobile?|cell|fax|sms|whats ?app|msisdn|dial|landline)(?![a-z])"
+    # Agents call tools and models far more often than people.
+    r"|(?<![\w.])(?<!tool )(?<!api )(?<!function )call(?:ed|ing)?(?![\w.]| ?id| took)"
+    r"|\b(?:text|reach|ring|contact) (?:me|us|him|her)\b"
 )
 _NOT_A_PHONE = re.compile(
     r"(?:19|20)\d\d([./-])\d\d?\1\d\d?(?: \d\d)?|\d\d?([./-])\d\d?\2(?:19|20)\d\d(?: \d\d)?|\+?\d+\.\d+"
@@ -99,6 +106,8 @@ _GROUPED_NATIONAL = re.compile(r"\(?0\d{1,4}\)?(?:[ .-]\d{2,8}){1,4}|\(?[2-9]\d\
 def _is_dialable(number: str) -> bool:
     """Whether its form alone says that it is a phone number."""
     try:
+        if _NOT_A_PHONE.fullmatch(number):
+            return False
         if "+" in number:
             grouped = not number[1:].isdigit() and len(_NOT_DIGITS.sub("", number)) >= 10
             return grouped or phonenumbers.is_possible_number(phonenumbers.parse(number))
@@ -112,16 +121,13 @@ def _is_dialable(number: str) -> bool:
 
 def _phone(match: re.Match[str], passage: Passage) -> Span | None:
     number = match["number"]
-    if _NOT_A_PHONE.fullmatch(number) or _in_uuid(match):
-        return None
-    start = match.start() + (number[0] == "(" and ")" not in number)
     if _is_dialable(number):
-        return start, match.end()
-    before = passage.before(start)
-    is_named = _PHONE_WORDS.search(before) or _PHONE_WORDS.search(
-        passage.after(match.end()).partition('"')[0]
-    )
-    return (start, match.end()) if is_named and not _NAMED_AS_OTHER.search(before) else None
+        return match.span()
+    if len(_NOT_DIGITS.sub("", number)) < 7 or _NOT_A_PHONE.fullmatch(number) or _in_uuid(match):
+        return None
+    before, after = passage.before(match.start()), passage.after(match.end()).partition('"')[0]
+    is_named = _PHONE_WORDS.search(before) or _PHONE_WORDS.search(after)
+    return match.span() if is_named and not _NAMED_AS_OTHER.search(before) else None
 
 
 # Payment cards
@@ -163,7 +169,11 @@ def _is_named_as_other(before: str) -> bool:
 # US social security numbers
 
 _ssns = UsSsnRecognizer()
-_SSN = rf"(?=[0-9]{{3}}){_ALONE}(?<![0-9]-)[0-9]{{3}}(?P<gap>[ .-]?)[0-9]{{2}}(?P=gap)[0-9]{{4}}{_ENDS}(?!-[0-9])"
+_SSN = (
+    rf"(?=[0-9]{{3}}){_ALONE}(?<![0-9]-)"
+    r"[0-9]{3}(?P<gap>[ .-]?)[0-9]{2}(?P=gap)[0-9]{4}"
+    rf"{_ENDS}(?!-[0-9])"
+)
 _SSN_WORDS = any_word(["ssn", "social security", "social sec", "ss#", "my social", "taxpayer"])
 
 
@@ -171,7 +181,8 @@ def _ssn(match: re.Match[str], passage: Passage) -> Span | None:
     before = passage.before(match.start())
     if _SSN_WORDS.search(before):
         return match.span() if match["gap"] or not _NAMED_AS_OTHER.search(before) else None
-    return match.span() if match["gap"] and not _ssns.invalidate_result(match[0]) else None
+    is_evident = match["gap"] == "-" or (match["gap"] and not _ssns.invalidate_result(match[0]))
+    return match.span() if is_evident else None
 
 
 # IBANs
@@ -201,8 +212,8 @@ _IPV6 = (
     r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9A-Fa-f]{1,4}|(?<=::))(?![0-9A-Za-z_])"
 )
 _VERSION_BEFORE = re.compile(
-    r"(?:(?<![a-z])(?:versions?|ver|v|release[ds]?|build|firmware|rev|section|chapter|clause|oid)(?: is)?[\W_]{0,5}"
-    r"|[a-z][=~<>]=|(?:chrome|safari|firefox|edg|opr)/|(?:upgraded?|updated?|bumped) (?:from|to) )$"
+    r"(?:(?<![a-z])(?:versions?|ver|v|release[ds]?|build|firmware|rev|section|chapter|clause|oid)"
+    r"(?: is)?[\W_]{0,5}|[a-z][=~<>]=|(?:chrome|safari|firefox|edg|opr)/|(?:upgraded?|bumped) (?:from|to) )$"
 )
 
 
@@ -254,7 +265,7 @@ PERSONAL = (
     ),
     Detector(
         Rule("PHONE_NUMBER", "phone"),
-        rf"{_LEFT}\d(?:[ ()./-]{{0,3}}\d){{6,16}}(?:$|[^0-9A-Za-z:-]|[xe])",
+        rf"{_LEFT}\d(?:[ ()./-]{{0,3}}\d){{6,16}}(?:$|[^0-9A-Za-z:-]|[xe]|:\D|-[A-Za-z]{{3}})",
         matching(_PHONE, _phone),
         reach=32,
     ),

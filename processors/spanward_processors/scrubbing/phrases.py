@@ -9,8 +9,7 @@ from spanward_processors.scrubbing.rules import Edit
 SHORTEST_KNOWN = 6
 
 # Words that stand where a value would, or that every trace is made of.
-COMMON_WORDS = frozenset(
-    """
+_COMMON = """
     absent access account action active address admin agent allowed always amount anonymous answer any
     approved argument arguments assistant author available basic bearer because before between blank bool
     boolean business bytes cancelled change changed client closed company complete completed configured
@@ -25,8 +24,8 @@ COMMON_WORDS = frozenset(
     reset response result return search secret server service should standard status str string success
     successful summary support system thanks the title token true unavailable undefined unknown unset
     unspecified update updated user username valid value values verified version without wrong yes
-    """.split()
-)
+"""
+COMMON_WORDS = frozenset(_COMMON.split())
 
 
 def lowered(text: str) -> str:

@@ -23,21 +23,21 @@ class Placer:
         self._text = outline.text
         self._markers = markers
 
-    def fit(self, edit: Edit) -> Iterator[Edit]:
-        """Places an edit that was found without regard to syntax."""
-        if self._outline.literal_around(edit.start, edit.end):
-            yield edit
-        elif self._outline.is_json:
-            yield from self._scalar_by_scalar(edit)
-        elif (key := _QUOTED_KEY_BEFORE.match(self._text, 0, edit.start)) and _VALUE_END.match(
-            self._text, edit.end
-        ):
-            yield edit._replace(replacement=key[1] + edit.replacement + key[1])
-        else:
-            yield edit
+    def fit(self, edits: Iterable[Edit]) -> Iterator[Edit]:
+        """Places edits that were found without regard to syntax."""
+        for edit in edits:
+            if literal := self._outline.literal_around(edit.start, edit.end):
+                if not literal.lastindex:  # which is read decoded, as a text of its own
+                    yield edit
+            elif self._outline.is_json:
+                yield from self._scalar_by_scalar(edit)
+            else:
+                key = _QUOTED_KEY_BEFORE.match(self._text, 0, edit.start)
+                quote = key[1] if key and _VALUE_END.match(self._text, edit.end) else ""
+                yield edit.moved(edit.start, edit.end, quote + edit.replacement + quote)
 
     def finish(self, edits: Iterable[Edit]) -> list[Edit]:
-        return [self._distinct(edit) for edit in self._without_stray_commas(merged(edits))]
+        return list(map(self._distinct, merged(edits)))
 
     @cached_property
     def _scalars(self) -> list[re.Match[str]]:
@@ -68,19 +68,17 @@ class Placer:
             return edit._replace(replacement=self._markers.for_key(edit.replacement, original))
         return edit
 
-    def _without_stray_commas(self, edits: list[Edit]) -> list[Edit]:
+    def with_separators(self, edits: Iterable[Edit]) -> list[Edit]:
         """A member that is taken out takes one separator with it: the next, or else the one before."""
         result: list[Edit] = []
-        for edit in edits:
+        for edit in merged(edits):
             if not edit.replacement:
                 if result and not result[-1].replacement and result[-1].end == edit.start:
                     earlier = result.pop()
                     edit = edit._replace(start=earlier.start, removals=earlier.removals + edit.removals)
                 if after := _SEPARATOR.match(self._text, edit.end):
                     edit = edit._replace(end=after.end())
-                elif before := _SEPARATOR_BEFORE.match(
-                    self._text, result[-1].end if result else 0, edit.start
-                ):
+                elif before := _SEPARATOR_BEFORE.match(self._text, result[-1].end if result else 0, edit.start):
                     edit = edit._replace(start=before.start())
             result.append(edit)
-        return merged(result)
+        return result

@@ -1,4 +1,4 @@
-"""Presidio's recognizers by the type they find. A table, so that checking a policy need not import Presidio."""
+"""Presidio's recognizers by the type they find. With this table a policy is checked without Presidio."""
 
 ALWAYS_ON = ("CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "IP_ADDRESS", "PHONE_NUMBER", "US_SSN")
 

@@ -4,12 +4,12 @@ import fnmatch
 import re
 from collections.abc import Callable, Iterator
 
-from spanward_processors.scrubbing import encodings
 from spanward_processors.scrubbing.candidates import Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
 from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
 from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.keys import KEY_TYPES, SensitiveKeys
+from spanward_processors.scrubbing.layers import LAYER_TRIGGERS
 from spanward_processors.scrubbing.names import NAME_TYPES, NameFinder
 from spanward_processors.scrubbing.pairs import key_trigger
 from spanward_processors.scrubbing.paths import Scopes
@@ -18,8 +18,9 @@ from spanward_processors.scrubbing.recognizers import RECOGNIZERS
 from spanward_processors.scrubbing.rules import Markers, Rule, Span
 from spanward_processors.scrubbing.settings import ScrubSettings
 
-# The triggers that belong to no detector come first.
-KEYS, BASE64, PERCENT, BACKSLASH, ENTITY, _FIRST_DETECTOR = range(6)
+# Triggers are numbered in this order: layers, keys, detectors.
+KEY_HITS = len(LAYER_TRIGGERS)
+_FIRST_DETECTOR = KEY_HITS + 1
 
 
 class Rulebook:
@@ -37,11 +38,8 @@ class Rulebook:
         ]
         self.candidates = Candidates(
             [
-                key_trigger(keys.endings, self.scopes.names),
-                encodings.BASE64_TRIGGER,
-                encodings.PERCENT_TRIGGER,
-                encodings.BACKSLASH_TRIGGER,
-                encodings.ENTITY_TRIGGER,
+                *LAYER_TRIGGERS,
+                key_trigger([keys.spellings, *self.scopes.names]),
                 *(detector.trigger or "" for detector in self._triggered),
             ]
         )
@@ -64,7 +62,10 @@ class Rulebook:
             if index >= _FIRST_DETECTOR
         ]
         for detector, positions in (*due, *triggered):
-            for window in detector.windows(positions):
-                check_time()
-                for span in detector.find(passage, *window):
-                    yield span, detector.rule
+            done = 0
+            for start, stop in detector.windows(positions):
+                if done < stop:
+                    check_time()
+                    for span in detector.find(passage, max(start, done), stop):
+                        done = span[1]
+                        yield span, detector.rule

@@ -10,6 +10,7 @@ Span = tuple[int, int]
 Removal = tuple[str, str]
 """What is counted: a type and the name of a rule. Neither ever comes from the data."""
 
+BLANK = "\0"
 _HASH_DIGITS = 12
 
 
@@ -59,6 +60,10 @@ class Markers:
     def of(self, rule: Rule, value: str) -> str:
         return self._hashed(rule.type, value) if rule.action == "hash" else f"<{rule.type}>"
 
+    def blanked(self, text: str) -> str:
+        """What detectors see: the `PHONE` of a marker is no evidence, and its colon starts no value."""
+        return self.pattern.sub(lambda marker: BLANK * len(marker[0]), text) if "<" in text else text
+
     def for_key(self, replacement: str, original: str) -> str:
         """Markers in the keys of a map are always hashed, which keeps the keys distinct."""
         return self.pattern.sub(lambda marker: self._hashed(marker[1], original), replacement)
@@ -79,7 +84,8 @@ def merged(edits: Iterable[Edit]) -> list[Edit]:
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:
-    pieces, position = [], 0
+    pieces: list[str] = []
+    position = 0
     for edit in edits:
         pieces += (text[position : edit.start], edit.replacement)
         position = edit.end

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 
 from spanward_processors.scrubbing.cache import Cache
+from spanward_processors.scrubbing.flat import pieces_of
 from spanward_processors.scrubbing.names import NameFinder
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rulebook import Rulebook
@@ -48,19 +49,16 @@ class Scrubber:
 
     def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> Scrubbed:
         """Edits the requests of one trace in place. `known` is what earlier calls for that trace learned."""
-        originals, walks = [], []
         for request in requests:
             request.DiscardUnknownFields()
-            originals.append(request.SerializeToString())
-            walks.append(self._walk(request))
+        originals = [request.SerializeToString() for request in requests]
+        walks = list(map(self._first_walk, requests, originals))
 
-        learned = {
-            value: marker for walk in walks for value, marker in walk.learned.items() if value not in known
-        }
+        learned = {value: marker for walk in walks for value, marker in walk.learned.items() if value not in known}
         if known or learned:
             values = Known({**known, **learned})
             for index, request in enumerate(requests):
-                if values.occur_in("\n".join(walks[index].remains)):
+                if values.occur_in("\n".join(set(walks[index].remains))):
                     # From the original: a marker may already stand in the middle of a known value.
                     request.ParseFromString(originals[index])
                     walks[index] = self._walk(request, values)
@@ -70,6 +68,12 @@ class Scrubber:
         if len(remembered) < len(learned):
             removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
         return Scrubbed(remembered, removals)
+
+    def _first_walk(self, request: Request, wire: bytes) -> Walk:
+        """Most requests are metadata made of pieces seen before, and need no visit to their spans."""
+        glance = Walk(self._reader, self._harmless, self._clock)
+        pieces = pieces_of(type(request), wire)
+        return glance if pieces is not None and glance.finds_nothing_in(pieces) else self._walk(request)
 
     def _walk(self, request: Request, known: Known | None = None) -> Walk:
         walk = Walk(self._reader, self._harmless, self._clock, known)

@@ -25,9 +25,7 @@ def _checked_regex(pattern: str) -> str:
     try:
         compiled = compile_regex(pattern)
     except ValueError as error:
-        raise ValueError(
-            f"expected an RE2 pattern, which has no look-around or back-references: {error}"
-        ) from None
+        raise ValueError(f"expected an RE2 pattern, which has no look-around or back-references: {error}") from None
     if compiled.fullmatch(""):
         raise ValueError("the pattern matches the empty text")
     return pattern
@@ -55,9 +53,7 @@ def _checked_recognizer(name: str) -> str:
 
 
 MarkerType = Annotated[str, AfterValidator(_checked_type)]
-Texts = Annotated[
-    tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...], OneOrMore
-]
+Texts = Annotated[tuple[Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)], ...], OneOrMore]
 Keys = Annotated[tuple[Annotated[str, AfterValidator(_checked_key)], ...], OneOrMore]
 
 
@@ -67,7 +63,7 @@ class PathRule(Settings):
     )
     action: Action = Field(
         "redact",
-        description="`redact` leaves `<TYPE>`, `hash` leaves `<TYPE:hex>`, and `remove` takes out the key too.",
+        description="`redact` leaves `<TYPE>`, `hash` leaves `<TYPE:hex>`, `remove` takes out the key too.",
     )
     type: MarkerType = Field("REDACTED", description="The name in the marker and in the counts.")
     tool: str | None = Field(None, description="Only in the spans of this tool. `*` is a wildcard.")
@@ -104,15 +100,11 @@ class ScrubSettings(Settings):
     paths: Annotated[tuple[PathRule, ...], OneOrMore] = Field(
         (), description="Values to remove by where they stand, on top of the built-in keys and detectors."
     )
-    keys: Keys = Field(
-        (), description="More sensitive keys. Each is matched in any spelling, at the end of a key."
+    keys: Keys = Field((), description="More sensitive keys. Each is matched in any spelling, at the end of a key.")
+    recognizers: Annotated[tuple[Annotated[str, AfterValidator(_checked_recognizer)], ...], OneOrMore] = Field(
+        (), description="More of Presidio's recognizers, by the type they find, such as `UK_NHS`."
     )
-    recognizers: Annotated[tuple[Annotated[str, AfterValidator(_checked_recognizer)], ...], OneOrMore] = (
-        Field((), description="More of Presidio's recognizers, by the type they find, such as `UK_NHS`.")
-    )
-    patterns: Annotated[tuple[PatternRule, ...], OneOrMore] = Field(
-        (), description="Your own patterns and word lists."
-    )
+    patterns: Annotated[tuple[PatternRule, ...], OneOrMore] = Field((), description="Your own patterns and word lists.")
     allow: Texts = Field((), description="Values that detectors leave alone, in any case. `*` is a wildcard.")
     allow_keys: Keys = Field((), description="Keys that are not sensitive although they look it.")
     names: NameSettings = Field(NameSettings(), description="Names and places in free text.")

@@ -6,7 +6,7 @@ document that is cut short or stands in the middle of a traceback.
 
 import json
 import re
-from bisect import bisect_right
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -26,6 +26,12 @@ def _literal(mark: str) -> str:
 
 
 LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)
+# Most of a JSON text is short, simple literals. They are passed over many at a time, and told from
+# the gaps between them by counting quotes.
+_SIMPLE = r'[ !#-%(-Z^-z]{0,128}+"'
+_STRETCH = re.compile(
+    rf'"(?<![\w\\]"){_SIMPLE}(?:[ ,:{{}}\[\]]{{1,8}}+"{_SIMPLE}){{0,32}}+|{LITERAL.pattern}', re.DOTALL
+)
 _TOKEN = re.compile(
     LITERAL.pattern + r"""|(?:[A-Za-z_][\w.]{0,63}+)?\(|[{}\[\]),:=]|(?![bruf]["'])[^\s"'{}\[\](),:=]++""",
     re.DOTALL,
@@ -46,19 +52,28 @@ class Outline:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self.literals = list(LITERAL.finditer(text)) if '"' in text or "'" in text else []
-        self.nested = [literal for literal in self.literals if literal.lastindex]
+        self._stretches = list(_STRETCH.finditer(text)) if '"' in text or "'" in text else []
+        self._starts = list(map(re.Match.start, self._stretches))
+        self.nested = [stretch for stretch in self._stretches if stretch.lastindex]
         """The literals that are read as texts of their own."""
 
     def literal_around(self, start: int, end: int) -> re.Match[str] | None:
-        index = bisect_right(self.literals, start - 1, key=re.Match.start)
-        return self.literals[index - 1] if index and end <= body_of(self.literals[index - 1])[1] else None
+        index = bisect_left(self._starts, start)
+        if not index or (literal := self._stretches[index - 1]).end() < start:
+            return None
+        if not literal.lastindex and self.text[literal.start()] == '"':
+            if not self.text.count('"', literal.start(), start) % 2:
+                return None
+            literal = LITERAL.match(self.text, self.text.rindex('"', 0, start)) or literal
+        return literal if end <= body_of(literal)[1] else None
 
-    def gap_around(self, position: int) -> Span:
-        """The stretch between two literals."""
-        index = bisect_right(self.literals, position, key=re.Match.start)
-        start = self.literals[index - 1].end() if index else 0
-        return start, self.literals[index].start() if index < len(self.literals) else len(self.text)
+    def stretch_around(self, position: int) -> Span:
+        """The content of the literal that a character is in, or else the text between two literals."""
+        if literal := self.literal_around(position, position + 1):
+            return body_of(literal)
+        index = bisect_right(self._starts, position)
+        start = self._stretches[index - 1].end() if index else 0
+        return start, self._starts[index] if index < len(self._starts) else len(self.text)
 
     def colon_after(self, literal: re.Match[str]) -> int | None:
         """Where the colon ends, if the literal is a key."""

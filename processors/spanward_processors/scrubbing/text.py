@@ -7,28 +7,22 @@ what a reading leaves, and only a text that holds one is read again.
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
+from itertools import chain
 from typing import NamedTuple
 
-from spanward_processors.scrubbing import rulebook
 from spanward_processors.scrubbing.cache import Cache
 from spanward_processors.scrubbing.candidates import folded, shadow
 from spanward_processors.scrubbing.detectors import Passage
-from spanward_processors.scrubbing.encodings import (
-    ENTITIES,
-    PLAIN,
-    QUOTED,
-    Encoding,
-    Layer,
-    base64_layers,
-    percent_layers,
-)
+from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding
+from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layer, Layers
 from spanward_processors.scrubbing.names import name_rule, prose_in
 from spanward_processors.scrubbing.pairs import Chosen, Pairs
 from spanward_processors.scrubbing.paths import Scope, Selection, Target
 from spanward_processors.scrubbing.phrases import Known, is_distinctive
 from spanward_processors.scrubbing.placing import Placer
-from spanward_processors.scrubbing.rulebook import Rulebook
+from spanward_processors.scrubbing.rulebook import KEY_HITS, Rulebook
 from spanward_processors.scrubbing.rules import (
+    BLANK,
     TOO_DEEP,
     TOO_LARGE,
     Edit,
@@ -80,9 +74,7 @@ class TextReader:
         reading = self._readings.get(key)
         if reading is None:
             reading = self._read(raw, encoding, setting, Job(job.check_time))
-            size = (
-                sys.getsizeof(raw) + sys.getsizeof(reading.remains) + _EDIT_BYTES * (1 + len(reading.edits))
-            )
+            size = sys.getsizeof(raw) + sys.getsizeof(reading.remains) + _EDIT_BYTES * (1 + len(reading.edits))
             self._readings.put(key, reading, size if reading.remains is raw else size + len(raw) // 2)
         if job.known and job.known.occur_in(reading.remains):
             return self._read(raw, encoding, setting, job)
@@ -111,7 +103,7 @@ class _Examination:
         self._setting = setting
         self._job = job
         self._outline = Outline(text)
-        self._plain = folded(text)
+        self._plain = self._rules.markers.blanked(folded(text))
         self._learned: list[tuple[str, str]] = []
         self._remains: list[str] = []
 
@@ -122,22 +114,23 @@ class _Examination:
             return Reading((), (), self._text)
         placer = Placer(self._outline, self._rules.markers)
         pairs = Pairs(self._outline, scope.rule_for)
-        chosen = [*pairs.after(hits.get(rulebook.KEYS, ())), *pairs.after_escaped_keys()]
+        chosen = [*pairs.after(hits.get(KEY_HITS, ())), *pairs.after_escaped_keys()]
         inside: dict[int, tuple[Target, ...]] = {}
         if scope.queries:
             selection = Selection(self._text, scope, self._setting.targets, self._job.check_time)
             chosen, inside = selection.chosen + chosen, selection.inside
 
-        # Of edits to the same stretch the first stands: what a rule chose, then what is known, then looks.
-        edits = [edit for one in chosen if (edit := self._edit_for(one))]
+        # Of edits to the same stretch the first stands: the chosen, the decoded, the known, the detected.
+        edits = placer.with_separators(filter(None, map(self._edit_for, chosen))) if chosen else []
         for literal in self._outline.nested:
-            layer = (*body_of(literal), QUOTED[self._text[literal.start()]])
+            layer = Layer(*body_of(literal), QUOTED[self._text[literal.start()]])
             edits += self._read_layer(layer, inside.get(literal.start(), ()))
-        for edit in self._found(hits):
-            edits += placer.fit(edit)
-        for layer in self._unquoted_layers(hits):
-            for edit in self._read_layer(layer):
-                edits += placer.fit(edit)
+        found = self._found(hits)
+        if hits and min(hits) < len(LAYER_TRIGGERS):
+            layers = Layers(self._outline, hits)
+            decoded = chain.from_iterable(map(self._read_layer, layers.found))
+            found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
+        edits += placer.fit(found)
 
         edits = placer.finish(edits)
         left = applied(self._text, (edit for edit in edits if edit.by_position))
@@ -146,7 +139,8 @@ class _Examination:
     def _hits(self) -> dict[int, list[int]]:
         data = shadow(self._plain)
         if self._outline.nested:
-            pieces, position = [], 0
+            pieces: list[bytes] = []
+            position = 0
             for start, end in map(body_of, self._outline.nested):
                 pieces += (data[position:start], bytes(end - start))
                 position = end
@@ -168,50 +162,28 @@ class _Examination:
             return Edit(node.start + 1, node.end - is_closed, marker, removals, by_position=True)
         return Edit(node.start, node.end, quote + marker + quote, removals, by_position=True)
 
-    def _found(self, hits: dict[int, list[int]]) -> Iterator[Edit]:
+    def _found(self, hits: dict[int, list[int]]) -> list[Edit]:
         """What is known or detected at this level."""
         edits = list(self._job.known.edits(self._text)) if self._job.known else []
         detected = self._rules.detect(Passage(self._plain, self._setting.lead), hits, self._job.check_time)
-        for (start, end), rule in (*detected, *self._names()):
+        for (start, end), rule in chain(detected, self._names()) if self._setting.scope.finds_names else detected:
             value = self._text[start:end]
             if not self._rules.allows(value):
                 edits.append(Edit(start, end, self._rules.markers.of(rule, value), ((rule.type, rule.name),)))
-        for edit in edits:
-            literal = self._outline.literal_around(edit.start, edit.end)
-            if not (literal and literal.lastindex) and not self._is_in_marker(edit):
-                yield edit
-
-    def _is_in_marker(self, edit: Edit) -> bool:
-        start = self._text.rfind("<", max(0, edit.start - 56), edit.start + 1)
-        marker = self._rules.markers.pattern.match(self._text, start) if start >= 0 else None
-        return marker is not None and edit.end <= marker.end()
+        return [edit for edit in edits if self._plain[edit.start : edit.end].strip(BLANK)]
 
     def _names(self) -> Iterator[tuple[Span, Rule]]:
-        if self._rules.names and self._setting.scope.finds_names:
+        if self._rules.names:
             for start, end in prose_in(self._outline):
                 self._job.check_time()
                 for first, last, kind in self._rules.names(self._text[start:end]):
                     yield (start + first, start + last), name_rule(kind)
 
-    def _unquoted_layers(self, hits: dict[int, list[int]]) -> Iterator[Layer]:
-        yield from base64_layers(self._text, hits.get(rulebook.BASE64, ()))
-        layers = list(percent_layers(self._text, hits.get(rulebook.PERCENT, ())))
-        for trigger, encoding in ((rulebook.BACKSLASH, QUOTED['"']), (rulebook.ENTITY, ENTITIES)):
-            stretches = dict.fromkeys(self._stretch_around(hit) for hit in hits.get(trigger, ()))
-            layers += ((start, end, encoding) for start, end in stretches)
-        for start, end, encoding in layers:
-            if encoding.decode(raw := self._text[start:end]) != raw:
-                yield start, end, encoding
-
-    def _stretch_around(self, hit: int) -> Span:
-        literal = self._outline.literal_around(hit - 1, hit)
-        return body_of(literal) if literal else self._outline.gap_around(hit - 1)
-
     def _read_layer(self, layer: Layer, targets: tuple[Target, ...] = ()) -> list[Edit]:
         start, end, encoding = layer
         raw = self._text[start:end]
         lead = (
-            (self._setting.lead + self._text[max(0, start - 40) : start])[-40:]
+            (self._setting.lead + self._plain[max(0, start - 40) : start])[-40:]
             if len(raw) <= _LONGEST_WITH_LEAD
             else ""
         )

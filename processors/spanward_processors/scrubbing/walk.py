@@ -1,7 +1,8 @@
 """One walk over every string, number and key of an OTLP request."""
 
+import re
 from collections import Counter
-from collections.abc import Callable, Iterator, MutableSequence, Sequence
+from collections.abc import Callable, Collection, Iterator, MutableSequence, Sequence
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -29,6 +30,7 @@ Harmless = Cache[bytes | str, str]
 
 _NO_TOOL: Tools = frozenset()
 _LONGEST_HARMLESS = 512
+_VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
 _serialized = KeyValue.SerializeToString
 
 
@@ -55,6 +57,25 @@ class Walk:
         self._tools = _NO_TOOL
         self._harmless = harmless(_NO_TOOL)
 
+    def finds_nothing_in(self, pieces: Collection[bytes | str]) -> bool:
+        """Looks at a request's distinct attributes and strings, whichever tool they belong to."""
+        if self._rules.names:
+            return False  # the model reads status messages, which cannot be told from labels here
+        self._use_tools(self._rules.scopes.all_tools)
+        remains = list(map(self._harmless.get, pieces))
+        self.remains += filter(None, remains)
+        unseen = [piece for piece, seen in zip(pieces, remains, strict=True) if seen is None] if None in remains else []
+        if any(len(piece) > _LONGEST_HARMLESS for piece in unseen):
+            return False
+        for piece in unseen:
+            if isinstance(piece, bytes):
+                self._attributes([KeyValue.FromString(piece)])
+            else:
+                self._label(piece)
+            if self._changes:
+                return False
+        return True
+
     def request(self, request: Request) -> None:
         signal = signal_of(request)
         resources, scopes, items = NESTING[signal]
@@ -69,7 +90,9 @@ class Walk:
                     keys[:] = [self._key(key) for key in keys]
             for scoped in getattr(group, scopes):
                 self._labels(scoped, "schema_url")
-                self._labels(scope := scoped.scope, "name", "version")
+                self._labels(scope := scoped.scope, "name")
+                if scope.version and not _VERSION.fullmatch(scope.version):
+                    self._labels(scope, "version")
                 self._attributes(scope.attributes)
                 for item in getattr(scoped, items):
                     visit(item)
@@ -77,7 +100,7 @@ class Walk:
 
     def _span(self, span: Any) -> None:
         attributes = span.attributes
-        if self._rules.scopes.depend_on_tool:
+        if self._rules.scopes.all_tools:
             self._use_tools(self._tools_named_in(attributes))
         self._labels(span, "name", "trace_state")
         self._attributes(attributes)
@@ -91,7 +114,7 @@ class Walk:
             self._attributes(link.attributes)
 
     def _log(self, record: Any) -> None:
-        if self._rules.scopes.depend_on_tool:
+        if self._rules.scopes.all_tools:
             self._use_tools(self._tools_named_in(record.attributes))
         self._labels(record, "severity_text", "event_name")
         self._attributes(record.attributes)
@@ -115,25 +138,23 @@ class Walk:
         if tools != self._tools:
             self._tools, self._harmless = tools, self._harmless_for(tools)
 
-    def _scope(self, attribute: str) -> Scope:
-        return self._rules.scopes.of(self._tools, attribute)
+    def _scope(self, attribute: str, is_label: bool = False) -> Scope:
+        return self._rules.scopes.of(self._tools, attribute, is_label)
 
     def _labels(self, message: Any, *fields: str) -> None:
-        """Fields that name something, and so are the same again and again."""
         for field in fields:
-            if not (label := getattr(message, field)):
-                continue
-            if self._known is None and (remains := self._harmless.get(label)) is not None:
-                self.remains.append(remains)
-                continue
-            mark = self._mark()
-            setattr(
-                message,
-                field,
-                self._text(label, Setting(self._scope("event.name"), "version" * (field == "version"))),
-            )
-            if field != "version":  # a version may look like an address, which as a name it would be
-                self._remember(label, mark)
+            if (label := getattr(message, field)) and (scrubbed := self._label(label)) is not label:
+                setattr(message, field, scrubbed)
+
+    def _label(self, label: str) -> str:
+        """A text that names something, and so is the same again and again."""
+        if self._known is None and (remains := self._harmless.get(label)) is not None:
+            self.remains.append(remains)
+            return label
+        mark = self._mark()
+        scrubbed = self._text(label, Setting(self._scope("", is_label=True)))
+        self._remember(label, mark)
+        return scrubbed
 
     def _attributes(self, attributes: MutableSequence[KeyValue]) -> None:
         # Nearly all traffic ends here, so the loop over attributes seen before runs in C.
@@ -172,9 +193,7 @@ class Walk:
 
     def _value(self, key: str, value: AnyValue, scope: Scope, targets: Sequence[Target]) -> bool:
         kind = value.WhichOneof("value")
-        if rule := next((target.rule for target in targets if not target.steps), None) or _key_rule(
-            key, value, scope
-        ):
+        if rule := next((target.rule for target in targets if not target.steps), None) or _key_rule(key, value, scope):
             return self._replace(value, rule)
         if kind == "kvlist_value":
             members, onward = value.kvlist_value.values, by_first_step(targets)
@@ -211,7 +230,7 @@ class Walk:
             member.key = scrubbed
 
     def _key(self, key: str) -> str:
-        scrubbed = self._text(key, Setting(self._scope("event.name")))
+        scrubbed = self._label(key)
         return key if scrubbed is key else self._rules.markers.for_key(scrubbed, key)
 
     def _text(self, text: str, setting: Setting) -> str:
@@ -243,7 +262,7 @@ class Walk:
                 return getattr(value, kind) if kind else None
 
     def _fail_closed(self, error: Exception) -> str:
-        """Whatever went wrong, the text does not get through, and the error, which may quote it, is dropped."""
+        """Whatever went wrong, the text does not get through. Nor does the error, which may quote it."""
         rule = error.rule if isinstance(error, UnscrubbableError) else FAILED
         self._count((rule.type, rule.name))
         return self._rules.markers.of(rule, "")
