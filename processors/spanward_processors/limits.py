@@ -2,7 +2,7 @@
 
 from pydantic import ByteSize, Field
 
-from spanward_processors.settings import Count, Settings, Size
+from spanward_processors.settings import Count, Duration, Settings, Size
 
 MOST_ATTRIBUTES = 20_000
 """On one span or log record. Pruning more than this in place would take more than linear time."""
@@ -18,4 +18,5 @@ class Limits(Settings):
         description="For the tallies of runs, beyond which the least recently used are rebuilt from the spool "
         "when needed; and as much again for requests being received.",
     )
+    drain_time: Duration = Field(10, description="How long a stopping gateway goes on delivering.")
     disk: Size = Field(ByteSize(8 << 30), description="For the spool, apart from the destinations' backlogs.")

@@ -48,7 +48,12 @@ class Match(Settings):
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:
-        subjects = [(SERVICE, self.service), (AGENT, self.agent), (SPAN_NAME, self.span), *self.attributes.items()]
+        subjects = [
+            (SERVICE, self.service),
+            (AGENT, self.agent),
+            (SPAN_NAME, self.span),
+            *self.attributes.items(),
+        ]
         return tuple(Condition(subject, patterns) for subject, patterns in subjects if patterns)
 
     def holds(self, outcomes: Mapping[Condition, bool]) -> bool:

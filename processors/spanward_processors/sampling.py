@@ -8,12 +8,12 @@ from typing import Annotated, Self
 from pydantic import Field, model_validator
 
 from spanward_processors.matching import Match
+from spanward_processors.run.verdict import BUILT_IN_REASONS
 from spanward_processors.settings import Count, Duration, Name, OneOrMore, Settings, Share
 
 _RANDOM_BITS = 56
 _RANDOMNESS = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?rv:([0-9a-f]{14})\s*(?:[;,]|$)")
 _THRESHOLD = re.compile(r"th:([0-9a-f]{1,14})")
-BUILT_IN_REASONS = ("breaker", "guardrail", "error", "would_abort", "sampled")
 
 
 class KeepRule(Settings):
@@ -75,5 +75,8 @@ def with_threshold(trace_state: str, threshold: int) -> str:
     for part in ours:
         if incoming := _THRESHOLD.fullmatch(part):
             threshold = max(threshold, int(incoming[1].ljust(14, "0"), 16))
-    parts = [f"th:{f'{threshold:014x}'.rstrip('0') or '0'}", *(part for part in ours if not part.startswith("th:"))]
+    parts = [
+        f"th:{f'{threshold:014x}'.rstrip('0') or '0'}",
+        *(part for part in ours if not part.startswith("th:")),
+    ]
     return ",".join(["ot=" + ";".join(parts), *(entry for entry in entries if not entry.startswith("ot="))][:32])

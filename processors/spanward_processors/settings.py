@@ -2,7 +2,8 @@
 
 import math
 import re
-from typing import Annotated, Any
+from types import NoneType
+from typing import Annotated, Any, get_args
 
 from pydantic import BaseModel, BeforeValidator, ByteSize, Field, model_validator
 
@@ -15,8 +16,18 @@ class Settings(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
 
     @model_validator(mode="before")
     @classmethod
-    def _empty_section_keeps_defaults(cls, section: Any) -> Any:
-        return {} if section is None else section
+    def _as_people_write_it(cls, section: Any) -> Any:
+        """Keys and choices may be in any letter case, and a key left empty keeps its default."""
+        if not isinstance(section, dict):
+            return {} if section is None else section
+        tidy = {}
+        for key, value in section.items():
+            if (field := cls.model_fields.get(str(key).lower())) is None:
+                tidy[key] = value
+            elif value is not None or NoneType in get_args(field.annotation):
+                is_choice = isinstance(value, str) and value.lower() in get_args(field.annotation)
+                tidy[key.lower()] = value.lower() if is_choice else value
+        return tidy
 
 
 def parse_duration(value: object) -> float:
@@ -44,7 +55,7 @@ def _parse_share(value: object) -> float:
 
 def _parse_count(value: object) -> object:
     if isinstance(value, bool):
-        raise ValueError("expected a whole number")
+        raise ValueError("expected a whole number; null turns a limit off")
     return value.replace(",", "") if isinstance(value, str) and re.fullmatch(r"\d{1,3}(,\d{3})+", value) else value
 
 

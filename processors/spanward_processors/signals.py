@@ -1,10 +1,12 @@
 """The three OTLP signals and their protobuf messages."""
 
+from collections.abc import Iterator
 from enum import StrEnum
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsServiceRequest
 
@@ -31,3 +33,7 @@ NESTING: dict[Signal, tuple[str, str, str]] = {
 
 def signal_of(request: Request) -> Signal:
     return next(signal for signal, kind in REQUEST_TYPES.items() if isinstance(request, kind))
+
+
+def spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
+    return (span for outer in request.resource_spans for inner in outer.scope_spans for span in inner.spans)

@@ -5,6 +5,7 @@ Traces, logs and metrics number their fields alike, and joined requests are one 
 
 from collections.abc import Iterable
 from functools import lru_cache
+from typing import Any
 
 from msgspec import Struct
 
@@ -19,10 +20,24 @@ class Envelope(Struct, frozen=True, gc=False):
     resource_schema: str = ""
     scope_schema: str = ""
 
+    @classmethod
+    def of(cls, outer: Any, inner: Any) -> "Envelope":
+        """From a request's `ResourceSpans` and one of its `ScopeSpans`, or their like in another signal."""
+        return cls(
+            outer.resource.SerializeToString(), inner.scope.SerializeToString(), outer.schema_url, inner.schema_url
+        )
+
     def wrap(self, items: Iterable[bytes]) -> bytes:
         scoped = _group(self.scope, items, self.scope_schema)
         body = _group(self.resource, [scoped], self.resource_schema)
         return _prefix(_HEAD, len(body)) + body
+
+
+def wrap_all(items: Iterable[tuple[Envelope, bytes]]) -> bytes:
+    by_envelope: dict[Envelope, list[bytes]] = {}
+    for envelope, item in items:
+        by_envelope.setdefault(envelope, []).append(item)
+    return b"".join(envelope.wrap(own) for envelope, own in by_envelope.items())
 
 
 def _group(head: bytes, children: Iterable[bytes], schema_url: str) -> bytes:

@@ -7,7 +7,8 @@ from spanward_processors.dialects.attributes import Found
 from spanward_processors.values import structured, text
 
 _FILTERED = re.compile(
-    r"content.?filter|safety|guardrail|prohibited|blocklist|spii|refusal|recitation|jailbreak|model.?armor", re.I
+    r"content.?filter|safety|guardrail|prohibited|blocklist|spii|refusal|recitation|jailbreak|model.?armor",
+    re.I,
 )
 _REFUSED = re.compile(
     r"content.?filter|content.?policy.?violation|ResponsibleAIPolicy|guardrail.?(tripwire|intervened|triggered)",

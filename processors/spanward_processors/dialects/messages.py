@@ -14,7 +14,10 @@ def requested_calls(output_messages: Any, at: int) -> Iterator[Mention]:
     for message in _objects(output_messages):
         for part in _objects(message.get("parts") or message.get("tool_calls")):
             match part:
-                case {"id": str(call_id), "arguments": given} | {"id": str(call_id), "function": {"arguments": given}}:
+                case {"id": str(call_id), "arguments": given} | {
+                    "id": str(call_id),
+                    "function": {"arguments": given},
+                }:
                     yield Mention(call_id, at, arguments=canonical_arguments(decoded(given)))
 
 

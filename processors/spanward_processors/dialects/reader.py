@@ -36,9 +36,7 @@ class Reader:
 
     def read_span(self, span: Span, origin: Origin) -> Facts:
         """Prunes `span` to its metadata."""
-        facts = Facts(
-            span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano
-        )
+        facts = Facts(span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano)
         outcomes = origin.outcomes.copy()
         found = self._attributes.take(span.attributes, outcomes)
         events = self._read_events(span, facts) if span.events else {}

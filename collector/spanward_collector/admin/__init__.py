@@ -1,0 +1,1 @@
+"""Health, metrics, and the socket through which commands reach a running gateway."""

@@ -1,0 +1,42 @@
+"""The admin port, which only tells; and the control socket, which acts, for the data folder's owner alone."""
+
+from aiohttp import web
+from prometheus_client import CONTENT_TYPE_LATEST
+
+from spanward_collector.admin.metrics import Metrics
+from spanward_collector.config.access import is_admitted
+from spanward_collector.errors import BusyError, UserError
+from spanward_collector.gateway import Gateway
+from spanward_collector.operations import OPERATIONS
+
+
+def admin_app(gateway: Gateway, metrics: Metrics) -> web.Application:
+    async def health(_: web.Request) -> web.Response:
+        return web.Response(text="ok\n")
+
+    async def readiness(_: web.Request) -> web.Response:
+        if obstacle := gateway.push_back() or (not gateway.scrubber.is_up and "the scrubber is starting"):
+            return web.Response(status=503, text=f"{obstacle}\n")
+        behind = [f"{name} is behind\n" for name, sender in gateway.destinations.senders.items() if sender.trouble]
+        return web.Response(text="".join(["ready\n", *behind]))
+
+    async def exposition(request: web.Request) -> web.Response:
+        if not is_admitted(gateway.policy.access.admin_tokens, request.headers.get("Authorization", "")):
+            raise web.HTTPUnauthorized(text="a valid admin token is needed\n", headers={"WWW-Authenticate": "Bearer"})
+        return web.Response(body=metrics.exposition(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    app = web.Application()
+    app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", exposition)])
+    return app
+
+
+def control_app(gateway: Gateway) -> web.Application:
+    async def operate(request: web.Request) -> web.Response:
+        try:
+            return web.json_response(await OPERATIONS[request.match_info["name"]](gateway, **await request.json()))
+        except (UserError, BusyError) as error:
+            return web.Response(status=409, text=str(error))
+
+    app = web.Application(client_max_size=16 << 20)
+    app.router.add_post("/{name}", operate)
+    return app

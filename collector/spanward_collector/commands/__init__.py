@@ -1,0 +1,41 @@
+"""The `spanward` command. Each module imports what is heavy only when it runs, so that `--help` is quick."""
+
+import sys
+
+import typer
+
+from spanward_collector.commands import abort, check, erase, lift, rejected, replay, rotate_key, serve, show, traces
+from spanward_collector.errors import UserError
+
+app = typer.Typer(
+    help="An OpenTelemetry gateway for AI agents: tail sampling, scrubbing and a budget breaker.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+)
+for command in (
+    serve.serve,
+    replay.replay,
+    check.check,
+    traces.traces,
+    show.show,
+    abort.abort,
+    lift.lift,
+    rejected.rejected,
+    erase.erase,
+    rotate_key.rotate_key,
+):
+    app.command()(command)
+
+
+def main() -> None:
+    try:
+        app()
+    except (UserError, ExceptionGroup) as failure:
+        error: BaseException = failure
+        while isinstance(error, ExceptionGroup):  # from a task of `serve`
+            error = error.exceptions[0]
+        if not isinstance(error, UserError):
+            raise
+        sys.exit("\n".join(f"spanward: {line}" for line in str(error).splitlines()))

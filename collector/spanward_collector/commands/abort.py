@@ -1,0 +1,10 @@
+from spanward_collector.commands.options import DEFAULT_DATA, By, Data, Reason, TraceId, hex_id, whoever
+
+
+def abort(trace_id: TraceId, reason: Reason = "Stopped by hand.", by: By = None, data: Data = DEFAULT_DATA) -> None:
+    """Stop a run by hand."""
+    from spanward_collector.admin.client import ask_gateway
+    from spanward_collector.spool.folder import DataFolder
+
+    ask_gateway(DataFolder(data), "abort", trace=hex_id(trace_id), by=whoever(by), reason=reason)
+    print("Aborted. The agent hears of it at its next checkpoint.")

@@ -1,0 +1,10 @@
+from spanward_collector.commands.options import DEFAULT_DATA, By, Data, Reason, TraceId, hex_id, whoever
+
+
+def lift(trace_id: TraceId, reason: Reason = "Lifted by hand.", by: By = None, data: Data = DEFAULT_DATA) -> None:
+    """Let a stopped run go on, with a fresh allowance."""
+    from spanward_collector.admin.client import ask_gateway
+    from spanward_collector.spool.folder import DataFolder
+
+    ask_gateway(DataFolder(data), "lift", trace=hex_id(trace_id), by=whoever(by), reason=reason)
+    print("Lifted. The run has its whole budget again.")

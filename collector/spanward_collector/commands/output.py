@@ -1,0 +1,61 @@
+"""Printing for people. What comes from a trace stays text: no markup, no control characters."""
+
+import sys
+from collections.abc import Iterable, Sequence
+from datetime import datetime
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from rich.console import Console
+
+Cell = str | int | None
+
+
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console
+
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str, longest: int = 200) -> str:
+    shown = "".join(letter if letter.isprintable() else " " for letter in text[:longest])
+    return shown if len(text) <= longest else shown[:-1] + "…"
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
+    """Never cuts a cell to fit the terminal, so that ids can be copied. Numbers align right."""
+    from rich.cells import cell_len
+
+    rows = list(rows)
+    is_number = [any(isinstance(row[column], int) for row in rows) for column in range(len(headings))]
+    lines = [
+        headings,
+        *([f"{cell:,}" if isinstance(cell, int) else printable(cell or "-") for cell in row] for row in rows),
+    ]
+    widths = [max(map(cell_len, column)) for column in zip(*lines, strict=True)]
+    for line in lines:
+        pads = [" " * (width - cell_len(cell)) for cell, width in zip(line, widths, strict=True)]
+        cells = [pad + cell if right else cell + pad for cell, pad, right in zip(line, pads, is_number, strict=True)]
+        text = "  ".join(cells).rstrip()
+        console().print(text, style="bold") if line is headings else print(text)
+
+
+def print_json(value: object) -> None:
+    import orjson
+
+    sys.stdout.write(orjson.dumps(value).decode() + "\n")
+
+
+def clock_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
+
+
+def duration(nanoseconds: int) -> str:
+    seconds = max(nanoseconds, 0) / 1e9
+    if seconds < 1:
+        return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
+    return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def counted(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -1,0 +1,49 @@
+from typing import Annotated
+
+import typer
+
+from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, PolicyName
+from spanward_collector.commands.output import clock_time, counted, print_json, print_table
+from spanward_collector.errors import UserError
+
+
+def rejected(
+    ids: Annotated[
+        list[int] | None, typer.Argument(metavar="[ID]...", help="Which exports. The default is all.")
+    ] = None,
+    resend: Annotated[bool, typer.Option("--resend", help="Queue them again. The gateway must be running.")] = False,
+    discard: Annotated[bool, typer.Option("--discard", help="Delete them.")] = False,
+    as_json: AsJson = False,
+    policy: PolicyName = None,
+    data: Data = DEFAULT_DATA,
+) -> None:
+    """List, resend or discard the exports that a backend refused for good."""
+    from spanward_collector.admin.client import ask_gateway, ask_gateway_or_folder
+    from spanward_collector.spool.folder import DataFolder
+
+    folder = DataFolder(data)
+    if resend and discard:
+        raise UserError("choose one of --resend and --discard")
+    if resend:
+        reply = ask_gateway(folder, "settle_rejected", ids=ids, resend=True)
+        print(f"Queued {counted(reply['exports'], 'export')} again.")
+    elif discard:
+        reply = ask_gateway_or_folder(folder, policy, "settle_rejected", ids=ids, resend=False)
+        print(f"Discarded {counted(reply['exports'], 'export')}.")
+    else:
+        exports = [
+            one
+            for one in ask_gateway_or_folder(folder, policy, "list_rejected")["exports"]
+            if not ids or one["id"] in ids
+        ]
+        if as_json:
+            for export in exports:
+                print_json(export)
+        elif exports:
+            rows = [
+                (str(one["id"]), clock_time(one["at"]), one["destination"], len(one["traces"]), one["why"])
+                for one in exports
+            ]
+            print_table(["id", "when", "destination", "runs", "why"], rows)
+        else:
+            print("No export has been rejected.")

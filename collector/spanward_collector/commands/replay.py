@@ -1,0 +1,75 @@
+from collections import Counter
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from spanward_collector.commands.options import AsJson, Files, PolicyName
+from spanward_collector.commands.output import counted, print_json, print_table
+from spanward_collector.errors import UserError
+
+if TYPE_CHECKING:
+    from spanward_processors.pipeline import Pipeline
+    from spanward_processors.run.state import Run
+
+_NEEDS = {"tokens": "usage", "cost": "usage or price", "repeated_failures": "error", "no_progress": "tool arguments"}
+
+
+def replay(
+    files: Files,
+    policy: PolicyName = None,
+    as_json: AsJson = False,
+    out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write what each workspace would get.")] = None,
+) -> None:
+    """Show what a policy does to recorded OTLP. No backend is contacted."""
+    from spanward_collector.config.loading import find_policy, load_policy
+    from spanward_collector.dry_run import DryRun
+
+    dry_run = DryRun(load_policy(find_policy(policy)))
+    dry_run.read(files)
+    reports = [_report(dry_run.pipeline, run) for run in dry_run.settled_runs() if run.tally.parents]
+    try:
+        if out:
+            dry_run.write(out)
+    except OSError as error:
+        raise UserError(f"cannot write to {out}: {error.strerror}") from None
+    if as_json:
+        for report in reports:
+            print_json(report)
+    else:
+        _print_for_people(reports)
+    if dry_run.problems:
+        raise typer.Exit(1)
+
+
+def _report(pipeline: "Pipeline", run: "Run") -> dict[str, Any]:
+    from spanward_processors.run.verdict import gravest_first
+
+    totals, trip = run.tally.totals(pipeline.policy.prices), run.trip or run.observed_trip
+    return {
+        "trace_id": run.trace_id.hex(),
+        "spans": len(run.tally.parents),
+        **{name: getattr(totals, name) for name in totals.__struct_fields__},
+        "trip": trip.rule if trip else None,
+        "reasons": gravest_first(run.reasons),
+        "blind": pipeline.judge.blind_rules(run),
+    }
+
+
+def _print_for_people(reports: list[dict[str, Any]]) -> None:
+    if not reports:
+        print("The input has no spans.")
+        return
+    rows = [
+        [
+            one["trace_id"], one["spans"], one["turns"], one["input_tokens"] + one["output_tokens"],
+            one["tool_calls"], one["tool_failures"], one["trip"], ",".join(one["reasons"]),
+        ]
+        for one in reports
+    ]  # fmt: skip
+    print_table(["trace", "spans", "turns", "tokens", "tools", "failed", "trip", "reasons"], rows)
+    kept, trips = sum(bool(one["reasons"]) for one in reports), Counter(one["trip"] for one in reports if one["trip"])
+    by_rule = f" ({', '.join(f'{rule} {count:,}' for rule, count in trips.most_common())})" if trips else ""
+    print(f"\n{counted(len(reports), 'run')}: {kept:,} kept in full, {trips.total():,} over budget{by_rule}.")
+    for rule, count in Counter(rule for one in reports for rule in one["blind"]).items():
+        print(f"The rule {rule} is blind in {counted(count, 'run')}: no {_NEEDS[rule]} recorded.")

@@ -1,0 +1,116 @@
+"""Draws a stored run for `spanward show`."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from rich.text import Text
+
+from spanward_collector.commands.output import clock_time, console, counted, duration, printable
+from spanward_collector.workspaces.reading import StoredRun
+from spanward_processors.dialects.attributes import AttributeReader
+from spanward_processors.dialects.reader import Origin, Reader
+from spanward_processors.run import spans as made
+from spanward_processors.signals import spans_in
+from spanward_processors.values import as_text, plain_attributes
+
+_DEEPEST_INDENT = 40
+_WHY = {
+    "breaker": "the breaker stopped it",
+    "guardrail": "a guardrail or an evaluation went against it",
+    "error": "it had an error",
+    "would_abort": "the breaker would have stopped it",
+    "sampled": "its id is in the sample",
+}
+
+
+def print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None:
+    spans = [span for one in run.requests if isinstance(one, ExportTraceServiceRequest) for span in spans_in(one)]
+    summaries = [plain_attributes(span.attributes) for span in spans if span.name == made.SUMMARY]
+    steps = [span for span in spans if span.name != made.SUMMARY]
+    began = min((span.start_time_unix_nano for span in steps), default=0)
+    out, reader = console(), Reader(AttributeReader())
+    out.print(f"{trace_id.hex()}  {clock_time(began / 1e9)}  in {', '.join(run.workspaces)}", style="bold")
+    print(*map(printable, _verdict(summaries[-1] if summaries else None, run)), "", sep="\n")
+    for span, lead, below in _depth_first(steps):
+        details = list(_details(span)) if with_attributes else []
+        line = Text.assemble((f"{'+' + duration(span.start_time_unix_nano - began):>10}  {lead}", "dim"))
+        out.print(line + _label(span, reader))
+        for detail in details:
+            out.print(f"{'':12}{below}  {printable(detail, 2000)}", style="dim")
+
+
+def _verdict(summary: dict[str, Any] | None, run: StoredRun) -> Iterator[str]:
+    if summary is None:
+        yield "No summary here yet: the run has not settled, or only its abort is stored."
+        return
+    totals = {key.removeprefix("spanward.run."): value for key, value in summary.items()}
+    yield (
+        f"{counted(totals['turns'], 'turn')}, {totals['input_tokens']:,} tokens in, {totals['output_tokens']:,} out, "
+        f"{counted(totals['tool_calls'], 'tool call')} ({totals['tool_failures']} failed)"
+    )
+    if reasons := summary["spanward.reasons"]:
+        yield f"Kept because {' and '.join(_WHY.get(one, f'the rule {one} matched') for one in reasons)}."
+    else:
+        yield "A plain success outside the sample, so only its metadata was kept."
+    if reasons and not run.has_payloads:
+        yield "Its payloads are not here: they went to a backend, or their retention is over."
+    if summary.get("spanward.payload_lost"):
+        yield "Some payloads had been given up for room before the run turned out to need them."
+    if (told := summary.get("spanward.breaker.agent_told")) is not None:
+        yield (
+            "The agent was told of the abort."
+            if told
+            else "The agent had not heard of the abort: it made no checkpoint."
+        )
+
+
+def _depth_first(spans: list[Span]) -> Iterator[tuple[Span, str, str]]:
+    """Each span with the branches to draw before it, and those to draw under it."""
+    unseen = {span.span_id: span for span in sorted(spans, key=lambda span: span.start_time_unix_nano)}
+    children: dict[bytes, list[Span]] = {}
+    for span in unseen.values():
+        children.setdefault(span.parent_span_id, []).append(span)
+    # Spans whose parents form a loop have no top, so any span may have to serve as one.
+    for top in sorted(unseen.values(), key=lambda span: span.parent_span_id in unseen):
+        stack = [(top, "", "")]
+        while stack:
+            span, lead, below = stack.pop()
+            if unseen.pop(span.span_id, None):
+                yield span, lead, below
+                below = below[: 3 * _DEEPEST_INDENT]
+                for index, child in enumerate(reversed(children.get(span.span_id, []))):
+                    stack.append((child, below + ("├─ " if index else "└─ "), below + ("│  " if index else "   ")))
+
+
+def _label(span: Span, reader: Reader) -> Text:
+    if span.name in (made.ABORT, made.WOULD_ABORT, made.LIFT):
+        said = {
+            key.removeprefix("spanward.breaker."): value for key, value in plain_attributes(span.attributes).items()
+        }
+        words = [
+            said.get("rule", "") + ":" * ("rule" in said),
+            said.get("message", ""),
+            f"({said['by']})" if "by" in said else "",
+        ]
+        return Text(
+            printable(f"{span.name}  {' '.join(filter(None, words))}"),
+            "bold red" if span.status.code else "bold yellow",
+        )
+    label = Text(f"{printable(span.name, 80)}  {duration(span.end_time_unix_nano - span.start_time_unix_nano)}")
+    message = span.status.message
+    facts = reader.read_span(span, Origin("", "", "", []))
+    if facts.model_call and (usage := facts.model_call.usage).tokens:
+        label.append(f"  {usage.input:,} in, {usage.output:,} out", "cyan")
+    if facts.guardrail:
+        label.append("  guardrail hit", "yellow")
+    if facts.failed:
+        error = (facts.tool_call and facts.tool_call.error) or message
+        label.append(f"  failed{': ' + printable(error, 100) if error else ''}", "red")
+    return label
+
+
+def _details(span: Span) -> Iterator[str]:
+    yield from (f"{key} = {as_text(value)}" for key, value in plain_attributes(span.attributes).items())
+    yield from (f"event {event.name} {as_text(plain_attributes(event.attributes))}" for event in span.events)

@@ -1,0 +1,162 @@
+"""Drives the pipeline with the real spool, clock, scrubber and destinations."""
+
+import asyncio
+import time
+from collections import Counter
+from collections.abc import AsyncIterator
+from contextlib import AsyncExitStack, asynccontextmanager, suppress
+
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.errors import BusyError
+from spanward_collector.room import Room
+from spanward_collector.scrubbing.process import ScrubberProcess
+from spanward_collector.spool.store import Store
+from spanward_collector.workspaces.destinations import Destinations
+from spanward_processors import control
+from spanward_processors.intake import Receipt
+from spanward_processors.pipeline import Lane, Pipeline
+from spanward_processors.signals import Request
+
+_TICK_SECONDS = 0.1
+_RUNS_AT_ONCE = 100
+_CHECKPOINT_SYNC_SECONDS = 1
+
+
+class Gateway:
+    def __init__(self, policy: GatewayPolicy, store: Store, scrubber: ScrubberProcess) -> None:
+        self.policy = policy
+        self.store = store
+        self.scrubber = scrubber
+        self.destinations = Destinations(store)
+        self.pipeline = Pipeline(policy, [one.route for one in policy.workspaces.destinations()], store.runs)
+        self.room = Room(store, policy.limits)
+        self.removals = Counter[tuple[str, str]]()
+        self.is_stopping = False
+        self._has_work = {lane: asyncio.Event() for lane in Lane}
+        self._shipping = {lane: asyncio.Lock() for lane in Lane}
+
+    @asynccontextmanager
+    async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
+        """Yields its loops. Any that are added to them are stopped with them."""
+        self.pipeline.recover(self.store.runs.unfinished())
+        loops: list[asyncio.Task[None]] = []
+        try:
+            await self.destinations.configure(self.policy.workspaces.destinations(), tasks)
+            loops += map(
+                tasks.create_task, [self._tick(), self.room.keep(), self.scrubber.supervise(), *map(self._ship, Lane)]
+            )
+            yield loops
+        finally:
+            for loop in loops:
+                loop.cancel()
+            await self.destinations.close()
+            await self.scrubber.use(None)
+
+    async def accept(self, request: Request) -> Receipt:
+        """What the receipt does not reject survives a crash."""
+        if reason := self.push_back():
+            raise BusyError(reason)
+        receipt = self._take(request)
+        await self.store.committer.synced()
+        if receipt.deferred:
+            raise BusyError(f"{self.policy.limits.open_traces:,} traces are open (limits.open_traces)")
+        return receipt
+
+    async def checkpoint(self, question: control.Question, ended: Request | None) -> tuple[control.Answer, bool]:
+        """Always answers. The flag says whether the spans that came with the question are safe on disk."""
+        stored = ended is None or self.room.has_room_for_checkpoints
+        if ended is not None and stored:
+            stored = not self._take(ended, admit=question.trace_id).deferred
+        elif ended is not None:
+            self.pipeline.glance(ended, question.trace_id)
+        answer = control.checkpoint(self.pipeline, question, time.time())
+        self.wake()
+        try:
+            async with asyncio.timeout(_CHECKPOINT_SYNC_SECONDS):
+                await self.store.committer.synced()
+        except (BusyError, TimeoutError):
+            stored = ended is None
+        return answer, stored
+
+    def push_back(self) -> str:
+        """Why no export can be taken just now, if that is so."""
+        if self.is_stopping:
+            return "the gateway is stopping"
+        for name, sender in self.destinations.senders.items():
+            if sender.is_full and sender.destination.settings.on_full == "push_back":
+                return f"the backlog of {name} is at its max_backlog"
+        return self.room.shortage
+
+    async def reconfigure(self, policy: GatewayPolicy, tasks: asyncio.TaskGroup) -> None:
+        """Raises, with nothing changed, if the policy's scrubber cannot start."""
+        child = await self.scrubber.spawn(policy.scrub) if policy.scrub != self.policy.scrub else None
+        destinations = policy.workspaces.destinations()
+        async with self.lanes_paused():
+            await self.destinations.configure(destinations, tasks)
+            self.policy, self.room.limits = policy, policy.limits
+            self.pipeline.configure(policy, [one.route for one in destinations])
+            if child:
+                await self.scrubber.use(child)
+
+    async def drain(self) -> None:
+        """Delivers what can be delivered. Runs that have not ended wait in the spool for the next start."""
+        self.is_stopping = True
+        self.pipeline.hasten()
+        with suppress(TimeoutError):
+            async with asyncio.timeout(self.policy.limits.drain_time):
+                while not self._is_drained():  # noqa: ASYNC110
+                    await asyncio.sleep(_TICK_SECONDS / 2)
+
+    @asynccontextmanager
+    async def lanes_paused(self) -> AsyncIterator[None]:
+        async with AsyncExitStack() as stack:
+            for lane in (Lane.BULK, Lane.URGENT):  # the urgent one is not held while the other is awaited
+                await stack.enter_async_context(self._shipping[lane])
+            yield
+
+    def wake(self) -> None:
+        for lane, has_work in self._has_work.items():
+            if self.pipeline.has_work(lane):
+                has_work.set()
+
+    def _take(self, request: Request, admit: bytes = b"") -> Receipt:
+        now = time.time()
+        receipt = self.pipeline.accept(request, now, admit)
+        self.pipeline.advance(now, most=0)
+        self.wake()
+        return receipt
+
+    def _is_drained(self) -> bool:
+        return (
+            self.pipeline.deadlines.earliest > time.time()
+            and not any(self.pipeline.has_work(lane) or self._shipping[lane].locked() for lane in Lane)
+            and all(sender.is_idle or sender.trouble for sender in self.destinations.senders.values())
+        )
+
+    async def _tick(self) -> None:
+        """Settling on a tick, not at each deadline, gives the scrubber and the backends batches."""
+        while True:
+            now = time.time()
+            self.pipeline.advance(now, _RUNS_AT_ONCE)
+            rested = list(self.store.runs.rested(now, _RUNS_AT_ONCE))
+            for trace_id, keepsake in rested:
+                self.pipeline.release(trace_id, keepsake, now)
+            self.wake()
+            is_behind = self.pipeline.deadlines.earliest <= now or len(rested) == _RUNS_AT_ONCE
+            await (self.store.committer.caught_up() if is_behind else asyncio.sleep(_TICK_SECONDS))
+
+    async def _ship(self, lane: Lane) -> None:
+        while await self._has_work[lane].wait():
+            self._has_work[lane].clear()
+            if lane is Lane.BULK:
+                await self.room.for_backlogs()
+            async with self._shipping[lane]:
+                if shipments := self.pipeline.ship(lane, time.time()):
+                    results = await self.scrubber.scrub(lane, [shipment.job for shipment in shipments])
+                    now, parcels = time.time(), []
+                    for shipment, scrubbed in zip(shipments, results, strict=True):
+                        parcels += self.pipeline.deliver(shipment, scrubbed, now)
+                        for kind, rule, count in (removal for each in scrubbed.removals for removal in each):
+                            self.removals[kind, rule] += count
+                    self.destinations.enqueue(parcels)
+            self.wake()

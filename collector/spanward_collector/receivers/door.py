@@ -1,0 +1,79 @@
+"""What the receivers share: who may come in, and what becomes of a request's bytes."""
+
+import logging
+from collections import Counter
+from collections.abc import Callable
+
+from google.protobuf.message import Message
+
+from spanward_collector.config.access import is_admitted
+from spanward_collector.errors import BusyError, describe_safely
+from spanward_collector.gateway import Gateway
+from spanward_collector.otlp.codec import Decoded, MalformedError
+from spanward_collector.protocol import export_response
+from spanward_processors.signals import Signal
+
+log = logging.getLogger(__name__)
+
+UPLOAD_SECONDS = 60
+
+
+class UnauthenticatedError(Exception):
+    pass
+
+
+class TooLargeError(Exception):
+    pass
+
+
+class UnsupportedError(Exception):
+    pass
+
+
+class InternalError(Exception):
+    pass
+
+
+REFUSALS: dict[type[Exception], str] = {
+    MalformedError: "malformed",
+    UnauthenticatedError: "unauthenticated",
+    TooLargeError: "too_large",
+    UnsupportedError: "unsupported",
+    BusyError: "pushed_back",
+    InternalError: "internal_error",
+}
+
+
+class Door:
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway = gateway
+        self.requests = Counter[tuple[str, str]]()
+        """By signal, or `checkpoint`, and outcome."""
+        self.refused_items = Counter[str]()
+
+    def authenticate(self, authorization: str) -> None:
+        if not is_admitted(self.gateway.policy.access.send_tokens, authorization):
+            raise UnauthenticatedError("a valid bearer token for sending is needed")
+
+    def check_room(self) -> None:
+        if reason := self.gateway.push_back():
+            raise BusyError(reason)
+
+    def check_size(self, size: int) -> None:
+        if size > (largest := self.gateway.policy.limits.request_size):
+            raise TooLargeError(f"the request is larger than {largest:,} bytes (limits.request_size)")
+
+    async def export(self, signal: Signal, decode: Callable[[Signal, bytes], Decoded], body: bytes) -> Message:
+        decoded = decode(signal, body)
+        rejected = (await self.gateway.accept(decoded.request)).rejected + Counter({decoded.why: decoded.rejected})
+        self.requests[signal, "accepted"] += 1
+        self.refused_items[signal] += rejected.total()
+        return export_response(signal, rejected.total(), "; ".join(rejected))
+
+    def refusal(self, what: str, error: Exception) -> Exception:
+        """Counts the error, and returns it as one of `REFUSALS`, whose messages are fit for the sender."""
+        if type(error) not in REFUSALS:
+            log.error("a request failed: %s", describe_safely(error))
+            error = InternalError("the gateway failed on this request; its log says where")
+        self.requests[what, REFUSALS[type(error)]] += 1
+        return error

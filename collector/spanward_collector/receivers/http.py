@@ -1,0 +1,139 @@
+"""OTLP/HTTP, in protobuf and JSON, and `/v1/checkpoint` beside it."""
+
+import asyncio
+import re
+import zlib
+from collections.abc import Awaitable, Callable
+from functools import partial
+from typing import cast, get_args
+
+import orjson
+from aiohttp import web
+from google.protobuf.message import Message
+from google.rpc import code_pb2
+from google.rpc.status_pb2 import Status
+
+from spanward_collector.errors import BusyError
+from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf, encode_json
+from spanward_collector.protocol import JSON, PROTOBUF, RETRY_SECONDS
+from spanward_collector.receivers.door import (
+    UPLOAD_SECONDS,
+    Door,
+    InternalError,
+    TooLargeError,
+    UnauthenticatedError,
+    UnsupportedError,
+)
+from spanward_processors.breaker.rules import Step
+from spanward_processors.control import Question
+from spanward_processors.signals import Signal
+
+_DECODERS = {PROTOBUF: decode_protobuf, "application/protobuf": decode_protobuf, JSON: decode_json}
+_STATUSES: dict[type[Exception], tuple[int, int, dict[str, str]]] = {
+    MalformedError: (400, code_pb2.INVALID_ARGUMENT, {}),
+    UnauthenticatedError: (401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
+    TooLargeError: (413, code_pb2.RESOURCE_EXHAUSTED, {}),
+    UnsupportedError: (415, code_pb2.INVALID_ARGUMENT, {}),
+    InternalError: (500, code_pb2.INTERNAL, {}),
+    BusyError: (503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_SECONDS)}),
+}
+_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
+_CHUNK_BYTES = 1 << 20
+_LONGEST_ID = 200
+
+Handler = Callable[[web.Request], Awaitable[web.Response]]
+
+
+def http_receiver(door: Door) -> web.Application:
+    app = web.Application()
+    for signal in Signal:
+        app.router.add_post(f"/v1/{signal}", _guarded(door, signal, partial(_export, door, signal)))
+    app.router.add_post("/v1/checkpoint", _guarded(door, "checkpoint", partial(_checkpoint, door)))
+    return app
+
+
+def _guarded(door: Door, what: str, handler: Handler) -> Handler:
+    async def guarded(request: web.Request) -> web.Response:
+        try:
+            door.authenticate(request.headers.get("Authorization", ""))
+            return await handler(request)
+        except Exception as error:
+            refusal = door.refusal(what, error)
+            status, code, headers = _STATUSES[type(refusal)]
+            in_json = what == "checkpoint" or _DECODERS.get(request.content_type) is not decode_protobuf
+            return _reply(Status(code=code, message=str(refusal)), in_json, status, headers)
+
+    return guarded
+
+
+async def _export(door: Door, signal: Signal, request: web.Request) -> web.Response:
+    decode = _decoder(request)
+    door.check_room()
+    with door.gateway.room.receiving() as hold:
+        response = await door.export(signal, decode, await _read_body(door, request, hold))
+    return _reply(response, decode is decode_json)
+
+
+async def _checkpoint(door: Door, request: web.Request) -> web.Response:
+    question = _question(request)
+    with door.gateway.room.receiving(is_checkpoint=True) as hold:
+        body = await _read_body(door, request, hold)
+        ended = _decoder(request)(Signal.TRACES, body).request if body else None
+        answer, stored = await door.gateway.checkpoint(question, ended)
+    door.requests["checkpoint", "accepted"] += 1
+    trip = answer.abort
+    abort = trip and {"rule": trip.rule, "limit": trip.limit, "observed": trip.observed, "message": trip.message}
+    reply = {"abort": abort, "remaining": answer.remaining, "spans_stored": stored}
+    return web.Response(body=orjson.dumps(reply), content_type=JSON)
+
+
+def _question(request: web.Request) -> Question:
+    trace_id, step = request.query.get("trace_id", ""), request.query.get("next", "").lower()
+    call_id, conversation = request.query.get("call_id", ""), request.query.get("conversation_id", "")
+    if not re.fullmatch("[0-9a-fA-F]{32}", trace_id) or not int(trace_id, 16):
+        raise MalformedError("trace_id must be 32 hex digits, not all zero")
+    if step not in get_args(Step):
+        raise MalformedError("next must be model, tool or none")
+    if len(call_id) > _LONGEST_ID:
+        raise MalformedError(f"call_id may be at most {_LONGEST_ID} characters")
+    return Question(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID])
+
+
+def _decoder(request: web.Request) -> Callable[[Signal, bytes], Decoded]:
+    if request.content_type not in _DECODERS:
+        raise UnsupportedError(f"Content-Type must be {PROTOBUF} or {JSON}")
+    return _DECODERS[request.content_type]
+
+
+async def _read_body(door: Door, request: web.Request, hold: Callable[[int], None]) -> bytes:
+    """Refuses a request as soon as it passes the limit, and not after unzipping all of it."""
+    encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
+    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
+        raise UnsupportedError("Content-Encoding must be gzip or deflate, or left out")
+    door.check_size(request.content_length or 0)
+    chunks, size, unzipper = [], 0, None
+    try:
+        async with asyncio.timeout(UPLOAD_SECONDS):
+            async for received in request.content.iter_any():
+                while received:
+                    chunk, received = received, b""
+                    if encoding != "identity":
+                        unzipper = unzipper if unzipper and not unzipper.eof else zlib.decompressobj(_GZIP_OR_ZLIB)
+                        chunk = unzipper.decompress(chunk, _CHUNK_BYTES)
+                        received = unzipper.unused_data or unzipper.unconsumed_tail
+                    door.check_size(size := size + len(chunk))
+                    hold(len(chunk))
+                    chunks.append(chunk)
+        chunks.append(unzipper.flush() if unzipper else b"")
+    except zlib.error:
+        raise MalformedError(f"the body is not valid {encoding}") from None
+    except (OSError, web.RequestPayloadError):
+        raise MalformedError("the body did not arrive whole") from None
+    if unzipper and not unzipper.eof:
+        raise MalformedError(f"the body's {encoding} is cut short")
+    return b"".join(chunks)
+
+
+def _reply(message: Message, in_json: bool, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:
+    body, kind = (encode_json(message), JSON) if in_json else (message.SerializeToString(), PROTOBUF)
+    return web.Response(body=body, status=status, content_type=kind, headers=headers)

@@ -1,0 +1,126 @@
+"""Starts the scrubber's process, hands it jobs, and starts it again when it dies."""
+
+import asyncio
+import logging
+import pickle
+import socket
+import sys
+from contextlib import suppress
+from dataclasses import dataclass
+
+import msgspec
+
+from spanward_collector.errors import UserError
+from spanward_collector.scrubbing.child import LENGTH_BYTES, READY, framed
+from spanward_processors import jobs
+from spanward_processors.pipeline import Lane
+from spanward_processors.scrubbing.settings import ScrubSettings
+from spanward_processors.shipping import Job, Scrubbed
+
+log = logging.getLogger(__name__)
+
+_TRIES_ALONE = 3
+_HUNG_AFTER_SECONDS, _SLOWEST_BYTES_A_SECOND = 60, 2000
+_RESTART_SECONDS = 1
+
+
+@dataclass
+class Child:
+    process: asyncio.subprocess.Process
+    lanes: dict[Lane, tuple[asyncio.StreamReader, asyncio.StreamWriter]]
+    settings: ScrubSettings
+    is_alive: bool = True
+
+    async def stop(self) -> None:
+        self.is_alive = False
+        with suppress(ProcessLookupError):
+            self.process.kill()
+        for _, writer in self.lanes.values():
+            writer.close()
+        await self.process.wait()
+
+
+class ScrubberProcess:
+    def __init__(self, hash_key: bytes) -> None:
+        self.restarts = 0
+        self._hash_key = hash_key
+        self._child: Child | None = None
+        self._replaced = asyncio.Condition()
+
+    @property
+    def is_up(self) -> bool:
+        return self._child is not None and self._child.is_alive
+
+    async def spawn(self, settings: ScrubSettings) -> Child:
+        """A scrubber that is ready, and not yet in use."""
+        pairs = {lane: socket.socketpair() for lane in Lane}
+        descriptors = [theirs.fileno() for _, theirs in pairs.values()]
+        command = [sys.executable, "-P", "-m", "spanward_collector.scrubbing.child", *map(str, descriptors)]
+        pipe = asyncio.subprocess.PIPE
+        process = await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, pass_fds=descriptors)
+        assert process.stdin and process.stdout
+        child = Child(process, {}, settings)
+        try:
+            for lane, (ours, theirs) in pairs.items():
+                theirs.close()
+                child.lanes[lane] = await asyncio.open_connection(sock=ours, limit=4 << 20)
+            process.stdin.write(pickle.dumps((settings, self._hash_key)))
+            process.stdin.close()
+            if (report := await process.stdout.readline()) != READY:
+                raise UserError(f"the scrubber cannot start: {report.decode().strip() or 'its process ended'}")
+        except BaseException:
+            await child.stop()
+            raise
+        return child
+
+    async def use(self, child: Child | None) -> None:
+        previous, self._child = self._child, child
+        async with self._replaced:
+            self._replaced.notify_all()
+        if previous:
+            await previous.stop()
+
+    async def supervise(self) -> None:
+        while True:
+            child = await self._living_child()
+            await child.process.wait()
+            child.is_alive = False
+            while self._child is child:
+                log.error("the scrubber's process has died; nothing leaves until it is running again")
+                self.restarts += 1
+                try:
+                    replacement = await self.spawn(child.settings)
+                except (UserError, OSError) as error:
+                    log.error("%s", error)
+                    await asyncio.sleep(_RESTART_SECONDS)
+                else:
+                    await (self.use(replacement) if self._child is child else replacement.stop())
+
+    async def scrub(self, lane: Lane, batch: list[Job]) -> list[Scrubbed]:
+        """A job that kills the scrubber time after time has its text withheld, so that it blocks no other."""
+        return await self._try(lane, batch) or [await self._scrub_alone(lane, job) for job in batch]
+
+    async def _scrub_alone(self, lane: Lane, job: Job) -> Scrubbed:
+        for _ in range(_TRIES_ALONE):
+            if results := await self._try(lane, [job]):
+                return results[0]
+        log.error("the scrubber died of one run %d times, so that run's text is withheld", _TRIES_ALONE)
+        return jobs.withhold(job)
+
+    async def _try(self, lane: Lane, batch: list[Job]) -> list[Scrubbed]:
+        child, message = await self._living_child(), framed(batch)
+        reader, writer = child.lanes[lane]
+        try:
+            async with asyncio.timeout(_HUNG_AFTER_SECONDS + len(message) / _SLOWEST_BYTES_A_SECOND):
+                writer.write(message)
+                length = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
+                return msgspec.msgpack.decode(await reader.readexactly(length), type=list[Scrubbed])
+        except (OSError, asyncio.IncompleteReadError):
+            await child.stop()
+            return []
+
+    async def _living_child(self) -> Child:
+        async with self._replaced:
+            await self._replaced.wait_for(lambda: self.is_up)
+        assert self._child
+        return self._child

@@ -1,0 +1,116 @@
+"""The life of `spanward serve`: listen, recover, run, drain."""
+
+import asyncio
+import contextlib
+import gc
+import logging
+import os
+import signal
+import socket
+import ssl
+import sys
+from collections.abc import AsyncIterator, Callable
+from dataclasses import replace
+from pathlib import Path
+
+from aiohttp import web
+
+from spanward_collector.admin.metrics import Metrics
+from spanward_collector.admin.routes import admin_app, control_app
+from spanward_collector.config.loading import load_policy
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.gateway import Gateway
+from spanward_collector.listening import Addresses
+from spanward_collector.receivers.door import Door
+from spanward_collector.receivers.grpc import start_grpc_receiver
+from spanward_collector.receivers.http import http_receiver
+from spanward_collector.reloading import Reloader
+from spanward_collector.retention import keep_retention
+from spanward_collector.scrubbing.process import ScrubberProcess
+from spanward_collector.spool.folder import DataFolder
+from spanward_collector.spool.store import open_store
+
+log = logging.getLogger(__name__)
+
+_REQUEST_GRACE_SECONDS = 1
+
+Announce = Callable[[Addresses, GatewayPolicy], None]
+
+
+async def serve(policy_file: Path, folder: DataFolder, addresses: Addresses, announce: Announce) -> None:
+    reloader, stop = Reloader(policy_file), asyncio.Event()
+    for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reloader.requested)):
+        asyncio.get_running_loop().add_signal_handler(number, event.set)
+    policy = load_policy(policy_file)
+    addresses.check_access(policy.access)
+    _tune_interpreter()
+
+    async with contextlib.AsyncExitStack() as stack:
+        store = stack.enter_context(open_store(folder, policy.access.spool_key_file))
+        await stack.enter_async_context(store.committer.running())
+        tasks = await stack.enter_async_context(asyncio.TaskGroup())
+        gateway = Gateway(policy, store, ScrubberProcess(store.sealer.scrub_key))
+        loops = await stack.enter_async_context(gateway.running(tasks))
+        door = Door(gateway)
+        metrics = Metrics(door)
+        bound = await stack.enter_async_context(_listening(door, metrics, addresses))
+        await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub))
+        loops += map(
+            tasks.create_task, [keep_retention(gateway), reloader.watch(gateway, addresses, tasks, metrics.reloads)]
+        )
+        announce(bound, policy)
+
+        await stop.wait()
+        log.info("stopping; delivering for up to %g s first", gateway.policy.limits.drain_time)
+        await gateway.drain()
+
+
+def _tune_interpreter() -> None:
+    # Tallies are many small objects without cycles, which the collector would walk again and again.
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
+    # The committing thread needs the interpreter for a moment between any two statements.
+    sys.setswitchinterval(0.001)
+
+
+@contextlib.asynccontextmanager
+async def _listening(door: Door, metrics: Metrics, addresses: Addresses) -> AsyncIterator[Addresses]:
+    gateway, tls = door.gateway, door.gateway.policy.access.tls
+    async with contextlib.AsyncExitStack() as stack:
+        http, admin = (stack.enter_context(address.bind()) for address in (addresses.http, addresses.admin))
+        addresses.grpc.bind().close()  # gRPC's own error would not say why
+        server, grpc_port = await start_grpc_receiver(door, str(addresses.grpc), tls)
+        stack.push_async_callback(server.stop, _REQUEST_GRACE_SECONDS)
+        control = stack.enter_context(_control_socket(gateway.store.folder))
+        sites = [
+            _site(http_receiver(door), http, tls.context() if tls else None),
+            _site(admin_app(gateway, metrics), admin, tls.context(verify_clients=False) if tls else None),
+            _site(control_app(gateway), control, None),
+        ]
+        for site in sites:
+            await stack.enter_async_context(site)
+        yield Addresses(
+            replace(addresses.grpc, port=grpc_port),
+            replace(addresses.http, port=http.getsockname()[1]),
+            replace(addresses.admin, port=admin.getsockname()[1]),
+        )
+
+
+@contextlib.asynccontextmanager
+async def _site(app: web.Application, listener: socket.socket, tls: ssl.SSLContext | None) -> AsyncIterator[None]:
+    runner = web.AppRunner(app, access_log=None, auto_decompress=False, shutdown_timeout=_REQUEST_GRACE_SECONDS)
+    await runner.setup()
+    try:
+        await web.SockSite(runner, listener, ssl_context=tls).start()
+        yield
+    finally:
+        await runner.cleanup()
+
+
+def _control_socket(folder: DataFolder) -> socket.socket:
+    listener, path = socket.socket(socket.AF_UNIX), Path(folder.control_socket.name)
+    with contextlib.chdir(folder.path):  # a socket's path may be only about a hundred bytes long
+        path.unlink(missing_ok=True)
+        listener.bind(os.fspath(path))
+        path.chmod(0o600)
+    return listener

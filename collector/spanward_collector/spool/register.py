@@ -1,0 +1,53 @@
+"""What erasure needs to know long after the spool has let go: whose a run was, and which backends had it."""
+
+from collections.abc import Iterable
+
+import apsw
+
+from spanward_collector.database import Schema
+from spanward_collector.spool.committer import Committer
+from spanward_collector.spool.keys import Sealer
+from spanward_processors.run.records import Record, Telemetry
+
+SCHEMA = Schema(
+    1,
+    """
+    CREATE TABLE subjects (digest BLOB, trace_id BLOB, at REAL, PRIMARY KEY (digest, trace_id)) WITHOUT ROWID;
+    CREATE INDEX subjects_by_trace ON subjects (trace_id);
+    CREATE TABLE exports (
+        trace_id BLOB, endpoint TEXT, form TEXT, at REAL, PRIMARY KEY (trace_id, endpoint, form)
+    ) WITHOUT ROWID;
+    """,
+)
+EVERY_TRACE = b""
+"""Stands for the id where a backend gets something of every run, to spare a row for each."""
+
+
+class Register:
+    """Its file is attached to the spool's connection, and written in the spool's commits."""
+
+    def __init__(self, reader: apsw.Connection, committer: Committer, sealer: Sealer) -> None:
+        self._reader = reader
+        self._committer = committer
+        self._sealer = sealer
+
+    def note_subjects(self, trace_id: bytes, record: Record) -> None:
+        for subject in record.subjects if isinstance(record, Telemetry) else ():
+            digest = self._sealer.index_of(subject)
+            self._committer.write("INSERT OR IGNORE INTO subjects VALUES (?, ?, ?)", digest, trace_id, record.at)
+
+    def note_export(self, trace_id: bytes, endpoint: str, form: str, at: float) -> None:
+        self._committer.write("INSERT OR IGNORE INTO exports VALUES (?, ?, ?, ?)", trace_id, endpoint, form, at)
+
+    def traces_of(self, subject: str) -> set[bytes]:
+        rows = self._reader.execute("SELECT trace_id FROM subjects WHERE digest = ?", (self._sealer.index_of(subject),))
+        return {trace_id for (trace_id,) in rows}
+
+    def exports_of(self, trace_id: bytes) -> list[tuple[str, str]]:
+        """Each endpoint, with the form that it got."""
+        return [*self._reader.execute("SELECT endpoint, form FROM exports WHERE trace_id = ?", (trace_id,))]
+
+    def erase(self, trace_ids: Iterable[bytes]) -> None:
+        for trace_id in trace_ids:
+            self._committer.write("DELETE FROM subjects WHERE trace_id = ?", trace_id)
+            self._committer.write("DELETE FROM exports WHERE trace_id = ?", trace_id)

@@ -1,0 +1,137 @@
+"""Each run's records on disk: the `Spool` that the pipeline sees."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import apsw
+import msgspec
+
+from spanward_collector.spool.committer import Committer
+from spanward_collector.spool.keys import DamagedError, Sealer
+from spanward_processors.run.records import Record, Remembered, Telemetry
+from spanward_processors.spool import Rest
+
+log = logging.getLogger(__name__)
+
+TABLES = """
+CREATE TABLE records (position INTEGER PRIMARY KEY, trace_id BLOB NOT NULL, body BLOB NOT NULL, payload BLOB);
+CREATE INDEX records_by_trace ON records (trace_id);
+CREATE TABLE runs (trace_id BLOB PRIMARY KEY, rests_until REAL, give_up_order INTEGER, keepsake BLOB) WITHOUT ROWID;
+CREATE INDEX runs_by_rest ON runs (rests_until);
+CREATE INDEX runs_to_give_up ON runs (give_up_order, rests_until) WHERE give_up_order IS NOT NULL;
+"""
+_FIRST_TO_GIVE_UP = (
+    "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
+)
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode: Callable[[bytes], Record] = msgspec.msgpack.Decoder(Record).decode
+
+
+@dataclass(slots=True)
+class _Unwritten:
+    """What a read of the file would miss of one run."""
+
+    batch: int = 0
+    released_upto: int = 0
+    records: list[tuple[int, int, Record]] = field(default_factory=list)
+    """Each with its batch and position."""
+
+
+class RunStore:
+    def __init__(self, reader: apsw.Connection, committer: Committer, sealer: Sealer) -> None:
+        self.observers: list[Callable[[bytes, Record], None]] = []
+        self._reader = reader
+        self._committer = committer
+        self._sealer = sealer
+        self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
+        self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
+        self._unwritten: dict[bytes, _Unwritten] = {}
+        committer.after_commit.append(self._forget_written)
+
+    def unfinished(self) -> list[bytes]:
+        return list(self._unfinished)
+
+    def append(self, trace_id: bytes, record: Record) -> int:
+        # Following the clock keeps positions unique in the workspaces after the spool has been empty.
+        self._position = max(self._position + 1, int(record.at * 1e6))
+        body, payload = record, None
+        if isinstance(record, Telemetry):
+            body, payload = msgspec.structs.replace(record, payload=b""), self._sealer.seal(record.payload, trace_id)
+        sealed = self._sealer.seal(_encode(body), trace_id)
+        self._committer.write(
+            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", self._position, trace_id, sealed, payload
+        )
+        if trace_id not in self._unfinished:
+            self._unfinished.add(trace_id)
+            self._committer.write("INSERT OR REPLACE INTO runs (trace_id) VALUES (?)", trace_id)
+        self._changing(trace_id).records.append((self._committer.batch, self._position, record))
+        for observe in self.observers:
+            observe(trace_id, record)
+        return self._position
+
+    def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
+        unwritten = self._unwritten.get(trace_id) or _Unwritten()
+        before = unwritten.records[0][1] if unwritten.records else self._position + 1
+        query = (
+            f"SELECT position, body, {'payload' if payloads else 'NULL'} FROM records"
+            " WHERE trace_id = ? AND position > ? AND position < ? ORDER BY position"
+        )
+        with closing(self._reader.execute(query, (trace_id, max(after, unwritten.released_upto), before))) as rows:
+            for position, body, payload in rows:
+                try:
+                    record = _decode(self._sealer.open(body, trace_id))
+                    if payload and isinstance(record, Telemetry):
+                        record = msgspec.structs.replace(record, payload=self._sealer.open(payload, trace_id))
+                except DamagedError:
+                    log.error("a record of trace %s is damaged on disk, and is passed over", trace_id.hex())
+                else:
+                    yield position, record
+        yield from ((position, record) for _, position, record in unwritten.records if position > after)
+
+    def rest(self, trace_id: bytes, rest: Rest) -> None:
+        if trace_id in self._unfinished:
+            self._unfinished.remove(trace_id)
+            self._changing(trace_id)
+            keepsake = self._sealer.seal(_encode(rest.keepsake), trace_id) if rest.keepsake else None
+            order = 1 if rest.is_success else 2 if rest.keepsake else None
+            self._committer.write(
+                "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)", trace_id, rest.until, order, keepsake
+            )
+
+    def release(self, trace_id: bytes) -> None:
+        self._unfinished.discard(trace_id)
+        unwritten = self._changing(trace_id)
+        unwritten.released_upto, unwritten.records = self._position, []
+        self._committer.write("DELETE FROM records WHERE trace_id = ?", trace_id)
+        self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
+
+    def rested(self, now: float, most: int) -> Iterator[tuple[bytes, Remembered | None]]:
+        """Runs whose rest is over."""
+        query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"
+        for trace_id, sealed in list(self._reader.execute(query, (now, most))):
+            if trace_id not in self._unwritten:
+                try:
+                    keepsake = sealed and _decode(self._sealer.open(sealed, trace_id))
+                except DamagedError:
+                    keepsake = None
+                yield trace_id, keepsake if isinstance(keepsake, Remembered) else None
+
+    def give_up_payloads(self, runs: int) -> int:
+        """Of runs at rest, successes first and the oldest first. Returns how many runs there were."""
+        if found := len(self._reader.execute(_FIRST_TO_GIVE_UP, (runs,)).fetchall()):
+            for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
+                self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
+        return found
+
+    def _changing(self, trace_id: bytes) -> _Unwritten:
+        unwritten = self._unwritten.get(trace_id) or self._unwritten.setdefault(trace_id, _Unwritten())
+        unwritten.batch = self._committer.batch
+        return unwritten
+
+    def _forget_written(self, batch: int) -> None:
+        self._unwritten = {trace_id: one for trace_id, one in self._unwritten.items() if one.batch > batch}
+        for unwritten in self._unwritten.values():
+            unwritten.records = [entry for entry in unwritten.records if entry[0] > batch]

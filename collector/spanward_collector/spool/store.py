@@ -1,0 +1,101 @@
+"""Opens the spool and its parts."""
+
+import logging
+from collections.abc import Iterator
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import apsw
+
+from spanward_collector.database import Schema, give_back_free_pages, open_for_reading, open_for_writing
+from spanward_collector.spool import ledger, outbox, register, runs
+from spanward_collector.spool.committer import Committer
+from spanward_collector.spool.folder import DataFolder
+from spanward_collector.spool.keys import Sealer, unlock
+from spanward_collector.spool.torn import bytes_in_log
+from spanward_processors.run import records
+
+log = logging.getLogger(__name__)
+
+SCHEMA = Schema(records.FORMAT_VERSION, runs.TABLES + outbox.TABLES + ledger.TABLE)
+_PAGES_FREED_AT_ONCE, _PAGES_LEFT_FREE = 1000, 250
+
+
+@dataclass(frozen=True)
+class Store:
+    folder: DataFolder
+    sealer: Sealer
+    committer: Committer
+    runs: runs.RunStore
+    outbox: outbox.Outbox
+    ledger: ledger.Ledger
+    register: register.Register
+
+    @property
+    def spooled_bytes(self) -> int:
+        """Apart from the backlogs, which have bounds of their own."""
+        return max(self.committer.used_bytes - self.outbox.sizes.total(), 0)
+
+    async def shrink(self, *, thoroughly: bool) -> None:
+        """A little at a time, and not the free pages that steady traffic is about to use again."""
+
+        def free_some(connection: apsw.Connection) -> None:
+            spare = 0 if thoroughly else max(connection.pragma("page_count") // 4, _PAGES_LEFT_FREE)
+            if connection.pragma("freelist_count") > spare:
+                give_back_free_pages(connection, _PAGES_FREED_AT_ONCE)
+                connection.wal_checkpoint("main")
+
+        await self.committer.between_commits(free_some)
+
+    async def wipe_deleted(self) -> None:
+        """Leaves no copy of a deleted row in free pages or in the write-ahead log."""
+
+        def wipe(connection: apsw.Connection) -> None:
+            give_back_free_pages(connection)
+            connection.wal_checkpoint(None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
+        await self.committer.between_commits(wipe)
+
+    def account_for(self, _: bytes, record: records.Record) -> None:
+        if isinstance(record, records.Spans):
+            self.ledger.add("accepted", record.count)
+        elif isinstance(record, records.Settle):
+            self.ledger.add("settled", record.new_spans)
+            for destination in record.passed_over:
+                self.ledger.add("pruned", record.new_spans, destination)
+
+
+@contextmanager
+def open_store(folder: DataFolder, key_file: Path | None) -> Iterator[Store]:
+    with ExitStack() as stack:
+        stack.enter_context(folder.locked())
+        sealer = unlock(folder.keyring, key_file or folder.default_key_file, has_data=folder.spool.exists())
+        committer = stack.enter_context(closing(Committer(_open_writer(folder))))
+        reader = stack.enter_context(closing(open_for_reading(folder.spool, SCHEMA)))
+        register_reader = stack.enter_context(closing(open_for_reading(folder.register, register.SCHEMA)))
+        store = Store(
+            folder,
+            sealer,
+            committer,
+            runs.RunStore(reader, committer, sealer),
+            outbox.Outbox(reader, committer, sealer),
+            ledger.Ledger(reader, committer),
+            register.Register(register_reader, committer, sealer),
+        )
+        store.runs.observers += [store.account_for, store.register.note_subjects]
+        committer.after_failure.append(folder.drop_ballast)
+        yield store
+
+
+def _open_writer(folder: DataFolder) -> apsw.Connection:
+    written, frame_size = bytes_in_log(folder.spool)
+    connection = open_for_writing(folder.spool, SCHEMA)
+    whole_frames, _ = connection.wal_checkpoint("main")
+    if (torn := written - whole_frames * frame_size) > 0:
+        log.warning("cut off a torn write of %d bytes at the end of the spool; it had not been acknowledged", torn)
+    open_for_writing(folder.register, register.SCHEMA).close()
+    connection.execute("ATTACH ? AS register", (str(folder.register),))
+    connection.pragma("synchronous", "full", schema="register")
+    connection.pragma("secure_delete", "fast")
+    return connection

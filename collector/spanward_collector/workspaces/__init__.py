@@ -1,0 +1,1 @@
+"""Where scrubbed runs go: local databases and OTLP backends, each behind a queue of its own."""

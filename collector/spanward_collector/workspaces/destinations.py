@@ -1,0 +1,92 @@
+"""All the destinations of the policy in force, each with its sender."""
+
+import asyncio
+import logging
+import time
+from collections.abc import Iterable
+
+from spanward_collector.spool.outbox import BULK, REJECTED, URGENT
+from spanward_collector.spool.register import EVERY_TRACE
+from spanward_collector.spool.store import Store
+from spanward_collector.workspaces.local import LocalWorkspace
+from spanward_collector.workspaces.otlp import GrpcExporter, HttpExporter, otlp_exporter
+from spanward_collector.workspaces.outcomes import Exporter
+from spanward_collector.workspaces.sender import Sender
+from spanward_collector.workspaces.settings import Destination
+from spanward_processors.run.owed import Workspace
+from spanward_processors.run.records import Form
+from spanward_processors.shipping import Parcel, Piece
+
+log = logging.getLogger(__name__)
+
+
+class Destinations:
+    def __init__(self, store: Store) -> None:
+        self.senders: dict[str, Sender] = {}
+        self.local = {one: LocalWorkspace(path) for one in Workspace if (path := store.folder.workspace(one)).exists()}
+        """Also those that the policy has left behind: retention and erasure still apply to them."""
+        self._store = store
+        self._tasks: dict[str, list[asyncio.Task[None]]] = {}
+
+    async def configure(self, destinations: list[Destination], tasks: asyncio.TaskGroup) -> None:
+        wanted = {destination.name: destination for destination in destinations}
+        for name in [name for name, sender in self.senders.items() if sender.destination != wanted.get(name)]:
+            async with self.senders[name].paused():
+                await self._stop(name)
+        self._store.ledger.open_accounts(wanted)
+        for name, destination in wanted.items():
+            if name not in self.senders:
+                sender = self.senders[name] = Sender(destination, self._exporter(destination), self._store)
+                self._tasks[name] = [tasks.create_task(sender.run(queue)) for queue in (URGENT, BULK)]
+                if destination.otlp and Workspace.COLD in destination.route.workspaces:
+                    self._store.register.note_export(EVERY_TRACE, destination.otlp.endpoint, Form.METADATA, time.time())
+        await self._set_aside_orphans()
+
+    def enqueue(self, parcels: Iterable[Parcel]) -> None:
+        queues: dict[tuple[str, str], list[Piece]] = {}
+        for parcel in parcels:
+            queues.setdefault((parcel.destination, URGENT if parcel.form is Form.NOTICE else BULK), []).extend(
+                parcel.pieces
+            )
+            otlp = self.senders[parcel.destination].destination.otlp
+            if otlp and parcel.form is not Form.METADATA:
+                self._store.register.note_export(parcel.pieces[0].trace_id, otlp.endpoint, parcel.form, time.time())
+        for (name, queue), pieces in queues.items():
+            self.senders[name].enqueue(queue, pieces)
+
+    def successor_of(self, name: str) -> Sender:
+        """The destination of that name, or else one that now serves its workspace."""
+        workspace = Workspace(name.partition("/")[0])
+        serving = (one for one in self.senders.values() if workspace in one.destination.route.workspaces)
+        return self.senders.get(name) or next(serving)
+
+    async def close(self) -> None:
+        for name in list(self.senders):
+            await self._stop(name)
+        for workspace in self.local.values():
+            workspace.close()
+
+    def _exporter(self, destination: Destination) -> Exporter:
+        if destination.otlp:
+            return otlp_exporter(destination.otlp)
+        (workspace,) = destination.route.workspaces
+        if workspace not in self.local:
+            self.local[workspace] = LocalWorkspace(self._store.folder.workspace(workspace))
+        return self.local[workspace]
+
+    async def _stop(self, name: str) -> None:
+        for task in self._tasks.pop(name):
+            task.cancel()
+        if isinstance(exporter := self.senders.pop(name).exporter, GrpcExporter | HttpExporter):
+            await exporter.close()
+
+    async def _set_aside_orphans(self) -> None:
+        """Whether a backlog may go somewhere else than it was meant for is a person's decision."""
+        outbox = self._store.outbox
+        for name, queue in outbox.queues((URGENT, BULK)):
+            if name not in self.senders:
+                log.warning("%s has left the policy with a backlog; see `spanward rejected`", name)
+                for parcel in outbox.oldest_first(name, queue):
+                    outbox.remove(parcel)
+                    outbox.put(name, REJECTED, parcel.pieces, time.time(), "the destination has left the policy")
+                    await self._store.committer.caught_up()

@@ -1,0 +1,148 @@
+"""Exports to an OTLP backend, and reads its answer by the specification's rules."""
+
+import asyncio
+import gzip
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from email.utils import parsedate_to_datetime
+from urllib.parse import urlsplit
+
+import aiohttp
+import grpc
+from google.protobuf.message import DecodeError
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+
+from spanward_collector.config.tls import ClientTls, pem
+from spanward_collector.protocol import GRPC_SERVICES, PROTOBUF, STATUS_DETAILS, read_partial_success
+from spanward_collector.workspaces.outcomes import Outcome, Rejected, Retry, Taken, TooLarge
+from spanward_collector.workspaces.settings import OtlpSettings
+from spanward_processors.shipping import Piece
+from spanward_processors.signals import Signal
+
+_RETRYABLE_HTTP = {429, 502, 503, 504}
+_RETRYABLE_GRPC = {
+    grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.ABORTED,
+    grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DATA_LOSS,
+}  # fmt: skip
+_LONGEST_REPLY, _LONGEST_QUOTE = 1 << 16, 200
+
+
+def otlp_exporter(settings: OtlpSettings) -> "GrpcExporter | HttpExporter":
+    return GrpcExporter(settings) if settings.protocol == "grpc" else HttpExporter(settings)
+
+
+class _Backend:
+    def __init__(self, settings: OtlpSettings) -> None:
+        self._settings = settings
+        self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+
+    def _quoted(self, what: str, said: str) -> str:
+        """Some backends repeat the credentials that they refuse."""
+        for secret in sorted(
+            {word for value in self._headers.values() for word in value.split()}, key=len, reverse=True
+        ):
+            said = said.replace(secret, "***")
+        said = " ".join("".join(letter if letter.isprintable() else " " for letter in said).split())
+        return f"{what}: {said[:_LONGEST_QUOTE]}" if said else what
+
+    def _accepted(self, signal: Signal, reply: bytes) -> Outcome:
+        rejected, why = read_partial_success(signal, reply)
+        return Rejected(self._quoted(f"{rejected} of the batch", why), rejected) if rejected > 0 else Taken()
+
+
+class HttpExporter(_Backend):
+    def __init__(self, settings: OtlpSettings) -> None:
+        super().__init__(settings)
+        encoding = {"content-encoding": "gzip"} if settings.compression == "gzip" else {}
+        self._session = aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(ssl=settings.tls.context() if settings.tls else True),
+            headers={"user-agent": "spanward"} | self._headers | {"content-type": PROTOBUF} | encoding,
+            timeout=aiohttp.ClientTimeout(total=settings.timeout),
+        )
+
+    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+        body, url = b"".join(piece.data for piece in pieces), f"{self._settings.endpoint}/v1/{signal}"
+        if self._settings.compression == "gzip":
+            body = await asyncio.to_thread(gzip.compress, body, 1)
+        try:
+            # A redirect would take the data, and the credentials, where the user did not say.
+            async with self._session.post(url, data=aiohttp.BytesPayload(body), allow_redirects=False) as response:
+                reply = await _start_of(response)
+        except (aiohttp.ClientError, OSError) as error:
+            return Retry(self._quoted(type(error).__name__, str(error)))
+        if response.status // 100 == 2:
+            return self._accepted(signal, reply)
+        said = reply.decode(errors="replace")
+        if response.content_type == PROTOBUF:
+            said = _status(reply).message
+        why = self._quoted(f"HTTP {response.status}", said)
+        if response.status in _RETRYABLE_HTTP:
+            return Retry(why, _retry_after(response.headers.get("Retry-After", "")))
+        return TooLarge(why) if response.status == 413 else Rejected(why)
+
+    async def close(self) -> None:
+        await self._session.close()
+
+
+class GrpcExporter(_Backend):
+    def __init__(self, settings: OtlpSettings) -> None:
+        super().__init__(settings)
+        url, tls = urlsplit(settings.endpoint), settings.tls or ClientTls()
+        options = [("grpc.enable_http_proxy", 0), ("grpc.max_reconnect_backoff_ms", 5000)]
+        compression = grpc.Compression.Gzip if settings.compression == "gzip" else None
+        if url.scheme == "https":
+            credentials = grpc.ssl_channel_credentials(pem(tls.ca_file), pem(tls.key_file), pem(tls.cert_file))
+            self._channel = grpc.aio.secure_channel(url.netloc, credentials, options, compression)
+        else:
+            self._channel = grpc.aio.insecure_channel(url.netloc, options, compression)
+
+    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+        call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
+            f"/{GRPC_SERVICES[signal]}/Export"
+        )
+        body = b"".join(piece.data for piece in pieces)
+        try:
+            reply = await call(body, timeout=self._settings.timeout, metadata=tuple(self._headers.items()))
+        except grpc.aio.AioRpcError as error:
+            code, delay = error.code(), _retry_delay(error)
+            why = self._quoted(f"gRPC {code.name}", error.details() or "")
+            if code in _RETRYABLE_GRPC or (code is grpc.StatusCode.RESOURCE_EXHAUSTED and delay is not None):
+                return Retry(why, delay or 0)
+            return TooLarge(why) if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger" in why else Rejected(why)
+        return self._accepted(signal, reply)
+
+    async def close(self) -> None:
+        await self._channel.close(None)
+
+
+async def _start_of(response: aiohttp.ClientResponse) -> bytes:
+    try:
+        return await response.content.readexactly(_LONGEST_REPLY)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
+
+
+def _status(serialized: bytes) -> Status:
+    try:
+        return Status.FromString(serialized)
+    except DecodeError:
+        return Status()
+
+
+def _retry_after(header: str) -> float:
+    with suppress(ValueError):
+        return max(0, float(header))
+    with suppress(ValueError):
+        return max(0, parsedate_to_datetime(header).timestamp() - time.time())
+    return 0
+
+
+def _retry_delay(error: grpc.aio.AioRpcError) -> float | None:
+    details = (error.trailing_metadata() or grpc.aio.Metadata()).get(STATUS_DETAILS)
+    for detail in _status(details).details if isinstance(details, bytes) else ():
+        with suppress(DecodeError):
+            if detail.Unpack(info := RetryInfo()):
+                return float(info.retry_delay.ToNanoseconds() / 1e9)
+    return None

@@ -1,0 +1,1 @@
+"""Budgets, and the rules that stop a run which exceeds one."""

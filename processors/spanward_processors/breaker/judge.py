@@ -1,0 +1,85 @@
+"""Chooses a run's budget, and holds the run against it."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from spanward_processors.breaker.budget import Budget
+from spanward_processors.breaker.prices import Prices
+from spanward_processors.breaker.rules import Crossing, Evidence, Step, blind_rules, crossings
+from spanward_processors.run.state import Run
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    crossing: Crossing
+    enforced: bool
+
+
+class Judge:
+    def __init__(self, budgets: Sequence[Budget], prices: Prices) -> None:
+        self._budgets = budgets
+        self._prices = prices
+
+    def budget_of(self, run: Run) -> Budget | None:
+        return next((budget for budget in self._budgets if budget.when.holds(run.tally.outcomes)), None)
+
+    def on_arrival(self, run: Run) -> Judgement | None:
+        """Trips only on what no span still on its way could overturn, the choice of budget included."""
+        calls = run.tally.spending.tool_calls
+        since, calls.changed_since = calls.changed_since, math.inf
+        run.unjudged_since = min(run.unjudged_since, since)
+        if not (budget := self._budget_to_hold(run)):
+            return None
+        evidence = self._evidence(run, since, conclusive=False)
+        if not crossings(evidence, budget):
+            return None
+        rivals = () if run.has_root else self._budgets[: self._budgets.index(budget)]
+        for rival in rivals:
+            if rival.when.may_hold(run.tally.outcomes) and (
+                rival.mode != budget.mode or not crossings(evidence, rival)
+            ):
+                return None
+        # The run is stopped either way, so the rule to name is the one that it crossed first.
+        return Judgement(self.all_crossings(run, budget)[0], budget.mode == "enforce")
+
+    def at_checkpoint(self, run: Run, asking: Step, now: float) -> Judgement | None:
+        if not (budget := self._budget_to_hold(run, asking)):
+            return None
+        since, run.unjudged_since = (
+            min(run.unjudged_since, run.tally.spending.tool_calls.changed_since),
+            math.inf,
+        )
+        evidence = self._evidence(run, since, conclusive=True)
+        found = crossings(
+            replace(evidence, asking=asking, now=round(now * 1e9), seconds=run.seconds_spent(now)), budget
+        )
+        return Judgement(found[0], budget.mode == "enforce") if found else None
+
+    def at_settling(self, run: Run) -> tuple[Judgement | None, list[Crossing]]:
+        budget = self.budget_of(run)
+        found = self.all_crossings(run, budget) if budget else []
+        if budget and found and self._budget_to_hold(run):
+            return Judgement(found[0], budget.mode == "enforce"), found
+        return None, found
+
+    def blind_rules(self, run: Run) -> tuple[str, ...]:
+        budget = self.budget_of(run)
+        return tuple(blind_rules(run.tally, budget, self._prices)) if budget else ()
+
+    def all_crossings(self, run: Run, budget: Budget) -> list[Crossing]:
+        return crossings(self._evidence(run, 0, conclusive=True), budget)
+
+    def _budget_to_hold(self, run: Run, asking: Step = "none") -> Budget | None:
+        """None when the run cannot trip: the first trip stands, and an observed one is not inherited."""
+        budget = None if run.trip else self.budget_of(run)
+        if budget and run.observed_trip:
+            spends_more = run.spent_since_trip or asking == "model"
+            return budget if budget.mode == "enforce" and spends_more else None
+        return budget
+
+    def _evidence(self, run: Run, since: float, *, conclusive: bool) -> Evidence:
+        tally = run.tally
+        totals = tally.spending.totals(self._prices, conclusive=conclusive)
+        now = tally.end or round(run.heard_at * 1e9)
+        return Evidence(tally, self._prices, totals, conclusive, since, run.seconds_spent(), now)

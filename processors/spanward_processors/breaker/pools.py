@@ -1,0 +1,200 @@
+"""Budgets wider than a run: a quota that many share, and a conversation that spans many.
+
+Charges go to the spool under an id made from the pool's name, so they outlive a restart.
+"""
+
+import hashlib
+import heapq
+from collections import Counter, OrderedDict, deque
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple, Self
+
+from pydantic import Field, model_validator
+
+from spanward_processors.breaker.budget import Mode
+from spanward_processors.breaker.judge import Judgement
+from spanward_processors.breaker.rules import Crossing
+from spanward_processors.facts import NO_USAGE, Usage
+from spanward_processors.matching import Patterns, matches
+from spanward_processors.run.records import Charge
+from spanward_processors.run.state import Run
+from spanward_processors.settings import Count, Settings, Share
+from spanward_processors.spool import Rest, Spool
+
+_MINUTE = 60
+_MOST_CACHED = 10_000
+_HEAVIEST_CONSIDERED = 50
+_SECOND_HOG_SHARE = 0.25
+
+
+class Pool(Settings):
+    """Name one of `service`, `model` and `conversation`. Each value that matches has a pool of its own."""
+
+    service: Patterns = Field((), description="Services, for `tokens_per_minute`.")
+    model: Patterns = Field((), description="Models or deployments as requested, for `tokens_per_minute`.")
+    conversation: Patterns = Field((), description="Conversation or session ids, for `tokens`.")
+    tokens_per_minute: Count | None = Field(None, description="The shared quota.")
+    near: Share = Field(0.8, description="At this share of the quota, the run that uses most is stopped.")
+    tokens: Count | None = Field(None, description="The total for one conversation.")
+    mode: Mode = Field("enforce", description="`observe` reports the trip and stops nothing.")
+
+    @model_validator(mode="after")
+    def _is_one_kind(self) -> Self:
+        given = {
+            name for name in ("service", "model", "conversation", "tokens_per_minute", "tokens") if getattr(self, name)
+        }
+        if given not in ({"service", "tokens_per_minute"}, {"model", "tokens_per_minute"}, {"conversation", "tokens"}):
+            raise ValueError("a pool is a service or a model with tokens_per_minute, or a conversation with tokens")
+        return self
+
+
+class Use(NamedTuple):
+    """What a run has used so far. Pools are charged the difference between two of these."""
+
+    by_consumer: dict[tuple[str, str], Usage]
+    of_conversation: int
+
+    @classmethod
+    def of(cls, run: Run) -> "Use":
+        turns = run.tally.spending.turns
+        return cls(dict(turns.usage_by_consumer), turns.usage.tokens if run.tally.conversation else 0)
+
+
+class _Window:
+    """The last minute of one quota."""
+
+    def __init__(self) -> None:
+        self.total = 0
+        self.by_run = Counter[bytes]()
+        self._charges = deque[Charge]()
+
+    def add(self, charge: Charge) -> None:
+        self._charges.append(charge)
+        self.total += charge.tokens
+        self.by_run[charge.trace_id] += charge.tokens
+
+    def slide(self, now: float) -> None:
+        while self._charges and self._charges[0].at <= now - _MINUTE:
+            charge = self._charges.popleft()
+            self.total -= charge.tokens
+            self.by_run[charge.trace_id] -= charge.tokens
+            if self.by_run[charge.trace_id] <= 0:
+                del self.by_run[charge.trace_id]
+
+
+class Pools:
+    def __init__(self, pools: Sequence[Pool], spool: Spool, run_of: Callable[[bytes], Run], remember: float) -> None:
+        self._pools = pools
+        self._spool = spool
+        self._run_of = run_of
+        self._remember = remember
+        self._windows: OrderedDict[str, _Window] = OrderedDict()
+        self._conversations: OrderedDict[str, int] = OrderedDict()
+
+    def __bool__(self) -> bool:
+        return bool(self._pools)
+
+    def charge(self, run: Run, before: Use, now: float) -> Iterator[tuple[Run, Judgement]]:
+        """Yields the runs to stop, which need not include this one."""
+        after = Use.of(run)
+        if (tokens := after.of_conversation - before.of_conversation) and self._conversation_pool(run):
+            name = f"conversation {run.tally.conversation}"
+            self._conversations[name] = self._conversation_total(name) + tokens
+            self._store(name, Charge(now, run.trace_id, tokens), now + self._remember)
+        if judgement := self.judge_conversation(run, now):
+            yield run, judgement
+        if run.tally.end / 1e9 <= now - _MINUTE:  # an exporter's backlog is no burst
+            return
+        for (service, model), usage in after.by_consumer.items():
+            if tokens := usage.tokens - before.by_consumer.get((service, model), NO_USAGE).tokens:
+                for name, pool in self._quotas(service, model).items():
+                    window = self._window(name, now)
+                    window.add(charge := Charge(now, run.trace_id, tokens))
+                    self._store(f"{name} {int(now // _MINUTE)}", charge, now + _MINUTE)
+                    yield from self._hog(name, pool, window, now)
+
+    def judge_conversation(self, run: Run, now: float) -> Judgement | None:
+        pool = self._conversation_pool(run)
+        if not (pool and pool.tokens) or _is_stopped(run, pool):
+            return None
+        if (total := self._conversation_total(f"conversation {run.tally.conversation}")) <= pool.tokens:
+            return None
+        message = f"The conversation's {total:,} tokens are over the limit of {pool.tokens:,}."
+        crossing = Crossing("conversation_tokens", pool.tokens, total, round(now * 1e9), message)
+        return Judgement(crossing, pool.mode == "enforce")
+
+    def forgive(self, run: Run) -> None:
+        """A lift starts the run's conversation afresh."""
+        if self._conversation_pool(run):
+            name = f"conversation {run.tally.conversation}"
+            self._spool.release(_spool_id(name))
+            self._conversations.pop(name, None)
+
+    def _hog(self, name: str, pool: Pool, window: _Window, now: float) -> Iterator[tuple[Run, Judgement]]:
+        limit = pool.tokens_per_minute or 0
+        near, unexplained = pool.near * limit, window.total
+        if window.total < near:
+            return
+        for trace_id, used in heapq.nlargest(_HEAVIEST_CONSIDERED, window.by_run.items(), key=lambda item: item[1]):
+            run = self._run_of(trace_id)
+            if _is_stopped(run, pool) or run.lifted_at > now - _MINUTE:
+                unexplained -= used
+                continue
+            # What a stopped run used stays in the window for a minute. Its neighbours are not to pay for that.
+            if not run.has_root and (unexplained >= near or used >= _SECOND_HOG_SHARE * limit):
+                message = f"The {name} used {window.total:,} of {limit:,} tokens a minute, and this run {used:,}."
+                crossing = Crossing("tokens_per_minute", limit, window.total, round(now * 1e9), message)
+                yield run, Judgement(crossing, pool.mode == "enforce")
+            return
+
+    def _quotas(self, service: str, model: str) -> dict[str, Pool]:
+        """For each of the two, the first pool that matches."""
+        quotas: dict[str, Pool] = {}
+        for pool in self._pools:
+            if matches(pool.service, service):
+                quotas.setdefault(f"service {service}", pool)
+            if matches(pool.model, model):
+                quotas.setdefault(f"model {model}", pool)
+        return quotas
+
+    def _conversation_pool(self, run: Run) -> Pool | None:
+        conversation = run.tally.conversation
+        return next((pool for pool in self._pools if conversation and matches(pool.conversation, conversation)), None)
+
+    def _window(self, name: str, now: float) -> _Window:
+        if name not in self._windows:
+            window = self._windows[name] = _Window()
+            for minute in (int(now // _MINUTE) - 1, int(now // _MINUTE)):
+                for charge in self._stored(f"{name} {minute}"):
+                    window.add(charge)
+        _touch(self._windows, name)
+        self._windows[name].slide(now)
+        return self._windows[name]
+
+    def _conversation_total(self, name: str) -> int:
+        if name not in self._conversations:
+            self._conversations[name] = sum(charge.tokens for charge in self._stored(name))
+        _touch(self._conversations, name)
+        return self._conversations[name]
+
+    def _store(self, name: str, charge: Charge, until: float) -> None:
+        self._spool.append(_spool_id(name), charge)
+        self._spool.rest(_spool_id(name), Rest(until))
+
+    def _stored(self, name: str) -> list[Charge]:
+        return [record for _, record in self._spool.read(_spool_id(name)) if isinstance(record, Charge)]
+
+
+def _is_stopped(run: Run, pool: Pool) -> bool:
+    return bool(run.trip or (run.observed_trip and pool.mode == "observe"))
+
+
+def _spool_id(name: str) -> bytes:
+    """Longer than a trace id, so that no sender can name it."""
+    return hashlib.sha256(name.encode()).digest()
+
+
+def _touch(cache: OrderedDict[str, _Window] | OrderedDict[str, int], name: str) -> None:
+    cache.move_to_end(name)
+    if len(cache) > _MOST_CACHED:
+        cache.popitem(last=False)

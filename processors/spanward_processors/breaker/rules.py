@@ -1,0 +1,144 @@
+"""The breaker's rules. Each says where a run first crossed its limit, if it has."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import accumulate
+from typing import Literal
+
+from spanward_processors.breaker.budget import Budget
+from spanward_processors.breaker.loops import repeated_failure, standstill
+from spanward_processors.breaker.prices import Prices
+from spanward_processors.run.records import Totals
+from spanward_processors.run.tally import Tally
+from spanward_processors.run.turns import Turn
+
+Step = Literal["model", "tool", "none"]
+
+
+@dataclass(frozen=True, slots=True)
+class Crossing:
+    rule: str
+    limit: float
+    observed: float
+    at: int
+    """In nanoseconds, by the run's own clock where a span shows it."""
+    message: str
+    budget: str = ""
+    by: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Evidence:
+    tally: Tally
+    prices: Prices
+    totals: Totals
+    conclusive: bool
+    """No span that is still on its way is expected to overturn it."""
+    since: float
+    """Tool calls that started earlier have been judged already."""
+    seconds: float
+    now: int
+    asking: Step = "none"
+
+
+def _turns(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, spending = budget.turns, evidence.tally.spending
+    asked = spending.reserved + 1 if evidence.asking == "model" else 0
+    if limit is None or evidence.totals.turns + asked <= limit:
+        return None
+    _, at = _first_above(evidence, limit, spending.carried.turns, lambda turn: turn.answered, limit + 1)
+    return Crossing("turns", limit, limit + 1, at, f"Turn {limit + 1} is over the limit of {limit} turns.")
+
+
+def _tokens(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, spent = budget.tokens, evidence.totals.tokens
+    if limit is None or spent <= limit:
+        return None
+    carried = evidence.tally.spending.carried.tokens
+    observed, at = _first_above(evidence, limit, carried, lambda turn: turn.usage.tokens, spent)
+    return Crossing("tokens", limit, observed, at, f"{observed:,} tokens are over the limit of {limit:,}.")
+
+
+def _repeated_failures(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, spending = budget.repeated_failures, evidence.tally.spending
+    if limit and (
+        loop := repeated_failure(spending, limit, budget.loops, evidence.since, conclusive=evidence.conclusive)
+    ):
+        message = f"The tool {loop.last.name} failed {loop.limit} times in the same way."
+        return Crossing("repeated_failures", limit, loop.limit, loop.last.start, message)
+    return None
+
+
+def _no_progress(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, spending = budget.no_progress, evidence.tally.spending
+    if limit and evidence.conclusive and (loop := standstill(spending, limit, budget.loops, evidence.since)):
+        what = f"The tool {loop.last.name}" if loop.cycle == 1 else f"A cycle of {loop.cycle} tool calls"
+        message = f"{what} ran {loop.limit} times in a row with the same arguments and results."
+        return Crossing("no_progress", loop.limit, loop.limit, loop.last.start, message)
+    return None
+
+
+def _tool_calls(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, spending = budget.tool_calls, evidence.tally.spending
+    if limit is None or evidence.totals.tool_calls + (evidence.asking == "tool") <= limit:
+        return None
+    over = spending.tool_calls.in_order[max(limit - spending.carried.tool_calls, 0) :]
+    message = f"Tool call {limit + 1} is over the limit of {limit} calls."
+    return Crossing("tool_calls", limit, limit + 1, over[0].start if over else evidence.now, message)
+
+
+def _duration(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, seconds = budget.duration, round(evidence.seconds, 3)
+    if limit is None or evidence.seconds <= limit:
+        return None
+    at = max(evidence.now - round((seconds - limit) * 1e9), 0)
+    return Crossing("duration", limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
+
+
+def _cost(evidence: Evidence, budget: Budget) -> Crossing | None:
+    limit, spent = budget.cost, evidence.totals.cost
+    if limit is None or spent <= limit:
+        return None
+
+    def cost_of(turn: Turn) -> float:
+        return evidence.prices.cost([(turn.consumer[1], turn.usage)])
+
+    observed, at = _first_above(evidence, limit, evidence.tally.spending.carried.cost, cost_of, spent)
+    return Crossing("cost", limit, round(observed, 6), at, f"A cost of {observed:.4g} is over the limit of {limit:g}.")
+
+
+def _first_above(
+    evidence: Evidence, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
+) -> tuple[float, int]:
+    """The running total at the turn that takes it above the limit, and that turn's start."""
+    turns = evidence.tally.spending.turns.in_order()
+    for turn, total in zip(turns, accumulate(map(amount, turns)), strict=True):
+        if carried + total > limit:
+            return carried + total, turn.start
+    return otherwise, evidence.now
+
+
+_RULES = (_turns, _tokens, _repeated_failures, _no_progress, _tool_calls, _duration, _cost)
+
+
+def crossings(evidence: Evidence, budget: Budget) -> list[Crossing]:
+    """The earliest first. The order of the rules breaks a tie."""
+    found = [replace(crossing, budget=budget.name) for rule in _RULES if (crossing := rule(evidence, budget))]
+    return sorted(found, key=lambda crossing: crossing.at)
+
+
+def blind_rules(tally: Tally, budget: Budget, prices: Prices) -> Iterator[str]:
+    """The rules that are on, but cannot work on what this run records."""
+    spending = tally.spending
+    by_model = spending.usage_by_model(conclusive=True)
+    has_no_usage = spending.turns.answered and not any(usage.tokens for _, usage in by_model)
+    calls = spending.tool_calls.in_order
+    failures = [call for call in calls if call.error is not None]
+    if budget.tokens and has_no_usage:
+        yield "tokens"
+    if budget.repeated_failures and failures and all(call.arguments is None and not call.error for call in failures):
+        yield "repeated_failures"
+    if budget.no_progress and calls and all(call.arguments is None for call in calls):
+        yield "no_progress"
+    if budget.cost and (has_no_usage or any(prices.find(model) is None for model, _ in by_model)):
+        yield "cost"

@@ -1,0 +1,82 @@
+"""What agents and people ask of a live run: may it go on, stop it, let it go on."""
+
+from dataclasses import dataclass
+
+from spanward_processors.breaker.judge import Judgement
+from spanward_processors.breaker.rules import Crossing, Step
+from spanward_processors.pipeline import Pipeline
+from spanward_processors.run import records, spans
+from spanward_processors.run.state import Run
+
+
+class RefusedError(Exception):
+    """The run is in no state for that."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    trace_id: bytes
+    step: Step
+    call_id: str = ""
+    conversation: str = ""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    abort: records.Trip | None
+    remaining: dict[str, float]
+    """By rule, for the limits that are on and enforced."""
+
+
+def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
+    run = pipeline.runs[question.trace_id]
+    if question.conversation and not run.tally.conversation:
+        with pipeline.charging(run, now):
+            pipeline.record(run, records.Joined(now, question.conversation))
+    is_reserved = question.call_id in run.tally.spending.call_ids
+    if is_reserved and question.step == "none":
+        pipeline.record(run, records.Release(now, question.call_id))
+    asking = "none" if is_reserved and question.step == "model" else question.step
+
+    pipeline.trip(run, pipeline.judge.at_checkpoint(run, asking, now), now)
+    pipeline.trip(run, pipeline.pools.judge_conversation(run, now), now)
+    if run.trip:
+        if not run.told:
+            pipeline.record(run, records.Told(now))
+        return Answer(run.trip, {})
+    if asking == "model":
+        pipeline.record(run, records.Reservation(now, question.call_id))
+    return Answer(None, _remaining(pipeline, run, now))
+
+
+def abort(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
+    run = pipeline.runs[trace_id]
+    if not (run.opened_at or run.summed_up):
+        raise RefusedError(f"the gateway knows no run {trace_id.hex()}")
+    if run.trip:
+        raise RefusedError(f"the run is stopped already: {run.trip.rule}")
+    crossing = Crossing("manual", 0, 0, round(now * 1e9), reason, by=by)
+    pipeline.trip(run, Judgement(crossing, enforced=True), now)
+
+
+def lift(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
+    run = pipeline.runs[trace_id]
+    if not run.trip:
+        raise RefusedError(f"the gateway knows no stopped run {trace_id.hex()}")
+    pipeline.pools.forgive(run)
+    pipeline.record(run, records.Lift(now, by, reason, spans.lift_span(run, round(now * 1e9), by, reason)))
+
+
+def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:
+    budget, spending = pipeline.judge.budget_of(run), run.tally.spending
+    if budget is None or budget.mode == "observe":
+        return {}
+    spent = spending.totals(pipeline.policy.prices)
+    used = {
+        "turns": spent.turns + spending.reserved,
+        "tokens": spent.tokens,
+        "tool_calls": spent.tool_calls,
+        "duration": run.seconds_spent(now),
+        "cost": spent.cost,
+    }
+    return {rule: max(round(limit - used[rule], 6), 0) for rule in used if (limit := getattr(budget, rule)) is not None}

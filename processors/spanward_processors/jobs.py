@@ -1,0 +1,44 @@
+"""Runs a job through the scrubber, or, when that cannot be done, strips it of everything that is text."""
+
+from typing import TYPE_CHECKING
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from spanward_processors.shipping import Job, Scrubbed
+from spanward_processors.signals import REQUEST_TYPES, Signal, spans_in
+from spanward_processors.wire import Envelope
+
+if TYPE_CHECKING:
+    from spanward_processors.scrubbing.scrubber import Scrubber
+
+WITHHELD = "WITHHELD"
+
+
+def scrub(scrubber: "Scrubber", job: Job) -> Scrubbed:
+    requests = [REQUEST_TYPES[signal].FromString(data) for signal, data in job.requests]
+    result = scrubber.scrub(requests, job.known)
+    removals = [[(kind, rule, count) for (kind, rule), count in each.items()] for each in result.removals]
+    return Scrubbed([request.SerializeToString() for request in requests], removals, result.learned)
+
+
+def withhold(job: Job) -> Scrubbed:
+    """Spans keep their ids, times and status codes. Logs and metrics keep nothing."""
+    requests = [_skeleton(data) if signal is Signal.TRACES else b"" for signal, data in job.requests]
+    return Scrubbed(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
+
+
+def _skeleton(data: bytes) -> bytes:
+    return Envelope().wrap(
+        Span(
+            trace_id=span.trace_id,
+            span_id=span.span_id,
+            parent_span_id=span.parent_span_id,
+            name=f"<{WITHHELD}>",
+            kind=span.kind,
+            start_time_unix_nano=span.start_time_unix_nano,
+            end_time_unix_nano=span.end_time_unix_nano,
+            status=Status(code=span.status.code),
+        ).SerializeToString()
+        for span in spans_in(ExportTraceServiceRequest.FromString(data))
+    )

@@ -1,0 +1,291 @@
+"""The gateway's logic from end to end. `serve` and `replay` drive it with different spools, clocks and ends.
+
+accept -> tally -> advance: breaker, verdict, settling -> ship: what is owed -> (scrub) -> deliver
+"""
+
+import hashlib
+import math
+from collections import OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import Enum, auto
+from typing import assert_never
+
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from spanward_processors import shipping
+from spanward_processors.breaker.judge import Judge, Judgement
+from spanward_processors.breaker.pools import Pools, Use
+from spanward_processors.deadlines import Deadlines
+from spanward_processors.intake import Intake, Receipt
+from spanward_processors.policy import Policy
+from spanward_processors.run import records, spans
+from spanward_processors.run.cache import Runs
+from spanward_processors.run.owed import Route, owed_notices, owed_telemetry, passed_over
+from spanward_processors.run.state import Run
+from spanward_processors.run.verdict import ERROR, GUARDRAIL, SAMPLED, gravest_first
+from spanward_processors.shipping import Parcel, Scrubbed, Shipment
+from spanward_processors.signals import Request, Signal
+from spanward_processors.spool import Rest, Spool
+
+_JOB_BYTES = 1 << 20
+
+Queue = OrderedDict[bytes, None]
+
+
+class Lane(Enum):
+    """Each has one job at the scrubber at a time, so that an abort never waits behind payloads."""
+
+    URGENT = auto()
+    BULK = auto()
+
+
+class Pipeline:
+    def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool) -> None:
+        self.deadlines = Deadlines()
+        self._spool = spool
+        self._unjudged: Queue = OrderedDict()
+        self._notifying: Queue = OrderedDict()
+        self._failing: Queue = OrderedDict()
+        self._settled: Queue = OrderedDict()
+        self._is_hastened = False
+        self.configure(policy, routes)
+
+    def configure(self, policy: Policy, routes: Sequence[Route]) -> None:
+        """Runs are folded again under the new policy as they are needed. Their trips and reasons stand."""
+        self.policy, self.routes = policy, routes
+        self.intake = Intake(policy)
+        self.judge = Judge(policy.budgets, policy.prices)
+        self.runs = Runs(policy, self._spool, self.intake)
+        self.pools = Pools(policy.pools, self._spool, self.runs.__getitem__, policy.sampling.remember)
+
+    def recover(self, unfinished: Iterable[bytes]) -> None:
+        for trace_id in unfinished:
+            self.deadlines.set(trace_id, 0)
+
+    def accept(self, request: Request, now: float, admit: bytes = b"") -> Receipt:
+        """Spools and tallies what is new in the request, which it uses up. The trace `admit` always finds room."""
+        receipt = Receipt()
+        match request:
+            case ExportTraceServiceRequest():
+                for trace_id, part in self.intake.split_spans(request, receipt).items():
+                    if run := self.runs[admit] if trace_id == admit else self._admit(trace_id, receipt):
+                        with self.charging(run, now):
+                            self._take(run, self.intake.take_spans(run, part, receipt, now))
+            case ExportLogsServiceRequest():
+                traced, untraced = self.intake.split_logs(request)
+                for trace_id, logs in traced.items():
+                    if run := self._admit(trace_id, receipt):
+                        self._take(run, self.intake.take_logs(run, logs, receipt, now))
+                for record in () if receipt.deferred else self.intake.take_untraced(untraced, receipt, now):
+                    self._take_untraced(record)
+            case ExportMetricsServiceRequest():
+                if payload := request.SerializeToString():
+                    self._take_untraced(records.Untraced(now, Signal.METRICS, payload))
+            case _:
+                assert_never(request)
+        return receipt
+
+    def glance(self, request: Request, trace_id: bytes) -> None:
+        """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
+        if isinstance(request, ExportTraceServiceRequest):
+            self.intake.glance(self.runs[trace_id], self.intake.split_spans(request, Receipt()).get(trace_id, []))
+
+    def advance(self, now: float, most: float = math.inf) -> None:
+        """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""
+        while self._unjudged:
+            run = self.runs[self._unjudged.popitem(last=False)[0]]
+            self.trip(run, self.judge.on_arrival(run), now)
+            self._review(run, now)
+        while most > 0 and (trace_id := self.deadlines.pop(now)):
+            most -= 1
+            run = self.runs[trace_id]
+            if run.is_open and self._deadline(run) <= now:
+                self._settle(run, now)
+            elif run.is_open:  # recovered, and not due yet
+                self.trip(run, self.judge.on_arrival(run), now)
+            self._review(run, now)
+
+    def hasten(self) -> None:
+        """From now on a run settles as soon as it has its root: no more input is coming for a while."""
+        self._is_hastened = True
+        for trace_id in self.deadlines:
+            if run := self.runs.in_memory(trace_id):
+                self.deadlines.set(trace_id, self._deadline(run))
+
+    def settle(self, run: Run, now: float) -> None:
+        """Takes the run as complete, whether it has gone quiet or not."""
+        if run.is_open:
+            self._settle(run, now)
+        self._review(run, now)
+
+    @contextmanager
+    def charging(self, run: Run, now: float) -> Iterator[None]:
+        """Charges the pools for what the run's tally gains meanwhile."""
+        before = Use.of(run) if self.pools else None
+        try:
+            yield
+        except Exception:
+            self.runs.forget(run.trace_id)  # or spans that were tallied and not spooled would pass for repeats
+            raise
+        for culprit, judgement in self.pools.charge(run, before, now) if before else ():
+            self.trip(culprit, judgement, now)
+
+    def record(self, run: Run, record: records.Record) -> None:
+        self.runs.record(run, record)
+        self._review(run, record.at)
+
+    def trip(self, run: Run, judgement: Judgement | None, now: float) -> None:
+        if judgement:
+            crossing, enforced = judgement.crossing, judgement.enforced
+            span = spans.trip_span(run, crossing, enforced=enforced)
+            trip = records.Trip(now, crossing.rule, crossing.limit, crossing.observed, crossing.message, enforced, span)
+            self.record(run, trip)
+
+    def has_work(self, lane: Lane) -> bool:
+        return any(self._queues(lane))
+
+    def ship(self, lane: Lane, now: float) -> list[Shipment]:
+        """One job for the scrubber. Each shipment must come back to `deliver` before the lane ships again."""
+        shipments, size = [], 0
+        for trace_id in self._dequeue(lane):
+            run = self.runs[trace_id]
+            self._update_reasons(run)
+            if lane is Lane.URGENT:
+                shipment = shipping.notices(run, list(owed_notices(run, self.routes)))
+            else:
+                shipment = shipping.telemetry(run, list(owed_telemetry(run, self.routes)), self._spool)
+            if shipment is None:
+                self._review(run, now)
+                continue
+            shipments.append(shipment)
+            if (size := size + shipment.size) >= _JOB_BYTES:
+                break
+        return shipments
+
+    def deliver(self, shipment: Shipment, scrubbed: Scrubbed, now: float) -> list[Parcel]:
+        """Records that the destinations have had the parcels: queue them in the same commit."""
+        run = self.runs[shipment.trace_id]
+        if learned := shipping.learned(shipment, scrubbed, now):
+            self.runs.record(run, learned)
+        sampling, parcels = self.policy.sampling, []
+        for claim in shipment.claims:
+            parcel, delivered = shipping.pack(
+                shipment, scrubbed, claim, 0 if sampling.hash_ids else sampling.threshold, now
+            )
+            self.runs.record(run, delivered)
+            parcels += [parcel] if parcel.pieces else []
+        self._review(run, now)
+        return parcels
+
+    def release(self, trace_id: bytes, keepsake: records.Remembered | None, now: float) -> None:
+        """Lets go of a run whose rest is over, or which is being erased."""
+        self._spool.release(trace_id)
+        self.runs.forget(trace_id)
+        self.deadlines.discard(trace_id)
+        for queue in (self._unjudged, self._notifying, self._failing, self._settled):
+            queue.pop(trace_id, None)
+        if keepsake:
+            self._spool.append(trace_id, keepsake)
+            self._spool.rest(trace_id, Rest(now + self.policy.sampling.remember))
+
+    def _admit(self, trace_id: bytes, receipt: Receipt) -> Run | None:
+        if (
+            trace_id not in self.deadlines
+            and len(self.deadlines) + len(self._settled) >= self.policy.limits.open_traces
+        ):
+            receipt.deferred = True
+            return None
+        return self.runs[trace_id]
+
+    def _take(self, run: Run, record: records.Spans | records.Logs | None) -> None:
+        if record:
+            self.runs.record(run, record)
+            self.deadlines.set(run.trace_id, self._deadline(run))
+            self._unjudged[run.trace_id] = None
+
+    def _take_untraced(self, record: records.Untraced) -> None:
+        own_id = hashlib.blake2b(record.payload + repr(record.at).encode(), digest_size=16).digest()
+        self.record(self.runs[own_id], record)
+
+    def _deadline(self, run: Run) -> float:
+        sampling = self.policy.sampling
+        if not run.has_root:
+            return run.heard_at + sampling.idle_timeout
+        return run.heard_at + (0 if self._is_hastened else sampling.settle_after)
+
+    def _update_reasons(self, run: Run) -> None:
+        tally = run.tally
+        if tally.failed:
+            run.reasons.add(ERROR)
+        if tally.guardrail:
+            run.reasons.add(GUARDRAIL)
+        for rule in self.policy.sampling.keep:
+            if (
+                rule.when.holds(tally.outcomes)
+                and (rule.slower_than is None or tally.seconds > rule.slower_than)
+                and (rule.tokens_above is None or self._tokens(run) > rule.tokens_above)
+            ):
+                run.reasons.add(rule.name)
+
+    def _tokens(self, run: Run) -> int:
+        spent = run.tally.spending.totals(self.policy.prices, conclusive=run.has_root or not run.is_open)
+        return run.tally.before_lift.tokens + spent.tokens
+
+    def _settle(self, run: Run, now: float) -> None:
+        judgement, crossed = self.judge.at_settling(run)
+        self.trip(run, judgement, now)
+        self.deadlines.discard(run.trace_id)
+        run.is_open = False
+        self._update_reasons(run)
+        if self.policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
+            run.reasons.add(SAMPLED)
+        summary, blind = b"", tuple[str, ...]()
+        if (run.tally.parents or run.aborts) and run.summed_up != (frozenset(run.reasons), run.has_root):
+            budget, prices = self.judge.budget_of(run), self.policy.prices
+            blind = self.judge.blind_rules(run)
+            rules = tuple(crossing.rule for crossing in crossed)
+            summary = spans.summary_span(run, run.tally.totals(prices), budget.name if budget else "", rules, blind)
+        denied = passed_over(run.reasons, self.routes)
+        self.runs.record(
+            run, records.Settle(now, gravest_first(run.reasons), run.unsettled_spans, denied, summary, blind)
+        )
+
+    def _review(self, run: Run, now: float) -> None:
+        """Puts a run that may have changed where it belongs: in wait, in a lane, or at rest."""
+        self._update_reasons(run)
+        if run.is_open:
+            self.deadlines.set(run.trace_id, self._deadline(run))
+        if owes_notices := any(owed_notices(run, self.routes)):
+            self._notifying[run.trace_id] = None
+        if any(owed_telemetry(run, self.routes)):
+            (self._failing if run.reasons - {SAMPLED} else self._settled)[run.trace_id] = None
+        elif not (run.is_open or owes_notices):
+            self._spool.rest(run.trace_id, self._rest(run, now))
+
+    def _rest(self, run: Run, now: float) -> Rest:
+        if run.is_untraced:
+            return Rest(now)
+        is_success, keepsake = run.reasons <= {SAMPLED}, None
+        if not (is_success and run.has_root):
+            spent = run.tally.spending.totals(self.policy.prices)
+            if spent.turns or not is_success:
+                trip = run.trip or run.observed_trip
+                keepsake = records.Remembered(
+                    now, gravest_first(run.reasons), spent, run.has_root, run.aborts, trip, run.told
+                )
+        return Rest(now + self.policy.sampling.late_window, is_success, keepsake)
+
+    def _queues(self, lane: Lane) -> list[Queue]:
+        return [self._notifying] if lane is Lane.URGENT else [self._failing, self._settled]
+
+    def _dequeue(self, lane: Lane) -> Iterator[bytes]:
+        queues = self._queues(lane)
+        for queue in queues:
+            while queue:
+                trace_id = next(iter(queue))
+                for each in queues:
+                    each.pop(trace_id, None)
+                yield trace_id

@@ -1,0 +1,48 @@
+"""Puts the sections of a policy together."""
+
+from functools import cached_property
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from spanward_processors.breaker.budget import Budget
+from spanward_processors.breaker.pools import Pool
+from spanward_processors.breaker.prices import Prices
+from spanward_processors.limits import Limits
+from spanward_processors.matching import Condition
+from spanward_processors.metadata import MetadataSettings
+from spanward_processors.sampling import SamplingSettings
+from spanward_processors.scrubbing.settings import ScrubSettings
+from spanward_processors.settings import OneOrMore, Settings
+
+
+class Policy(Settings):
+    version: Literal[1] = Field(1, description="Of the policy's format.")
+    sampling: SamplingSettings = Field(SamplingSettings(), description="Which runs are kept, and when.")
+    budgets: Annotated[tuple[Budget, ...], OneOrMore] = Field(
+        (Budget(),),
+        description="The first whose `when` matches applies, or else the default.",
+    )
+    pools: Annotated[tuple[Pool, ...], OneOrMore] = Field((), description="Budgets that runs share.")
+    prices: Prices = Field(Prices(), description="By model name or pattern.")
+    metadata: MetadataSettings = Field(MetadataSettings(), description="What a pruned span keeps.")
+    scrub: ScrubSettings = Field(ScrubSettings(), description="What is removed from everything that leaves.")
+    limits: Limits = Field(Limits(), description="The largest input, and the room that the gateway takes.")
+
+    @field_validator("budgets")
+    @classmethod
+    def _each_can_apply(cls, budgets: tuple[Budget, ...]) -> tuple[Budget, ...]:
+        if general := [budget.name for budget in budgets[:-1] if not budget.when.conditions]:
+            raise ValueError(f"the budget {general[0]} has no `when`, so those after it can never apply")
+        return (*budgets, Budget()) if budgets and budgets[-1].when.conditions else budgets
+
+    @model_validator(mode="after")
+    def _costs_have_prices(self) -> Self:
+        if not self.prices.root and any(budget.cost for budget in self.budgets):
+            raise ValueError("a budget limits cost, so the policy needs prices")
+        return self
+
+    @cached_property
+    def conditions(self) -> list[Condition]:
+        matches = [budget.when for budget in self.budgets] + [rule.when for rule in self.sampling.keep]
+        return [condition for match in matches for condition in match.conditions]

@@ -1,0 +1,151 @@
+"""The spool's records. Everything that the gateway knows of a run is a fold over them.
+
+These are a stored format. A field may be added with a default; any other change needs a new
+`FORMAT_VERSION` and a migration.
+"""
+
+from enum import StrEnum
+
+from msgspec import Struct
+
+from spanward_processors.signals import Signal
+
+FORMAT_VERSION = 1
+
+
+class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
+    turns: int = 0
+    input_tokens: int = 0
+    output_tokens: int = 0
+    tool_calls: int = 0
+    tool_failures: int = 0
+    cost: float = 0
+
+    @property
+    def tokens(self) -> int:
+        return self.input_tokens + self.output_tokens
+
+    def __add__(self, other: "Totals") -> "Totals":
+        return Totals(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
+
+
+class Form(StrEnum):
+    """The ways in which a destination gets part of a run."""
+
+    NOTICE = "notice"
+    """An abort or a lift, sent ahead of everything else."""
+    METADATA = "metadata"
+    FULL = "full"
+
+
+class _Record(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+    at: float
+    """The time of receipt."""
+
+
+class Spans(_Record, frozen=True):
+    count: int
+    metadata: bytes
+    payload: bytes = b""
+    """The spans in full. Empty when the spool has given it up, or was not asked for it."""
+    subjects: tuple[str, ...] = ()
+
+
+class Logs(_Record, frozen=True):
+    count: int
+    digest: bytes
+    payload: bytes = b""
+    subjects: tuple[str, ...] = ()
+
+
+class Untraced(_Record, frozen=True):
+    """Metrics, or logs of no trace, under an id of their own."""
+
+    signal: Signal
+    payload: bytes = b""
+    subjects: tuple[str, ...] = ()
+
+
+class Reservation(_Record, frozen=True):
+    call_id: str = ""
+
+
+class Release(_Record, frozen=True):
+    call_id: str
+
+
+class Joined(_Record, frozen=True):
+    """A checkpoint has named the run's conversation before any span did."""
+
+    conversation: str
+
+
+class Trip(_Record, frozen=True):
+    rule: str
+    limit: float
+    observed: float
+    message: str
+    enforced: bool
+    span: bytes
+
+
+class Told(_Record, frozen=True):
+    """A checkpoint has answered with the abort."""
+
+
+class Lift(_Record, frozen=True):
+    by: str
+    reason: str
+    span: bytes
+
+
+class Settle(_Record, frozen=True):
+    reasons: tuple[str, ...]
+    new_spans: int
+    passed_over: tuple[str, ...] = ()
+    """The destinations that the policy denies those spans."""
+    summary: bytes = b""
+    blind: tuple[str, ...] = ()
+
+
+class Learned(_Record, frozen=True):
+    """Values that the scrubber removed by path or key, with their markers."""
+
+    values: dict[str, str]
+    read_to: int = 0
+    """How far it has read ahead in a run too long to scrub at once."""
+    caught_up: bool = False
+
+
+class Delivered(_Record, frozen=True):
+    """The records up to `upto` are in a destination's own durable queue, in this form."""
+
+    destination: str
+    form: Form
+    upto: int
+    removals: dict[str, int] = {}
+    payloads_lost: bool = False
+    reasons: tuple[str, ...] = ()
+
+
+class Remembered(_Record, frozen=True):
+    """What outlives a run's other records."""
+
+    reasons: tuple[str, ...]
+    spent: Totals
+    has_root: bool
+    aborts: int = 0
+    trip: Trip | None = None
+    told: bool = False
+
+
+class Charge(_Record, frozen=True):
+    """Tokens that a run took from a pool. Kept under the pool's id, not the run's."""
+
+    trace_id: bytes
+    tokens: int
+
+
+Telemetry = Spans | Logs | Untraced
+Bookkeeping = Untraced | Settle | Learned | Delivered | Remembered | Charge
+Record = Spans | Logs | Reservation | Release | Joined | Trip | Told | Lift | Bookkeeping

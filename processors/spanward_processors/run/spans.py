@@ -1,0 +1,87 @@
+"""The spans that the gateway adds to a run. Their ids derive from the trace's, so a repeat is no new span."""
+
+import hashlib
+from collections.abc import Mapping
+
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from spanward_processors.breaker.rules import Crossing
+from spanward_processors.run.records import Totals
+from spanward_processors.run.state import Run
+from spanward_processors.run.verdict import gravest_first
+from spanward_processors.values import Attribute, key_values
+from spanward_processors.wire import Envelope
+
+ABORT, WOULD_ABORT, LIFT, SUMMARY = (
+    "spanward.abort",
+    "spanward.would_abort",
+    "spanward.lift",
+    "spanward.summary",
+)
+
+_SCOPE = InstrumentationScope(name="spanward").SerializeToString()
+_NO_SERVICE = Resource(attributes=key_values({"service.name": "unknown_service"})).SerializeToString()
+
+
+def trip_span(run: Run, crossing: Crossing, *, enforced: bool) -> bytes:
+    attributes: dict[str, Attribute | None] = {
+        "spanward.breaker.rule": crossing.rule,
+        "spanward.breaker.limit": crossing.limit,
+        "spanward.breaker.observed": crossing.observed,
+        "spanward.breaker.message": crossing.message,
+        "spanward.breaker.budget": crossing.budget or None,
+        "spanward.breaker.by": crossing.by or None,
+    }
+    status = Status(code=Status.STATUS_CODE_ERROR, message=crossing.message) if enforced else None
+    return _made(run, ABORT if enforced else WOULD_ABORT, run.aborts, (crossing.at, crossing.at), attributes, status)
+
+
+def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
+    return _made(run, LIFT, run.aborts, (at, at), {"spanward.breaker.by": by, "spanward.breaker.message": reason})
+
+
+def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...], blind: tuple[str, ...]) -> bytes:
+    tally, reasons, trip = run.tally, gravest_first(run.reasons), run.trip or run.observed_trip
+    attributes: dict[str, Attribute | None] = {
+        "spanward.reasons": reasons,
+        "spanward.run.name": tally.name,
+        "spanward.run.spans": len(tally.parents),
+        "spanward.run.turns": totals.turns,
+        "spanward.run.input_tokens": totals.input_tokens,
+        "spanward.run.output_tokens": totals.output_tokens,
+        "spanward.run.tool_calls": totals.tool_calls,
+        "spanward.run.tool_failures": totals.tool_failures,
+        "spanward.run.cost": totals.cost or None,
+        "spanward.breaker.budget": budget or None,
+        "spanward.breaker.rule": trip.rule if trip else None,
+        "spanward.breaker.crossed": crossed or None,
+        "spanward.breaker.blind": blind or None,
+        "spanward.breaker.agent_told": run.told if run.aborts else None,
+    }
+    heard = round(run.heard_at * 1e9)
+    times = tally.start or heard, max(tally.end, tally.start or heard)
+    return _made(run, SUMMARY, (reasons, run.has_root, tally.start), times, attributes)
+
+
+def _made(
+    run: Run,
+    name: str,
+    occasion: object,
+    times: tuple[int, int],
+    attributes: Mapping[str, Attribute | None],
+    status: Status | None = None,
+) -> bytes:
+    span = Span(
+        trace_id=run.trace_id,
+        span_id=hashlib.sha256(run.trace_id + f"{name} {occasion}".encode()).digest()[:8],
+        parent_span_id=run.tally.outermost_id,
+        name=name,
+        kind=Span.SPAN_KIND_INTERNAL,
+        start_time_unix_nano=times[0],
+        end_time_unix_nano=times[1],
+        attributes=key_values(attributes),
+        status=status,
+    )
+    return Envelope(run.tally.resource or _NO_SERVICE, _SCOPE).wrap([span.SerializeToString()])

@@ -1,0 +1,147 @@
+"""A run, as the fold of its records."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from typing import assert_never
+
+from spanward_processors.breaker.prices import Prices
+from spanward_processors.run import records
+from spanward_processors.run.records import Form, Record, Trip
+from spanward_processors.run.tally import Tally
+from spanward_processors.run.verdict import BREAKER, WOULD_ABORT
+
+_ENTRY_WEIGHT = 150
+
+
+@dataclass(slots=True)
+class Had:
+    """How far a destination has got through a run's records, in each form."""
+
+    upto: dict[Form, int] = field(default_factory=lambda: dict.fromkeys(Form, 0))
+    removals: Counter[str] = field(default_factory=Counter)
+    payloads_lost: bool = False
+
+
+class Run:
+    """Positions are the spool's sequence numbers. The facts in spans and logs go to `tally` directly."""
+
+    def __init__(self, trace_id: bytes) -> None:
+        self.trace_id = trace_id
+        self.tally = Tally()
+        self.reasons: set[str] = set()
+        self.opened_at = self.heard_at = self.lifted_at = 0.0
+        self.is_open = self.is_untraced = self.had_root = False
+        self.logs = 0
+        self.log_digests: set[bytes] = set()
+
+        self.trip: Trip | None = None
+        """The abort that stands."""
+        self.observed_trip: Trip | None = None
+        self.spent_since_trip = False
+        self.aborts = 0
+        self.told = False
+        self.notices: list[tuple[int, bytes]] = []
+        self.unjudged_since: float = 0
+        """The start of the earliest tool call that the breaker has not judged conclusively."""
+
+        self.latest = self.settled = self.passed_over = 0
+        self.unsettled_spans = 0
+        self.summed_up: tuple[frozenset[str], bool] | None = None
+        """The reasons, and whether there was a root, at the last summary."""
+        self.had: dict[str, Had] = {}
+        self.known: dict[str, str] = {}
+        self.read_ahead = self.cleared = 0
+
+    @property
+    def has_root(self) -> bool:
+        return self.had_root or bool(self.tally.root_id)
+
+    @property
+    def weight(self) -> int:
+        entries = len(self.log_digests) + 2 * len(self.known) + len(self.tally.spending.call_ids)
+        return self.tally.weight + entries * _ENTRY_WEIGHT
+
+    def seconds_spent(self, now: float | None = None) -> float:
+        """Of the present allowance: by the spans' clock, or by the gateway's if that shows more."""
+        by_spans = max(self.tally.end / 1e9 - self.lifted_at, 0) if self.lifted_at else self.tally.seconds
+        began = self.lifted_at or self.opened_at
+        return max(by_spans, now - began) if now and began else by_spans
+
+    def apply(self, position: int, record: Record, prices: Prices) -> None:
+        spending = self.tally.spending
+        match record:
+            case records.Spans():
+                self.unsettled_spans += record.count
+                self.latest, self.spent_since_trip = position, True
+            case records.Logs():
+                self.log_digests.add(record.digest)
+                self.logs += record.count
+                self.latest = position
+            case records.Reservation():
+                spending.reserved += 1
+                spending.call_ids |= {record.call_id} - {""}
+            case records.Release():
+                spending.reserved = max(spending.reserved - 1, 0)
+                spending.call_ids.discard(record.call_id)
+            case records.Joined():
+                self.tally.conversation = record.conversation
+            case records.Trip(enforced=True):
+                self.trip, self.told = record, False
+                self.aborts += 1
+                self.reasons.add(BREAKER)
+                self.notices.append((position, record.span))
+            case records.Trip():
+                self.observed_trip, self.spent_since_trip, self.latest = record, False, position
+                self.reasons.add(WOULD_ABORT)
+            case records.Told():
+                self.told = True
+            case records.Lift():
+                self.trip = self.observed_trip = None
+                self.lifted_at = record.at
+                self.tally.start_afresh(prices)
+                self.notices.append((position, record.span))
+            case _:
+                self._apply_bookkeeping(position, record)
+                return
+        self.is_open, self.heard_at, self.opened_at = True, record.at, self.opened_at or record.at
+
+    def _apply_bookkeeping(self, position: int, record: records.Bookkeeping) -> None:
+        """These records are no sign of life from the agent."""
+        match record:
+            case records.Untraced():
+                self.is_untraced, self.latest, self.settled = True, position, position
+            case records.Settle():
+                self.is_open, self.unsettled_spans = False, 0
+                self.latest = self.settled = position
+                self.reasons.update(record.reasons)
+                if record.passed_over:
+                    self.passed_over = position
+                if record.summary:
+                    self.summed_up = frozenset(record.reasons), self.has_root
+            case records.Learned():
+                self.known |= record.values
+                self.read_ahead = max(self.read_ahead, record.read_to)
+                if record.caught_up:
+                    self.cleared = self.read_ahead
+            case records.Delivered():
+                had = self.had.setdefault(record.destination, Had())
+                had.upto[record.form] = record.upto
+                if record.form is Form.FULL:
+                    had.upto[Form.METADATA] = max(had.upto[Form.METADATA], record.upto)
+                if record.removals:
+                    had.removals.update(record.removals)
+                had.payloads_lost |= record.payloads_lost
+                self.reasons.update(record.reasons)
+            case records.Remembered():
+                self.reasons.update(record.reasons)
+                self.tally.spending.carried = record.spent
+                self.had_root, self.aborts, self.told = record.has_root, record.aborts, record.told
+                self.summed_up = frozenset(record.reasons), record.has_root
+                if record.trip and record.trip.enforced:
+                    self.trip = record.trip
+                else:
+                    self.observed_trip = record.trip
+            case records.Charge():
+                pass
+            case _:
+                assert_never(record)

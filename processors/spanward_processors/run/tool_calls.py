@@ -1,0 +1,81 @@
+"""A run's tool calls in order of their start, each once, completed from the model's messages."""
+
+import math
+from bisect import bisect_left, insort
+from operator import attrgetter
+
+from spanward_processors.facts import Mention, ToolCall
+
+_start = attrgetter("start")
+_order = attrgetter("start", "span_id")
+_SAME_ID_LOOKBACK = 8
+
+
+class ToolCalls:
+    def __init__(self) -> None:
+        self.in_order: list[ToolCall] = []
+        self.failures = 0
+        self.changed_since = math.inf
+        """The earliest start among the calls that changed since this was last reset."""
+        self._by_span: dict[bytes, ToolCall] = {}
+        self._by_parent: dict[bytes, ToolCall] = {}
+        self._by_call_id: dict[str, list[ToolCall]] = {}
+        self._mentions: dict[str, list[Mention]] = {}
+        self._without_content: set[bytes] = set()
+
+    def __len__(self) -> int:
+        return len(self.in_order)
+
+    def index_at(self, start: float) -> int:
+        return bisect_left(self.in_order, start, key=_start)
+
+    def add(self, call: ToolCall) -> None:
+        if call.span_id in self._by_span:
+            return
+        known = self._twin(call)
+        self._by_span[call.span_id] = self._by_parent[call.parent_id] = known or call
+        if known:
+            self._merge(known, call)
+            return
+        insort(self.in_order, call, key=_order)
+        self.failures += call.error is not None
+        self.changed_since = min(self.changed_since, call.start)
+        if call.call_id:
+            self._by_call_id.setdefault(call.call_id, []).append(call)
+            if call.arguments is None:
+                self._without_content.add(call.span_id)
+                self._complete(call)
+
+    def mention(self, mention: Mention) -> None:
+        calls = self._by_call_id.get(mention.call_id, [])[-_SAME_ID_LOOKBACK:]
+        self._mentions.setdefault(mention.call_id, []).append(mention)
+        for call in calls:
+            if call.span_id in self._without_content:
+                self._complete(call)
+
+    def _twin(self, call: ToolCall) -> ToolCall | None:
+        """The same call from another instrumentation: round this one, inside it, or beside it under one id."""
+        nested = [self._by_span.get(call.parent_id), self._by_parent.get(call.span_id)]
+        for other in nested:
+            if other and other.name == call.name and not (other.call_id and call.call_id not in ("", other.call_id)):
+                return other
+        beside = self._by_call_id.get(call.call_id, [])[-_SAME_ID_LOOKBACK:]
+        return next((other for other in beside if other.name == call.name and other.overlaps(call)), None)
+
+    def _merge(self, known: ToolCall, twin: ToolCall) -> None:
+        self.failures += known.error is None and twin.error is not None
+        self.changed_since = min(self.changed_since, known.start)
+        known.error = known.error or (known.error if twin.error is None else twin.error)
+        known.arguments = known.arguments or twin.arguments
+        known.result = twin.result if known.result is None else known.result
+
+    def _complete(self, call: ToolCall) -> None:
+        """Some models reuse call ids, so the mentions nearest in time are the ones that count."""
+        mentions = self._mentions.get(call.call_id, [])[-4 * _SAME_ID_LOOKBACK :]
+        asked = [one for one in mentions if one.arguments is not None]
+        answered = [one for one in mentions if one.result is not None and one.at >= call.start]
+        if asked:
+            call.arguments = min(asked, key=lambda one: (one.at > call.end, abs(call.start - one.at))).arguments
+        if answered:
+            call.result = min(answered, key=attrgetter("at")).result
+        self.changed_since = min(self.changed_since, call.start)

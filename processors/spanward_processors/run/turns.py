@@ -1,0 +1,119 @@
+"""Counts each model call once, however many spans describe it and in whatever order they arrive."""
+
+from collections import deque
+from collections.abc import Iterator
+
+from spanward_processors.facts import NO_USAGE, ModelCall, Usage
+
+_LOOKALIKES = 16
+_MOST_DESCRIPTIONS = 16
+
+
+class Turn:
+    """One call of a model, and the spans that describe it."""
+
+    __slots__ = ("answered", "calls", "start", "usage")
+
+    def __init__(self, calls: list[ModelCall], wrappers: "dict[bytes, ModelCall]") -> None:
+        self.calls = calls
+        if len(calls) == 1:
+            self.start, self.answered, self.usage = calls[0].start, calls[0].answered, calls[0].usage
+            return
+        # A wrapper may sum up several attempts, so it speaks only where the spans inside it are silent.
+        inner = [call for call in calls if call.span_id not in wrappers] or calls
+        self.start = min(call.start for call in inner)
+        self.answered = any(call.answered for call in inner)
+        reporting = [call for call in inner if call.usage.tokens] or (calls if self.answered else inner)
+        self.usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.cached))
+
+    @property
+    def consumer(self) -> tuple[str, str]:
+        """The service and the model."""
+        named = next((call for call in self.calls if call.model), self.calls[0])
+        return named.service, named.model
+
+
+class Turns:
+    def __init__(self) -> None:
+        self.answered = 0
+        self.usage = NO_USAGE
+        self.usage_by_consumer: dict[tuple[str, str], Usage] = {}
+        self._by_span: dict[bytes, Turn] = {}
+        self._by_response: dict[str, ModelCall] = {}
+        self._by_parent: dict[bytes, ModelCall] = {}
+        self._recent: deque[ModelCall] = deque(maxlen=_LOOKALIKES)
+
+    def __len__(self) -> int:
+        return len(self._by_span)
+
+    def in_order(self) -> list[Turn]:
+        return sorted(set(self._by_span.values()), key=lambda turn: (turn.start, turn.calls[0].span_id))
+
+    def add(self, call: ModelCall) -> bool:
+        """Whether this is the first that is heard of the call."""
+        if call.span_id in self._by_span:
+            return False
+        twins = dict.fromkeys(turn for turn in self._twins(call) if len(turn.calls) < _MOST_DESCRIPTIONS)
+        if call.answered or call.parent_id not in self._by_parent:
+            self._by_parent[call.parent_id] = call
+        if call.response_id:
+            self._by_response[call.response_id] = call
+        self._recent.append(call)
+
+        calls = [call]
+        for twin in twins:
+            calls += twin.calls
+            self._count(twin, -1)
+        turn = Turn(calls, self._by_parent)
+        self._count(turn, +1)
+        for described in calls:
+            self._by_span[described.span_id] = turn
+        return not twins
+
+    def _twins(self, call: ModelCall) -> Iterator[Turn]:
+        # Some servers give every response the same id.
+        same_id = self._by_response.get(call.response_id)
+        if same_id and (call.overlaps(same_id) or not _usage_differs(call, same_id)):
+            yield self._by_span[same_id.span_id]
+        if (inner := self._by_parent.get(call.span_id)) and not _are_distinct(call, inner):
+            yield self._by_span[inner.span_id]
+        if outer := self._by_span.get(call.parent_id):
+            wrapper = next(other for other in outer.calls if other.span_id == call.parent_id)
+            has_another = any(other.parent_id == call.parent_id for other in outer.calls)
+            if not has_another and not _are_distinct(call, wrapper):
+                yield outer
+        for other in self._recent:
+            if other.end > call.start and _look_alike(call, other):
+                turn = self._by_span[other.span_id]
+                if all((one.scope, one.span_name) != (call.scope, call.span_name) for one in turn.calls):
+                    yield turn
+                    return
+
+    def _count(self, turn: Turn, sign: int) -> None:
+        self.answered += sign * turn.answered
+        if turn.usage.tokens:
+            change = turn.usage if sign > 0 else NO_USAGE - turn.usage
+            consumer = turn.consumer
+            self.usage += change
+            self.usage_by_consumer[consumer] = self.usage_by_consumer.get(consumer, NO_USAGE) + change
+
+
+def _usage_differs(one: ModelCall, other: ModelCall) -> bool:
+    return bool(one.usage.tokens and other.usage.tokens) and one.usage.tokens != other.usage.tokens
+
+
+def _ids_differ(one: ModelCall, other: ModelCall) -> bool:
+    return bool(one.response_id and other.response_id) and one.response_id != other.response_id
+
+
+def _are_distinct(one: ModelCall, other: ModelCall) -> bool:
+    return _ids_differ(one, other) and _usage_differs(one, other)
+
+
+def _look_alike(one: ModelCall, other: ModelCall) -> bool:
+    """Two instrumentations of one call, with no id to tie them together."""
+    if not one.overlaps(other) or _ids_differ(one, other) or one.answered != other.answered:
+        return False
+    if one.usage.tokens and other.usage.tokens:
+        return (one.usage.input, one.usage.output) == (other.usage.input, other.usage.output)
+    return one.parent_id == other.parent_id and one.scope != other.scope

@@ -1,0 +1,219 @@
+"""Gathers what is owed of a run for the scrubber, and packs what comes back for each destination."""
+
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from enum import StrEnum
+
+from msgspec import Struct
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+
+from spanward_processors.run import records
+from spanward_processors.run.owed import Claim
+from spanward_processors.run.records import Form, Record
+from spanward_processors.run.state import Run
+from spanward_processors.sampling import with_threshold
+from spanward_processors.signals import Signal, spans_in
+from spanward_processors.spool import Spool
+from spanward_processors.values import Attribute, key_values
+
+_SLICE_BYTES = 2 << 20
+
+
+class Content(StrEnum):
+    FULL = "full"
+    METADATA = "metadata"
+    SUMMARY = "summary"
+    NOTICE = "notice"
+
+
+class Job(Struct, array_like=True):
+    """Serialized requests of one run, on their way to the scrubber."""
+
+    requests: list[tuple[Signal, bytes]]
+    known: dict[str, str]
+
+
+class Scrubbed(Struct, array_like=True):
+    """A job's requests, in order, each with its count of removals by type and rule."""
+
+    requests: list[bytes]
+    removals: list[list[tuple[str, str, int]]]
+    learned: dict[str, str]
+
+
+class Piece(Struct, frozen=True, gc=False):
+    """One record of a run as a destination gets it: a scrubbed OTLP request. This is a stored format."""
+
+    trace_id: bytes
+    position: int
+    signal: Signal
+    content: Content
+    data: bytes
+    new_spans: int = 0
+    """The agent's spans in it that this destination has not been sent or denied before."""
+
+
+@dataclass(slots=True)
+class Parcel:
+    destination: str
+    form: Form
+    pieces: list[Piece]
+
+
+@dataclass(frozen=True, slots=True)
+class _Entry:
+    position: int
+    content: Content
+    request: int
+    """Its index in the job."""
+    spans: int = 0
+    payload_lost: bool = False
+
+
+@dataclass(slots=True)
+class Shipment:
+    trace_id: bytes
+    job: Job
+    claims: list[Claim]
+    """Empty when the scrubber is only to read ahead."""
+    reasons: tuple[str, ...] = ()
+    passed_over: int = 0
+    reached: int = 0
+    is_whole: bool = True
+    entries: dict[Form, list[_Entry]] = field(default_factory=dict)
+    size: int = 0
+
+    def add(
+        self,
+        forms: Iterable[Form],
+        position: int,
+        signal: Signal,
+        content: Content,
+        data: bytes,
+        spans: int = 0,
+        *,
+        payload_lost: bool = False,
+    ) -> None:
+        entry = _Entry(position, content, len(self.job.requests), spans, payload_lost)
+        for form in forms:
+            self.entries.setdefault(form, []).append(entry)
+        self.job.requests.append((signal, data))
+        self.size += len(data)
+
+
+def notices(run: Run, claims: list[Claim]) -> Shipment | None:
+    """From memory, so that an abort leaves even when the disk is full."""
+    if not claims:
+        return None
+    shipment = Shipment(run.trace_id, Job([], dict(run.known)), claims, reached=run.notices[-1][0])
+    for position, span in run.notices:
+        shipment.add([Form.NOTICE], position, Signal.TRACES, Content.NOTICE, span)
+    return shipment
+
+
+def telemetry(run: Run, claims: list[Claim], spool: Spool) -> Shipment | None:
+    if not claims:
+        return None
+    after = min(claim.after for claim in claims)
+    shipment = _gather(run, claims, after, spool)
+    in_full = [claim for claim in claims if claim.form is Form.FULL]
+    if shipment.is_whole or not in_full or shipment.reached <= run.cleared:
+        return shipment
+    # The run takes several jobs. A value that is removed from its end must be gone from its beginning too.
+    shipment = _gather(run, in_full, max(after, run.read_ahead), spool)
+    shipment.claims = []
+    return shipment
+
+
+def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment:
+    upto = max(claim.upto for claim in claims)
+    shipment = Shipment(run.trace_id, Job([], dict(run.known)), claims, tuple(run.reasons), run.passed_over, upto)
+    payloads = any(claim.form is Form.FULL for claim in claims)
+    for position, record in spool.read(run.trace_id, after, payloads=payloads):
+        if position > upto:
+            break
+        if shipment.size >= _SLICE_BYTES:
+            shipment.reached, shipment.is_whole = position - 1, False
+            break
+        if forms := {claim.form for claim in claims if claim.after < position <= claim.upto}:
+            _add_record(shipment, forms, position, record)
+    return shipment
+
+
+def _add_record(shipment: Shipment, forms: set[Form], position: int, record: Record) -> None:
+    match record:
+        case records.Spans():
+            for form in forms:
+                in_full = form is Form.FULL
+                content, data = (
+                    (Content.FULL, record.payload)
+                    if in_full and record.payload
+                    else (Content.METADATA, record.metadata)
+                )
+                lost = in_full and not record.payload
+                shipment.add([form], position, Signal.TRACES, content, data, record.count, payload_lost=lost)
+        case records.Logs() if Form.FULL in forms:
+            shipment.add(
+                [Form.FULL],
+                position,
+                Signal.LOGS,
+                Content.FULL,
+                record.payload,
+                payload_lost=not record.payload,
+            )
+        case records.Untraced():
+            shipment.add(forms, position, record.signal, Content.FULL, record.payload)
+        case records.Trip(enforced=False):
+            shipment.add(forms, position, Signal.TRACES, Content.NOTICE, record.span)
+        case records.Settle() if record.summary:
+            shipment.add(forms, position, Signal.TRACES, Content.SUMMARY, record.summary)
+
+
+def learned(shipment: Shipment, scrubbed: Scrubbed, now: float) -> records.Learned | None:
+    if not shipment.claims:
+        return records.Learned(now, scrubbed.learned, shipment.reached, shipment.is_whole)
+    return records.Learned(now, scrubbed.learned) if scrubbed.learned else None
+
+
+def pack(
+    shipment: Shipment, scrubbed: Scrubbed, claim: Claim, threshold: int, now: float
+) -> tuple[Parcel, records.Delivered]:
+    upto = max(min(claim.upto, shipment.reached), claim.after)
+    sent_before = claim.had.upto[Form.METADATA] if claim.form is Form.FULL else 0
+    denied_before = shipment.passed_over if claim.route.is_sampled else 0
+    pieces, removals, payloads_lost = [], Counter[str](), False
+    for entry in shipment.entries.get(claim.form, ()):
+        signal, data = shipment.job.requests[entry.request][0], scrubbed.requests[entry.request]
+        if not claim.after < entry.position <= upto or signal not in claim.signals:
+            continue
+        payloads_lost |= entry.payload_lost
+        is_repeat = entry.position <= sent_before and signal is Signal.TRACES
+        if not data or (is_repeat and entry.content is not Content.FULL):
+            continue
+        for kind, rule, count in scrubbed.removals[entry.request]:
+            removals[f"{kind}.{rule}"] += count
+        marks: dict[str, Attribute] = {}
+        if is_repeat:
+            marks["spanward.restored"] = True
+        if entry.payload_lost or (entry.content is Content.SUMMARY and (payloads_lost or claim.had.payloads_lost)):
+            marks["spanward.payload_lost"] = True
+        if entry.content is Content.SUMMARY and (removals or claim.had.removals):
+            marks |= {f"spanward.removed.{what}": count for what, count in (claim.had.removals + removals).items()}
+        if signal is Signal.TRACES and (marks or (claim.weighted and threshold)):
+            data = _marked(data, marks, threshold if claim.weighted else 0)
+        new_spans = entry.spans if entry.position > max(sent_before, denied_before) else 0
+        pieces.append(Piece(shipment.trace_id, entry.position, signal, entry.content, data, new_spans))
+    destination = claim.route.destination
+    return Parcel(destination, claim.form, pieces), records.Delivered(
+        now, destination, claim.form, upto, dict(removals), payloads_lost, shipment.reasons
+    )
+
+
+def _marked(data: bytes, marks: dict[str, Attribute], threshold: int) -> bytes:
+    request, attributes = ExportTraceServiceRequest.FromString(data), key_values(marks)
+    for span in spans_in(request):
+        span.attributes.extend(attributes)
+        if threshold:
+            span.trace_state = with_threshold(span.trace_state, threshold)
+    return request.SerializeToString()
