@@ -1,0 +1,68 @@
+"""The real OpenTelemetry Collector: built once from the sources in collector/, and run on loopback."""
+
+import contextlib
+import hashlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import eventually
+
+SOURCES = Path(__file__).parent / "collector"
+CONFIGURATIONS = Path(__file__).parents[2] / "deploy" / "collector"
+NO_TELEMETRY = {"service": {"telemetry": {"metrics": {"level": "none"}}}}
+
+
+@dataclass(frozen=True)
+class Collector:
+    grpc: str
+    http: str
+
+
+@pytest.fixture(scope="session")
+def otelcol():
+    """The program. Building it takes minutes, so it is kept for as long as its sources stay the same."""
+    sources = b"".join((SOURCES / name).read_bytes() for name in ("main.go", "go.mod", "go.sum"))
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanward"
+    program = cache / f"otelcol-{hashlib.sha256(sources).hexdigest()[:16]}"
+    if not program.exists():
+        assert shutil.which("go"), "These tests build the OpenTelemetry Collector, which needs Go 1.26 or newer."
+        cache.mkdir(parents=True, exist_ok=True)
+        unfinished = program.with_suffix(f".{os.getpid()}")
+        build = ["go", "build", "-trimpath", "-buildvcs=false", "-o", unfinished, "."]
+        subprocess.run(build, cwd=SOURCES, env=os.environ | {"CGO_ENABLED": "0"}, check=True)
+        unfinished.replace(program)
+    return program
+
+
+@pytest.fixture
+def run_collector(otelcol, tmp_path, cleanup):
+    """Starts a Collector on a shipped configuration, with `changes` laid over it and these variables set."""
+
+    def run(configuration, *changes, **variables):
+        grpc, http = free_addresses(2)
+        command = [otelcol, f"--config={CONFIGURATIONS / configuration}"]
+        command += [f"--config=yaml:{json.dumps(change)}" for change in (NO_TELEMETRY, *changes)]
+        environment = {"COLLECTOR_GRPC": grpc, "COLLECTOR_HTTP": http} | variables
+        log = tmp_path / "collector.log"
+        with log.open("w") as output:
+            process = cleanup.enter_context(subprocess.Popen(command, env=environment, stdout=output, stderr=output))
+        cleanup.callback(lambda: print(log.read_text()))  # pytest shows it when the test fails.
+        cleanup.callback(process.kill)
+        eventually(lambda: "Everything is ready" in log.read_text() or process.poll() is not None)
+        assert process.poll() is None, log.read_text()
+        return Collector(f"http://{grpc}", f"http://{http}")
+
+    return run
+
+
+def free_addresses(count):
+    with contextlib.ExitStack() as stack:
+        probes = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [f"127.0.0.1:{probe.getsockname()[1]}" for probe in probes]
