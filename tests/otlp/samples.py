@@ -32,9 +32,7 @@ def traces(*spans):
 
 
 def spans_of(request):
-    return [
-        one for resource in request.resource_spans for scope in resource.scope_spans for one in scope.spans
-    ]
+    return [one for resource in request.resource_spans for scope in resource.scope_spans for one in scope.spans]
 
 
 def names(request):

@@ -23,9 +23,7 @@ __all__ = [
     "signals_in",
 ]
 
-REQUEST_KEYS = {
-    key: signal for signal, kind in REQUEST_TYPES.items() for key in spellings(kind.DESCRIPTOR.fields[0])
-}
+REQUEST_KEYS = {key: signal for signal, kind in REQUEST_TYPES.items() for key in spellings(kind.DESCRIPTOR.fields[0])}
 """The JSON keys that tell which signal a request holds."""
 
 

@@ -26,9 +26,7 @@ _NOT_TEXT = re.compile("[\0-\x08]")
 
 # Protobuf does not say which signal it holds, and each parses as the others. Their items differ, though.
 _LOOKS_RIGHT: dict[Signal, Callable[[Any], object]] = {
-    Signal.TRACES: lambda span: (
-        span.start_time_unix_nano or (len(span.trace_id), len(span.span_id)) == (16, 8)
-    ),
+    Signal.TRACES: lambda span: span.start_time_unix_nano or (len(span.trace_id), len(span.span_id)) == (16, 8),
     Signal.METRICS: lambda metric: metric.name and metric.WhichOneof("data"),
     Signal.LOGS: lambda log: log.time_unix_nano or log.observed_time_unix_nano or log.HasField("body"),
 }
@@ -117,9 +115,7 @@ def _read_document(document: dict[str, object], where: str) -> Iterator[Located 
     request = document if codec.signals_in(document) else document.get("trace")  # Tempo's wrapper.
     signals = codec.signals_in(request)
     if document and not signals:
-        yield Unreadable(
-            where, "not an OTLP request: it has no resourceSpans, resourceLogs or resourceMetrics"
-        )
+        yield Unreadable(where, "not an OTLP request: it has no resourceSpans, resourceLogs or resourceMetrics")
     for signal in signals:
         try:
             yield from _report(codec.decode_document(signal, request), where)

@@ -35,9 +35,7 @@ class JsonPart:
             raise MalformedError(f"{field.json_name} is not a JSON array")
         # In the years between two names, writers filled both with the same items.
         children: list[object] = next(filter(None, lists), [])
-        return JsonPart(rest, self.depth), [
-            JsonPart(one, self.depth + 1) for one in children if one is not None
-        ]
+        return JsonPart(rest, self.depth), [JsonPart(one, self.depth + 1) for one in children if one is not None]
 
     def read(self, kind: Any) -> Message:
         return message_factory.GetMessageClass(kind)(**read_fields(kind, self.node, self.depth))
@@ -83,9 +81,7 @@ class ProtobufPart:
         try:
             message = message_factory.GetMessageClass(top).FromString(body)
         except DecodeError:
-            raise MalformedError(
-                f"{kind.name} has invalid UTF-8, is nested too deeply or is damaged"
-            ) from None
+            raise MalformedError(f"{kind.name} has invalid UTF-8, is nested too deeply or is damaged") from None
         for field in self.path:
             message = getattr(message, field.name)[0]
         return message
