@@ -60,7 +60,7 @@ def _parse_count(value: object) -> object:
 
 
 def _listed(value: object) -> object:
-    return value if isinstance(value, list | tuple) else () if value is None else (value,)
+    return value if isinstance(value, list | tuple | frozenset) else () if value is None else (value,)
 
 
 Duration = Annotated[float, BeforeValidator(parse_duration)]

@@ -10,7 +10,7 @@ from typing import cast, get_args
 import orjson
 from aiohttp import web
 from google.protobuf.message import Message
-from google.rpc import code_pb2
+from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
 
 from spanward_collector.errors import BusyError
@@ -30,12 +30,12 @@ from spanward_processors.signals import Signal
 
 _DECODERS = {PROTOBUF: decode_protobuf, "application/protobuf": decode_protobuf, JSON: decode_json}
 _STATUSES: dict[type[Exception], tuple[int, int, dict[str, str]]] = {
-    MalformedError: (400, code_pb2.INVALID_ARGUMENT, {}),
-    UnauthenticatedError: (401, code_pb2.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
-    TooLargeError: (413, code_pb2.RESOURCE_EXHAUSTED, {}),
-    UnsupportedError: (415, code_pb2.INVALID_ARGUMENT, {}),
-    InternalError: (500, code_pb2.INTERNAL, {}),
-    BusyError: (503, code_pb2.UNAVAILABLE, {"Retry-After": str(RETRY_SECONDS)}),
+    MalformedError: (400, Code.INVALID_ARGUMENT, {}),
+    UnauthenticatedError: (401, Code.UNAUTHENTICATED, {"WWW-Authenticate": "Bearer"}),
+    TooLargeError: (413, Code.RESOURCE_EXHAUSTED, {}),
+    UnsupportedError: (415, Code.INVALID_ARGUMENT, {}),
+    InternalError: (500, Code.INTERNAL, {}),
+    BusyError: (503, Code.UNAVAILABLE, {"Retry-After": str(RETRY_SECONDS)}),
 }
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
 _CHUNK_BYTES = 1 << 20
