@@ -6,11 +6,11 @@ READY := .venv/.ready
 
 setup: $(READY)
 
-$(READY): requirements.lock pyproject.toml
+$(READY): requirements.lock pyproject.toml guard/pyproject.toml
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spanward needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
-	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable .
+	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable . --editable guard
 	@touch $@
 
 run: $(READY)
@@ -36,4 +36,4 @@ bench: $(READY)
 # Needs uv. Run it after changing the dependencies in a pyproject.toml.
 lock:
 	uv pip compile --quiet --universal --python-version 3.11 --no-header --no-annotate \
-		--group dev pyproject.toml --output-file requirements.lock
+		--group dev pyproject.toml guard/pyproject.toml --output-file requirements.lock

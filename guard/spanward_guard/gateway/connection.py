@@ -1,0 +1,80 @@
+"""Kept-alive HTTP to the gateway, and one warning for each outage."""
+
+import logging
+import threading
+from collections.abc import Sequence
+from urllib.parse import urlsplit
+
+import urllib3
+from opentelemetry import context
+from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
+from opentelemetry.sdk.trace import ReadableSpan
+
+from spanward_guard.forks import afresh_in_each_process
+from spanward_guard.gateway.address import Address
+
+log = logging.getLogger("spanward_guard")
+
+KEPT_CONNECTIONS = 16
+_UNACCEPTABLE = (400, 413)
+
+
+class UnavailableError(Exception):
+    """The gateway gave no answer that can be used."""
+
+
+class UnacceptableError(UnavailableError):
+    """These spans will never be taken."""
+
+
+class Connection:
+    def __init__(self, address: Address) -> None:
+        self._address = address
+        self._prefix = urlsplit(address.url).path
+        self._headers = {**address.headers, "content-type": "application/x-protobuf"}
+        self._is_down = False
+        afresh_in_each_process(self)
+
+    def start_afresh(self) -> None:
+        tls = {"ssl_context": self._address.tls} if self._address.tls else {}
+        self._pool = urllib3.connection_from_url(self._address.url, maxsize=KEPT_CONNECTIONS, **tls)
+        self._lock = threading.Lock()
+
+    def post(self, path: str, spans: Sequence[ReadableSpan], seconds: float) -> bytes:
+        try:
+            body = encode_spans(spans).SerializeToString() if spans else b""
+        except Exception as error:
+            raise UnacceptableError(f"spans cannot be encoded: {type(error).__name__}") from error
+        # An instrumented urllib3 would make a span of each request, and that span another request.
+        quiet = context.attach(context.set_value(context._SUPPRESS_INSTRUMENTATION_KEY, True))
+        try:
+            reply = self._send(self._prefix + path, body, seconds)
+        except (urllib3.exceptions.HTTPError, OSError) as error:
+            raise UnavailableError(str(error)) from error
+        finally:
+            context.detach(quiet)
+        if reply.status != 200:
+            kind = UnacceptableError if spans and reply.status in _UNACCEPTABLE else UnavailableError
+            raise kind(f"HTTP {reply.status}")
+        return reply.data
+
+    def _send(self, path: str, body: bytes, seconds: float) -> "urllib3.BaseHTTPResponse":
+        def once() -> "urllib3.BaseHTTPResponse":
+            timeout = urllib3.Timeout(total=seconds)
+            return self._pool.urlopen("POST", path, body, self._headers, retries=False, redirect=False, timeout=timeout)
+
+        try:
+            return once()
+        except urllib3.exceptions.ProtocolError:
+            return once()  # a kept connection was closed under us, and every request here is safe to repeat
+
+    def note_outage(self, cause: Exception) -> None:
+        with self._lock:
+            was_down, self._is_down = self._is_down, True
+        if not was_down:
+            log.warning("The Spanward gateway at %s is unavailable: %s", self._address.url, cause)
+
+    def note_answer(self) -> None:
+        if self._is_down:
+            self._is_down = False
+            log.info("The Spanward gateway at %s answers again", self._address.url)
