@@ -10,6 +10,7 @@ from google.protobuf.message import Message
 from spanward_processors.scrubbing.scrubber import MOST_KNOWN_VALUES, NOT_REMEMBERED, Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.signals import REQUEST_TYPES
+from tests.recordings import PERSONAL, recordings
 from tests.scrubbing.support import (
     CARD,
     MAIL,
@@ -139,11 +140,11 @@ def test_limits_fail_closed():
 
 
 def test_a_slow_text_fails_closed_and_is_tried_again():
-    ticks = itertools.chain(range(0, 10_000, 100), itertools.repeat(0))
+    ticks = itertools.chain([0, 100], itertools.repeat(100))
     slow = Scrubber(ScrubSettings(), b"key", ticks.__next__)
-    assert "<UNSCRUBBED_TOO_SLOW>" in scrub_attributes({"a": "hello"}, slow).values()
-    list(itertools.islice(ticks, 100))
-    assert scrub_attributes({"a": "hello"}, slow) == {"a": "hello"}
+    text = f"{MAIL} {'word ' * 50}" * 50
+    assert scrub(text, slow) == "<UNSCRUBBED_TOO_SLOW>"
+    assert scrub(text, slow) == text.replace(MAIL, "<EMAIL_ADDRESS>")
 
 
 def test_names_come_from_the_finder_and_its_failure_fails_closed():
@@ -164,3 +165,13 @@ def test_threads_share_a_scrubber():
     texts = [f"{number} " * 500 + MAIL for number in range(200)]
     with ThreadPoolExecutor(4) as threads:
         assert list(threads.map(scrub, texts)) == [text.replace(MAIL, "<EMAIL_ADDRESS>") for text in texts]
+
+
+def test_recorded_runs_lose_their_personal_data_and_keep_the_rest():
+    for recording in (one for one in recordings() if one.scenario == "one_tool_error"):
+        requests = recording.requests()
+        scrubber().scrub(requests, {})
+        wire = b"".join(request.SerializeToString() for request in requests)
+        assert [value for value in PERSONAL if value.encode() in wire] == [], recording
+        assert b"1766640000123" in wire and b"UNSCRUBBED" not in wire
+        assert not any(scrubber().scrub(requests, {}).removals)

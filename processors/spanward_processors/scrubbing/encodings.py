@@ -8,6 +8,8 @@ import re
 from bisect import bisect_right
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import accumulate
 from typing import Protocol
 from urllib.parse import quote
 
@@ -37,23 +39,27 @@ class Escapes:
     """An encoding that spells some characters out. Whatever is not edited keeps its spelling."""
 
     escape: re.Pattern[str]
+    """One escape, as the pattern's only group."""
     meaning: Callable[[str], str]
     encode: Callable[[str], str]
 
     def decode(self, raw: str) -> str:
-        return self.escape.sub(lambda match: self.meaning(match[0]), raw)
+        return "".join(self._decoded(self.escape.split(raw)))
 
     def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
-        # Where each escape ends in the decoded text, and how far ahead the raw text is from there on.
-        ends, leads = [0], [0]
-        for match in self.escape.finditer(raw):
-            leads.append(leads[-1] + len(match[0]) - len(self.meaning(match[0])))
-            ends.append(match.end() - leads[-1])
+        pieces = self.escape.split(raw)
+        raw_starts = list(accumulate(map(len, pieces), initial=0))
+        starts = list(accumulate(map(len, self._decoded(pieces)), initial=0))
 
         def in_raw(position: int) -> int:
-            return position + leads[bisect_right(ends, position) - 1]
+            index = bisect_right(starts, position) - 1
+            return raw_starts[index] + position - starts[index]
 
         return [edit.moved(in_raw(edit.start), in_raw(edit.end), self.encode(edit.replacement)) for edit in edits]
+
+    def _decoded(self, pieces: list[str]) -> list[str]:
+        pieces[1::2] = map(self.meaning, pieces[1::2])
+        return pieces
 
 
 class JsonEscapes(Escapes):
@@ -99,11 +105,13 @@ def _from_bytes(digits: str) -> str:
 
 _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _BACKSLASH_ESCAPE = re.compile(
-    r"""\\["'\\/nrtbf]|\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})|\\U000[0-9a-fA-F]{5}|"""
+    r"""(\\["'\\/nrtbf]|\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})|\\U000[0-9a-fA-F]{5}|"""
     + _utf8(r"\\x")
+    + ")"
 )
 
 
+@lru_cache(maxsize=1024)
 def _backslash_meaning(escape: str) -> str:
     if len(escape) == 2:
         return _SHORT_ESCAPES.get(escape[1], escape[1])
@@ -113,6 +121,7 @@ def _backslash_meaning(escape: str) -> str:
     return units.decode("utf-32-be" if escape[1] == "U" else "utf-16-be", errors="replace")
 
 
+@lru_cache(maxsize=1024)
 def _percent_meaning(escape: str) -> str:
     return " " if escape == "+" else _from_bytes(escape.replace("%", ""))
 
@@ -131,10 +140,10 @@ QUOTED: dict[str, Encoding] = {
     '"': JsonEscapes(_BACKSLASH_ESCAPE, _backslash_meaning, _quoting('"')),
     "'": Escapes(_BACKSLASH_ESCAPE, _backslash_meaning, _quoting("'")),
 }
-PERCENT = Escapes(re.compile(_utf8("%")), _percent_meaning, _percent_encode)
-FORM = Escapes(re.compile(_utf8("%") + r"|\+"), _percent_meaning, _percent_encode)
+PERCENT = Escapes(re.compile(f"({_utf8('%')})"), _percent_meaning, _percent_encode)
+FORM = Escapes(re.compile(f"({_utf8('%')}|[+])"), _percent_meaning, _percent_encode)
 ENTITIES = Escapes(
-    re.compile(r"&(?:quot|apos|amp|lt|gt|nbsp|commat|#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4});"),
+    re.compile(r"(&(?:quot|apos|amp|lt|gt|nbsp|commat|#[0-9]{2,5}|#[xX][0-9a-fA-F]{2,4});)"),
     lambda entity: html.unescape(entity) or " ",
     lambda text: text.replace("&", "&amp;").replace('"', "&quot;").replace("'", "&#39;"),
 )

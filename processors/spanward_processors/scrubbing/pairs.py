@@ -17,7 +17,7 @@ _KEY_BEFORE = regex.compile(
 )
 _NAMED_VALUE = re.compile(r"""\s*+["']?[vV]alue["']?\s*+[:=]""")
 _SPACE = re.compile(r"\s*+")
-_SPACE_IN_LINE = re.compile(r"[>=]?[ \t]*+(?=\S)|\s*+")
+_GAP = re.compile(r"[>=]?[ \t]*+(?=\S)|\s*+")
 _STRUCTURED = re.compile(r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))""")
 _UNQUOTED = {
     Extent.WORD: re.compile(r"""(?:[^\s"'&;,]|[&;,'](?![\w.%\[\]-]{1,64}=|[\s"',)\]}]|$))++"""),
@@ -31,6 +31,10 @@ _NUMBER = re.compile(r"[0-9]++(?:[ ./-][0-9]++)*+(?![\w:])(?! [A-Z][a-z])")
 _CODE = re.compile(
     r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[A-Za-z_.]+[(\[][A-Za-z_.]*(?:[)\]]|$)"
 )
+_LONGEST_ELEMENT = 8192
+_ENOUGH_TO_JUDGE = 80
+_WORD = re.compile(r"[A-Za-z]?[a-z-]*[!?:]?|[0-9]{1,2}")
+_HEADER_VALUE = re.compile(r"\S+=.*|(?:\w+ )?\S{8,}|(?:Basic|Bearer|Token|Digest) .*")
 _MORE_WORDS = re.compile(r" [a-z]+(?![\w:=])")
 _NO_VALUE = frozenset(["null", "true", "false", "None", "True", "False", "undefined", ""])
 _SCHEMA_WORD = re.compile(r"type|title|description|format|pattern|anyOf|items|nullable|m..Length|writeOnly|\$ref")
@@ -61,10 +65,11 @@ class Pairs:
         self._text = outline.text
         self._rule_for = rule_for
 
-    def after(self, hits: Iterable[int]) -> Iterator[Chosen]:
+    def after(self, hits: Iterable[int], check_time: Callable[[], None]) -> Iterator[Chosen]:
         """The values of the keys that Hyperscan pointed at."""
         done = 0
         for hit in hits:
+            check_time()
             pair = _KEY_BEFORE.match(self._text, done, hit) if hit > done else None
             if pair and (key := self._rule_for(pair["key"].strip())) and (chosen := self._choose(key, pair)):
                 done = chosen.node.end
@@ -114,45 +119,55 @@ class Pairs:
 
     def _loose_value(self, key: KeyRule, pair: regex.Match[str], limit: int) -> Node | None:
         """A value after a key without quotes, where prose and source code have to be told from data."""
-        text, joint = self._text, pair["joint"]
-        if joint == ">":
-            element = _ELEMENT_TEXT.match(text, pair.end(), limit)
-            is_element = element and text[pair.start() - 1 : pair.start()] == "<"
-            return Node(*element.span(), text=element[0]) if element and is_element else None
-        gap = _SPACE_IN_LINE.match(text, pair.end(), limit)
-        start = gap.end() if gap else limit
-        is_tight = joint == "=" and text[pair.end() - 2] != " "
-        if gap and (gap[0][:1] == "=" or (is_tight and gap[0][:1].isspace())):
+        text = self._text
+        if pair["joint"] == ">":
+            element = _ELEMENT_TEXT.match(text, pair.end(), min(limit, pair.end() + _LONGEST_ELEMENT))
+            is_tag = text[pair.start() - 1 : pair.start()] in ("<", ":")
+            return Node(*element.span(), text=element[0]) if element and is_tag else None
+        gap = _GAP.match(text, pair.end(), limit)
+        if not gap or gap[0].startswith("=") or (_is_tight(pair) and gap[0][:1].isspace()):
             return None  # a comparison, or a value left empty
+        start = gap.end()
         if _STRUCTURED.match(text, start, limit):
             return self._data_value(key, start, limit)
-        is_number = key.extent is Extent.PHRASE and not key.is_exact and _NUMBER.match(text, start, limit)
-        match = is_number or _UNQUOTED[key.extent].match(text, start, limit)
-        if not match or (gap and "\n" in gap[0] and not _is_alone_on_its_line(match)):
+        # Only a value that is taken may be read to its end, or a row of keys would take quadratic time.
+        opening = self._unquoted(key, start, min(limit, start + _ENOUGH_TO_JUDGE))
+        after = text[start + len(opening) : start + len(opening) + 32]
+        if not opening or ("\n" in gap[0] and (after[:1] not in "\r\n" or opening.endswith(":"))):
+            return None  # on a line of its own it may be a value; with more, it is the next key or sentence
+        if not key.is_exact and (_is_talk(key, pair, opening, after) or not is_worth_hiding(key, opening)):
             return None
-        value = match[0].rstrip(" ") if is_tight else match[0].rstrip(" .")
-        value = value.rstrip(")]}") if not any(bracket in value for bracket in "([{") else value
-        if not key.is_exact and (_is_talk(key, pair, match, value, is_tight) or not is_worth_hiding(key, value)):
-            return None
-        return Node(start, start + len(value), text=FORM.decode(value) if is_tight and "%" in value else value)
+        value = self._unquoted(key, start, limit)
+        decoded = FORM.decode(value) if text[pair.start() - 1 : pair.start()] in ("?", "&") else value
+        return Node(start, start + len(value), text=decoded) if value else None
+
+    def _unquoted(self, key: KeyRule, start: int, limit: int) -> str:
+        """Without the full stop or the bracket that belongs to the text round it."""
+        number = key.extent is Extent.PHRASE and not key.is_exact and _NUMBER.match(self._text, start, limit)
+        match = number or _UNQUOTED[key.extent].match(self._text, start, limit)
+        value = match[0].rstrip(" .") if match else ""
+        return value if any(bracket in value for bracket in "([{") else value.rstrip(")]}")
 
 
-def _is_alone_on_its_line(value: re.Match[str]) -> bool:
-    return value.string[value.end() : value.end() + 1] in "\r\n" and not value[0].endswith(":")
+def _is_tight(pair: regex.Match[str]) -> bool:
+    """`key=value` is data far more often than `key = value` or `key: value`."""
+    return pair[0].endswith("=") and not pair[0].endswith(" =")
 
 
-def _is_talk(key: KeyRule, pair: regex.Match[str], match: re.Match[str], value: str, is_tight: bool) -> bool:
+def _is_talk(key: KeyRule, pair: regex.Match[str], value: str, after: str) -> bool:
     """Whether this is a sentence or a program about the key, rather than its value."""
-    if value.lower() in COMMON_WORDS or _CODE.match(value) or words_of(value) == words_of(pair["key"].split()[-1]):
+    is_own_name = words_of(value) == words_of(pair["key"].strip().rpartition(" ")[2])
+    if is_own_name or value.lower() in COMMON_WORDS or _CODE.match(value):
         return True
-    if is_tight or pair["joint"] == " ":
-        return value.startswith("-") or (not is_tight and "--" not in pair["key"])
-    if key.extent is not Extent.WORD:
-        is_header = key.extent is Extent.LINE and ("=" in value or re.fullmatch(r"(?:\w+ )?\S{8,}", value))
-        is_own = key.rule.type == "REDACTED" and pair["joint"] != " is "
-        return not (is_header or is_own or any(map(str.isdigit, value[:32])))
-    is_word = re.fullmatch(r"[A-Za-z]?[a-z-]*[!?:]?|[0-9]{1,2}", value)
-    return bool(is_word and (pair["joint"] == " is " or _MORE_WORDS.match(match.string, match.end())))
+    if _is_tight(pair):
+        return False
+    if pair["joint"] == " ":  # the option of a command
+        return value.startswith("-") or "--" not in pair["key"]
+    if key.extent is Extent.WORD:
+        return bool(_WORD.fullmatch(value) and (pair["joint"] == " is " or _MORE_WORDS.match(after)))
+    is_header = key.extent is Extent.LINE and _HEADER_VALUE.fullmatch(value)
+    is_policys_own = key.rule.type == "REDACTED" and pair["joint"] != " is "
+    return not (is_header or is_policys_own or any(map(str.isdigit, value[:32])))
 
 
 def _is_schema(node: Node) -> bool:

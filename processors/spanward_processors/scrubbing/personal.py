@@ -16,6 +16,7 @@ from presidio_analyzer.predefined_recognizers import (
     PhoneRecognizer,
     UsSsnRecognizer,
 )
+from presidio_analyzer.predefined_recognizers.generic.iban_patterns import regex_per_country
 from tldextract import TLDExtract
 
 from spanward_processors.scrubbing.credentials import URL_PASSWORD
@@ -27,12 +28,15 @@ _remembered = lru_cache(maxsize=2048)
 # A number stands alone unless it is part of a word, a decimal or a longer id.
 _ALONE = r"(?<![0-9A-Za-z])(?<![0-9]\.)"
 _ENDS = r"(?![0-9A-Za-z]|\.[0-9])"
-_LEFT, _RIGHT = r"(?:^|[^0-9A-Za-z])", r"(?:$|[^0-9A-Za-z])"  # the same, in what Hyperscan can say
+# The same for triggers, in what Hyperscan can say.
+_LEFT = r"(?:^\.?|[^0-9A-Za-z.]|\D\.)"
+_RIGHT = r"(?:$|[^0-9A-Za-z])"
 _UUID = re.compile(r"(?i)[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}")
 _TIMESTAMP = re.compile(r"1[2-9]\d{8}(?:\d{3}){0,3}|(?:19|20)\d\d[01]\d[0-3]\d(?:[ -]?\d{6}(?:\d{3})?)?")
+_MEASURES = "id|count|size|bytes|duration|elapsed|[mnu]s|nanos?|ts|timestamp|tokens|offset|seed"
+_NAMED_AS_MEASURE = re.compile(rf"(?<![a-z])(?:{_MEASURES})[\W_]{{0,5}}$")
 _NAMED_AS_OTHER = re.compile(
-    r"(?<![a-z])(?:id|order|invoice|sku|isbn|build|count|size|bytes|duration|elapsed|[mnu]s|nanos?|ts|time"
-    r"|timestamp|created|tokens|offset|seed|total|amount|version)[\W_]{0,5}$"
+    rf"(?<![a-z])(?:{_MEASURES}|order|invoice|sku|isbn|build|time|created|total|amount|version)[\W_]{{0,5}}$"
 )
 _NOT_DIGITS = re.compile(r"\D")
 
@@ -79,11 +83,17 @@ def _email(match: re.Match[str], passage: Passage) -> Span | None:
 # Phone numbers
 
 _EXTENSION = r"(?: ?(?:x|ext\.? ?)[0-9]{1,6})?"
+_PHONE_TRIGGER = (
+    rf"\+\d{{8}}|\d\.\d{{2,4}}\.\d\d|{_LEFT}"
+    r"(?:[02-9]\d{6,14}|1\d{6,8}|1\d{10,11}|\d{1,7}[ ()/-]{1,3}\d(?:[ ()./-]{0,3}\d){2,14})"  # no timestamps
+    r"(?:$|[^0-9A-Za-z:-]|[xe]|:\D|-[A-Za-z]{3})"
+)
 _PHONE = (
     r"(?=[+(0-9])(?<![0-9A-Za-z+])(?<![0-9][.-])"
     r"(?P<number>(?:(?:\(\+[0-9]{1,3}\)|\+ ?[0-9]{1,3})[ .-]?|[0-9]{1,4} (?=\())?(?:\([0-9]{1,5}\)[ .-]?)?"
     rf"[0-9](?:(?:[ .]| ?[/-] ?)?[0-9]){{4,14}}){_EXTENSION}{_ENDS}(?![:-][0-9])"
 )
+_NORTH_AMERICAN_TRIGGER = r"\d{3}[).-][ -]?\d{3}[.-]\d{4}"
 _NORTH_AMERICAN_PHONE = (
     rf"(?=[(0-9]){_ALONE}(?<![0-9A-Z]-)(?:(?:00)?1[ .-]?)?"
     r"(?:\([0-9]{3}\)[ -]?|[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}"
@@ -133,6 +143,7 @@ def _phone(match: re.Match[str], passage: Passage) -> Span | None:
 # Payment cards
 
 _cards = CreditCardRecognizer()
+_CARD_TRIGGER = rf"{_LEFT}(?:(?:[02-9]\d{{11,18}}|1\d{{14}}){_RIGHT}|\d{{4}}[ .-]+\d{{4,6}}[ .-]+\d{{4}})"
 _CARD = (
     rf"(?=[0-9]{{4}}){_ALONE}(?=(?P<number>[0-9]{{12,19}}|[0-9]{{4}}(?P<gap>[ .-]|  | - )[0-9]{{4,6}}"
     rf"(?:(?P=gap)[0-9]{{1,5}}){{1,3}}){_ENDS})"
@@ -156,19 +167,20 @@ def _card(match: re.Match[str], passage: Passage) -> Span | None:
         if _passes_luhn(digits) and not _in_uuid(match):
             before = passage.before(start)
             is_named = _CARD_WORDS.search(before) and not _TIMESTAMP.fullmatch(digits)
-            if (is_named or _ISSUED.fullmatch(digits)) and (gap or not _is_named_as_other(before)):
+            if (is_named or _ISSUED.fullmatch(digits)) and (gap or not _is_measure(before)):
                 return start, start + len(number)
         number = number.rpartition(gap or " ")[0]
     return None
 
 
-def _is_named_as_other(before: str) -> bool:
-    return bool(_NAMED_AS_OTHER.search(before)) and not _CARD_WORDS.search(before[-16:])
+def _is_measure(before: str) -> bool:
+    return bool(_NAMED_AS_MEASURE.search(before)) and not _CARD_WORDS.search(before[-16:])
 
 
 # US social security numbers
 
 _ssns = UsSsnRecognizer()
+_SSN_TRIGGER = rf"{_LEFT}\d{{3}}[ .-]?\d\d[ .-]?\d{{4}}{_RIGHT}"
 _SSN = (
     rf"(?=[0-9]{{3}}){_ALONE}(?<![0-9]-)"
     r"[0-9]{3}(?P<gap>[ .-]?)[0-9]{2}(?P=gap)[0-9]{4}"
@@ -185,18 +197,22 @@ def _ssn(match: re.Match[str], passage: Passage) -> Span | None:
     return match.span() if is_evident else None
 
 
-# IBANs
+# IBANs, by Presidio's table of formats
 
-_ibans = IbanRecognizer()
+_IBAN_TRIGGER = rf"(?i)(?:^|[^0-9a-z])(?:{'|'.join(regex_per_country)})\d\d(?:[ -]?[0-9a-z]){{11}}"
 _IBAN = r"(?<![0-9A-Za-z])(?=(?P<code>[A-Za-z]{2}[0-9]{2}(?:[ -]?[0-9A-Za-z]){11,30}(?![0-9A-Za-z])))"
 _GROUP_END = re.compile(r"[ -]|$")
 
 
 @_remembered
 def _iban_length(code: str) -> int:
-    """Words that follow look like more groups, so the first length that validates is the one."""
-    ends = (end.start() for end in _GROUP_END.finditer(code, 15))
-    return next((end for end in ends if _ibans.validate_result(code[:end].upper())), 0)
+    """Words that follow look like more groups, so the first length with the right check digits is the one."""
+    for end in _GROUP_END.finditer(code, 15):
+        compact = re.sub("[ -]", "", code[: end.start()].upper())
+        number = int((compact[4:] + compact[:4]).translate(IbanRecognizer.LETTERS))
+        if number % 97 == 1 and re.match(regex_per_country.get(compact[:2], "(?!)"), compact):
+            return end.start()
+    return 0
 
 
 def _iban(match: re.Match[str], _passage: Passage) -> Span | None:
@@ -207,6 +223,7 @@ def _iban(match: re.Match[str], _passage: Passage) -> Span | None:
 # IP addresses
 
 _IPV4 = rf"{_ALONE}[0-9]{{1,3}}(?:\.[0-9]{{1,3}}){{3}}{_ENDS}"
+_IPV6_TRIGGER = r"(?i)[0-9a-f]::|::[0-9a-f]|(?::[0-9a-f]{1,4}){6}"
 _IPV6 = (
     r"(?<![0-9A-Za-z])(?<![0-9A-Fa-f:]{2}:)(?:[0-9A-Fa-f]{1,4}:|::)(?:[0-9A-Fa-f]{0,4}:){0,7}"
     r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9A-Fa-f]{1,4}|(?<=::))(?![0-9A-Za-z_])"
@@ -232,41 +249,11 @@ def _ip(match: re.Match[str], passage: Passage) -> Span | None:
 
 PERSONAL = (
     Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+\.[\w?]", matching(_DOMAIN, _email), reach=72),
-    Detector(
-        Rule("IBAN_CODE", "iban"),
-        r"(?:^|[^0-9A-Za-z])[A-Za-z]{2}\d\d(?:[ -]?[0-9A-Za-z]){11}",
-        matching(_IBAN, _iban),
-        reach=44,
-    ),
-    Detector(
-        Rule("CREDIT_CARD", "card"),
-        rf"{_LEFT}\d{{4}}(?:\d{{8,15}}{_RIGHT}|[ .-]+\d{{4,6}}[ .-]+\d{{4}})",
-        matching(_CARD, _card),
-        reach=28,
-    ),
-    Detector(
-        Rule("US_SSN", "ssn"),
-        rf"{_LEFT}\d{{3}}[ .-]?\d\d[ .-]?\d{{4}}{_RIGHT}",
-        matching(_SSN, _ssn),
-        reach=14,
-    ),
+    Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, matching(_IBAN, _iban), reach=28),
+    Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, matching(_CARD, _card), reach=28),
+    Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, matching(_SSN, _ssn), reach=14),
     Detector(Rule("IP_ADDRESS", "ip"), r"\d\.\d{1,3}\.\d{1,3}\.\d", matching(_IPV4, _ip), reach=16),
-    Detector(
-        Rule("IP_ADDRESS", "ip"),
-        r"(?i)[0-9a-f]::|::[0-9a-f]|(?::[0-9a-f]{1,4}){6}",
-        matching(_IPV6, _ip),
-        reach=46,
-    ),
-    Detector(
-        Rule("PHONE_NUMBER", "phone"),
-        r"\d{3}[).-][ -]?\d{3}[.-]\d{4}",
-        matching(_NORTH_AMERICAN_PHONE),
-        reach=24,
-    ),
-    Detector(
-        Rule("PHONE_NUMBER", "phone"),
-        rf"{_LEFT}\d(?:[ ()./-]{{0,3}}\d){{6,16}}(?:$|[^0-9A-Za-z:-]|[xe]|:\D|-[A-Za-z]{{3}})",
-        matching(_PHONE, _phone),
-        reach=32,
-    ),
+    Detector(Rule("IP_ADDRESS", "ip"), _IPV6_TRIGGER, matching(_IPV6, _ip), reach=46),
+    Detector(Rule("PHONE_NUMBER", "phone"), _NORTH_AMERICAN_TRIGGER, matching(_NORTH_AMERICAN_PHONE), reach=24),
+    Detector(Rule("PHONE_NUMBER", "phone"), _PHONE_TRIGGER, matching(_PHONE, _phone), reach=32),
 )

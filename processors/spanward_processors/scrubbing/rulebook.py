@@ -2,12 +2,12 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 
 from spanward_processors.scrubbing.candidates import Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
 from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
-from spanward_processors.scrubbing.detectors import Passage
+from spanward_processors.scrubbing.detectors import Detector, Passage
 from spanward_processors.scrubbing.keys import KEY_TYPES, SensitiveKeys
 from spanward_processors.scrubbing.layers import LAYER_TRIGGERS
 from spanward_processors.scrubbing.names import NAME_TYPES, NameFinder
@@ -55,13 +55,13 @@ class Rulebook:
         self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]
     ) -> Iterator[tuple[Span, Rule]]:
         """What the detectors find. Where two find the same, the one that comes first names it."""
-        due = [(detector, range(0, len(passage.text), detector.reach)) for detector in self.everywhere]
-        triggered = [
-            (self._triggered[index - _FIRST_DETECTOR], hits[index])
-            for index in sorted(hits)
-            if index >= _FIRST_DETECTOR
+        due: list[tuple[Detector, Sequence[int]]] = [
+            (detector, range(0, len(passage.text), detector.reach)) for detector in self.everywhere
         ]
-        for detector, positions in (*due, *triggered):
+        for index in sorted(hits):
+            if index >= _FIRST_DETECTOR:
+                due.append((self._triggered[index - _FIRST_DETECTOR], hits[index]))
+        for detector, positions in due:
             done = 0
             for start, stop in detector.windows(positions):
                 if done < stop:

@@ -1,8 +1,10 @@
 """Removes personal data and secrets from OTLP requests."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from operator import attrgetter
 
 from spanward_processors.scrubbing.cache import Cache
 from spanward_processors.scrubbing.flat import pieces_of
@@ -12,7 +14,7 @@ from spanward_processors.scrubbing.rulebook import Rulebook
 from spanward_processors.scrubbing.rules import Removal
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
-from spanward_processors.scrubbing.walk import Harmless, Tools, Walk
+from spanward_processors.scrubbing.walk import Finding, Harmless, Tools, Walk
 from spanward_processors.signals import Request
 
 MOST_KNOWN_VALUES = 2000
@@ -20,6 +22,7 @@ MOST_KNOWN_CHARACTERS = 2**17
 NOT_REMEMBERED: Removal = ("UNSCRUBBED_REPEATS", "not_remembered")
 """Counts values that were removed, here, but that a later part of the trace may still repeat."""
 
+_REMOVAL = attrgetter("type", "rule")
 _HARMLESS_BYTES = 8 * 2**20
 
 
@@ -49,11 +52,22 @@ class Scrubber:
 
     def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> Scrubbed:
         """Edits the requests of one trace in place. `known` is what earlier calls for that trace learned."""
+        walks, learned = self._walks(requests, known)
+        removals = [dict(Counter(map(_REMOVAL, walk.findings))) if walk.findings else {} for walk in walks]
+        remembered = _within_bounds(learned, known) if learned else {}
+        if len(remembered) < len(learned):
+            removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
+        return Scrubbed(remembered, removals)
+
+    def explain(self, requests: Sequence[Request]) -> list[Finding]:
+        """Scrubs a whole trace and tells what went. The values are in the answer, so it is not for export."""
+        return [finding for walk in self._walks(requests, {})[0] for finding in walk.findings]
+
+    def _walks(self, requests: Sequence[Request], known: Mapping[str, str]) -> tuple[list[Walk], dict[str, str]]:
         for request in requests:
             request.DiscardUnknownFields()
         originals = [request.SerializeToString() for request in requests]
         walks = list(map(self._first_walk, requests, originals))
-
         learned = {value: marker for walk in walks for value, marker in walk.learned.items() if value not in known}
         if known or learned:
             values = Known({**known, **learned})
@@ -62,12 +76,7 @@ class Scrubber:
                     # From the original: a marker may already stand in the middle of a known value.
                     request.ParseFromString(originals[index])
                     walks[index] = self._walk(request, values)
-
-        removals = [dict(walk.removals) for walk in walks]
-        remembered = _within_bounds(learned, known) if learned else {}
-        if len(remembered) < len(learned):
-            removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
-        return Scrubbed(remembered, removals)
+        return walks, learned
 
     def _first_walk(self, request: Request, wire: bytes) -> Walk:
         """Most requests are metadata made of pieces seen before, and need no visit to their spans."""

@@ -22,7 +22,9 @@ def _literal(mark: str) -> str:
     # A quote after a letter is an apostrophe or an inch. The group takes part only if the literal may
     # hold a document or an escape. One that is not closed ends with its line.
     opening = rf"{mark}(?:(?<![\w\\].)|(?<=\b[bruf].))"
-    return rf"""{opening}[^"'\\\[{{\n]*+((?:[^{mark}\\\n]++|\\.?)++)?{mark}?"""
+    unescaped = rf"[^{mark}\\\n]*+"
+    rest = rf"(?=[^{mark}\n]){unescaped}(?:\\.?{unescaped})*+"
+    return rf"""{opening}[^"'\\\[{{\n]*+({rest})?{mark}?"""
 
 
 LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)
@@ -30,8 +32,9 @@ LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)
 # the gaps between them by counting quotes.
 _SIMPLE = r'[ !#-%(-Z^-z]{0,128}+"'
 _STRETCH = re.compile(
-    rf'"(?<![\w\\]"){_SIMPLE}(?:[ ,:{{}}\[\]]{{1,8}}+"{_SIMPLE}){{0,32}}+|{LITERAL.pattern}', re.DOTALL
+    rf'"(?<![\w\\]"){_SIMPLE}(?:[ ,:{{}}\[\]]{{0,8}}+"{_SIMPLE}){{0,32}}+()|{LITERAL.pattern}', re.DOTALL
 )
+_ROW = 1  # the group that marks such a row
 _TOKEN = re.compile(
     LITERAL.pattern + r"""|(?:[A-Za-z_][\w.]{0,63}+)?\(|[{}\[\]),:=]|(?![bruf]["'])[^\s"'{}\[\](),:=]++""",
     re.DOTALL,
@@ -54,14 +57,14 @@ class Outline:
         self.text = text
         self._stretches = list(_STRETCH.finditer(text)) if '"' in text or "'" in text else []
         self._starts = list(map(re.Match.start, self._stretches))
-        self.nested = [stretch for stretch in self._stretches if stretch.lastindex]
+        self.nested = [stretch for stretch in self._stretches if (stretch.lastindex or 0) > _ROW]
         """The literals that are read as texts of their own."""
 
     def literal_around(self, start: int, end: int) -> re.Match[str] | None:
         index = bisect_left(self._starts, start)
         if not index or (literal := self._stretches[index - 1]).end() < start:
             return None
-        if not literal.lastindex and self.text[literal.start()] == '"':
+        if literal.lastindex == _ROW:
             if not self.text.count('"', literal.start(), start) % 2:
                 return None
             literal = LITERAL.match(self.text, self.text.rindex('"', 0, start)) or literal

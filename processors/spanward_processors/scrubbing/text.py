@@ -114,7 +114,7 @@ class _Examination:
             return Reading((), (), self._text)
         placer = Placer(self._outline, self._rules.markers)
         pairs = Pairs(self._outline, scope.rule_for)
-        chosen = [*pairs.after(hits.get(KEY_HITS, ())), *pairs.after_escaped_keys()]
+        chosen = [*pairs.after(hits.get(KEY_HITS, ()), self._job.check_time), *pairs.after_escaped_keys()]
         inside: dict[int, tuple[Target, ...]] = {}
         if scope.queries:
             selection = Selection(self._text, scope, self._setting.targets, self._job.check_time)
@@ -131,6 +131,8 @@ class _Examination:
             decoded = chain.from_iterable(map(self._read_layer, layers.found))
             found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
         edits += placer.fit(found)
+        if not edits:
+            return Reading((), (), "\n".join([self._text, *self._remains]))
 
         edits = placer.finish(edits)
         left = applied(self._text, (edit for edit in edits if edit.by_position))

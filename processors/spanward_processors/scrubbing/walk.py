@@ -1,22 +1,20 @@
 """One walk over every string, number and key of an OTLP request."""
 
 import re
-from collections import Counter
 from collections.abc import Callable, Collection, Iterator, MutableSequence, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from spanward_processors.dialects.keys import TOOL_NAME_KEYS
 from spanward_processors.scrubbing.cache import Cache
+from spanward_processors.scrubbing.deadline import Deadline
 from spanward_processors.scrubbing.keys import CONVENTION_KEY, is_worth_hiding
 from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_first_step
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
     FAILED,
     TOO_LARGE,
-    TOO_SLOW,
-    Removal,
     Rule,
     UnscrubbableError,
     applied,
@@ -34,6 +32,15 @@ _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pa
 _serialized = KeyValue.SerializeToString
 
 
+class Finding(NamedTuple):
+    type: str
+    rule: str
+    key: str
+    """The attribute that it stood in, if any."""
+    value: str
+    """As it was written there."""
+
+
 class Walk:
     """Edits one request in place and notes what it removed, learned and left."""
 
@@ -44,16 +51,15 @@ class Walk:
         clock: Callable[[], float],
         known: Known | None = None,
     ) -> None:
-        self.removals: Counter[Removal] = Counter()
+        self.findings: list[Finding] = []
         self.learned: dict[str, str] = {}
-        self.remains: list[Any] = []
+        self.remains: list[str] = []
         self._reader = reader
         self._rules = reader.rules
         self._harmless_for = harmless
         self._clock = clock
         self._known = known
-        self._deadline = 0.0
-        self._changes = 0
+        self._attribute = ""
         self._tools = _NO_TOOL
         self._harmless = harmless(_NO_TOOL)
 
@@ -72,7 +78,7 @@ class Walk:
                 self._attributes([KeyValue.FromString(piece)])
             else:
                 self._label(piece)
-            if self._changes:
+            if self.findings:
                 return False
         return True
 
@@ -171,10 +177,10 @@ class Walk:
                 self._remember(wires[index], mark)
 
     def _mark(self) -> tuple[int, int]:
-        return self._changes, len(self.remains)
+        return len(self.findings), len(self.remains)
 
     def _remember(self, key: bytes | str, mark: tuple[int, int]) -> None:
-        if len(key) <= _LONGEST_HARMLESS and self._changes == mark[0]:
+        if len(key) <= _LONGEST_HARMLESS and len(self.findings) == mark[0]:
             remains = "\n".join(self.remains[mark[1] :])
             self._harmless.put(key, remains, 2 * (len(key) + len(remains)))
 
@@ -182,14 +188,16 @@ class Walk:
         """Scrubs an attribute's value. False if the attribute is to go."""
         if value.WhichOneof("value") in ("int_value", "double_value") and CONVENTION_KEY.fullmatch(key):
             return True
+        self._attribute = key
         scope, targets = self._scope(key), []
         if scope.queries:
-            self._start_clock()
             try:
-                targets = scope.targets_in_attribute(key, self._document(value))
+                targets = scope.targets_in_attribute(key, self._document(value, self._deadline()))
             except Exception as error:
-                value.string_value = self._fail_closed(error)
-        return self._value(key, value, scope, targets)
+                value.string_value = self._fail_closed(error, _as_text(value))
+        stays = self._value(key, value, scope, targets)
+        self._attribute = ""
+        return stays
 
     def _value(self, key: str, value: AnyValue, scope: Scope, targets: Sequence[Target]) -> bool:
         kind = value.WhichOneof("value")
@@ -219,7 +227,7 @@ class Walk:
         scalars = list(_scalars(value))
         if len(scalars) == 1 and self._rules.markers.pattern.fullmatch(scalars[0]):
             return True
-        self._count((rule.type, rule.name))
+        self.findings.append(Finding(rule.type, rule.name, self._attribute, " ".join(scalars)))
         self.learned.update(learned_from(iter(scalars), rule, self._rules))
         value.string_value = self._rules.markers.of(rule, "\n".join(scalars))
         return rule.action != "remove"
@@ -235,49 +243,40 @@ class Walk:
 
     def _text(self, text: str, setting: Setting) -> str:
         """The very same object if nothing was found."""
-        self._start_clock()
         try:
-            reading = self._reader.read(text, setting, Job(self._check_time, self._known))
+            reading = self._reader.read(text, setting, Job(self._deadline(), self._known))
         except Exception as error:
-            return self._fail_closed(error)
+            return self._fail_closed(error, text)
         self.remains.append(reading.remains)
         if not reading.edits:
             return text
         self.learned.update(reading.learned)
         for edit in reading.edits:
-            self._count(*edit.removals)
+            for kind, rule in edit.removals:
+                self.findings.append(Finding(kind, rule, self._attribute, text[edit.start : edit.end]))
         return applied(text, reading.edits)
 
-    def _document(self, value: AnyValue) -> Any:
+    def _document(self, value: AnyValue, check_time: Callable[[], None]) -> Any:
         match value.WhichOneof("value"):
             case "kvlist_value":
-                return {member.key: self._document(member.value) for member in value.kvlist_value.values}
+                return {member.key: self._document(member.value, check_time) for member in value.kvlist_value.values}
             case "array_value":
-                return [self._document(item) for item in value.array_value.values]
+                return [self._document(item, check_time) for item in value.array_value.values]
             case "string_value" | "bytes_value":
                 if len(text := _as_text(value)) > self._rules.settings.max_size:
                     raise UnscrubbableError(TOO_LARGE)
-                return as_document(text, self._check_time)
+                return as_document(text, check_time)
             case kind:
                 return getattr(value, kind) if kind else None
 
-    def _fail_closed(self, error: Exception) -> str:
+    def _fail_closed(self, error: Exception, text: str) -> str:
         """Whatever went wrong, the text does not get through. Nor does the error, which may quote it."""
         rule = error.rule if isinstance(error, UnscrubbableError) else FAILED
-        self._count((rule.type, rule.name))
+        self.findings.append(Finding(rule.type, rule.name, self._attribute, text))
         return self._rules.markers.of(rule, "")
 
-    def _count(self, *removals: Removal) -> None:
-        self._changes += 1
-        for removal in removals:
-            self.removals[removal] += 1
-
-    def _start_clock(self) -> None:
-        self._deadline = self._clock() + self._rules.settings.timeout
-
-    def _check_time(self) -> None:
-        if self._clock() > self._deadline:
-            raise UnscrubbableError(TOO_SLOW)
+    def _deadline(self) -> Callable[[], None]:
+        return Deadline(self._clock, self._rules.settings.timeout).check
 
 
 def _key_rule(key: str, value: AnyValue, scope: Scope) -> Rule | None:
