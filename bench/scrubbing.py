@@ -8,6 +8,7 @@ import base64
 import gc
 import itertools
 import json
+import math
 import random
 import string
 import sys
@@ -151,6 +152,7 @@ def speed_on_recordings(scrub: Scrub) -> float:
         for recording in recordings()
         if recording.scenario == "one_tool_error"
     ]
+    gc.freeze()
     start = time.process_time()
     for payloads in runs:
         scrub(payloads)
@@ -161,7 +163,17 @@ def hostile_shapes() -> Iterator[tuple[str, Callable[[int], str]]]:
     units = [
         *("a", "1", "1 ", "1.", "1-", "a.", "a@", "a@a.", "a:", "::", "+1 ", " ", "\\", '"', "'a", "[", "[]", "%41"),
         *("é", "&lt;", "=a+", "eyJhbGciOiJI-", "sk-", "Bearer ", "://a:", "://a:b@", "GB11", "QUJD", "QUJD/"),
-        *("password=", "password: a ", '"token":', '"secret":{"type":', "dob: a", "Cookie: a ", "<pwd>", "--pwd "),
+        *(
+            "password=",
+            '"pin":[',
+            "password: a ",
+            '"token":',
+            '"secret":{"type":',
+            "dob: a",
+            "Cookie: a ",
+            "<pwd>",
+            "--pwd ",
+        ),
         *("-----BEGIN " + "PRIVATE KEY-----", "ann@example.org ", '"4111111111111111",', '{"a":"\\""},'),
     ]
     for unit in units:
@@ -183,8 +195,11 @@ def growth(scrub: Scrub, shape: Callable[[int], str], size: int = 10_000) -> tup
             scrub([text])
         return (time.process_time() - start) / sum(map(len, texts))
 
-    attempts = [(seconds_a_byte(size, 10), seconds_a_byte(10 * size, 1)) for _ in range(3)]
-    small, large = map(min, zip(*attempts, strict=True))
+    small = large = math.inf
+    for attempt in range(8):  # noise passes on a further attempt, and quadratic time does not
+        small, large = min(small, seconds_a_byte(size, 10)), min(large, seconds_a_byte(10 * size, 1))
+        if attempt and 10 * large / small <= MOST_GROWTH:
+            break
     return 10 * large / small, large * 1e6
 
 

@@ -62,6 +62,7 @@ KEYS = [
     f"PGPASSWORD=«PASSWORD {SECRET}» psql --password «PASSWORD x{SECRET}» --host db",
     f"db:\n  password: «PASSWORD sunshine»\n  client_secret: «SECRET {SECRET}»\n  port: 5432",
     f"Authorization: «SECRET Token {SECRET}»\nCookie: «SECRET a=1; sid={SECRET}x»\nAccept: */*",
+    f"**Password:** «PASSWORD {SECRET}», **PIN**: «PASSWORD 4821», pin=13",
     f"<user><password>«PASSWORD {SECRET}»</password></user>",
     f"my password is «PASSWORD {SECRET}», thanks",
     f"Login(user='ann', password='«PASSWORD {SECRET} x»', retries=3)",

@@ -123,3 +123,12 @@ def check_document(seed):
 def test_property(check, first_seed):
     for seed in range(first_seed, first_seed + 250):
         check(seed)
+
+
+FOUND_BY_FUZZING = ["dob=1970-83-14 stat14 sk", '{"dob=1987-03-": "14 status=ok"}', "请联系li.wei@example.cn谢谢" * 2]
+
+
+@pytest.mark.parametrize("text", FOUND_BY_FUZZING)
+def test_a_second_pass_changes_nothing(text):
+    scrubbed = scrub(text, **POLICY)
+    assert scrubbed != text and scrub(scrubbed, **POLICY) == scrubbed

@@ -24,25 +24,30 @@ class KeyRule(NamedTuple):
     """A path named the key, so no guessing at what it means or whether the value matters."""
 
 
+PIN = Rule("PASSWORD", "key:pin")
+_TOKEN = Rule("SECRET", "key:token")
+
 # How a sensitive key ends. A space stands for any joint between words, or none.
 _ENDINGS = {
     KeyRule(Rule("PASSWORD", "key:password"), Extent.WORD): (
-        "password|passwort|passwd|pass phrase|pass code|pwd|pin code|otp|totp"
-        "|(?:db|user|smtp|mail|admin|ftp|redis|proxy) pass|(?:card|atm) pin"
+        "password|passwort|passwd|pass phrase|pass code|pwd|otp|totp|(?:db|user|smtp|mail|admin|ftp|redis|proxy) pass"
     ),
+    KeyRule(PIN, Extent.WORD): "pin|pin code",
     KeyRule(Rule("API_KEY", "key:api_key"), Extent.WORD): (
         "(?:api|access|account|app|auth|client|consumer|encryption|functions|license|master|secret|shared"
         "|signing|subscription|openai|anthropic|stripe) key"
     ),
     KeyRule(Rule("PRIVATE_KEY", "key:private_key"), Extent.WORD): "(?:private|priv|ssh) key",
     KeyRule(Rule("SECRET", "key:secret"), Extent.WORD): (
-        "secret|credential|jwt|(?:access|api|auth|bearer|refresh|session) token|secret key base"
+        "secret|credential|jwt|basic auth|(?:access|api|auth|bearer|refresh|session) token|secret key base"
     ),
-    KeyRule(Rule("SECRET", "key:token"), Extent.WORD): "token",
+    KeyRule(_TOKEN, Extent.WORD): "token",
     KeyRule(Rule("SECRET", "key:authorization"), Extent.LINE): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
     KeyRule(Rule("US_SSN", "key:ssn")): "ssn|social security",
     KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): "date of birth|birth date|birthday|dob",
-    KeyRule(Rule("CREDIT_CARD", "key:card")): "(?:card|cc) (?:number|num|no)|cvv|cvc|security code",
+    KeyRule(
+        Rule("CREDIT_CARD", "key:card")
+    ): "(?:credit|debit) card|(?:card|cc) (?:number|num|no)|cvv|cvc|security code",
     KeyRule(Rule("BANK_ACCOUNT", "key:bank_account")): "(?:account|routing) (?:number|no)",
     KeyRule(Rule("IBAN_CODE", "key:iban")): "iban",
     KeyRule(Rule("ID_NUMBER", "key:id_number")): "passport|(?:national|tax) id|drivers? licen[cs]e",
@@ -102,6 +107,8 @@ class SensitiveKeys:
 
 def is_worth_hiding(key: KeyRule, value: str) -> bool:
     """A model's tokens, and counts of them, share a name with secrets."""
-    if key.rule.name == "key:token":
+    if key.rule == _TOKEN:
         return len(value) >= 6 and not value[0].isspace() and not re.fullmatch(r"[0-9]+\.[0-9e-]+", value)
+    if key.rule == PIN:  # and not a pin of a chip or a map
+        return value.isdigit() and len(value) >= 4
     return bool(value)

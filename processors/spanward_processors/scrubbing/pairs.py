@@ -7,17 +7,17 @@ from typing import NamedTuple
 import regex
 
 from spanward_processors.scrubbing.encodings import FORM, QUOTED
-from spanward_processors.scrubbing.keys import Extent, KeyRule, is_worth_hiding, words_of
+from spanward_processors.scrubbing.keys import PIN, Extent, KeyRule, is_worth_hiding, words_of
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
 from spanward_processors.scrubbing.syntax import Node, Outline, body_of, read_values
 
 _KEY_BEFORE = regex.compile(
-    r"""(?r)(?P<key>[\w.\[ -]{1,96})(?P<closing>\]?["']?\]?)(?:\s*+(?P<joint>[:=>,])|(?P<joint> is | ))"""
+    r"""(?r)(?P<key>[\w.\[ -]{1,96})(?:\*\*)?(?P<closing>\]?["']?\]?)(?:\s*+(?P<joint>[:=>,])|(?P<joint> is | ))"""
 )
 _NAMED_VALUE = re.compile(r"""\s*+["']?[vV]alue["']?\s*+[:=]""")
 _SPACE = re.compile(r"\s*+")
-_GAP = re.compile(r"[>=]?[ \t]*+(?=\S)|\s*+")
+_GAP = re.compile(r"(?:[>=]|\*\* )?[ \t]*+(?=\S)|\s*+")
 _STRUCTURED = re.compile(r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))""")
 _UNQUOTED = {
     Extent.WORD: re.compile(r"""(?:[^\s"'&;,]|[&;,'](?![\w.%\[\]-]{1,64}=|[\s"',)\]}]|$))++"""),
@@ -55,7 +55,7 @@ def key_trigger(keys: Iterable[str]) -> str:
     """For Hyperscan: matches up to the joint between one of these keys, as patterns, and its value."""
     # The scanned text has a question mark for every letter outside ASCII.
     key = re.sub(r"[^\x00-\x7f]", "[?]", "|".join(keys))
-    joint = r"""\]?["']?\]?\s*[:=]|["'],|>| is """
+    joint = r"""(?:\*\*)?\]?["']?\]?\s*[:=]|["'],|>| is """
     return rf"(?i)(?:{key})(?:{joint})|--[\w-]*(?:{key}) "
 
 
@@ -114,7 +114,7 @@ class Pairs:
         if node is None or key.is_exact:
             return node
         if node.members is not None:
-            return node if node.members and not _is_schema(node) else None
+            return node if key.rule != PIN and not _is_schema(node) else None
         return node if is_worth_hiding(key, node.text) and (node.opening or node.text not in _NO_VALUE) else None
 
     def _loose_value(self, key: KeyRule, pair: regex.Match[str], limit: int) -> Node | None:

@@ -52,7 +52,8 @@ _suffixes = TLDExtract(suffix_list_urls=(), cache_dir=None)  # the bundled list:
 _suffixes("example.com")  # reads the list now rather than in the middle of a request
 _PRIVATE_SUFFIXES = {"corp", "example", "home", "internal", "intranet", "invalid", "lan", "local", "test"}
 _LETTER = r"0-9A-Za-z_\u00c0-\u1fff"  # scripts without spaces would run on into the sentence
-_DOMAIN = rf"@(?:[\w-]{{1,63}}+\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})"
+_LABEL = rf"(?:[{_LETTER}-]{{1,63}}+|[^\W{_LETTER}]{{1,16}}+)"
+_DOMAIN = rf"@(?:{_LABEL}\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})"
 _MAILBOX = regex.compile(rf"(?r)[{_LETTER}](?:[{_LETTER}.+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}")
 
 

@@ -23,7 +23,7 @@ NOT_REMEMBERED: Removal = ("UNSCRUBBED_REPEATS", "not_remembered")
 """Counts values that were removed, here, but that a later part of the trace may still repeat."""
 
 _REMOVAL = attrgetter("type", "rule")
-_HARMLESS_BYTES = 8 * 2**20
+_HARMLESS_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True, slots=True)

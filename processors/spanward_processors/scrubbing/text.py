@@ -33,7 +33,7 @@ from spanward_processors.scrubbing.rules import (
 )
 from spanward_processors.scrubbing.syntax import Outline, body_of
 
-_CACHE_BYTES = 24 * 2**20
+_CACHE_BYTES = 16 * 2**20
 _EDIT_BYTES = 200
 _LONGEST_WITH_LEAD = 96
 """Only a short text takes its meaning from its key. A longer one is cached whatever it stands under."""
@@ -153,7 +153,8 @@ class _Examination:
         rule, node, quote, member_start = chosen
         markers, removals = self._rules.markers, ((rule.type, rule.name),)
         is_scalar = node.members is None
-        if is_scalar and markers.pattern.fullmatch(node.text):
+        # Without quotes nothing says where a value ended, other than the marker that took its place.
+        if is_scalar and (markers.pattern.fullmatch if node.opening else markers.pattern.match)(node.text):
             return None
         self._learned += learned_from(node.scalars(), rule, self._rules)
         if rule.action == "remove" and member_start is not None:
