@@ -22,6 +22,7 @@ from spanward_processors.spool import MemorySpool
 
 _ROUTES = [Route(workspace, {workspace: frozenset(Signal)}) for workspace in Workspace]
 _LONG_INPUT_BYTES = 5 << 20
+_PROBLEMS_LISTED = 50
 
 
 class DryRun:
@@ -43,6 +44,8 @@ class DryRun:
                         continue
                     for why, count in self.pipeline.accept(found.request, self._now).rejected.items():
                         self._report(found.where, f"{count} left out: {why}")
+        if self.problems > _PROBLEMS_LISTED:
+            print(f"spanward: and {self.problems - _PROBLEMS_LISTED:,} more problems", file=sys.stderr)
 
     def settled_runs(self) -> Iterator[Run]:
         for trace_id in self.pipeline.deadlines:
@@ -72,7 +75,8 @@ class DryRun:
 
     def _report(self, where: str, why: str) -> None:
         self.problems += 1
-        print(f"spanward: {where}: {why}", file=sys.stderr)
+        if self.problems <= _PROBLEMS_LISTED:
+            print(f"spanward: {where}: {why}", file=sys.stderr)
 
 
 @contextmanager

@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from spanward_collector.config.policy import GatewayPolicy
@@ -52,11 +52,14 @@ class Gateway:
             await self.destinations.close()
             await self.scrubber.use(None)
 
-    async def accept(self, request: Request) -> Receipt:
-        """What the receipt does not reject survives a crash."""
-        if reason := self.push_back():
-            raise BusyError(reason)
-        receipt = self._take(request)
+    async def accept(self, requests: Iterable[Request]) -> Receipt:
+        """What the receipt does not reject survives a crash. Checkpoints get their turn between two requests."""
+        receipt = Receipt()
+        for request in requests:
+            if reason := self.push_back():
+                raise BusyError(reason)
+            self._take(request, receipt)
+            await asyncio.sleep(0)
         await self.store.committer.synced()
         if receipt.deferred:
             raise BusyError(f"{self.policy.limits.open_traces:,} traces are open (limits.open_traces)")
@@ -66,7 +69,8 @@ class Gateway:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
         stored = ended is None or self.room.has_room_for_checkpoints
         if ended is not None and stored:
-            stored = not self._take(ended, admit=question.trace_id).deferred
+            self._take(ended, receipt := Receipt(), admit=question.trace_id)
+            stored = not receipt.deferred
         elif ended is not None:
             self.pipeline.glance(ended, question.trace_id)
         answer = control.checkpoint(self.pipeline, question, time.time())
@@ -119,12 +123,11 @@ class Gateway:
             if self.pipeline.has_work(lane):
                 has_work.set()
 
-    def _take(self, request: Request, admit: bytes = b"") -> Receipt:
+    def _take(self, request: Request, receipt: Receipt, admit: bytes = b"") -> None:
         now = time.time()
-        receipt = self.pipeline.accept(request, now, admit)
+        self.pipeline.accept(request, now, receipt, admit)
         self.pipeline.advance(now, most=0)
         self.wake()
-        return receipt
 
     def _is_drained(self) -> bool:
         return (

@@ -3,6 +3,7 @@
 Facts are plain values, because a protobuf object would pin its whole request in memory.
 """
 
+from collections.abc import Sequence
 from typing import Self
 
 from msgspec import Struct
@@ -77,6 +78,17 @@ class Total(Struct, frozen=True, gc=False):
     model: str
     usage: Usage
     is_call: bool = False
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """What a resource and a scope say about every item in them."""
+
+    service: str = ""
+    scope: str = ""
+    subject: str = ""
+    outcomes: Sequence[tuple[Condition, bool]] = ()
+    resource: bytes = b""
+    """Serialized, and pruned."""
 
 
 class Facts(Struct, gc=False):

@@ -4,8 +4,8 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain
-from typing import Any, NamedTuple, TypeVar
+from itertools import chain, groupby
+from typing import Any, TypeVar
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
@@ -15,22 +15,25 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_processors.dialects.attributes import AttributeReader, Outcomes
-from spanward_processors.dialects.reader import Origin, Reader
+from spanward_processors.dialects.reader import Reader
+from spanward_processors.facts import Origin
 from spanward_processors.limits import MOST_ATTRIBUTES
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Spans, Untraced
 from spanward_processors.run.state import Run
 from spanward_processors.signals import NESTING, Signal
 from spanward_processors.values import text
-from spanward_processors.wire import Envelope, wrap_all
+from spanward_processors.wire import Envelope, unwrap, wrap_all
 
 _NO_TRACE, _NO_SPAN = bytes(16), bytes(8)
+_ESCALATION = "spanward.escalation"
 _MOST_SOURCES, _LARGEST_REMEMBERED_SOURCE = 500, 4000
 
 Item = TypeVar("Item", Span, LogRecord)
 
 
-class Source(NamedTuple):
+@dataclass(frozen=True, eq=False, slots=True)
+class Source:
     """A resource and a scope."""
 
     full: Envelope
@@ -38,8 +41,8 @@ class Source(NamedTuple):
     origin: Origin
 
 
-Part = list[tuple[Source, list[Item]]]
-"""One trace's share of a request."""
+Part = dict[Source, list[tuple[Item, bytes]]]
+"""One trace's share of a request: each item parsed, and as it was on the wire."""
 
 
 @dataclass
@@ -53,6 +56,8 @@ class Receipt:
 class Intake:
     def __init__(self, policy: Policy) -> None:
         self._limits = policy.limits
+        self._safe_size = min(2 * MOST_ATTRIBUTES, policy.limits.attribute_size)
+        """An item no larger than this can exceed neither limit."""
         self._attributes = AttributeReader(policy.metadata.keys, policy.conditions)
         self._reader = Reader(self._attributes)
         self._sources: dict[Envelope, Source] = {}
@@ -60,37 +65,42 @@ class Intake:
     def split_spans(self, request: ExportTraceServiceRequest, receipt: Receipt) -> dict[bytes, Part[Span]]:
         parts: dict[bytes, Part[Span]] = self._split(request, Signal.TRACES)
         for trace_id in [one for one in parts if not _is_trace_id(one)]:
-            invalid = sum(len(spans) for _, spans in parts.pop(trace_id))
+            invalid = sum(map(len, parts.pop(trace_id).values()))
             receipt.rejected["a trace id must be 16 bytes and not all zero"] += invalid
         return parts
 
     def split_logs(self, request: ExportLogsServiceRequest) -> tuple[dict[bytes, Part[LogRecord]], Part[LogRecord]]:
         """Those of each trace, and those of none."""
         parts: dict[bytes, Part[LogRecord]] = self._split(request, Signal.LOGS)
-        untraced = [group for one in list(parts) if not _is_trace_id(one) for group in parts.pop(one)]
+        untraced: Part[LogRecord] = {}
+        for no_trace in [one for one in parts if not _is_trace_id(one)]:
+            for source, logs in parts.pop(no_trace).items():
+                untraced.setdefault(source, []).extend(logs)
         return parts, untraced
 
     def take_spans(self, run: Run, part: Part[Span], receipt: Receipt, now: float) -> Spans | None:
         """Tallies the spans that are new to the run."""
         tally, seen, most = run.tally, run.tally.parents, self._limits.spans_per_trace
+        tool_calls, escalations = tally.spending.tool_calls, b""
         before, payloads, outlines, subjects = len(seen), [], [], set()
-        for source, spans in part:
-            full, pruned, origin, resource = [], [], source.origin, source.pruned.resource
-            for span in spans:
+        for source, spans in part.items():
+            full, pruned, origin = [], [], source.origin
+            for span, whole in spans:
                 span_id = span.span_id
                 if span_id in seen:
                     continue
-                whole = span.SerializeToString()
                 if len(span_id) != 8 or span_id == _NO_SPAN or len(span.parent_span_id) not in (0, 8):
                     receipt.rejected["a span id must be 8 bytes and not all zero"] += 1
                 elif len(seen) >= most:
                     receipt.rejected[f"the trace has {most:,} spans already (limits.spans_per_trace)"] += 1
-                elif excess := self._excess(span, len(whole)):
+                elif len(whole) > self._safe_size and (excess := self._excess(span, len(whole))):
                     receipt.rejected[excess] += 1
                 else:
-                    facts = self._reader.read_span(span, origin)
-                    tally.add(facts, origin.service, resource)
+                    facts = self._reader.read_span(span, origin, with_mentions=tool_calls.need_mentions)
+                    tally.add(facts, origin)
                     subjects.add(facts.subject)
+                    if facts.name == _ESCALATION:
+                        escalations += source.full.wrap([whole])
                     full.append(whole)
                     pruned.append(span.SerializeToString())
             if full:
@@ -98,7 +108,9 @@ class Intake:
                 outlines.append(source.pruned.wrap(pruned))
         if not payloads:
             return None
-        return Spans(now, len(seen) - before, b"".join(outlines), b"".join(payloads), tuple(subjects - {""}))
+        return Spans(
+            now, len(seen) - before, b"".join(outlines), b"".join(payloads), tuple(subjects - {""}), escalations
+        )
 
     def take_logs(self, run: Run, part: Part[LogRecord], receipt: Receipt, now: float) -> Logs | None:
         taken = list(self._within_limits(part, receipt))
@@ -111,7 +123,7 @@ class Intake:
             return None
         subjects = set()
         for source, log, _ in taken:
-            run.tally.add(facts := self._reader.read_log(log, source.origin), "", b"")
+            run.tally.add(facts := self._reader.read_log(log, source.origin), source.origin)
             subjects.add(facts.subject)
         return Logs(now, len(taken), digest, payload, tuple(subjects - {""}))
 
@@ -124,9 +136,9 @@ class Intake:
             yield Untraced(now, Signal.LOGS, _wrapped(logs), (subject,) if subject else ())
 
     def glance(self, run: Run, part: Part[Span]) -> None:
-        for source, spans in part:
-            for span in spans:
-                if span.span_id not in run.tally.parents and not self._excess(span, span.ByteSize()):
+        for source, spans in part.items():
+            for span, whole in spans:
+                if span.span_id not in run.tally.parents and not self._excess(span, len(whole)):
                     run.tally.spending.add(self._reader.read_span(span, source.origin))
 
     def recount(self, run: Run, record: Spans | Logs) -> None:
@@ -134,20 +146,20 @@ class Intake:
         if isinstance(record, Spans):
             traces = ExportTraceServiceRequest.FromString(record.payload or record.metadata)
             for source, spans in self._groups(traces, Signal.TRACES):
-                for span in spans:
+                for span, _ in spans:
                     facts = self._reader.read_span(span, source.origin)
-                    run.tally.add(facts, source.origin.service, source.pruned.resource)
+                    run.tally.add(facts, source.origin)
         else:
             for source, logs in self._groups(ExportLogsServiceRequest.FromString(record.payload), Signal.LOGS):
-                for log in logs:
-                    run.tally.add(self._reader.read_log(log, source.origin), "", b"")
+                for log, _ in logs:
+                    run.tally.add(self._reader.read_log(log, source.origin), source.origin)
 
     def prune(self, payload: bytes) -> bytes:
         """The metadata copy of a serialized request of spans."""
         outlines = []
         for source, spans in self._groups(ExportTraceServiceRequest.FromString(payload), Signal.TRACES):
             pruned = []
-            for span in spans:
+            for span, _ in spans:
                 self._reader.read_span(span, source.origin)
                 pruned.append(span.SerializeToString())
             outlines.append(source.pruned.wrap(pruned))
@@ -156,19 +168,16 @@ class Intake:
     def _split(self, request: Any, signal: Signal) -> dict[bytes, Part[Any]]:
         parts: dict[bytes, Part[Any]] = {}
         for source, items in self._groups(request, signal):
-            by_trace: dict[bytes, list[Any]] = {}
-            for item in items:
-                by_trace.setdefault(item.trace_id, []).append(item)
-            for trace_id, own in by_trace.items():
-                parts.setdefault(trace_id, []).append((source, own))
+            for trace_id, own in groupby(items, lambda item: item[0].trace_id):
+                parts.setdefault(trace_id, {}).setdefault(source, []).extend(own)
         return parts
 
-    def _groups(self, request: Any, signal: Signal) -> Iterator[tuple[Source, Iterable[Any]]]:
+    def _groups(self, request: Any, signal: Signal) -> Iterator[tuple[Source, Iterable[tuple[Any, bytes]]]]:
         resources, scopes, items = NESTING[signal]
-        for outer in getattr(request, resources):
-            for inner in getattr(outer, scopes):
-                envelope = Envelope.of(outer, inner)
-                yield self._sources.get(envelope) or self._read_source(envelope), getattr(inner, items)
+        parsed = (inner for outer in getattr(request, resources)[:] for inner in getattr(outer, scopes)[:])
+        for scope, (envelope, wholes) in zip(parsed, unwrap(request.SerializeToString()), strict=True):
+            source = self._sources.get(envelope) or self._read_source(envelope)
+            yield source, zip(getattr(scope, items)[:], wholes, strict=True)
 
     def _read_source(self, envelope: Envelope) -> Source:
         resource, scope = (
@@ -185,7 +194,11 @@ class Intake:
             envelope.resource_schema,
             envelope.scope_schema,
         )
-        source = Source(envelope, pruned, Origin(service[:200], scope.name[:200], text(found.get("subject")), outcomes))
+        source = Source(
+            envelope,
+            pruned,
+            Origin(service[:200], scope.name[:200], text(found.get("subject")), outcomes, pruned.resource),
+        )
         if len(self._sources) >= _MOST_SOURCES:
             self._sources.clear()
         if len(envelope.resource) + len(envelope.scope) <= _LARGEST_REMEMBERED_SOURCE:
@@ -193,9 +206,8 @@ class Intake:
         return source
 
     def _within_limits(self, part: Part[LogRecord], receipt: Receipt) -> Iterator[tuple[Source, LogRecord, bytes]]:
-        for source, logs in part:
-            for log in logs:
-                whole = log.SerializeToString()
+        for source, logs in part.items():
+            for log, whole in logs:
                 if excess := self._excess(log, len(whole)):
                     receipt.rejected[excess] += 1
                 else:
@@ -203,7 +215,7 @@ class Intake:
 
     def _excess(self, item: Span | LogRecord, size: int) -> str:
         largest = self._limits.attribute_size
-        if size < 2 * MOST_ATTRIBUTES and size < largest:  # too small to exceed either
+        if size <= self._safe_size:
             return ""
         lists = [item.attributes]
         if isinstance(item, Span):

@@ -19,12 +19,16 @@ def scrub(scrubber: "Scrubber", job: Job) -> Scrubbed:
     requests = [REQUEST_TYPES[signal].FromString(data) for signal, data in job.requests]
     result = scrubber.scrub(requests, job.known)
     removals = [[(kind, rule, count) for (kind, rule), count in each.items()] for each in result.removals]
-    return Scrubbed([request.SerializeToString() for request in requests], removals, result.learned)
+    after = [request.SerializeToString() for request in requests]
+    changed = [None if data == before else data for data, (_, before) in zip(after, job.requests, strict=True)]
+    return Scrubbed(changed, removals, result.learned)
 
 
 def withhold(job: Job) -> Scrubbed:
     """Spans keep their ids, times and status codes. Logs and metrics keep nothing."""
-    requests = [_skeleton(data) if signal is Signal.TRACES else b"" for signal, data in job.requests]
+    requests: list[bytes | None] = [
+        _skeleton(data) if signal is Signal.TRACES else b"" for signal, data in job.requests
+    ]
     return Scrubbed(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
 
 

@@ -40,6 +40,6 @@ KNOWN_KEYS = (
     "cloud.provider", "cloud.platform", "cloud.region", "cloud.availability_zone",
     "k8s.cluster.name", "k8s.namespace.name", "k8s.deployment.name", "k8s.pod.name", "k8s.node.name",
     "openinference.project.name",
-    # The gateway's own marks
-    "spanward.restored", "spanward.payload_lost",
+    # Spanward's own
+    "spanward.restored", "spanward.payload_lost", "spanward.effect.*", "spanward.branch.*", "spanward.escalation.*",
 )  # fmt: skip

@@ -65,9 +65,9 @@ class Pipeline:
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
 
-    def accept(self, request: Request, now: float, admit: bytes = b"") -> Receipt:
+    def accept(self, request: Request, now: float, receipt: Receipt | None = None, admit: bytes = b"") -> Receipt:
         """Spools and tallies what is new in the request, which it uses up. The trace `admit` always finds room."""
-        receipt = Receipt()
+        receipt = receipt or Receipt()
         match request:
             case ExportTraceServiceRequest():
                 for trace_id, part in self.intake.split_spans(request, receipt).items():
@@ -91,7 +91,7 @@ class Pipeline:
     def glance(self, request: Request, trace_id: bytes) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
         if isinstance(request, ExportTraceServiceRequest):
-            self.intake.glance(self.runs[trace_id], self.intake.split_spans(request, Receipt()).get(trace_id, []))
+            self.intake.glance(self.runs[trace_id], self.intake.split_spans(request, Receipt()).get(trace_id, {}))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""
@@ -258,12 +258,14 @@ class Pipeline:
         self._update_reasons(run)
         if run.is_open:
             self.deadlines.set(run.trace_id, self._deadline(run))
-        if owes_notices := any(owed_notices(run, self.routes)):
+        if owes_notices := bool(run.notices) and any(owed_notices(run, self.routes)):
             self._notifying[run.trace_id] = None
-        if any(owed_telemetry(run, self.routes)):
+        if (run.reasons or run.settled) and any(owed_telemetry(run, self.routes)):
             (self._failing if run.reasons - {SAMPLED} else self._settled)[run.trace_id] = None
         elif not (run.is_open or owes_notices):
             self._spool.rest(run.trace_id, self._rest(run, now))
+            if run.settlings <= 1:  # one that has woken once will again, and is not to be folded each time
+                self.runs.forget(run.trace_id)
 
     def _rest(self, run: Run, now: float) -> Rest:
         if run.is_untraced:

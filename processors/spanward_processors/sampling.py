@@ -50,9 +50,9 @@ class SamplingSettings(Settings):
 
     @cached_property
     def threshold(self) -> int:
-        """Rounded as the specification advises: to four hex digits, and one more for each leading `f`."""
+        """Rounded to four hex digits, or to more where a small share would lose its precision."""
         exact = (1 << _RANDOM_BITS) - round(self.keep_successes * (1 << _RANDOM_BITS))
-        digits = 4 + 14 - len(f"{exact:014x}".lstrip("f"))
+        digits = max(4, 3 + 14 - len(f"{exact:014x}".lstrip("f")))
         step = 1 << 4 * max(14 - digits, 0)
         return (exact + step // 2) // step * step
 

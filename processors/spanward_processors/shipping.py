@@ -37,7 +37,8 @@ class Job(Struct, array_like=True):
 class Scrubbed(Struct, array_like=True):
     """A job's requests, in order, each with its count of removals by type and rule."""
 
-    requests: list[bytes]
+    requests: list[bytes | None]
+    """None for one that the scrubber passed as it was."""
     removals: list[list[tuple[str, str, int]]]
     learned: dict[str, str]
 
@@ -61,8 +62,7 @@ class Parcel:
     pieces: list[Piece]
 
 
-@dataclass(frozen=True, slots=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     position: int
     content: Content
     request: int
@@ -81,12 +81,13 @@ class Shipment:
     passed_over: int = 0
     reached: int = 0
     is_whole: bool = True
-    entries: dict[Form, list[_Entry]] = field(default_factory=dict)
+    entries: dict[str, list[_Entry]] = field(default_factory=dict)
+    """By destination."""
     size: int = 0
 
     def add(
         self,
-        forms: Iterable[Form],
+        takers: Iterable[str],
         position: int,
         signal: Signal,
         content: Content,
@@ -96,8 +97,8 @@ class Shipment:
         payload_lost: bool = False,
     ) -> None:
         entry = _Entry(position, content, len(self.job.requests), spans, payload_lost)
-        for form in forms:
-            self.entries.setdefault(form, []).append(entry)
+        for destination in takers:
+            self.entries.setdefault(destination, []).append(entry)
         self.job.requests.append((signal, data))
         self.size += len(data)
 
@@ -106,9 +107,12 @@ def notices(run: Run, claims: list[Claim]) -> Shipment | None:
     """From memory, so that an abort leaves even when the disk is full."""
     if not claims:
         return None
-    shipment = Shipment(run.trace_id, Job([], dict(run.known)), claims, reached=run.notices[-1][0])
-    for position, span in run.notices:
-        shipment.add([Form.NOTICE], position, Signal.TRACES, Content.NOTICE, span)
+    shipment = Shipment(run.trace_id, Job([], dict(run.known)), claims, reached=run.notices[-1].position)
+    for notice in run.notices:
+        if takers := {
+            claim.route.destination for claim in claims if notice.position > claim.after and claim.route.takes(notice)
+        }:
+            shipment.add(takers, notice.position, Signal.TRACES, Content.NOTICE, notice.spans)
     return shipment
 
 
@@ -136,38 +140,31 @@ def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment
         if shipment.size >= _SLICE_BYTES:
             shipment.reached, shipment.is_whole = position - 1, False
             break
-        if forms := {claim.form for claim in claims if claim.after < position <= claim.upto}:
-            _add_record(shipment, forms, position, record)
+        if owed := [claim for claim in claims if claim.after < position <= claim.upto]:
+            _add_record(shipment, owed, position, record)
     return shipment
 
 
-def _add_record(shipment: Shipment, forms: set[Form], position: int, record: Record) -> None:
-    match record:
-        case records.Spans():
-            for form in forms:
-                in_full = form is Form.FULL
-                content, data = (
-                    (Content.FULL, record.payload)
-                    if in_full and record.payload
-                    else (Content.METADATA, record.metadata)
-                )
-                lost = in_full and not record.payload
-                shipment.add([form], position, Signal.TRACES, content, data, record.count, payload_lost=lost)
-        case records.Logs() if Form.FULL in forms:
+def _add_record(shipment: Shipment, owed: list[Claim], position: int, record: Record) -> None:
+    takers = [claim.route.destination for claim in owed]
+    in_full = [claim.route.destination for claim in owed if claim.form is Form.FULL]
+    if isinstance(record, records.Spans):
+        if in_full and record.payload:
+            shipment.add(in_full, position, Signal.TRACES, Content.FULL, record.payload, record.count)
+        elif in_full:
             shipment.add(
-                [Form.FULL],
-                position,
-                Signal.LOGS,
-                Content.FULL,
-                record.payload,
-                payload_lost=not record.payload,
+                in_full, position, Signal.TRACES, Content.METADATA, record.metadata, record.count, payload_lost=True
             )
-        case records.Untraced():
-            shipment.add(forms, position, record.signal, Content.FULL, record.payload)
-        case records.Trip(enforced=False):
-            shipment.add(forms, position, Signal.TRACES, Content.NOTICE, record.span)
-        case records.Settle() if record.summary:
-            shipment.add(forms, position, Signal.TRACES, Content.SUMMARY, record.summary)
+        if pruned := [destination for destination in takers if destination not in in_full]:
+            shipment.add(pruned, position, Signal.TRACES, Content.METADATA, record.metadata, record.count)
+    elif isinstance(record, records.Settle) and record.summary:
+        shipment.add(takers, position, Signal.TRACES, Content.SUMMARY, record.summary)
+    elif isinstance(record, records.Logs) and in_full:
+        shipment.add(in_full, position, Signal.LOGS, Content.FULL, record.payload, payload_lost=not record.payload)
+    elif isinstance(record, records.Untraced):
+        shipment.add(takers, position, record.signal, Content.FULL, record.payload)
+    elif isinstance(record, records.Trip) and not record.enforced:
+        shipment.add(takers, position, Signal.TRACES, Content.NOTICE, record.span)
 
 
 def learned(shipment: Shipment, scrubbed: Scrubbed, now: float) -> records.Learned | None:
@@ -182,31 +179,35 @@ def pack(
     upto = max(min(claim.upto, shipment.reached), claim.after)
     sent_before = claim.had.upto[Form.METADATA] if claim.form is Form.FULL else 0
     denied_before = shipment.passed_over if claim.route.is_sampled else 0
-    pieces, removals, payloads_lost = [], Counter[str](), False
-    for entry in shipment.entries.get(claim.form, ()):
-        signal, data = shipment.job.requests[entry.request][0], scrubbed.requests[entry.request]
-        if not claim.after < entry.position <= upto or signal not in claim.signals:
+    pieces, removals, payloads_lost = [], dict[str, int](), False
+    for entry in shipment.entries.get(claim.route.destination, ()):
+        (signal, passed), changed = shipment.job.requests[entry.request], scrubbed.requests[entry.request]
+        data = passed if changed is None else changed
+        if signal not in claim.signals:
             continue
         payloads_lost |= entry.payload_lost
         is_repeat = entry.position <= sent_before and signal is Signal.TRACES
         if not data or (is_repeat and entry.content is not Content.FULL):
             continue
         for kind, rule, count in scrubbed.removals[entry.request]:
-            removals[f"{kind}.{rule}"] += count
+            removals[f"{kind}.{rule}"] = removals.get(f"{kind}.{rule}", 0) + count
         marks: dict[str, Attribute] = {}
         if is_repeat:
             marks["spanward.restored"] = True
         if entry.payload_lost or (entry.content is Content.SUMMARY and (payloads_lost or claim.had.payloads_lost)):
             marks["spanward.payload_lost"] = True
         if entry.content is Content.SUMMARY and (removals or claim.had.removals):
-            marks |= {f"spanward.removed.{what}": count for what, count in (claim.had.removals + removals).items()}
+            marks |= {
+                f"spanward.removed.{what}": count
+                for what, count in (Counter(claim.had.removals) + Counter(removals)).items()
+            }
         if signal is Signal.TRACES and (marks or (claim.weighted and threshold)):
             data = _marked(data, marks, threshold if claim.weighted else 0)
         new_spans = entry.spans if entry.position > max(sent_before, denied_before) else 0
         pieces.append(Piece(shipment.trace_id, entry.position, signal, entry.content, data, new_spans))
     destination = claim.route.destination
     return Parcel(destination, claim.form, pieces), records.Delivered(
-        now, destination, claim.form, upto, dict(removals), payloads_lost, shipment.reasons
+        now, destination, claim.form, upto, removals, payloads_lost, shipment.reasons
     )
 
 

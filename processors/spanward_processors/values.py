@@ -1,19 +1,20 @@
 """Between OTLP's `AnyValue` and plain Python values."""
 
 from collections.abc import Iterable, Mapping
+from functools import lru_cache
 from typing import Any
 
 import orjson
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 
 Attribute = str | bool | int | float | tuple[str, ...]
-_LARGEST_INTEGER = 2**63 - 1
+_LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**53
 
 
 def plain(value: AnyValue) -> Any:
     match value.WhichOneof("value"):
         case "array_value":
-            return [plain(item) for item in value.array_value.values]
+            return [plain(item) for item in value.array_value.values[:]]
         case "kvlist_value":
             return plain_attributes(value.kvlist_value.values)
         case "bytes_value":
@@ -43,16 +44,17 @@ def count(value: AnyValue | None) -> int:
     if value is None:
         return 0
     try:
-        return min(max(value.int_value or int(value.double_value or float(value.string_value or 0)), 0), 2**53)
+        number = value.int_value or int(value.double_value or float(value.string_value or 0))
     except (ValueError, OverflowError):
         return 0
+    return number if 0 < number < _LARGEST_COUNT else 0
 
 
 def decoded(value: Any) -> Any:
     """The object or array that a string holds as JSON; anything else as it is."""
-    if isinstance(value, str) and value.lstrip()[:1] in ("{", "["):
+    if isinstance(value, str) and value[:1] in "{[ \n":
         try:
-            return orjson.loads(value)
+            return parsed if isinstance(parsed := orjson.loads(value), (dict, list)) else value
         except orjson.JSONDecodeError:
             pass
     return value
@@ -64,7 +66,13 @@ def structured(value: AnyValue | None) -> Any:
 
 
 def key_values(attributes: Mapping[str, Attribute | None]) -> list[KeyValue]:
-    return [KeyValue(key=key, value=_any_value(value)) for key, value in attributes.items() if value is not None]
+    """The messages are shared, so they are for copying into others and not for changing."""
+    return [_key_value(key, value) for key, value in attributes.items() if value is not None]
+
+
+@lru_cache(maxsize=1024, typed=True)
+def _key_value(key: str, value: Attribute) -> KeyValue:
+    return KeyValue(key=key, value=_any_value(value))
 
 
 def _any_value(value: Attribute) -> AnyValue:

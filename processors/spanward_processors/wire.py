@@ -1,12 +1,15 @@
-"""Puts serialized spans or log records into a request without copying them through protobuf objects.
+"""Takes spans, log records or metrics out of a request as bytes, and puts them into another.
 
 Traces, logs and metrics number their fields alike, and joined requests are one valid request.
 """
 
-from collections.abc import Iterable
-from functools import lru_cache
+from collections.abc import Iterable, Iterator
+from functools import cache, lru_cache
 from typing import Any
 
+from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
+from google.protobuf.descriptor_pool import DescriptorPool
+from google.protobuf.message_factory import GetMessageClass
 from msgspec import Struct
 
 _HEAD, _CHILD, _SCHEMA_URL = 1, 2, 3
@@ -20,17 +23,47 @@ class Envelope(Struct, frozen=True, gc=False):
     resource_schema: str = ""
     scope_schema: str = ""
 
-    @classmethod
-    def of(cls, outer: Any, inner: Any) -> "Envelope":
-        """From a request's `ResourceSpans` and one of its `ScopeSpans`, or their like in another signal."""
-        return cls(
-            outer.resource.SerializeToString(), inner.scope.SerializeToString(), outer.schema_url, inner.schema_url
-        )
-
     def wrap(self, items: Iterable[bytes]) -> bytes:
-        scoped = _group(self.scope, items, self.scope_schema)
-        body = _group(self.resource, [scoped], self.resource_schema)
-        return _prefix(_HEAD, len(body)) + body
+        parts = [_heading(self.scope, self.scope_schema)]
+        for item in items:
+            parts += _prefix(_CHILD, len(item)), item
+        size = sum(map(len, parts))
+        start = _heading(self.resource, self.resource_schema) + _prefix(_CHILD, size)
+        return b"".join([_prefix(_HEAD, len(start) + size), start, *parts])
+
+
+def unwrap(request: bytes) -> Iterator[tuple[Envelope, list[bytes]]]:
+    """Each scope's items. This is several times quicker than serializing them one by one."""
+    for outer in _shallow_request().FromString(request).children[:]:
+        for inner in outer.children[:]:
+            yield Envelope(outer.head, inner.head, outer.schema_url, inner.schema_url), inner.children[:]
+
+
+def slices(request: bytes, size: int) -> Iterator[bytes]:
+    """Requests of about `size` bytes that together hold the same items."""
+    items, gathered = [], 0
+    for envelope, own in unwrap(request):
+        for item in own:
+            items.append((envelope, item))
+            if (gathered := gathered + len(item)) >= size:
+                yield wrap_all(items)
+                items, gathered = [], 0
+    yield wrap_all(items)
+
+
+@cache
+def _shallow_request() -> Any:
+    """A message type for any signal's request, which leaves resources, scopes and items unparsed."""
+    field, file = FieldDescriptorProto, FileDescriptorProto(name="shallow.proto", syntax="proto3")
+    for name, child, number in (("Scope", None, _CHILD), ("Resource", "Scope", _CHILD), ("Request", "Resource", _HEAD)):
+        fields = file.message_type.add(name=name).field
+        kind = field.TYPE_MESSAGE if child else field.TYPE_BYTES
+        fields.add(name="children", number=number, label=field.LABEL_REPEATED, type=kind, type_name=child)
+        if number == _CHILD:
+            fields.add(name="head", number=_HEAD, type=field.TYPE_BYTES)
+            fields.add(name="schema_url", number=_SCHEMA_URL, type=field.TYPE_STRING)
+    (pool := DescriptorPool()).Add(file)
+    return GetMessageClass(pool.FindMessageTypeByName("Request"))
 
 
 def wrap_all(items: Iterable[tuple[Envelope, bytes]]) -> bytes:
@@ -40,13 +73,9 @@ def wrap_all(items: Iterable[tuple[Envelope, bytes]]) -> bytes:
     return b"".join(envelope.wrap(own) for envelope, own in by_envelope.items())
 
 
-def _group(head: bytes, children: Iterable[bytes], schema_url: str) -> bytes:
-    parts = [_prefix(_HEAD, len(head)), head]
-    for child in children:
-        parts += (_prefix(_CHILD, len(child)), child)
-    if url := schema_url.encode():
-        parts += (_prefix(_SCHEMA_URL, len(url)), url)
-    return b"".join(parts)
+def _heading(head: bytes, schema_url: str) -> bytes:
+    url = schema_url.encode()
+    return _prefix(_HEAD, len(head)) + head + (_prefix(_SCHEMA_URL, len(url)) + url if url else b"")
 
 
 @lru_cache(maxsize=1 << 14)

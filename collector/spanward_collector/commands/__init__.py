@@ -4,7 +4,19 @@ import sys
 
 import typer
 
-from spanward_collector.commands import abort, check, erase, lift, rejected, replay, rotate_key, serve, show, traces
+from spanward_collector.commands import (
+    abort,
+    check,
+    erase,
+    lift,
+    rejected,
+    replay,
+    rotate_key,
+    serve,
+    show,
+    suggest,
+    traces,
+)
 from spanward_collector.errors import UserError
 
 app = typer.Typer(
@@ -17,6 +29,7 @@ app = typer.Typer(
 for command in (
     serve.serve,
     replay.replay,
+    suggest.suggest,
     check.check,
     traces.traces,
     show.show,

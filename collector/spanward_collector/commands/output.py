@@ -1,7 +1,8 @@
 """Printing for people. What comes from a trace stays text: no markup, no control characters."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from typing import TYPE_CHECKING
 
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from rich.console import Console
 
 Cell = str | int | None
+
+_NEEDS = {"tokens": "usage", "cost": "usage or price", "repeated_failures": "error", "no_progress": "tool arguments"}
 
 
 def console(*, stderr: bool = False) -> "Console":
@@ -59,3 +62,9 @@ def duration(nanoseconds: int) -> str:
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def blindness(rules: Iterable[str]) -> Iterator[str]:
+    """From a rule's name for each run in which it is blind."""
+    for rule, runs in Counter(rules).items():
+        yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {_NEEDS[rule]} recorded."

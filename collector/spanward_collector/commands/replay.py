@@ -1,3 +1,4 @@
+import sys
 from collections import Counter
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -5,14 +6,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanward_collector.commands.options import AsJson, Files, PolicyName
-from spanward_collector.commands.output import counted, print_json, print_table
+from spanward_collector.commands.output import blindness, counted, print_json, print_table
 from spanward_collector.errors import UserError
 
 if TYPE_CHECKING:
     from spanward_processors.pipeline import Pipeline
     from spanward_processors.run.state import Run
-
-_NEEDS = {"tokens": "usage", "cost": "usage or price", "repeated_failures": "error", "no_progress": "tool arguments"}
 
 
 def replay(
@@ -33,7 +32,9 @@ def replay(
             dry_run.write(out)
     except OSError as error:
         raise UserError(f"cannot write to {out}: {error.strerror}") from None
-    if as_json:
+    if not reports:
+        print("spanward: the input has no spans", file=sys.stderr)
+    elif as_json:
         for report in reports:
             print_json(report)
     else:
@@ -57,9 +58,6 @@ def _report(pipeline: "Pipeline", run: "Run") -> dict[str, Any]:
 
 
 def _print_for_people(reports: list[dict[str, Any]]) -> None:
-    if not reports:
-        print("The input has no spans.")
-        return
     rows = [
         [
             one["trace_id"], one["spans"], one["turns"], one["input_tokens"] + one["output_tokens"],
@@ -71,5 +69,5 @@ def _print_for_people(reports: list[dict[str, Any]]) -> None:
     kept, trips = sum(bool(one["reasons"]) for one in reports), Counter(one["trip"] for one in reports if one["trip"])
     by_rule = f" ({', '.join(f'{rule} {count:,}' for rule, count in trips.most_common())})" if trips else ""
     print(f"\n{counted(len(reports), 'run')}: {kept:,} kept in full, {trips.total():,} over budget{by_rule}.")
-    for rule, count in Counter(rule for one in reports for rule in one["blind"]).items():
-        print(f"The rule {rule} is blind in {counted(count, 'run')}: no {_NEEDS[rule]} recorded.")
+    for line in blindness(rule for one in reports for rule in one["blind"]):
+        print(line)

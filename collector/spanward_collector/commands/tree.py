@@ -10,7 +10,8 @@ from rich.text import Text
 from spanward_collector.commands.output import clock_time, console, counted, duration, printable
 from spanward_collector.workspaces.reading import StoredRun
 from spanward_processors.dialects.attributes import AttributeReader
-from spanward_processors.dialects.reader import Origin, Reader
+from spanward_processors.dialects.reader import Reader
+from spanward_processors.facts import Origin
 from spanward_processors.run import spans as made
 from spanward_processors.signals import spans_in
 from spanward_processors.values import as_text, plain_attributes
@@ -18,6 +19,7 @@ from spanward_processors.values import as_text, plain_attributes
 _DEEPEST_INDENT = 40
 _WHY = {
     "breaker": "the breaker stopped it",
+    "escalation": "its rollback needs a person",
     "guardrail": "a guardrail or an evaluation went against it",
     "error": "it had an error",
     "would_abort": "the breaker would have stopped it",
@@ -100,7 +102,7 @@ def _label(span: Span, reader: Reader) -> Text:
         )
     label = Text(f"{printable(span.name, 80)}  {duration(span.end_time_unix_nano - span.start_time_unix_nano)}")
     message = span.status.message
-    facts = reader.read_span(span, Origin("", "", "", []))
+    facts = reader.read_span(span, Origin())
     if facts.model_call and (usage := facts.model_call.usage).tokens:
         label.append(f"  {usage.input:,} in, {usage.output:,} out", "cyan")
     if facts.guardrail:

@@ -1,21 +1,25 @@
 """What the receivers share: who may come in, and what becomes of a request's bytes."""
 
+import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 from google.protobuf.message import Message
 
 from spanward_collector.config.access import is_admitted
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.gateway import Gateway
-from spanward_collector.otlp.codec import Decoded, MalformedError
+from spanward_collector.otlp.codec import Decoded, MalformedError, decode_protobuf
 from spanward_collector.protocol import export_response
-from spanward_processors.signals import Signal
+from spanward_processors.signals import REQUEST_TYPES, Request, Signal
+from spanward_processors.wire import slices
 
 log = logging.getLogger(__name__)
 
 UPLOAD_SECONDS = 60
+_SLICE_BYTES = 1 << 20
+"""About as much as the event loop takes in at once, since checkpoints wait meanwhile."""
 
 
 class UnauthenticatedError(Exception):
@@ -63,9 +67,16 @@ class Door:
         if size > (largest := self.gateway.policy.limits.request_size):
             raise TooLargeError(f"the request is larger than {largest:,} bytes (limits.request_size)")
 
+    async def decode(self, signal: Signal, decode: Callable[[Signal, bytes], Decoded], body: bytes) -> Decoded:
+        is_slow = len(body) > (_SLICE_BYTES if decode is decode_protobuf else _SLICE_BYTES // 10)
+        return await asyncio.to_thread(decode, signal, body) if is_slow else decode(signal, body)
+
     async def export(self, signal: Signal, decode: Callable[[Signal, bytes], Decoded], body: bytes) -> Message:
-        decoded = decode(signal, body)
-        rejected = (await self.gateway.accept(decoded.request)).rejected + Counter({decoded.why: decoded.rejected})
+        decoded = await self.decode(signal, decode, body)
+        parts: Iterable[Request] = [decoded.request]
+        if len(body) > 2 * _SLICE_BYTES:
+            parts = map(REQUEST_TYPES[signal].FromString, slices(decoded.request.SerializeToString(), _SLICE_BYTES))
+        rejected = (await self.gateway.accept(parts)).rejected + Counter({decoded.why: decoded.rejected})
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()
         return export_response(signal, rejected.total(), "; ".join(rejected))

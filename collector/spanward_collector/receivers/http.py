@@ -78,7 +78,7 @@ async def _checkpoint(door: Door, request: web.Request) -> web.Response:
     question = _question(request)
     with door.gateway.room.receiving(is_checkpoint=True) as hold:
         body = await _read_body(door, request, hold)
-        ended = _decoder(request)(Signal.TRACES, body).request if body else None
+        ended = (await door.decode(Signal.TRACES, _decoder(request), body)).request if body else None
         answer, stored = await door.gateway.checkpoint(question, ended)
     door.requests["checkpoint", "accepted"] += 1
     trip = answer.abort

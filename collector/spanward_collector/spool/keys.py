@@ -59,7 +59,7 @@ class Sealer:
         self._generation = (len(self._ciphers) - 1).to_bytes(_GENERATION)
         # Counting on from a random start is safe for far more messages than a random nonce for each.
         self._nonces = itertools.count(secrets.randbits(8 * _NONCE - 1))
-        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
+        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
 
     def seal(self, data: bytes, owner: bytes) -> bytes:
         nonce = next(self._nonces).to_bytes(_NONCE)

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanward_processors.shipping import Piece
-from spanward_processors.signals import NESTING, REQUEST_TYPES
-from spanward_processors.wire import Envelope, wrap_all
+from spanward_processors.wire import unwrap, wrap_all
 
 
 def halves(pieces: Sequence[Piece]) -> list[Sequence[Piece]]:
@@ -14,18 +13,8 @@ def halves(pieces: Sequence[Piece]) -> list[Sequence[Piece]]:
     if len(pieces) > 1:
         return [pieces[: len(pieces) // 2], pieces[len(pieces) // 2 :]]
     piece = pieces[0]
-    items = _items(piece)
+    items = [(envelope, item) for envelope, own in unwrap(piece.data) for item in own]
     if len(items) < 2:
         return []
     parts = items[: len(items) // 2], items[len(items) // 2 :]
     return [[replace(piece, data=wrap_all(part), new_spans=len(part) if piece.new_spans else 0)] for part in parts]
-
-
-def _items(piece: Piece) -> list[tuple[Envelope, bytes]]:
-    resources, scopes, items = NESTING[piece.signal]
-    found = []
-    for outer in getattr(REQUEST_TYPES[piece.signal].FromString(piece.data), resources):
-        for inner in getattr(outer, scopes):
-            envelope = Envelope.of(outer, inner)
-            found += [(envelope, item.SerializeToString()) for item in getattr(inner, items)]
-    return found

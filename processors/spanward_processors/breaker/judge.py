@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.prices import Prices
@@ -10,8 +12,7 @@ from spanward_processors.breaker.rules import Crossing, Evidence, Step, blind_ru
 from spanward_processors.run.state import Run
 
 
-@dataclass(frozen=True, slots=True)
-class Judgement:
+class Judgement(Struct, frozen=True):
     crossing: Crossing
     enforced: bool
 

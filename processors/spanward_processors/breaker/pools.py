@@ -57,7 +57,7 @@ class Use(NamedTuple):
     @classmethod
     def of(cls, run: Run) -> "Use":
         turns = run.tally.spending.turns
-        return cls(dict(turns.usage_by_consumer), turns.usage.tokens if run.tally.conversation else 0)
+        return cls(dict(turns.usage_by_consumer), turns.tokens if run.tally.conversation else 0)
 
 
 class _Window:

@@ -1,9 +1,11 @@
 """The breaker's rules. Each says where a run first crossed its limit, if it has."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
 from itertools import accumulate
 from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.loops import repeated_failure, standstill
@@ -15,8 +17,7 @@ from spanward_processors.run.turns import Turn
 Step = Literal["model", "tool", "none"]
 
 
-@dataclass(frozen=True, slots=True)
-class Crossing:
+class Crossing(Struct, frozen=True):
     rule: str
     limit: float
     observed: float
@@ -27,8 +28,7 @@ class Crossing:
     by: str = ""
 
 
-@dataclass(frozen=True, slots=True)
-class Evidence:
+class Evidence(Struct, frozen=True):
     tally: Tally
     prices: Prices
     totals: Totals

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, MutableSequence
+from operator import attrgetter
 from typing import NamedTuple
 
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
@@ -17,42 +18,42 @@ Outcomes = list[tuple[Condition, bool]]
 _FIELDS = {key: field for field, keys in KEYS.items() for key in keys}
 _INDEX = re.compile(r"\.\d+\.")
 _NUMBERS = frozenset({"int_value", "double_value", "bool_value"})
-_MOST_ROLES, _LONGEST_REMEMBERED_KEY = 20_000, 200
+_MOST_REMEMBERED_BYTES, _BYTES_FOR_A_KEY = 8 << 20, 150
+
+_key_of = attrgetter("key")
 
 
-class _Role(NamedTuple):
-    field: Field | None
-    is_metadata: bool | None
-    """None when only a number is."""
-    is_watched: bool
+class _Plan(NamedTuple):
+    """What to do at each index of a list of attributes. Spans of one kind have the same keys, so it is made once."""
+
+    fields: list[tuple[Field, int]]
+    watched: list[int]
+    not_listed: list[tuple[int, bool]]
+    """Last first, each with whether it is payload even as a number."""
 
 
 class AttributeReader:
     def __init__(self, metadata_keys: tuple[str, ...] = (), conditions: Iterable[Condition] = ()) -> None:
         self._metadata_keys = KNOWN_KEYS + metadata_keys
-        self._roles: dict[str, _Role] = {}
+        self._plans: dict[tuple[str, ...], _Plan] = {}
+        self._roles: dict[str, tuple[Field | None, bool]] = {}
+        self._remembered_bytes = 0
         self.watched: dict[str, list[Condition]] = {}
         for condition in dict.fromkeys(conditions):
             self.watched.setdefault(condition.subject, []).append(condition)
 
     def take(self, attributes: MutableSequence[KeyValue], outcomes: Outcomes) -> Found:
         """Leaves only metadata in `attributes`, and adds to `outcomes` how they meet the policy's conditions."""
-        found: Found = {}
-        payloads = []
-        roles = self._roles
-        for index, pair in enumerate(attributes):
-            key = pair.key
-            field, is_metadata, is_watched = roles.get(key) or self._learn(key)
-            if field:
-                found[field] = pair.value
-            if is_watched:
-                value = pair.value
-                listed = [text(item) for item in value.array_value.values]
-                outcomes += self.judge(key, *(listed or [text(value)]))
-            if not is_metadata and (is_metadata is False or pair.value.WhichOneof("value") not in _NUMBERS):
-                payloads.append(index)
-        for index in reversed(payloads):
-            del attributes[index]
+        pairs = attributes[:]  # protobuf's containers are quicker to slice than to iterate
+        keys = tuple(map(_key_of, pairs))
+        fields, watched, not_listed = self._plans.get(keys) or self._plan(keys)
+        for index in watched:
+            value = pairs[index].value
+            outcomes += self.judge(keys[index], *map(text, value.array_value.values or [value]))
+        found = {field: pairs[index].value for field, index in fields}
+        for index, is_content in not_listed:
+            if is_content or pairs[index].value.WhichOneof("value") not in _NUMBERS:
+                del attributes[index]
         return found
 
     def judge(self, subject: str, *values: str) -> Outcomes:
@@ -61,12 +62,20 @@ class AttributeReader:
             for condition in self.watched.get(subject, ())
         ]
 
-    def _learn(self, key: str) -> _Role:
-        field = _FIELDS.get(_INDEX.sub(".N.", key))
-        is_metadata = True if matches(self._metadata_keys, key) else False if field in CONTENT else None
-        role = _Role(field, is_metadata, key in self.watched)
-        if len(self._roles) >= _MOST_ROLES:
-            self._roles.clear()
-        if len(key) <= _LONGEST_REMEMBERED_KEY:
-            self._roles[key] = role
-        return role
+    def _plan(self, keys: tuple[str, ...]) -> _Plan:
+        if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
+            self._plans, self._roles, self._remembered_bytes = {}, {}, 0
+        self._remembered_bytes += sum(map(len, keys)) + _BYTES_FOR_A_KEY * len(keys)
+        plan = self._plans[keys] = _Plan([], [], [])
+        for index, key in enumerate(keys):
+            if key not in self._roles:
+                self._roles[key] = _FIELDS.get(_INDEX.sub(".N.", key)), matches(self._metadata_keys, key)
+            field, is_listed = self._roles[key]
+            if field:
+                plan.fields.append((field, index))
+            if key in self.watched:
+                plan.watched.append(index)
+            if not is_listed:
+                plan.not_listed.append((index, field in CONTENT))
+        plan.not_listed.reverse()
+        return plan

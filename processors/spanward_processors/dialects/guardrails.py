@@ -1,10 +1,16 @@
 """Recognises content filters, guardrails that fired and evaluations that failed."""
 
 import re
+from functools import lru_cache
 from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from spanward_processors.dialects.attributes import Found
 from spanward_processors.values import structured, text
+
+FIELDS = frozenset({"finish_reason", "decision", "label", "triggered", "passed"})
+"""What `reports_hit` looks at."""
 
 _FILTERED = re.compile(
     r"content.?filter|safety|guardrail|prohibited|blocklist|spii|refusal|recitation|jailbreak|model.?armor",
@@ -26,6 +32,11 @@ _VERDICT_KEYS = ("decision", "action", "result", "status", "verdict")
 
 
 def is_filtered(finish_reason: str) -> bool:
+    return _is_filtered(finish_reason[:200])
+
+
+@lru_cache(maxsize=256)
+def _is_filtered(finish_reason: str) -> bool:
     return _FILTERED.search(finish_reason) is not None
 
 
@@ -37,7 +48,7 @@ def is_refusal(error: str) -> bool:
 def reports_hit(found: Found) -> bool:
     """Whether the attributes of a span, an event or a log record say that a check went against the run."""
     return (
-        ("finish_reason" in found and is_filtered(text(found["finish_reason"])))
+        ("finish_reason" in found and is_filtered(_first_reasons(found["finish_reason"])))
         or ("decision" in found and _is_against(text(found["decision"])))
         or ("label" in found and _is_against(text(found["label"])))
         or ("triggered" in found and text(found["triggered"]).lower() == "true")
@@ -55,6 +66,10 @@ def output_reports_hit(found: Found) -> bool:
         or any(output.get(key) is False for key in _FALSE_WHEN_HIT)
         or any(_is_against(output.get(key)) for key in _VERDICT_KEYS)
     )
+
+
+def _first_reasons(value: AnyValue) -> str:
+    return value.string_value or " ".join([reason.string_value for reason in value.array_value.values[:8]])
 
 
 def _is_against(verdict: Any) -> bool:

@@ -1,11 +1,10 @@
 """What each convention calls the things that the gateway reads. A new convention is a few more names here."""
 
-from enum import Enum, auto
 from typing import Literal
 
 Field = Literal[
     "operation", "openinference_kind", "vercel_operation", "request_type", "traceloop_kind",
-    "provider", "request_model", "response_model", "response_id", "finish_reason",
+    "provider", "request_model", "response_model", "response_id", "finish_reason", "attempt",
     "input_tokens", "output_tokens", "cached_tokens", "total_tokens", "input_messages", "output_messages",
     "tool", "entity", "call_id", "arguments", "result", "input", "output", "content", "message", "tool_status",
     "error_type", "error_message", "decision", "triggered", "passed", "label",
@@ -29,6 +28,7 @@ KEYS: dict[Field, tuple[str, ...]] = {
         "gen_ai.completion.N.finish_reason", "llm.finish_reason", "llm.response.finish_reason",
         "llm.response.stop_reason", "ai.response.finishReason", "ai.finishReason", "finish_reason",
     ),
+    "attempt": ("pydantic_ai.model_request.attempt",),
     "input_tokens": (
         "gen_ai.usage.input_tokens", "gen_ai.usage.prompt_tokens", "gen_ai.response.prompt_tokens",
         "gen_ai.aggregated_usage.input_tokens", "llm.token_count.prompt", "llm.usage.prompt_tokens",
@@ -88,18 +88,11 @@ CONTENT: frozenset[Field] = frozenset({
 """Payload even when it is a number."""
 
 
-class Kind(Enum):
-    MODEL = auto()
-    TOOL = auto()
-    AGENT = auto()
-    GUARDRAIL = auto()
-    LOOKUP = auto()
-    """Embedding and retrieval: they may report tokens, but are no turns."""
-    OTHER = auto()
-
+Kind = Literal["model", "tool", "agent", "guardrail", "lookup", "other"]
+"""A lookup is an embedding or a retrieval: it may report tokens, but is no turn."""
 
 _OPERATIONS: dict[Kind, dict[Field, str]] = {
-    Kind.MODEL: {
+    "model": {
         "operation": "chat text_completion generate_content completion chat.completions"
         " chat.streaming_completions text.completions text.streaming_completions",
         "openinference_kind": "llm",
@@ -107,30 +100,30 @@ _OPERATIONS: dict[Kind, dict[Field, str]] = {
         " ai.generateobject.dogenerate ai.streamobject.dostream",
         "request_type": "chat completion",
     },
-    Kind.TOOL: {
+    "tool": {
         "operation": "execute_tool",
         "openinference_kind": "tool",
         "vercel_operation": "ai.toolcall",
         "traceloop_kind": "tool",
     },
-    Kind.AGENT: {
+    "agent": {
         "operation": "invoke_agent create_agent",
         "openinference_kind": "agent",
         "vercel_operation": "ai.generatetext ai.streamtext ai.generateobject ai.streamobject",
         "traceloop_kind": "agent",
     },
-    Kind.GUARDRAIL: {
+    "guardrail": {
         "operation": "apply_guardrail guardrail",
         "openinference_kind": "guardrail",
         "traceloop_kind": "guardrail",
     },
-    Kind.LOOKUP: {
+    "lookup": {
         "operation": "embeddings retrieval",
         "openinference_kind": "embedding retriever reranker",
         "vercel_operation": "ai.embed ai.embed.doembed ai.embedmany ai.embedmany.doembed",
         "request_type": "embedding rerank",
     },
-    Kind.OTHER: {
+    "other": {
         "operation": "invoke_workflow execute_task execute_event_loop_cycle",
         "openinference_kind": "chain evaluator prompt",
         "traceloop_kind": "workflow task",

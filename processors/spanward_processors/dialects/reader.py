@@ -1,73 +1,67 @@
 """Reads a span or a log record into facts, and leaves its metadata copy behind in the same pass."""
 
-import sys
-from typing import Any
-
-from msgspec import Struct
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.dialects import guardrails, messages, tools
-from spanward_processors.dialects.attributes import AttributeReader, Found, Outcomes
+from spanward_processors.dialects.attributes import AttributeReader, Found
 from spanward_processors.dialects.keys import KIND_FIELDS, KINDS, Kind
-from spanward_processors.facts import NO_USAGE, Facts, ModelCall, ToolCall, Total, Usage
+from spanward_processors.facts import NO_USAGE, Facts, ModelCall, Origin, ToolCall, Total, Usage
 from spanward_processors.matching import AGENT, SPAN_NAME
 from spanward_processors.sampling import explicit_randomness
 from spanward_processors.values import count, structured, text
 
 _INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _LONGEST_NAME = 200
+_ERROR = Status.STATUS_CODE_ERROR
+_COMMON_FIELDS = guardrails.FIELDS | {"subject", "conversation"}
+_USAGE_FIELDS = frozenset({"input_tokens", "output_tokens", "total_tokens"})
 
 Events = dict[str, Found]
-
-
-class Origin(Struct, frozen=True, gc=False):
-    """What a resource and a scope say about every item in them."""
-
-    service: str
-    scope: str
-    subject: str
-    outcomes: Outcomes
+_NO_EVENTS: Events = {}
 
 
 class Reader:
     def __init__(self, attributes: AttributeReader) -> None:
         self._attributes = attributes
 
-    def read_span(self, span: Span, origin: Origin) -> Facts:
-        """Prunes `span` to its metadata."""
-        facts = Facts(span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano)
-        outcomes = origin.outcomes.copy()
+    def read_span(self, span: Span, origin: Origin, *, with_mentions: bool = True) -> Facts:
+        """Prunes `span` to its metadata. Messages are costly to read, and needless where tool spans have content."""
+        status, outcomes = span.status, [*origin.outcomes]
+        facts = Facts(
+            span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano,
+            status.code == _ERROR, subject=origin.subject,
+        )  # fmt: skip
         found = self._attributes.take(span.attributes, outcomes)
-        events = self._read_events(span, facts) if span.events else {}
-        for link in span.links:
-            self._attributes.take(link.attributes, [])
-        status, status_message = span.status, ""
-        facts.failed = status.code == Status.STATUS_CODE_ERROR
-        if status.message:
-            status_message, status.message = status.message, ""
+        events = self._read_events(span, facts) if span.events else _NO_EVENTS
+        if span.links:
+            for link in span.links:
+                self._attributes.take(link.attributes, [])
+        if status_message := status.message:
+            status.message = ""
         if span.trace_state:
             facts.randomness = explicit_randomness(span.trace_state)
 
         kind = _kind_of(found)
-        if kind is Kind.MODEL:
+        if kind == "model":
             facts.model_call = _model_call(facts, found, origin)
-            for described in (found, events.get(_INFERENCE_EVENT, {})):
-                _read_messages(facts, described)
-        elif kind is Kind.TOOL:
+            if with_mentions or "finish_reason" not in found:
+                _read_messages(facts, found | events.get(_INFERENCE_EVENT, {}))
+        elif kind == "tool":
             facts.tool_call = _tool_call(facts, found, events, status_message)
             facts.failed = facts.tool_call.error is not None
-        elif kind is Kind.GUARDRAIL:
+        elif kind == "guardrail":
             facts.guardrail |= facts.failed or guardrails.output_reports_hit(found)
-        elif kind is not Kind.LOOKUP and (usage := _usage(found)).tokens:
-            facts.total = Total(facts.span_id, _model(found), usage)
+        elif kind != "lookup" and not _USAGE_FIELDS.isdisjoint(found):
+            facts.total = Total(facts.span_id, _model(found), _usage(found))
         if facts.failed:
             facts.guardrail |= _was_refused(kind, found | events.get("exception", {}), status_message)
 
-        _read_common(facts, found, origin)
+        if not _COMMON_FIELDS.isdisjoint(found):
+            _read_common(facts, found)
         if self._attributes.watched:
             outcomes += self._attributes.judge(SPAN_NAME, facts.name)
-            if agent := text(found.get("agent")) or (kind is Kind.AGENT and facts.name):
+            if agent := text(found.get("agent")) or (kind == "agent" and facts.name):
                 outcomes += self._attributes.judge(AGENT, agent)
             facts.outcomes = tuple(outcomes)
         return facts
@@ -75,9 +69,9 @@ class Reader:
     def read_log(self, log: LogRecord, origin: Origin) -> Facts:
         """Prunes the attributes of `log`."""
         at = log.time_unix_nano or log.observed_time_unix_nano
-        facts = Facts(start=at, end=at)
+        facts = Facts(start=at, end=at, subject=origin.subject)
         found = self._attributes.take(log.attributes, [])
-        _read_common(facts, found, origin)
+        _read_common(facts, found)
         event = log.event_name or text(found.get("event"))
         if event == _INFERENCE_EVENT:
             _read_messages(facts, found)
@@ -94,9 +88,10 @@ class Reader:
 
     def _read_events(self, span: Span, facts: Facts) -> Events:
         events: Events = {}
-        for event in span.events:
+        for event in span.events[:]:
             found = events[event.name] = self._attributes.take(event.attributes, [])
-            facts.guardrail |= guardrails.reports_hit(found)
+            if not guardrails.FIELDS.isdisjoint(found):
+                facts.guardrail |= guardrails.reports_hit(found)
         return events
 
 
@@ -106,26 +101,24 @@ def _kind_of(found: Found) -> Kind:
             return kind
     # Older instrumentations name no operation.
     if "tool" in found:
-        return Kind.TOOL
+        return "tool"
     has_model = "request_model" in found or "response_model" in found
     has_answer = "input_tokens" in found or "output_tokens" in found or "response_id" in found
-    return Kind.MODEL if has_model and (has_answer or "provider" in found) else Kind.OTHER
+    # Only attempts that failed have a span. The call round them speaks for the one that answered.
+    was_sent = "provider" in found and "attempt" not in found
+    return "model" if has_model and (has_answer or was_sent) else "other"
 
 
-def _read_common(facts: Facts, found: Found, origin: Origin) -> None:
+def _read_common(facts: Facts, found: Found) -> None:
     facts.guardrail |= guardrails.reports_hit(found)
-    facts.subject = text(found.get("subject")) or origin.subject
+    if "subject" in found:
+        facts.subject = text(found["subject"])
     if "conversation" in found:
-        facts.conversation = _name(text(found["conversation"]))
-
-
-def _name(name: str) -> str:
-    """Names repeat, and a tally keeps them."""
-    return sys.intern(name[:_LONGEST_NAME])
+        facts.conversation = text(found["conversation"])[:_LONGEST_NAME]
 
 
 def _model(found: Found) -> str:
-    return _name(text(found.get("request_model")) or text(found.get("response_model")))
+    return text(found.get("request_model") or found.get("response_model"))[:_LONGEST_NAME]
 
 
 def _usage(found: Found) -> Usage:
@@ -133,7 +126,7 @@ def _usage(found: Found) -> Usage:
     spent = spent or max(count(found.get("total_tokens")) - answered, 0)
     if not (spent or answered):
         return NO_USAGE
-    cached = count(found.get("cached_tokens"))
+    cached = count(found["cached_tokens"]) if "cached_tokens" in found else 0
     # Some providers leave cache reads out of the input count, against the convention.
     return Usage(spent + cached if cached > spent else spent, answered, cached)
 
@@ -143,7 +136,7 @@ def _model_call(facts: Facts, found: Found, origin: Origin) -> ModelCall:
     return ModelCall(
         facts.span_id, facts.parent_id, facts.start, facts.end,
         scope=origin.scope,
-        span_name=_name(facts.name),
+        span_name=facts.name[:_LONGEST_NAME],
         service=origin.service,
         model=_model(found),
         response_id=text(found.get("response_id"))[:_LONGEST_NAME],
@@ -162,18 +155,17 @@ def _read_messages(facts: Facts, found: Found) -> None:
 
 
 def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) -> ToolCall:
-    def recorded(*values: Any) -> Any:
-        return structured(next((value for value in values if value is not None), None))
-
     asked, answered = events.get("gen_ai.tool.message", {}), events.get("gen_ai.choice", {})
-    arguments = recorded(found.get("arguments"), found.get("input"), asked.get("content"))
-    result, reported = tools.unwrap_result(recorded(found.get("result"), found.get("output"), answered.get("message")))
+    arguments = structured(found.get("arguments") or found.get("input") or asked.get("content"))
+    result, reported = tools.unwrap_result(
+        structured(found.get("result") or found.get("output") or answered.get("message"))
+    )
     error = None
     if (
         facts.failed
         or reported
         or "error_type" in found
-        or text(found.get("tool_status")).lower() in ("error", "failure", "failed")
+        or ("tool_status" in found and text(found["tool_status"]).lower() in ("error", "failure", "failed"))
         or tools.is_error_shaped(result)
     ):
         exception = events.get("exception", found)
@@ -181,7 +173,7 @@ def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) 
         error = (error or text((exception | found).get("error_type")))[: tools.LONGEST_TEXT]
     return ToolCall(
         facts.span_id, facts.parent_id, facts.start, facts.end,
-        name=_name(text(found.get("tool")) or text(found.get("entity")) or facts.name),
+        name=(text(found.get("tool") or found.get("entity")) or facts.name)[:_LONGEST_NAME],
         call_id=text(found.get("call_id"))[:_LONGEST_NAME],
         arguments=tools.canonical_arguments(arguments),
         result=tools.result_hash(result),
@@ -191,6 +183,6 @@ def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) 
 
 def _was_refused(kind: Kind, found: Found, status_message: str) -> bool:
     error = text(found.get("error_type"))
-    if kind is Kind.MODEL:
+    if kind == "model":
         error += " " + (text(found.get("error_message")) or status_message)[: tools.LONGEST_TEXT]
     return guardrails.is_refusal(error)

@@ -12,17 +12,19 @@ LONGEST_TEXT = 1000
 _LONGEST_ARGUMENTS = 4000
 _WITHHELD = ("__REDACTED__", "<not specified>", "<not serializable>", "[REDACTED]")
 _TOO_DEEP = itertools.count()
+_ENVELOPE_KEYS = frozenset({"kwargs", "data", "tool_call_id"})
+_FAILURE_KEYS = frozenset({"isError", "is_error", "success", "ok", "status", "error_type", "error"})
 _ERROR_TEXT_KEYS = ("error_details", "error_message", "error", "message", "content")
 
 
 def canonical_arguments(arguments: Any) -> bytes | None:
     """JSON that is equal for equal calls, and small enough to keep in memory."""
-    match arguments:
-        case {"input_str": typed}:
-            arguments = arguments.get("inputs") or decoded(typed)
-        case {"args": [], "kwargs": dict(named)} if len(arguments) == 2:
-            arguments = named
-    if arguments is None or arguments == "" or arguments in _WITHHELD:
+    if isinstance(arguments, dict):
+        if "input_str" in arguments:
+            arguments = arguments.get("inputs") or decoded(arguments["input_str"])
+        elif "kwargs" in arguments and arguments.get("args") == []:
+            arguments = arguments["kwargs"]
+    elif arguments is None or arguments == "" or arguments in _WITHHELD:
         return None
     canonical = _canonical(arguments)
     if len(canonical) > _LONGEST_ARGUMENTS and isinstance(arguments, dict):
@@ -32,6 +34,8 @@ def canonical_arguments(arguments: Any) -> bytes | None:
 
 def unwrap_result(result: Any) -> tuple[Any, bool]:
     """The result without a message's ever-changing ids round it, and whether that message reports a failure."""
+    if not isinstance(result, dict) or _ENVELOPE_KEYS.isdisjoint(result):
+        return result, False
     match result:
         case {"output": output, "kwargs": dict()}:
             return unwrap_result(output)
@@ -50,7 +54,7 @@ def result_hash(result: Any) -> int | None:
 
 def is_error_shaped(result: Any) -> bool:
     """Many tools return their failure instead of raising it."""
-    if not isinstance(result, dict):
+    if not isinstance(result, dict) or _FAILURE_KEYS.isdisjoint(result):
         return False
     return (
         result.get("isError") is True

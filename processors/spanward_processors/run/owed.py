@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
 
+from msgspec import Struct
+
 from spanward_processors.run.records import Form
-from spanward_processors.run.state import Had, Run
+from spanward_processors.run.state import Had, Notice, Run
 from spanward_processors.run.verdict import SAMPLED, Verdict, verdict
 from spanward_processors.signals import Signal
 
@@ -29,10 +31,20 @@ class Route:
     destination: str
     workspaces: Mapping[Workspace, frozenset[Signal]]
 
+    def takes(self, notice: Notice, *, is_settled: bool = True) -> bool:
+        served = {workspace for workspace, signals in self.workspaces.items() if Signal.TRACES in signals}
+        if notice.is_copy:
+            return Workspace.BREAKER in served and Workspace.HOT not in served
+        return is_settled if served == {Workspace.COLD} else bool(served)
+
+    @cached_property
+    def hot_and_cold(self) -> tuple[frozenset[Signal] | None, frozenset[Signal] | None]:
+        return self.workspaces.get(Workspace.HOT), self.workspaces.get(Workspace.COLD)
+
     @cached_property
     def takes_runs(self) -> bool:
         """Whether agents' own spans ever go there."""
-        return any(Signal.TRACES in self.workspaces.get(one, ()) for one in (Workspace.HOT, Workspace.COLD))
+        return any(signals and Signal.TRACES in signals for signals in self.hot_and_cold)
 
     @cached_property
     def is_sampled(self) -> bool:
@@ -40,8 +52,7 @@ class Route:
         return self.takes_runs and Workspace.COLD not in self.workspaces
 
 
-@dataclass(frozen=True, slots=True)
-class Claim:
+class Claim(Struct, frozen=True):
     route: Route
     form: Form
     had: Had
@@ -56,11 +67,12 @@ class Claim:
 
 
 def owed_notices(run: Run, routes: Iterable[Route]) -> Iterator[Claim]:
-    for route in routes if run.notices else ():
+    for route in routes:
         had = run.had.get(route.destination, _NOTHING)
-        takers = [workspace for workspace, signals in route.workspaces.items() if Signal.TRACES in signals]
-        due = [position for position, _ in run.notices if takers != [Workspace.COLD] or position < run.settled]
-        if takers and due and due[-1] > had.upto[Form.NOTICE]:
+        due = [
+            notice.position for notice in run.notices if route.takes(notice, is_settled=notice.position < run.settled)
+        ]
+        if due and due[-1] > had.upto[Form.NOTICE]:
             yield Claim(route, Form.NOTICE, had, due[-1], frozenset({Signal.TRACES}))
 
 
@@ -75,8 +87,7 @@ def passed_over(reasons: set[str], routes: Iterable[Route]) -> tuple[str, ...]:
 
 
 def _entitlement(run: Run, route: Route) -> Claim | None:
-    had = run.had.get(route.destination, _NOTHING)
-    hot, cold = route.workspaces.get(Workspace.HOT), route.workspaces.get(Workspace.COLD)
+    had, (hot, cold) = run.had.get(route.destination, _NOTHING), route.hot_and_cold
     if hot is not None and run.reasons:
         # A destination that also serves cold has every trace, so none there stands for others.
         weighted = run.reasons == {SAMPLED} and cold is None

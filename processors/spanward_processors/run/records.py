@@ -5,8 +5,10 @@ These are a stored format. A field may be added with a default; any other change
 """
 
 from enum import StrEnum
+from operator import add
 
 from msgspec import Struct
+from msgspec.structs import astuple
 
 from spanward_processors.signals import Signal
 
@@ -26,7 +28,7 @@ class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
         return self.input_tokens + self.output_tokens
 
     def __add__(self, other: "Totals") -> "Totals":
-        return Totals(*(getattr(self, name) + getattr(other, name) for name in self.__struct_fields__))
+        return Totals(*map(add, astuple(self), astuple(other)))
 
 
 class Form(StrEnum):
@@ -49,6 +51,8 @@ class Spans(_Record, frozen=True):
     payload: bytes = b""
     """The spans in full. Empty when the spool has given it up, or was not asked for it."""
     subjects: tuple[str, ...] = ()
+    escalations: bytes = b""
+    """Those among the spans with which the guard calls for a person."""
 
 
 class Logs(_Record, frozen=True):

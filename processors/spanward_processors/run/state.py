@@ -1,24 +1,33 @@
 """A run, as the fold of its records."""
 
 from collections import Counter
-from dataclasses import dataclass, field
 from typing import assert_never
+
+from msgspec import Struct, field
 
 from spanward_processors.breaker.prices import Prices
 from spanward_processors.run import records
 from spanward_processors.run.records import Form, Record, Trip
 from spanward_processors.run.tally import Tally
-from spanward_processors.run.verdict import BREAKER, WOULD_ABORT
+from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT
 
 _ENTRY_WEIGHT = 150
 
 
-@dataclass(slots=True)
-class Had:
+class Notice(Struct, frozen=True):
+    """Spans that are not to wait behind any others."""
+
+    position: int
+    spans: bytes
+    is_copy: bool = False
+    """Of the agent's own, which hot and cold get with the rest."""
+
+
+class Had(Struct):
     """How far a destination has got through a run's records, in each form."""
 
-    upto: dict[Form, int] = field(default_factory=lambda: dict.fromkeys(Form, 0))
-    removals: Counter[str] = field(default_factory=Counter)
+    upto: dict[Form, int] = field(default_factory=dict.fromkeys(Form, 0).copy)
+    removals: dict[str, int] = {}
     payloads_lost: bool = False
 
 
@@ -40,12 +49,12 @@ class Run:
         self.spent_since_trip = False
         self.aborts = 0
         self.told = False
-        self.notices: list[tuple[int, bytes]] = []
+        self.notices: list[Notice] = []
         self.unjudged_since: float = 0
         """The start of the earliest tool call that the breaker has not judged conclusively."""
 
         self.latest = self.settled = self.passed_over = 0
-        self.unsettled_spans = 0
+        self.unsettled_spans = self.settlings = 0
         self.summed_up: tuple[frozenset[str], bool] | None = None
         """The reasons, and whether there was a root, at the last summary."""
         self.had: dict[str, Had] = {}
@@ -73,6 +82,9 @@ class Run:
             case records.Spans():
                 self.unsettled_spans += record.count
                 self.latest, self.spent_since_trip = position, True
+                if record.escalations:
+                    self.reasons.add(ESCALATION)
+                    self.notices.append(Notice(position, record.escalations, is_copy=True))
             case records.Logs():
                 self.log_digests.add(record.digest)
                 self.logs += record.count
@@ -89,7 +101,7 @@ class Run:
                 self.trip, self.told = record, False
                 self.aborts += 1
                 self.reasons.add(BREAKER)
-                self.notices.append((position, record.span))
+                self.notices.append(Notice(position, record.span))
             case records.Trip():
                 self.observed_trip, self.spent_since_trip, self.latest = record, False, position
                 self.reasons.add(WOULD_ABORT)
@@ -99,7 +111,7 @@ class Run:
                 self.trip = self.observed_trip = None
                 self.lifted_at = record.at
                 self.tally.start_afresh(prices)
-                self.notices.append((position, record.span))
+                self.notices.append(Notice(position, record.span))
             case _:
                 self._apply_bookkeeping(position, record)
                 return
@@ -112,6 +124,7 @@ class Run:
                 self.is_untraced, self.latest, self.settled = True, position, position
             case records.Settle():
                 self.is_open, self.unsettled_spans = False, 0
+                self.settlings += 1
                 self.latest = self.settled = position
                 self.reasons.update(record.reasons)
                 if record.passed_over:
@@ -129,7 +142,7 @@ class Run:
                 if record.form is Form.FULL:
                     had.upto[Form.METADATA] = max(had.upto[Form.METADATA], record.upto)
                 if record.removals:
-                    had.removals.update(record.removals)
+                    had.removals = Counter(had.removals) + Counter(record.removals)
                 had.payloads_lost |= record.payloads_lost
                 self.reasons.update(record.reasons)
             case records.Remembered():

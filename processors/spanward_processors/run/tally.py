@@ -2,15 +2,19 @@
 
 from collections.abc import Mapping
 
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+
 from spanward_processors.breaker.prices import Prices
-from spanward_processors.facts import NO_USAGE, Facts, Total, Usage
+from spanward_processors.facts import NO_USAGE, Facts, Origin, Total, Usage
 from spanward_processors.matching import Condition
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
+from spanward_processors.values import plain_attributes
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
 _RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4500, 150, 750, 300
+_NO_PARENT = (b"", bytes(8))
 
 
 class Spending:
@@ -24,21 +28,25 @@ class Spending:
         self.reserved = 0
         self.call_ids: set[str] = set()
         self.reported: dict[bytes, Total] = {}
+        self.weight = 0
         self._parents = parents
 
     def add(self, facts: Facts) -> None:
+        self.weight += _CALL_WEIGHT
         if facts.model_call and self.turns.add(facts.model_call) and self.reserved:
             self.reserved -= 1
-        if facts.tool_call:
-            self.tool_calls.add(facts.tool_call)
-        if facts.total:
+        if call := facts.tool_call:
+            self.tool_calls.add(call)
+            self.weight += len(call.arguments or b"") + len(call.error or "")
+        if facts.total and (facts.total.is_call or facts.total.usage.tokens):
             self.reported[facts.total.id] = facts.total
         for mention in facts.mentions:
             self.tool_calls.mention(mention)
+            self.weight += _MENTION_WEIGHT + len(mention.arguments or b"")
 
     def usage_by_model(self, *, conclusive: bool) -> list[tuple[str, Usage]]:
         """Totals reported elsewhere count only once no model span with usage is to be expected."""
-        if self.turns.usage.tokens or not conclusive:
+        if self.turns.tokens or not conclusive:
             return [(model, usage) for (_, model), usage in self.turns.usage_by_consumer.items()]
         logged = [total for total in self.reported.values() if total.is_call and total.usage.tokens]
         return [(total.model, total.usage) for total in logged or self._outermost_totals()]
@@ -78,46 +86,51 @@ class Tally:
         self.before_lift = Totals()
         self.root_id = b""
         self.name = ""
-        self.service = ""
         self.resource = b""
         self.conversation = ""
         self.start = self.end = 0
-        self.failed = self.guardrail = False
+        self.failed = self.root_failed = self.guardrail = False
         self.randomness: int | None = None
         self.outcomes: dict[Condition, bool] = {}
-        self.weight = _RUN_WEIGHT
+        self._has_called_model = False
 
-    def add(self, facts: Facts, service: str, resource: bytes) -> None:
+    def add(self, facts: Facts, origin: Origin) -> None:
         if facts.span_id:
-            self._add_span(facts, service, resource)
+            self.parents[facts.span_id] = facts.parent_id
+            self.failed |= facts.failed
+            if facts.end > self.end:
+                self.end = facts.end
+            if not self.start or facts.start < self.start or facts.parent_id in _NO_PARENT:
+                self._widen(facts, origin)
+            # A run belongs to the service that calls the model, not to the web server in front of it.
+            if facts.model_call and not self._has_called_model:
+                self.resource, self._has_called_model = origin.resource, True
+            if self.randomness is None:
+                self.randomness = facts.randomness
+            for condition, is_met in facts.outcomes:
+                self.outcomes[condition] = is_met or self.outcomes.get(condition, False)
         self.guardrail |= facts.guardrail
         self.conversation = self.conversation or facts.conversation
         if facts.model_call or facts.tool_call or facts.total or facts.mentions:
             self.spending.add(facts)
-            self.weight += _CALL_WEIGHT + sum(_MENTION_WEIGHT + len(one.arguments or b"") for one in facts.mentions)
-            if facts.tool_call:
-                self.weight += len(facts.tool_call.arguments or b"") + len(facts.tool_call.error or "")
 
-    def _add_span(self, facts: Facts, service: str, resource: bytes) -> None:
-        self.parents[facts.span_id] = facts.parent_id
-        self.weight += _SPAN_WEIGHT
-        self.failed |= facts.failed
-        is_root = not any(facts.parent_id)
-        is_earliest = facts.start and (not self.start or facts.start < self.start)
-        if is_root or not self.name or (is_earliest and not self.root_id):
-            self.name = facts.name[:200]
-        # A run belongs to the service that calls the model, not to the web server in front of it.
-        if not self.resource or (not self.spending.turns and (is_root or facts.model_call)):
-            self.service, self.resource = service, resource
-        if is_root:
-            self.root_id = facts.span_id
-        if is_earliest:
-            self.start = facts.start
-        self.end = max(self.end, facts.end)
-        if facts.randomness is not None and self.randomness is None:
-            self.randomness = facts.randomness
-        for condition, is_met in facts.outcomes:
-            self.outcomes[condition] = is_met or self.outcomes.get(condition, False)
+    def _widen(self, facts: Facts, origin: Origin) -> None:
+        """Until the root comes, the earliest span stands in for it."""
+        is_root = facts.parent_id in _NO_PARENT
+        if is_root or not self.root_id:
+            self.name, self.root_id = facts.name[:200], facts.span_id if is_root else b""
+            if not self._has_called_model:
+                self.resource = origin.resource
+        self.root_failed |= is_root and facts.failed
+        self.start = min(self.start or facts.start, facts.start or self.start)
+
+    @property
+    def weight(self) -> int:
+        return _RUN_WEIGHT + _SPAN_WEIGHT * len(self.parents) + self.spending.weight
+
+    @property
+    def service(self) -> str:
+        return str(plain_attributes(Resource.FromString(self.resource).attributes).get("service.name", ""))
 
     @property
     def seconds(self) -> float:

@@ -17,6 +17,8 @@ class ToolCalls:
         self.failures = 0
         self.changed_since = math.inf
         """The earliest start among the calls that changed since this was last reset."""
+        self.need_mentions = True
+        """Until the run's tool spans are seen to record their own arguments."""
         self._by_span: dict[bytes, ToolCall] = {}
         self._by_parent: dict[bytes, ToolCall] = {}
         self._by_call_id: dict[str, list[ToolCall]] = {}
@@ -37,7 +39,10 @@ class ToolCalls:
         if known:
             self._merge(known, call)
             return
-        insort(self.in_order, call, key=_order)
+        if self.in_order and call.start <= self.in_order[-1].start:
+            insort(self.in_order, call, key=_order)
+        else:
+            self.in_order.append(call)
         self.failures += call.error is not None
         self.changed_since = min(self.changed_since, call.start)
         if call.call_id:
@@ -45,6 +50,7 @@ class ToolCalls:
             if call.arguments is None:
                 self._without_content.add(call.span_id)
                 self._complete(call)
+        self.need_mentions = bool(self._without_content)
 
     def mention(self, mention: Mention) -> None:
         calls = self._by_call_id.get(mention.call_id, [])[-_SAME_ID_LOOKBACK:]
@@ -55,12 +61,13 @@ class ToolCalls:
 
     def _twin(self, call: ToolCall) -> ToolCall | None:
         """The same call from another instrumentation: round this one, inside it, or beside it under one id."""
-        nested = [self._by_span.get(call.parent_id), self._by_parent.get(call.span_id)]
-        for other in nested:
+        for other in (self._by_span.get(call.parent_id), self._by_parent.get(call.span_id)):
             if other and other.name == call.name and not (other.call_id and call.call_id not in ("", other.call_id)):
                 return other
-        beside = self._by_call_id.get(call.call_id, [])[-_SAME_ID_LOOKBACK:]
-        return next((other for other in beside if other.name == call.name and other.overlaps(call)), None)
+        for other in self._by_call_id.get(call.call_id, [])[-_SAME_ID_LOOKBACK:]:
+            if other.name == call.name and other.overlaps(call):
+                return other
+        return None
 
     def _merge(self, known: ToolCall, twin: ToolCall) -> None:
         self.failures += known.error is None and twin.error is not None

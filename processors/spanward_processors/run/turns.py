@@ -1,7 +1,9 @@
 """Counts each model call once, however many spans describe it and in whatever order they arrive."""
 
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
+
+from msgspec import Struct
 
 from spanward_processors.facts import NO_USAGE, ModelCall, Usage
 
@@ -9,39 +11,36 @@ _LOOKALIKES = 16
 _MOST_DESCRIPTIONS = 16
 
 
-class Turn:
+class Turn(Struct, eq=False, gc=False):
     """One call of a model, and the spans that describe it."""
 
-    __slots__ = ("answered", "calls", "start", "usage")
+    calls: list[ModelCall]
+    start: int
+    answered: bool
+    usage: Usage
+    consumer: tuple[str, str]
+    """The service and the model."""
 
-    def __init__(self, calls: list[ModelCall], wrappers: "dict[bytes, ModelCall]") -> None:
-        self.calls = calls
-        if len(calls) == 1:
-            self.start, self.answered, self.usage = calls[0].start, calls[0].answered, calls[0].usage
-            return
-        # A wrapper may sum up several attempts, so it speaks only where the spans inside it are silent.
-        inner = [call for call in calls if call.span_id not in wrappers] or calls
-        self.start = min(call.start for call in inner)
-        self.answered = any(call.answered for call in inner)
-        reporting = [call for call in inner if call.usage.tokens] or (calls if self.answered else inner)
-        self.usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.cached))
 
-    @property
-    def consumer(self) -> tuple[str, str]:
-        """The service and the model."""
-        named = next((call for call in self.calls if call.model), self.calls[0])
-        return named.service, named.model
+def _merged(calls: list[ModelCall], wrappers: Container[bytes]) -> Turn:
+    # A wrapper may sum up several attempts, so it speaks only where the spans inside it are silent.
+    inner = [call for call in calls if call.span_id not in wrappers] or calls
+    answered = any(call.answered for call in inner)
+    reporting = [call for call in inner if call.usage.tokens] or (calls if answered else inner)
+    usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.cached))
+    named = next((call for call in calls if call.model), calls[0])
+    return Turn(calls, min(call.start for call in inner), answered, usage, (named.service, named.model))
 
 
 class Turns:
     def __init__(self) -> None:
-        self.answered = 0
-        self.usage = NO_USAGE
+        self.answered = self.tokens = 0
         self.usage_by_consumer: dict[tuple[str, str], Usage] = {}
         self._by_span: dict[bytes, Turn] = {}
         self._by_response: dict[str, ModelCall] = {}
         self._by_parent: dict[bytes, ModelCall] = {}
         self._recent: deque[ModelCall] = deque(maxlen=_LOOKALIKES)
+        self._latest_end = 0
 
     def __len__(self) -> int:
         return len(self._by_span)
@@ -53,20 +52,27 @@ class Turns:
         """Whether this is the first that is heard of the call."""
         if call.span_id in self._by_span:
             return False
-        twins = dict.fromkeys(turn for turn in self._twins(call) if len(turn.calls) < _MOST_DESCRIPTIONS)
+        may_have_twin = (
+            call.start < self._latest_end
+            or call.response_id in self._by_response
+            or call.span_id in self._by_parent
+            or call.parent_id in self._by_span
+        )
+        twins = {turn for turn in self._twins(call) if len(turn.calls) < _MOST_DESCRIPTIONS} if may_have_twin else ()
+        if call.end > self._latest_end:
+            self._latest_end = call.end
         if call.answered or call.parent_id not in self._by_parent:
             self._by_parent[call.parent_id] = call
         if call.response_id:
             self._by_response[call.response_id] = call
         self._recent.append(call)
 
-        calls = [call]
+        turn = Turn([call], call.start, call.answered, call.usage, (call.service, call.model))
         for twin in twins:
-            calls += twin.calls
             self._count(twin, -1)
-        turn = Turn(calls, self._by_parent)
+            turn = _merged(twin.calls + turn.calls, self._by_parent)
         self._count(turn, +1)
-        for described in calls:
+        for described in turn.calls:
             self._by_span[described.span_id] = turn
         return not twins
 
@@ -91,11 +97,10 @@ class Turns:
 
     def _count(self, turn: Turn, sign: int) -> None:
         self.answered += sign * turn.answered
-        if turn.usage.tokens:
-            change = turn.usage if sign > 0 else NO_USAGE - turn.usage
-            consumer = turn.consumer
-            self.usage += change
-            self.usage_by_consumer[consumer] = self.usage_by_consumer.get(consumer, NO_USAGE) + change
+        if (usage := turn.usage) is not NO_USAGE:
+            before = self.usage_by_consumer.get(turn.consumer, NO_USAGE)
+            self.usage_by_consumer[turn.consumer] = before + usage if sign > 0 else before - usage
+            self.tokens += sign * (usage.input + usage.output)
 
 
 def _usage_differs(one: ModelCall, other: ModelCall) -> bool:

@@ -12,14 +12,16 @@ class Verdict(IntEnum):
     VIOLATION = 2
 
 
-BREAKER, GUARDRAIL, ERROR, WOULD_ABORT, SAMPLED = "breaker", "guardrail", "error", "would_abort", "sampled"
-_RANKS = {BREAKER: 0, GUARDRAIL: 1, ERROR: 2, WOULD_ABORT: 3, SAMPLED: 5}
-_RANK_OF_A_KEEP_RULE = 4
+BREAKER, ESCALATION, GUARDRAIL = "breaker", "escalation", "guardrail"
+ERROR, WOULD_ABORT, SAMPLED = "error", "would_abort", "sampled"
+_VIOLATIONS = frozenset({BREAKER, ESCALATION, GUARDRAIL})
+_RANKS = {BREAKER: 0, ESCALATION: 1, GUARDRAIL: 2, ERROR: 3, WOULD_ABORT: 4, SAMPLED: 6}
+_RANK_OF_A_KEEP_RULE = 5
 BUILT_IN_REASONS = frozenset(_RANKS)
 
 
 def verdict(reasons: Collection[str]) -> Verdict:
-    if BREAKER in reasons or GUARDRAIL in reasons:
+    if not _VIOLATIONS.isdisjoint(reasons):
         return Verdict.VIOLATION
     return Verdict.FULL if reasons else Verdict.METADATA
 
