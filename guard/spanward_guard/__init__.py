@@ -1,7 +1,25 @@
 """Stops an AI agent that is over its budget, and undoes what it did."""
 
-from spanward_guard.errors import Aborted
+from spanward_guard.errors import Aborted, Denied, Escalated, JournalError, NoRunError
 from spanward_guard.guard import Guard
-from spanward_guard.run import Run
+from spanward_guard.runs.branch import Branch
+from spanward_guard.runs.run import Run
+from spanward_guard.tools.declaration import Call, Landed, NotLanded
+from spanward_guard.tools.job import current_call
+from spanward_guard.tools.retry import Retry
 
-__all__ = ["Aborted", "Guard", "Run"]
+__all__ = [
+    "Aborted",
+    "Branch",
+    "Call",
+    "Denied",
+    "Escalated",
+    "Guard",
+    "JournalError",
+    "Landed",
+    "NoRunError",
+    "NotLanded",
+    "Retry",
+    "Run",
+    "current_call",
+]

@@ -10,3 +10,19 @@ class Aborted(Exception):  # noqa: N818
 
     def __str__(self) -> str:
         return self.message or self.rule
+
+
+class Denied(Exception):  # noqa: N818
+    """The tool needs a person's approval, and did not get it."""
+
+
+class Escalated(Exception):  # noqa: N818
+    """The guard cannot go on safely, and has left the matter to a person."""
+
+
+class NoRunError(RuntimeError):
+    """A tool that writes was called with no run open, so nothing could undo it."""
+
+
+class JournalError(Exception):
+    """The journal cannot be used, or the run is not this process's to write."""

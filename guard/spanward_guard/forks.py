@@ -2,20 +2,26 @@
 
 import os
 import weakref
-from typing import Protocol
 
 
-class ProcessBound(Protocol):
-    def start_afresh(self) -> None: ...
+class ProcessBound:
+    def __init__(self) -> None:
+        self.start_afresh()
+        _bound.add(self)
+
+    def start_afresh(self) -> None:
+        """Makes what belongs to one process. It is called again in every forked child."""
+
+    def before_fork(self) -> None:
+        """Lets go of what a child must not even inherit."""
 
 
 _bound: weakref.WeakSet[ProcessBound] = weakref.WeakSet()
 
 
-def afresh_in_each_process(owner: ProcessBound) -> None:
-    """Calls `start_afresh` now, and in every child that is forked later."""
-    owner.start_afresh()
-    _bound.add(owner)
+def _before() -> None:
+    for owner in list(_bound):
+        owner.before_fork()
 
 
 def _in_child() -> None:
@@ -24,4 +30,4 @@ def _in_child() -> None:
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_in_child)
+    os.register_at_fork(before=_before, after_in_child=_in_child)

@@ -1,15 +1,29 @@
 """The one object that an agent's code holds."""
 
 import ssl
-from collections.abc import Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import Any, NoReturn, overload
 
 from opentelemetry import trace
 from opentelemetry.sdk.trace import TracerProvider
+from typing_extensions import Unpack
 
 from spanward_guard.gateway.address import find_address
 from spanward_guard.gateway.checkpoints import Checkpoints, OnUnavailable, Question, Remaining, Step
 from spanward_guard.gateway.connection import Connection
-from spanward_guard.run import Run, current_run
+from spanward_guard.journal.database import DEFAULT_URL
+from spanward_guard.journal.store import Journal
+from spanward_guard.manner import AWAITING, BLOCKING, finish
+from spanward_guard.runs.recovery import recover
+from spanward_guard.runs.run import Run, block
+from spanward_guard.runs.scope import Function, current_scope
+from spanward_guard.runs.wrapping import wrap
+from spanward_guard.telemetry import Telemetry
+from spanward_guard.tools.declaration import Tool, ToolOptions
+from spanward_guard.tools.failures import Classify
+from spanward_guard.tools.job import Kit
+from spanward_guard.tools.retry import Retry
 
 
 class Guard:
@@ -21,10 +35,17 @@ class Guard:
         tls: ssl.SSLContext | None = None,
         on_unavailable: OnUnavailable = "continue",
         timeout_seconds: float = 2.0,
+        journal: str = DEFAULT_URL,
+        journal_key: str | None = None,
+        lease_seconds: float = 30,
+        keep_days: float = 30,
+        retry: Retry | None = None,
+        classify: Classify | None = None,
     ) -> None:
         address = find_address(endpoint, headers, tls)
         self._checkpoints = Checkpoints(Connection(address) if address else None, on_unavailable, timeout_seconds)
-        self._tracer = trace.get_tracer("spanward_guard")
+        self._kit = Kit(Journal(journal, journal_key, lease_seconds, keep_days), Telemetry())
+        self._retry, self._classify = retry or Retry(), classify
         self._providers: list[TracerProvider] = []
 
     def instrument(self, tracer_provider: TracerProvider) -> None:
@@ -32,12 +53,20 @@ class Guard:
         if tracer_provider in self._providers:
             return
         self._providers.append(tracer_provider)
-        self._tracer = tracer_provider.get_tracer("spanward_guard")
+        self._kit.telemetry.use(tracer_provider)
         if self._checkpoints.outbox:
             tracer_provider.add_span_processor(self._checkpoints.outbox)
 
-    def run(self, goal: str = "", *, conversation: str | None = None) -> Run:
-        return Run(self._checkpoints, self._tracer, goal, conversation)
+    def run(
+        self,
+        goal: str = "",
+        id: str | None = None,  # noqa: A002
+        pause_on: Iterable[type[BaseException]] = (),
+        *,
+        conversation: str | None = None,
+    ) -> Run:
+        """An exception undoes the run, unless it is one of `pause_on`. The same `id` resumes a run."""
+        return Run(self._kit, self._checkpoints, goal, id, pause_on, conversation)
 
     def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
         """Asks for the current run, or else the current trace. Returns what is left, or raises `Aborted`."""
@@ -46,8 +75,42 @@ class Guard:
     async def acheckpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
         return await self._checkpoints.ask_async(_question(step, call_id))
 
+    def block(self, reason: str) -> NoReturn:
+        """`Run.block` for the current run, or else the current trace."""
+        raise block(self._checkpoints, self._kit.telemetry, _question("none", None).trace_id, reason)
+
+    @overload
+    def tool(self, function: Function, /, **options: Unpack[ToolOptions]) -> Function: ...
+
+    @overload
+    def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[Function], Function]: ...
+
+    def tool(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
+        """Declares a tool. With no options it writes, is not idempotent and cannot be undone."""
+        if function is None:
+            return partial(self.tool, **options)
+        classifiers = tuple(filter(None, (options.pop("classify", None), self._classify)))
+        defaults: dict[str, Any] = {"name": getattr(function, "__name__", ""), "retry": self._retry}
+        tool = Tool(function=function, classifiers=classifiers, **defaults | options)
+        if (known := self._kit.tools.get(tool.name)) and _origin(known) != _origin(tool):
+            raise ValueError(f"two tools are named {tool.name}; give one a name=, so that recovery can tell them apart")
+        self._kit.tools[tool.name] = tool
+        return wrap(self._kit, tool)
+
+    def recover(self) -> dict[str, str]:
+        """Finishes or undoes the runs whose lease has run out. Returns the status of each, by its id."""
+        return finish(recover(self._kit, BLOCKING))
+
+    async def arecover(self) -> dict[str, str]:
+        return await recover(self._kit, AWAITING)
+
 
 def _question(step: Step, call_id: str | None) -> Question:
-    if run := current_run.get():
-        return Question(run._trace_id, step, call_id, run._conversation)
+    if scope := current_scope.get():
+        return scope._run._question(step, call_id)
     return Question(trace.get_current_span().get_span_context().trace_id, step, call_id, None)
+
+
+def _origin(tool: Tool) -> tuple[str, ...]:
+    """A tool that is defined anew for each request is still the same tool."""
+    return tuple(getattr(tool.function, name, "") for name in ("__module__", "__qualname__"))

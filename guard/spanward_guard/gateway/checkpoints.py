@@ -15,7 +15,7 @@ from urllib.parse import urlencode
 from opentelemetry.sdk.trace import ReadableSpan
 
 from spanward_guard.errors import Aborted
-from spanward_guard.forks import afresh_in_each_process
+from spanward_guard.forks import ProcessBound
 from spanward_guard.gateway.connection import KEPT_CONNECTIONS, Connection, UnacceptableError, UnavailableError
 from spanward_guard.gateway.outbox import Outbox
 
@@ -24,6 +24,7 @@ OnUnavailable = Literal["continue", "abort"]
 Remaining = dict[str, float]
 
 UNAVAILABLE = "unavailable"
+GUARDRAIL = "guardrail"
 _REST_SECONDS = 5.0
 _REMEMBERED_TRACES = 10_000
 _LONGEST_ID = 200
@@ -57,7 +58,7 @@ class _Refusal(NamedTuple):
     at: int
 
 
-class Checkpoints:
+class Checkpoints(ProcessBound):
     def __init__(self, connection: Connection | None, on_unavailable: OnUnavailable, seconds: float) -> None:
         if on_unavailable not in get_args(OnUnavailable):
             raise ValueError(f"on_unavailable must be 'continue' or 'abort', not {on_unavailable!r}")
@@ -69,7 +70,7 @@ class Checkpoints:
         self._connection, self._on_unavailable, self._seconds = connection, on_unavailable, seconds
         self._refusals: dict[int, _Refusal] = {}
         self._resting_until = 0.0
-        afresh_in_each_process(self)
+        super().__init__()
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()
@@ -77,6 +78,8 @@ class Checkpoints:
         self._threads = ThreadPoolExecutor(KEPT_CONNECTIONS, "spanward-checkpoint")
 
     def ask(self, question: Question) -> Remaining:
+        if (block := self.refusal(question.trace_id)) and block.rule == GUARDRAIL:
+            raise self.refuse(question.trace_id, block)
         if not (self._connection and self.outbox and question.trace_id):
             return {}
         if time.monotonic() < self._resting_until:
@@ -90,13 +93,13 @@ class Checkpoints:
                 self._resting_until = time.monotonic() + _REST_SECONDS
             return self._without_gateway(question.trace_id)
         if isinstance(answer, Aborted):
-            raise self._refuse(question.trace_id, answer)
+            raise self.refuse(question.trace_id, answer)
         self._note_lift(question.trace_id, asked_at)
         return answer
 
     async def ask_async(self, question: Question) -> Remaining:
         if not self._connection:
-            return {}
+            return self.ask(question)
         return await asyncio.get_running_loop().run_in_executor(self._threads, self.ask, question)
 
     def refusal(self, trace_id: int, since: int = 0) -> Aborted | None:
@@ -126,12 +129,12 @@ class Checkpoints:
     def _without_gateway(self, trace_id: int) -> Remaining:
         """An outage lifts no abort."""
         if standing := self.refusal(trace_id):
-            raise self._refuse(trace_id, standing)
+            raise self.refuse(trace_id, standing)
         if self._on_unavailable == "abort":
-            raise self._refuse(trace_id, Aborted(UNAVAILABLE, message="The Spanward gateway is unavailable."))
+            raise self.refuse(trace_id, Aborted(UNAVAILABLE, message="The Spanward gateway is unavailable."))
         return {}
 
-    def _refuse(self, trace_id: int, abort: Aborted) -> Aborted:
+    def refuse(self, trace_id: int, abort: Aborted) -> Aborted:
         with self._lock:
             self._refusals[trace_id] = _Refusal(abort, time.perf_counter_ns())
             if len(self._refusals) > _REMEMBERED_TRACES:
@@ -142,5 +145,5 @@ class Checkpoints:
         """Only a question that was put after the refusal shows that a person has lifted it."""
         with self._lock:
             refusal = self._refusals.get(trace_id)
-            if refusal and refusal.at < asked_at and refusal.abort.rule != UNAVAILABLE:
+            if refusal and refusal.at < asked_at and refusal.abort.rule not in (UNAVAILABLE, GUARDRAIL):
                 del self._refusals[trace_id]

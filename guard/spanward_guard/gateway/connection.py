@@ -10,7 +10,7 @@ from opentelemetry import context
 from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
 from opentelemetry.sdk.trace import ReadableSpan
 
-from spanward_guard.forks import afresh_in_each_process
+from spanward_guard.forks import ProcessBound
 from spanward_guard.gateway.address import Address
 
 log = logging.getLogger("spanward_guard")
@@ -27,13 +27,13 @@ class UnacceptableError(UnavailableError):
     """These spans will never be taken."""
 
 
-class Connection:
+class Connection(ProcessBound):
     def __init__(self, address: Address) -> None:
         self._address = address
         self._prefix = urlsplit(address.url).path
         self._headers = {**address.headers, "content-type": "application/x-protobuf"}
         self._is_down = False
-        afresh_in_each_process(self)
+        super().__init__()
 
     def start_afresh(self) -> None:
         tls = {"ssl_context": self._address.tls} if self._address.tls else {}

@@ -12,7 +12,7 @@ from itertools import chain, islice
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from spanward_guard.forks import afresh_in_each_process
+from spanward_guard.forks import ProcessBound
 from spanward_guard.gateway.connection import Connection, UnacceptableError, UnavailableError
 
 log = logging.getLogger("spanward_guard")
@@ -24,10 +24,10 @@ _EXPORT_TIMEOUT_SECONDS = 10.0
 _SHUTDOWN_MILLISECONDS = 3000
 
 
-class Outbox(SpanProcessor):
+class Outbox(ProcessBound, SpanProcessor):
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        afresh_in_each_process(self)
+        super().__init__()
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()

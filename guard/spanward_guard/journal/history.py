@@ -1,0 +1,195 @@
+"""A run's history is a list of events that is only added to. Its present state is a fold over them."""
+
+import time
+from dataclasses import dataclass, field
+from enum import Enum
+from typing import Any, Literal
+
+
+class _Word(str, Enum):
+    def __str__(self) -> str:
+        return str(self.value)
+
+
+class Phase(_Word):
+    OPEN = "open"
+    PAUSED = "paused"
+    COMMITTING = "committing"
+    COMMITTED = "committed"
+    ROLLING_BACK = "rolling_back"
+    ROLLED_BACK = "rolled_back"
+
+
+class State(_Word):
+    PLANNED = "planned"
+    WAITING = "waiting"  # for the commit
+    DROPPED = "dropped"  # never started, and never will
+    STARTED = "started"
+    FAILED = "failed"  # and changed nothing
+    PARTIAL = "partial"  # failed, and is yet to be restored from its snapshot
+    UNKNOWN = "unknown"
+    DISPUTED = "disputed"  # the tool says that it failed, the probe that it landed
+    HELD = "held"  # the first of two phases is done
+    CAPTURING = "capturing"
+    DONE = "done"
+    UNDOING = "undoing"
+    UNDONE = "undone"
+    STRANDED = "stranded"  # should be undone, and cannot be
+    ACCEPTED = "accepted"  # a person has taken it over
+
+
+class Cause(_Word):
+    """Why a person is needed."""
+
+    RETRY_BUDGET_SPENT = "retry_budget_spent"
+    NO_CLEAN_ROLLBACK = "no_clean_rollback"
+    OUTCOME_UNKNOWN = "outcome_unknown"
+
+
+LANDED = {State.DONE, State.HELD}
+IN_DOUBT = {State.STARTED, State.UNKNOWN, State.DISPUTED}
+_CLEAR = {State.PLANNED, State.WAITING, State.DROPPED, State.FAILED, State.UNDONE, State.ACCEPTED}
+
+# Beyond these, an action may stay in its state, and a person may accept it. Any other move is a bug.
+NEXT: dict[State, set[State]] = {
+    State.PLANNED: {State.WAITING, State.STARTED, State.DROPPED},
+    State.WAITING: {State.STARTED, State.DROPPED},
+    State.DROPPED: set(),
+    State.STARTED: {*LANDED, State.FAILED, State.PARTIAL, State.UNKNOWN},
+    State.FAILED: {*LANDED, State.STARTED, State.WAITING, State.DROPPED},
+    State.PARTIAL: {*LANDED, State.STARTED, State.UNDOING, State.STRANDED},
+    State.UNKNOWN: {*LANDED, State.FAILED, State.PARTIAL, State.DISPUTED, State.STARTED, State.WAITING, State.UNDOING},
+    State.DISPUTED: {State.UNKNOWN},
+    State.HELD: {State.CAPTURING, State.UNDOING, State.STRANDED},
+    State.CAPTURING: {*LANDED, State.STRANDED},
+    State.DONE: {State.UNDOING, State.STRANDED},
+    State.UNDOING: {*LANDED, State.UNDONE, State.STRANDED},
+    State.UNDONE: LANDED,  # a stalled call landed after all
+    State.STRANDED: {State.UNDOING},
+    State.ACCEPTED: set(),
+}
+
+Subject = Literal["run", "branch", "action", "late_result", "decision"]
+
+
+@dataclass(frozen=True)
+class Event:
+    subject: Subject
+    number: int
+    """Of the action or the branch."""
+    state: str
+    facts: dict[str, Any] = field(default_factory=dict)
+    """Names, ids and counts."""
+    content: dict[str, Any] = field(default_factory=dict)
+    """Goals, inputs, results and error texts: what is encrypted."""
+    at: float = field(default_factory=time.time)
+
+
+@dataclass
+class Action:
+    """One call of a tool, with all its attempts."""
+
+    number: int
+    tool: str
+    key: str
+    branch: int
+    declared: dict[str, Any]
+    state: State = State.PLANNED
+    cause: Cause | None = None
+    attempts: int = 0
+    may_be_captured: bool = False
+    facts: dict[str, Any] = field(default_factory=dict)
+    """The latest of each."""
+    content: dict[str, Any] = field(default_factory=dict)
+    late_result: Event | None = None
+    """What a process that had lost the run reported, until the run's holder has taken it in."""
+
+    @property
+    def writes(self) -> bool:
+        return bool(self.declared["effect"] != "read")
+
+    @property
+    def may_stand(self) -> bool:
+        """Whether it has, or may have, an effect that the guard answers for."""
+        return self.writes and self.state not in _CLEAR
+
+    @property
+    def timing(self) -> str:
+        return str(self.declared["timing"])
+
+    def __str__(self) -> str:
+        return f"#{self.number} {self.tool}"
+
+
+@dataclass
+class BranchRecord:
+    number: int
+    name: str
+    parent: int
+    state: str = "open"
+
+
+class History:
+    def __init__(self, run_id: str, events: list[Event] | None = None) -> None:
+        self.run_id = run_id
+        self.phase = Phase.OPEN
+        self.facts: dict[str, Any] = {}
+        self.content: dict[str, Any] = {}
+        self.events: list[Event] = []
+        self.actions: list[Action] = []
+        self.branches: list[BranchRecord] = []
+        for event in events or ():
+            self.apply(event)
+
+    def apply(self, event: Event) -> None:
+        self.events.append(event)
+        match event.subject:
+            case "run":
+                self.phase = Phase(event.state)
+                self.facts |= event.facts
+                self.content |= event.content
+            case "branch" if event.number > len(self.branches):
+                self.branches.append(BranchRecord(event.number, event.facts["name"], event.facts["parent"]))
+            case "branch":
+                self.branches[event.number - 1].state = event.state
+            case "action" if event.number > len(self.actions):
+                self.actions.append(Action(event.number, **event.facts, content=dict(event.content)))
+            case "action":
+                _advance(self.actions[event.number - 1], event)
+            case "late_result":
+                self.actions[event.number - 1].late_result = event
+
+    @property
+    def escalated(self) -> list[Action]:
+        return [action for action in self.actions if action.cause]
+
+    @property
+    def status(self) -> str:
+        return "escalated" if self.escalated else str(self.phase)
+
+    def writes_in(self, branch: int = 0) -> list[Action]:
+        """Branch 0 is the whole run."""
+        return [action for action in self.actions if action.writes and self.is_within(action.branch, branch)]
+
+    def lineage(self, branch: int) -> list[BranchRecord]:
+        """From the outermost branch to this one."""
+        return [*self.lineage(self.branches[branch - 1].parent), self.branches[branch - 1]] if branch else []
+
+    def is_within(self, inner: int, outer: int) -> bool:
+        return not outer or any(branch.number == outer for branch in self.lineage(inner))
+
+    def is_unwanted(self, action: Action) -> bool:
+        abandoned = any(branch.state == "abandoned" for branch in self.lineage(action.branch))
+        return abandoned or self.phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK)
+
+
+def _advance(action: Action, event: Event) -> None:
+    action.state = State(event.state)
+    action.cause = Cause(event.facts["cause"]) if "cause" in event.facts else None
+    action.attempts += action.state is State.STARTED
+    if action.state in (State.CAPTURING, State.HELD):
+        action.may_be_captured = action.state is State.CAPTURING
+    action.facts |= event.facts
+    action.content |= event.content
+    if event.facts.get("rule") == "late_result":
+        action.late_result = None

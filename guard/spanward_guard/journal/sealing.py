@@ -1,0 +1,43 @@
+"""Encrypts the content of events."""
+
+import json
+import os
+from typing import Any
+
+from spanward_guard.errors import JournalError
+
+KEY_VARIABLE = "SPANWARD_JOURNAL_KEY"
+
+
+class SealedError(JournalError):
+    """None of the keys opens this content."""
+
+
+class Seal:
+    """`keys` are Fernet keys with commas between. The first encrypts, and any decrypts."""
+
+    def __init__(self, keys: str | None) -> None:
+        self._cipher = None
+        if keys := keys or os.environ.get(KEY_VARIABLE):
+            try:
+                from cryptography.fernet import Fernet, MultiFernet
+            except ImportError as error:
+                raise JournalError("encryption needs `pip install spanward-guard[encryption]`") from error
+            self._cipher = MultiFernet([Fernet(key.strip()) for key in keys.split(",")])
+
+    def close(self, content: dict[str, Any]) -> str:
+        text = json.dumps(content)
+        return self._cipher.encrypt(text.encode()).decode() if self._cipher and content else text
+
+    def open(self, stored: str) -> dict[str, Any]:
+        return dict(json.loads(stored if stored.startswith("{") else self._decrypt(stored)))
+
+    def _decrypt(self, token: str) -> bytes:
+        if not self._cipher:
+            raise SealedError(f"the run is encrypted, and {KEY_VARIABLE} is not set")
+        from cryptography.fernet import InvalidToken
+
+        try:
+            return self._cipher.decrypt(token)
+        except InvalidToken:
+            raise SealedError("the run is encrypted with another key") from None

@@ -1,0 +1,186 @@
+"""Runs and their events in SQL.
+
+Only a run's holder may add to its history: each append renews the lease and checks the holder in the same
+transaction. The one exception is a late result. Events are never updated, and are deleted only with their run.
+"""
+
+import json
+import logging
+import threading
+import time
+from dataclasses import replace
+from typing import Any, Literal, NamedTuple
+
+import sqlalchemy as sql
+from sqlalchemy.exc import IntegrityError
+
+from spanward_guard.errors import JournalError
+from spanward_guard.forks import ProcessBound
+from spanward_guard.journal.database import Database, events, runs
+from spanward_guard.journal.history import Event, History, Phase
+from spanward_guard.journal.sealing import Seal, SealedError
+
+log = logging.getLogger("spanward_guard")
+
+Lease = Literal["keep", "rest", "hand_over"]
+"""What becomes of the lease: it is renewed, or the run needs nobody, or it is recovery's at once."""
+
+_FINISHED = (str(Phase.COMMITTED), str(Phase.ROLLED_BACK))
+_EXPIRE_EVERY_SECONDS = 3600
+_DAY = 86_400
+
+
+class Listed(NamedTuple):
+    id: str
+    trace_id: str
+    agent: str
+    status: str
+    started_at: float
+    awaits_recovery: bool
+
+
+class Journal(ProcessBound):
+    def __init__(self, url: str, key: str | None = None, lease_seconds: float = 30, keep_days: float = 30) -> None:
+        if lease_seconds <= 0 or keep_days < 0:
+            raise ValueError("lease_seconds must be above zero, and keep_days not below it")
+        self.database, self.lease_seconds = Database(url), lease_seconds
+        self._seal, self._keep_seconds = Seal(key), keep_days * _DAY
+        self._next_expiry = 0.0
+        self._renewed = self.database.now + lease_seconds
+        self._is_due = runs.c.lease_until < self.database.now
+        super().__init__()
+
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._holders: set[str] = set()
+        self._is_renewing = False
+
+    def append(self, history: History, new: list[Event], holder: str, lease: Lease, *, is_first: bool) -> None:
+        status = history.status
+        with self.database.transaction() as connection:
+            if is_first:
+                self._create(connection, history, holder)
+            held = runs.update().where(runs.c.id == history.run_id, runs.c.holder == holder)
+            if not connection.execute(held.values(status=status, **self._lease_columns(lease, status))).rowcount:
+                raise JournalError(f"the lease on run {history.run_id} ran out, and another process took it over")
+            self._insert(connection, history.run_id, new)
+
+    def append_late_result(self, run_id: str, event: Event) -> None:
+        """Makes the run recovery's as soon as nobody holds it."""
+        with self.database.transaction() as connection:
+            due = {"has_late_result": True, "lease_until": sql.func.coalesce(runs.c.lease_until, 0.0)}
+            if connection.execute(runs.update().where(runs.c.id == run_id).values(due)).rowcount:
+                self._insert(connection, run_id, [replace(event, subject="late_result")])
+
+    def claim(self, run_id: str, holder: str, *, only_if_due: bool) -> bool:
+        is_free = self._is_due if only_if_due else self._is_due | runs.c.lease_until.is_(None)
+        taken = {"holder": holder, "lease_until": self._renewed, "has_late_result": False}
+        with self.database.transaction() as connection:
+            return bool(connection.execute(runs.update().where(runs.c.id == run_id, is_free).values(taken)).rowcount)
+
+    def read(self, run_id: str, *, content_is_optional: bool = False) -> History | None:
+        def content(stored: str) -> dict[str, Any]:
+            try:
+                return self._seal.open(stored)
+            except SealedError:
+                if content_is_optional:
+                    return {"encrypted": True}
+                raise
+
+        rows = self._select(events.select().where(events.c.run_id == run_id).order_by(events.c.id))
+        found = [Event(r.subject, r.number, r.state, json.loads(r.facts), content(r.content), r.at) for r in rows]
+        return History(run_id, found) if found else None
+
+    def find(
+        self, *, run_or_trace: str | None = None, status: str | None = None, due: bool = False, limit: int | None = None
+    ) -> list[Listed]:
+        """Newest first."""
+        query = sql.select(*runs.c["id", "trace_id", "agent", "status", "started_at"], self._is_due)
+        if run_or_trace is not None:
+            query = query.where((runs.c.id == run_or_trace) | (runs.c.trace_id == run_or_trace))
+        if status:
+            query = query.where(runs.c.status == status)
+        if due:
+            query = query.where(self._is_due)
+        rows = self._select(query.order_by(runs.c.started_at.desc()).limit(limit))
+        return [Listed._make((*row[:-1], bool(row[-1]))) for row in rows]
+
+    def erase(self, run_id: str) -> bool:
+        """False for a run that is not finished."""
+        return bool(self._delete(runs.c.id == run_id))
+
+    def expire(self) -> None:
+        self._next_expiry = time.monotonic() + _EXPIRE_EVERY_SECONDS
+        if self.database.exists:
+            self._delete(runs.c.expires_at < self.database.now)
+
+    def keep_renewing(self, holder: str) -> None:
+        with self._lock:
+            self._holders.add(holder)
+            if not self._is_renewing:
+                self._is_renewing = True
+                threading.Thread(target=self._renew_until_idle, name="spanward-leases", daemon=True).start()
+
+    def stop_renewing(self, holder: str) -> None:
+        with self._lock:
+            self._holders.discard(holder)
+
+    def _renew_until_idle(self) -> None:
+        while True:
+            time.sleep(self.lease_seconds / 3)
+            with self._lock:
+                holders = list(self._holders)
+                self._is_renewing = bool(holders)
+            try:
+                if holders:
+                    with self.database.transaction() as connection:
+                        connection.execute(
+                            runs.update().where(runs.c.holder.in_(holders)).values(lease_until=self._renewed)
+                        )
+                if time.monotonic() > self._next_expiry:
+                    self.expire()
+            except JournalError as error:
+                log.warning("Leases were not renewed: %s", error)
+            if not holders:
+                return
+
+    def _lease_columns(self, lease: Lease, status: str) -> dict[str, Any]:
+        if lease == "keep":
+            return {"lease_until": self._renewed}
+        return {
+            "holder": None,
+            "lease_until": 0.0 if lease == "hand_over" else sql.case((runs.c.has_late_result, 0.0)),
+            "expires_at": self.database.now + self._keep_seconds if status in _FINISHED else None,
+        }
+
+    def _create(self, connection: sql.Connection, history: History, holder: str) -> None:
+        known = {"trace_id": history.facts["trace_id"], "agent": history.facts["agent"], "status": history.status}
+        try:
+            connection.execute(
+                runs.insert(), known | {"id": history.run_id, "holder": holder, "started_at": history.events[0].at}
+            )
+        except IntegrityError:
+            raise JournalError(f"another process has begun a run with the id {history.run_id}") from None
+
+    def _insert(self, connection: sql.Connection, run_id: str, new: list[Event]) -> None:
+        rows = [
+            vars(event)
+            | {"run_id": run_id, "facts": json.dumps(event.facts), "content": self._seal.close(event.content)}
+            for event in new
+        ]
+        if rows:
+            connection.execute(events.insert(), rows)
+
+    def _select(self, query: sql.Executable) -> list[Any]:
+        if not self.database.exists:
+            return []
+        with self.database.transaction() as connection:
+            return list(connection.execute(query))
+
+    def _delete(self, which: sql.ColumnElement[bool]) -> int:
+        finished = runs.delete().where(which, runs.c.status.in_(_FINISHED), runs.c.lease_until.is_(None))
+        with self.database.transaction() as connection:
+            count = connection.execute(finished).rowcount
+        if count:
+            self.database.drop_old_pages()
+        return count

@@ -1,0 +1,92 @@
+"""One body of logic for blocking and for asyncio callers.
+
+The logic is written as coroutines that wait only through a `Manner`. `BLOCKING` never suspends, so `finish` can
+take such a coroutine to its end in the caller's thread with no event loop.
+"""
+
+import asyncio
+import inspect
+import threading
+import time
+from collections.abc import Awaitable, Callable, Coroutine
+from typing import Any, Protocol, TypeVar, cast
+
+from spanward_guard.forks import ProcessBound
+
+T = TypeVar("T")
+
+
+class Manner(Protocol):
+    async def call(self, function: Callable[[], Any], *, in_this_thread: bool = False) -> Any:
+        """The result of a function that may block, or may be a coroutine."""
+
+    async def sleep(self, seconds: float) -> None: ...
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        """Lets the work go on if the caller is cancelled."""
+
+
+class _Blocking(ProcessBound):
+    def start_afresh(self) -> None:
+        self._lock = threading.Lock()
+        self._loop: asyncio.AbstractEventLoop | None = None
+
+    async def call(self, function: Callable[[], Any], *, in_this_thread: bool = False) -> Any:
+        result = function()
+        return self._wait_for(result) if inspect.isawaitable(result) else result
+
+    async def sleep(self, seconds: float) -> None:
+        time.sleep(seconds)  # noqa: ASYNC251
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        return await work
+
+    def _wait_for(self, awaitable: Awaitable[T]) -> T:
+        """One loop serves every call, because an async client keeps connections that belong to its loop."""
+
+        async def result() -> T:
+            return await awaitable
+
+        with self._lock:
+            if not self._loop:
+                self._loop = asyncio.new_event_loop()
+                threading.Thread(target=self._loop.run_forever, name="spanward-loop", daemon=True).start()
+        future = asyncio.run_coroutine_threadsafe(result(), self._loop)
+        try:
+            return future.result()
+        finally:
+            future.cancel()
+
+
+class _Awaiting:
+    def __init__(self) -> None:
+        self._shielded: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only weakly
+
+    async def call(self, function: Callable[[], Any], *, in_this_thread: bool = False) -> Any:
+        result = function() if in_this_thread or is_async(function) else await asyncio.to_thread(function)
+        return await result if inspect.isawaitable(result) else result
+
+    async def sleep(self, seconds: float) -> None:
+        await asyncio.sleep(seconds)
+
+    async def shield(self, work: Coroutine[Any, Any, T]) -> T:
+        task = asyncio.create_task(work)
+        self._shielded.add(task)
+        task.add_done_callback(self._shielded.discard)
+        return await asyncio.shield(task)
+
+
+BLOCKING: Manner = _Blocking()
+AWAITING: Manner = _Awaiting()
+
+
+def finish(work: Coroutine[Any, Any, T]) -> T:
+    try:
+        work.send(None)
+    except StopIteration as end:
+        return cast(T, end.value)
+    raise AssertionError("work in the blocking manner was suspended")
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)

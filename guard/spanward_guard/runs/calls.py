@@ -1,0 +1,180 @@
+"""Admits the calls of an open run, and tells a new call from one that the run has made before."""
+
+import os
+import time
+import uuid
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+from spanward_guard.errors import Aborted, Denied, Escalated, NoRunError
+from spanward_guard.journal.history import IN_DOUBT, LANDED, Action, Cause, Event, State
+from spanward_guard.journal.values import encode, is_whole, unrecorded
+from spanward_guard.manner import Manner
+from spanward_guard.runs.escalation import announce
+from spanward_guard.telemetry import describe
+from spanward_guard.tools.attempts import Attempts
+from spanward_guard.tools.declaration import Tool
+from spanward_guard.tools.job import Job, Live
+from spanward_guard.tools.undoing import take_back
+
+QUEUED = "Queued. It is carried out when the task has finished."
+_MOST_UNWRITTEN = 1000
+_POLL_SECONDS = 0.005
+
+
+@dataclass
+class Calls:
+    """Shared by a run and its branches."""
+
+    job: Job
+    refusal: Callable[[], Aborted | None] = lambda: None
+    pause_on: tuple[type[BaseException], ...] = ()
+    replayable: set[int] = field(default_factory=set)
+    """The actions from before the run was resumed that the agent has not asked for again."""
+    resumable: set[int] = field(default_factory=set)
+    """The branches that a pause or a crash left open."""
+    closed: set[int] = field(default_factory=set)
+    """The branches that take no more calls, with 0 for the run."""
+    in_flight: set[int] = field(default_factory=set)
+    wants_pause: bool = False
+    process: int = field(default_factory=os.getpid)
+
+    def is_open(self, branch: int) -> bool:
+        around = {0, *(one.number for one in self.job.history.lineage(branch))}
+        return self.process == os.getpid() and self.closed.isdisjoint(around)
+
+    def is_pause(self, error: BaseException | None) -> bool:
+        if grouped := getattr(error, "exceptions", None):
+            return isinstance(grouped, tuple) and all(map(self.is_pause, grouped))
+        return isinstance(error, self.pause_on)
+
+    async def make(
+        self,
+        manner: Manner,
+        branch: int,
+        tool: Tool,
+        args: tuple[Any, ...],
+        kwargs: dict[str, Any],
+        *,
+        replay: bool = True,
+    ) -> Any:
+        job, arguments = self.job.using(manner), tool.by_name(args, kwargs)
+        written = {name: unrecorded(value) if name in tool.omit else encode(value) for name, value in arguments.items()}
+        live = Live(tool, {name: value for name, value in arguments.items() if not is_whole(written[name])})
+        self._admit(branch, tool)  # before the lock, which a forked child may have inherited as held
+        with job.ledger.lock:
+            self._admit(branch, tool)
+            # Two objects that the journal cannot hold look alike in it, and need not be.
+            action = self._action_for(branch, live, written, replay and set(live.arguments) <= set(tool.omit))
+            self.in_flight.add(action.number)
+        try:
+            return await self._continue(job, action, tool, partial(tool.function, *args, **kwargs))
+        finally:
+            self.in_flight.discard(action.number)
+            if job.history.run_id:
+                announce(job)
+
+    async def drain(self, manner: Manner, branch: int) -> bool:
+        """Waits, for as long as a lease lasts, for the branch's writes that other threads and tasks have in flight."""
+        deadline = time.monotonic() + self.job.kit.journal.lease_seconds
+        while any(action.number in self.in_flight for action in self.job.history.writes_in(branch)):
+            if time.monotonic() > deadline:
+                return False
+            await manner.sleep(_POLL_SECONDS)
+        return True
+
+    @contextmanager
+    def alone_with(self, action: Action) -> Iterator[bool]:
+        """False if another thread or task is at work on the action."""
+        with self.job.ledger.lock:
+            is_alone = action.number not in self.in_flight
+            self.in_flight.add(action.number)
+        try:
+            yield is_alone
+        finally:
+            if is_alone:
+                self.in_flight.discard(action.number)
+
+    def _admit(self, branch: int, tool: Tool) -> None:
+        if refusal := self.refusal():
+            raise refusal
+        if tool.effect != "read" and not self.is_open(branch):
+            raise NoRunError(f"{tool.name} writes, and its run or branch has ended or belongs to another process")
+
+    def _action_for(self, branch: int, live: Live, written: dict[str, Any], replay: bool) -> Action:
+        job, tool = self.job, live.tool
+        same = [
+            action
+            for action in job.history.actions
+            if action.tool == tool.name
+            and action.number not in self.in_flight
+            and action.content["arguments"] == written
+            and "repeated_as" not in action.facts
+        ]
+        for action in same if tool.effect != "read" else ():
+            is_replay = replay and action.number in self.replayable and action.state in {*LANDED, State.WAITING}
+            if is_replay or action.state in IN_DOUBT:
+                self.replayable.discard(action.number)
+                job.live.setdefault(action.number, live)
+                return action
+        number = len(job.history.actions) + 1
+        failed = next((action for action in same if action.state is State.FAILED), None)
+        facts = {"tool": tool.name, "key": failed.key if failed else str(uuid.uuid4()), "branch": branch}
+        job.ledger.note(
+            Event("action", number, str(State.PLANNED), facts | {"declared": tool.declared}, {"arguments": written})
+        )
+        if failed:  # which also closes its escalation
+            job.note(failed, State.FAILED, repeated_as=number)
+        job.live[number] = live
+        return job.history.actions[-1]
+
+    async def _continue(self, job: Job, action: Action, tool: Tool, function: Callable[[], Any]) -> Any:
+        attempts = Attempts(job, action, tool, self.is_pause)
+        if action.state is State.PLANNED:
+            await self._prepare(job, action, tool)
+        elif action.state in IN_DOUBT:
+            await self._clear_doubt(attempts)
+        if action.state is State.WAITING:
+            return QUEUED
+        if action.state in LANDED:
+            return job.call_of(action).result
+        try:
+            return await attempts.carry_out(function)
+        except Exception:
+            if action.state is State.PARTIAL and not job.ledger.has_ended:
+                await take_back(job, action)
+            raise
+        finally:
+            if len(job.ledger.unwritten) > _MOST_UNWRITTEN and not job.ledger.has_ended:
+                await job.flush()
+
+    async def _prepare(self, job: Job, action: Action, tool: Tool) -> None:
+        try:
+            if tool.approve:
+                if not (approver := await job.ask(action, tool.approve)):
+                    raise Denied(f"{tool.name} needs a person's approval, and did not get it")
+                job.note(action, State.PLANNED, approved_by=str(approver))
+            if tool.snapshot:
+                job.note(action, State.PLANNED, job.written(action, "snapshot", await job.ask(action, tool.snapshot)))
+            self._admit(action.branch, tool)  # a person may have taken long
+        except BaseException as error:
+            job.note(action, State.DROPPED, {"error": describe(error)})
+            if isinstance(error, Denied) and not job.ledger.has_ended:
+                await job.flush()
+            raise
+        if tool.deferred:
+            await job.move(action, State.WAITING)
+
+    async def _clear_doubt(self, attempts: Attempts) -> None:
+        """The agent asks again for a call that may have landed. A model retries as blindly as any loop."""
+        action = attempts.action
+        if action.state is not State.DISPUTED and not self.job.history.is_unwanted(action):
+            if await attempts.resolve() or attempts.tool.is_safe_to_repeat:
+                return
+            await attempts.job.escalate(action, Cause.OUTCOME_UNKNOWN)
+        raise Escalated(
+            f"An earlier call of {action.tool} may have taken effect, so it is not repeated. A person has been told."
+        )

@@ -1,0 +1,113 @@
+"""Takes up runs that no process holds: those of dead processes, and those on which a person has decided."""
+
+import logging
+from functools import partial
+from typing import Literal
+
+from spanward_guard.errors import JournalError
+from spanward_guard.journal.history import IN_DOUBT, Action, Event, History, Phase, State
+from spanward_guard.journal.ledger import Ledger
+from spanward_guard.manner import Manner
+from spanward_guard.runs.settling import hand_over, is_owed, settle
+from spanward_guard.telemetry import named
+from spanward_guard.tools.attempts import Attempts
+from spanward_guard.tools.job import Job, Kit
+
+log = logging.getLogger("spanward_guard")
+
+Decision = Literal["retry", "rollback", "accept"]
+
+
+async def recover(kit: Kit, manner: Manner) -> dict[str, str]:
+    """The status in which each recovered run ended, by its id. One run's trouble does not hold up the others."""
+    statuses = {}
+    for listed in await manner.call(partial(kit.journal.find, due=True)):
+        try:
+            history = await manner.call(partial(kit.journal.read, listed.id))
+            if not history or not _is_ours(kit, history):
+                continue
+            if ledger := await manner.call(partial(Ledger.claim, kit.journal, listed.id, only_if_due=True)):
+                statuses[listed.id] = await _settle_in_its_trace(Job(kit, ledger, manner))
+        except JournalError as error:
+            log.warning("Run %s was not recovered: %s", listed.id, error)
+    await manner.call(kit.journal.expire)
+    return statuses
+
+
+async def decide(kit: Kit, manner: Manner, run_id: str, decision: Decision, by: str, reason: str) -> str:
+    """Carries out a person's decision on a run, and returns its status."""
+    history = await manner.call(partial(kit.journal.read, run_id))
+    if not history:
+        raise JournalError(f"the journal has no run {run_id}")
+    if decision != "rollback" and not history.escalated:
+        raise JournalError(f"run {run_id} has no open escalation")
+    if not (ledger := await manner.call(partial(Ledger.claim, kit.journal, run_id))):
+        raise JournalError(f"run {run_id} is still held by a process")
+    job = Job(kit, ledger, manner)
+    try:
+        ledger.note(Event("decision", 0, decision, {"by": by}, {"reason": reason}))
+        if decision == "rollback" or job.history.phase is Phase.OPEN:
+            job.note_phase(
+                Phase.ROLLING_BACK, {"failure": job.history.content.get("failure") or f"{by} rolled it back"}
+            )
+        for action in job.history.escalated:
+            await _reopen(job, action, decision, by)
+        await job.flush()
+        if decision == "accept" and _unknown_tools(kit, job.history):
+            return job.history.status  # what remains is for a process that has the tools
+        return await _settle_in_its_trace(job)
+    finally:
+        hand_over(job)
+
+
+async def _reopen(job: Job, action: Action, decision: Decision, by: str) -> None:
+    """Puts an escalated action in the state from which settling does what the person asked."""
+    tool, is_unwanted = job.tool_of(action), job.history.is_unwanted(action)
+    if decision == "accept":
+        return job.note(action, State.ACCEPTED, overridden_by=by)
+    if action.state in IN_DOUBT and tool:
+        job.note(action, State.UNKNOWN, overridden_by=by)
+        await Attempts(job, action, tool).resolve()
+    match action.state:
+        case State.STRANDED if tool and tool.reversal and not action.may_be_captured:
+            state = State.UNDOING
+        case State.STRANDED:
+            return None
+        case State.UNKNOWN if decision == "rollback" and tool and tool.undo:
+            state = State.UNDOING
+        case State.UNKNOWN | State.FAILED if action.writes and not is_unwanted:
+            state = State.WAITING
+        case _:
+            state = action.state
+    return job.note(action, state, overridden_by=by)
+
+
+async def _settle_in_its_trace(job: Job) -> str:
+    with job.kit.telemetry.span("recovery", named("effect", {"run": job.history.run_id}), job.history.facts) as span:
+        await settle(job)
+        span.set_attribute("spanward.effect.status", job.history.status)
+    return job.history.status
+
+
+def _is_ours(kit: Kit, history: History) -> bool:
+    """Agents may share a journal. A run of this very agent is taken even if a tool is gone, so that it escalates."""
+    agent, missing = history.facts["agent"], _unknown_tools(kit, history)
+    if not missing or (agent == kit.telemetry.agent()["agent"] and not agent.startswith("unknown_service")):
+        return True
+    if history.run_id not in kit.passed_over:
+        kit.passed_over.add(history.run_id)
+        log.warning("Run %s is left to a process that has these tools: %s", history.run_id, ", ".join(sorted(missing)))
+    return False
+
+
+def _unknown_tools(kit: Kit, history: History) -> set[str]:
+    """Of the tools that settling the run may need."""
+
+    def is_at_rest(action: Action) -> bool:
+        if action.late_result or (is_owed(action) and not history.is_unwanted(action)):
+            return False
+        is_kept = action.state is State.DONE and history.phase is not Phase.OPEN and not history.is_unwanted(action)
+        return is_kept or action.state in {*State.ACCEPTED, State.STRANDED}
+
+    needed = [action for action in history.writes_in() if action.timing != "transaction" and not is_at_rest(action)]
+    return {action.tool for action in needed} - kit.tools.keys()

@@ -1,0 +1,170 @@
+"""What a run and a branch have in common: a block of code whose effects stand or fall together."""
+
+import functools
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+from opentelemetry import context
+from opentelemetry.trace import Span
+
+from spanward_guard.errors import Escalated, NoRunError
+from spanward_guard.journal.history import Action, Event
+from spanward_guard.manner import AWAITING, BLOCKING, Manner, finish, is_async
+from spanward_guard.runs.calls import Calls
+from spanward_guard.runs.escalation import announce
+from spanward_guard.telemetry import describe, mark_failed
+from spanward_guard.tools.undoing import take_back
+
+if TYPE_CHECKING:
+    from spanward_guard.runs.run import Run
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+AnyScope = TypeVar("AnyScope", bound="Scope")
+
+current_scope: ContextVar["Scope | None"] = ContextVar("spanward_scope", default=None)
+
+
+class Scope(ABC):
+    _run: "Run"
+    _span: Span
+    _branch = 0
+    _shared: Calls | None = None
+
+    def __enter__(self: AnyScope) -> AnyScope:
+        finish(self._enter(BLOCKING))
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        finish(self._leave(BLOCKING, error))
+
+    async def __aenter__(self: AnyScope) -> AnyScope:
+        await self._enter(AWAITING)
+        return self
+
+    async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        await self._leave(AWAITING, error)
+
+    def rollback(self) -> None:
+        """Undoes what was done in the block so far. The block goes on. Raises `Escalated` if something is left."""
+        finish(self._rollback(BLOCKING))
+
+    async def arollback(self) -> None:
+        await self._rollback(AWAITING)
+
+    def bind(self, function: Function) -> Function:
+        """The function, carrying this run, the current branch and the current span into any thread."""
+        scope, trace_context = self._innermost(), context.get_current()
+
+        @contextmanager
+        def carried() -> Iterator[None]:
+            token = context.attach(trace_context)
+            try:
+                with _as_current(scope):
+                    yield
+            finally:
+                context.detach(token)
+
+        @functools.wraps(function)
+        async def bound_coroutine(*args: Any, **kwargs: Any) -> Any:
+            with carried():
+                return await function(*args, **kwargs)
+
+        return cast(Function, bound_coroutine if is_async(function) else carried()(function))
+
+    @abstractmethod
+    async def _open(self, manner: Manner, opened: ExitStack) -> None: ...
+
+    @abstractmethod
+    async def _close(self, manner: Manner, error: BaseException | None) -> None: ...
+
+    @property
+    def _calls(self) -> Calls:
+        if not self._shared:
+            raise NoRunError("use it in a `with` or `async with` block")
+        return self._shared
+
+    def _innermost(self) -> "Scope":
+        current = current_scope.get()
+        return current if current and current._shared is self._calls and self._holds(current._branch) else self
+
+    def _holds(self, branch: int) -> bool:
+        return self._calls.job.history.is_within(branch, self._branch)
+
+    async def _enter(self, manner: Manner) -> None:
+        if self._shared:
+            raise RuntimeError("a run or a branch can be entered only once")
+        with ExitStack() as opened:
+            await self._open(manner, opened)
+            opened.enter_context(_as_current(self))
+            self._opened = opened.pop_all()
+
+    async def _leave(self, manner: Manner, error: BaseException | None) -> None:
+        with self._opened:
+            try:
+                closing = self._close(manner, error)
+                await (manner.shield(closing) if self._calls.job.history.writes_in(self._branch) else closing)
+            except BaseException as raised:
+                error = raised
+                raise
+            finally:
+                if error and not self._calls.is_pause(error):
+                    mark_failed(self._span, error)
+
+    def _begin_branch(self, calls: Calls, parent: int, name: str) -> None:
+        """A branch that a pause or a crash left open is taken up again by its name."""
+        with calls.job.ledger.lock:
+            branches = calls.job.history.branches
+            left_open = (
+                one for one in branches if one.number in calls.resumable and (one.parent, one.name) == (parent, name)
+            )
+            self._shared, self._branch = calls, next((one.number for one in left_open), len(branches) + 1)
+            calls.resumable.discard(self._branch)
+            calls.closed.discard(self._branch)
+            calls.job.ledger.note(Event("branch", self._branch, "open", {"name": name, "parent": parent}))
+
+    async def _end_branch(self, manner: Manner, error: BaseException | None) -> str:
+        """Its outcome: paused, kept or abandoned."""
+        calls, job = self._calls, self._calls.job.using(manner)
+        if calls.is_pause(error):
+            calls.resumable.add(self._branch)
+            return "paused"
+        outcome = "abandoned" if error else "kept"
+        job.ledger.note(Event("branch", self._branch, outcome, {}, {"failure": describe(error)} if error else {}))
+        if error:
+            calls.closed.add(self._branch)
+            if calls.is_open(0) and not job.ledger.has_ended:  # otherwise the run's own end sees to it
+                await self._undo(manner)
+        return outcome
+
+    async def _rollback(self, manner: Manner) -> None:
+        if not self._calls.is_open(self._branch):
+            raise NoRunError("the run or branch has ended")
+        await self._undo(manner)
+        if left := self._left():
+            raise Escalated(f"The rollback left {', '.join(map(str, left))}. A person has been told.")
+
+    async def _undo(self, manner: Manner) -> None:
+        calls, job = self._calls, self._calls.job.using(manner)
+        await calls.drain(manner, self._branch)
+        for action in reversed(job.history.writes_in(self._branch)):
+            with calls.alone_with(action) as is_alone:
+                if is_alone:
+                    await take_back(job, action)
+        announce(job)
+
+    def _left(self) -> list[Action]:
+        return [action for action in self._calls.job.history.writes_in(self._branch) if action.may_stand]
+
+
+@contextmanager
+def _as_current(scope: Scope) -> Iterator[None]:
+    # Not a token: an async generator may be closed in another context than it was started in.
+    before = current_scope.get()
+    current_scope.set(scope)
+    try:
+        yield
+    finally:
+        current_scope.set(before)

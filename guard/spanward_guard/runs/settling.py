@@ -1,0 +1,105 @@
+"""Brings a run to rest. Each step is chosen from the history alone, so any process can take up where another died."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+
+from spanward_guard.errors import Escalated, JournalError
+from spanward_guard.journal.history import IN_DOUBT, Action, Cause, Phase, State
+from spanward_guard.runs.escalation import announce
+from spanward_guard.telemetry import describe
+from spanward_guard.tools.attempts import Attempts, error_of, take_in_late_result
+from spanward_guard.tools.job import Job
+from spanward_guard.tools.undoing import UNKNOWN_TOOL, find_out, take_back
+
+# What can still be refused cleanly goes first.
+_COMMIT_ORDER = ("transaction", "two_phase", "immediate", "deferred")
+
+
+async def settle(job: Job) -> Exception | None:
+    """Takes the run where its phase says and gives up the lease. Returns what kept it from committing."""
+    history, obstacle = job.history, None
+    try:
+        if history.phase is Phase.OPEN:
+            job.note_phase(Phase.ROLLING_BACK, {"failure": "its process stopped before the run ended"})
+        await tidy(job)
+        if history.phase in (Phase.COMMITTING, Phase.COMMITTED):
+            obstacle = await _commit(job)
+        if history.phase is Phase.ROLLING_BACK:
+            job.note_phase(Phase.ROLLED_BACK)
+        announce(job)
+        if job.ledger.is_stored or history.writes_in():
+            await job.flush("rest")
+        else:
+            job.ledger.end("a run that only read leaves no record")
+    finally:
+        hand_over(job)
+    return obstacle
+
+
+async def tidy(job: Job) -> None:
+    """Undoes what the run no longer wants, newest first, and finishes any undo that was begun."""
+    for action in reversed(job.history.writes_in()):
+        await take_in_late_result(job, action)
+        if job.history.is_unwanted(action) or action.state in (State.UNDOING, State.PARTIAL):
+            await take_back(job, action)
+
+
+def hand_over(job: Job) -> None:
+    """If the work was cut short, recovery need not wait for the lease to run out."""
+    if job.ledger.is_stored and not job.ledger.has_ended:
+        with suppress(JournalError):
+            job.ledger.flush("hand_over")
+
+
+async def _commit(job: Job) -> Exception | None:
+    wanted = [action for action in job.history.writes_in() if not job.history.is_unwanted(action)]
+    for action in wanted:
+        if action.state in IN_DOUBT and not action.cause and action.timing != "deferred":
+            await find_out(job, action)
+            if action.state is State.PARTIAL:
+                await take_back(job, action)
+    for action in sorted(filter(is_owed, wanted), key=lambda action: _COMMIT_ORDER.index(action.timing)):
+        if not (error := await error_of(job, _deliver(job, action))):
+            continue
+        is_refused = action.state in (State.FAILED, State.HELD) and not action.cause
+        if is_refused and job.history.phase is Phase.COMMITTING and not _any_delivered(wanted):
+            job.note_phase(Phase.ROLLING_BACK, {"failure": f"{action} failed at the commit: {describe(error)}"})
+            await tidy(job)
+            return error
+        if not action.cause:
+            cause = Cause.OUTCOME_UNKNOWN if action.state in {*IN_DOUBT, State.CAPTURING} else Cause.NO_CLEAN_ROLLBACK
+            await job.escalate(action, cause, error=describe(error))
+        escalated = Escalated(f"the commit of run {job.history.run_id} stopped at {action}: {describe(error)}")
+        escalated.__cause__ = error
+        return escalated
+    if job.history.phase is Phase.COMMITTING:
+        job.note_phase(Phase.COMMITTED)
+    return None
+
+
+def is_owed(action: Action) -> bool:
+    unsent = action.timing == "deferred" and action.state in {*IN_DOUBT, State.FAILED}
+    return unsent or action.state in (State.WAITING, State.HELD, State.CAPTURING)
+
+
+def _any_delivered(actions: Iterable[Action]) -> bool:
+    return any(action.timing != "immediate" and action.state in (State.DONE, State.ACCEPTED) for action in actions)
+
+
+async def _deliver(job: Job, action: Action) -> None:
+    if not (tool := job.tool_of(action)):
+        await job.escalate(action, Cause.NO_CLEAN_ROLLBACK, error=UNKNOWN_TOOL)
+        raise Escalated(UNKNOWN_TOOL)
+    attempts = Attempts(job, action, tool)
+    if action.state in (State.STARTED, State.UNKNOWN):
+        await attempts.resolve()
+    if action.state is State.DISPUTED or (action.state is State.UNKNOWN and not tool.is_safe_to_repeat):
+        raise Escalated("nobody knows whether it was carried out")
+    if action.state is State.FAILED and action.facts.get("failure") == "genuine":
+        raise Escalated(action.content["error"])
+    if action.state in (State.WAITING, State.FAILED, State.UNKNOWN):
+        await attempts.carry_out()
+    if action.state is State.CAPTURING and tool.is_transaction:
+        raise Escalated("nobody knows whether it was committed")
+    if action.state in (State.HELD, State.CAPTURING):
+        await attempts.capture()

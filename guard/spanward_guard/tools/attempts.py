@@ -1,0 +1,217 @@
+"""Carries out a call: the intent first, then the effect, then the outcome. Nothing is ever retried blind."""
+
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+from opentelemetry.trace import Span
+
+from spanward_guard.errors import Aborted, JournalError
+from spanward_guard.journal.history import LANDED, NEXT, Action, Cause, Event, State
+from spanward_guard.journal.values import is_whole
+from spanward_guard.telemetry import describe, mark_failed, named
+from spanward_guard.tools.declaration import Landed, NotLanded, Tool
+from spanward_guard.tools.failures import UNRECOGNISED, Failure, judge
+from spanward_guard.tools.job import Job
+from spanward_guard.tools.retry import Backoff
+
+
+@dataclass(frozen=True)
+class _Failed:
+    error: Exception
+    failure: Failure
+    may_have_landed: bool = False
+
+
+@dataclass(frozen=True)
+class Attempts:
+    job: Job
+    action: Action
+    tool: Tool
+    is_pause: Callable[[BaseException], bool] = lambda _: False
+
+    async def carry_out(self, function: Callable[[], Any] | None = None) -> Any:
+        """The result, or the last attempt's error. With no function, the call is rebuilt from the journal."""
+        action, tool = self.action, self.tool
+        backoff = Backoff(tool.retry, self.job.manner)
+        while isinstance(outcome := await self._attempt(function), _Failed):
+            if outcome.failure.kind == "genuine":
+                await self._after_refusal(outcome)
+                raise outcome.error
+            can_go_on = action.state is not State.UNKNOWN or tool.is_safe_to_repeat or tool.probe
+            # The wait comes before the probe, so that a request which is still on its way has time to land.
+            may_retry = can_go_on and await backoff.wait(outcome.failure.retry_after)
+            if action.state is State.UNKNOWN and not (may_retry and tool.is_safe_to_repeat):
+                if isinstance(answer := await self.resolve(), Landed):
+                    return answer.result
+                if answer is None:
+                    await self.give_up(Cause.RETRY_BUDGET_SPENT if tool.is_safe_to_repeat else Cause.OUTCOME_UNKNOWN)
+                    raise outcome.error
+            if not may_retry:
+                await self.job.escalate(action, Cause.RETRY_BUDGET_SPENT)
+                raise outcome.error
+        return outcome
+
+    async def resolve(self) -> Landed | NotLanded | None:
+        """Asks the probe about a call whose outcome is unknown, and records its answer."""
+        if self.action.state is State.STARTED:
+            await self.job.move(self.action, State.UNKNOWN, failure="ambiguous", rule="interrupted")
+        match answer := await self._probe():
+            case Landed(result):
+                await self._land(result, rule="probe")
+            case NotLanded():
+                await self.job.move(self.action, self._missed, rule="probe")
+        return answer
+
+    async def give_up(self, cause: Cause = Cause.OUTCOME_UNKNOWN) -> None:
+        """On an unknown outcome. With a snapshot no person is needed: restoring it is right either way."""
+        if self.tool.snapshot:
+            await self.job.move(self.action, State.PARTIAL)
+        elif not self.action.cause:
+            await self.job.escalate(self.action, cause)
+
+    async def capture(self) -> None:
+        """The second phase. It must be safe to repeat, except for a transaction, which can be committed only once."""
+        job, action, tool = self.job, self.action, self.tool
+        assert tool.capture
+        backoff, attempt = Backoff(tool.retry, job.manner), 0
+        while True:
+            was_in_doubt = action.state is State.CAPTURING
+            attempt += 1
+            with job.span("capture", action, attempt) as span:
+                await job.move(action, State.CAPTURING)
+                try:
+                    await job.ask(action, tool.capture)
+                except Exception as error:
+                    failed = _Failed(error, judge(error, tool.classifiers))
+                else:
+                    return await job.move(action, State.DONE)
+                in_doubt = was_in_doubt or failed.failure.kind == "ambiguous"
+                await self._record(failed, State.CAPTURING if in_doubt else State.HELD, span)
+            if failed.failure.kind == "genuine" or tool.is_transaction:
+                raise failed.error
+            if not await backoff.wait(failed.failure.retry_after):
+                await job.escalate(action, Cause.RETRY_BUDGET_SPENT)
+                raise failed.error
+
+    @property
+    def _missed(self) -> State:
+        return State.PARTIAL if self.tool.snapshot else State.FAILED
+
+    async def _attempt(self, function: Callable[[], Any] | None) -> Any:
+        job, action, tool = self.job, self.action, self.tool
+        was_in_doubt = action.state is State.UNKNOWN
+        with job.span("attempt", action, action.attempts + 1) as span:
+            try:
+                await job.move(action, State.STARTED)
+            except BaseException:
+                job.note(action, State.UNKNOWN if was_in_doubt else State.FAILED, rule="not_started")
+                raise
+            try:
+                result = await job.invoke(action, function or self._rebuilt(), as_hook=function is None)
+            except BaseException as error:
+                if self.is_pause(error):
+                    await job.move(action, State.UNKNOWN if was_in_doubt else State.FAILED, rule="paused")
+                    raise
+                if not isinstance(error, Exception):
+                    raise  # it stays started, and is probed when the run ends
+                failure = judge(error, tool.classifiers)
+                if was_in_doubt and failure.is_not_found and tool.effect == "delete":
+                    return await self._land(None, rule="already_deleted")
+                in_doubt = action.writes and (was_in_doubt or failure.kind == "ambiguous")
+                if failure.kind == "ambiguous" and tool.is_safe_to_repeat:
+                    failure = replace(failure, kind="transient")
+                needs_probe = failure.rule == UNRECOGNISED and tool.probe and not tool.snapshot
+                failed = _Failed(error, failure, in_doubt)
+                await self._record(failed, State.UNKNOWN if in_doubt or needs_probe else self._missed, span)
+                return failed
+            await self._land(result)
+            return result
+
+    async def _after_refusal(self, failed: _Failed) -> None:
+        """An error that nothing recognises may have come after the effect, and an earlier attempt may have landed."""
+        if self.action.state is not State.UNKNOWN:
+            return
+        if failed.may_have_landed or isinstance(failed.error, Aborted):
+            answer = await self.resolve()
+        elif isinstance(answer := await self._probe(), Landed):
+            # It may have found what was there before, and made the tool fail. That is not ours to undo unasked.
+            await self.job.escalate(self.action, Cause.OUTCOME_UNKNOWN, State.DISPUTED)
+        elif answer:
+            await self.job.move(self.action, State.FAILED)
+        if answer is None:
+            await self.give_up()
+
+    async def _probe(self) -> Landed | NotLanded | None:
+        backoff, attempt = Backoff(self.tool.retry, self.job.manner), 0
+        while self.tool.probe:
+            attempt += 1
+            with self.job.span("probe", self.action, attempt) as span:
+                try:
+                    answer = await ask_probe(self.job, self.action, self.tool)
+                except Exception as error:
+                    mark_failed(span, error)
+                    retry_after = judge(error).retry_after
+                else:
+                    span.set_attribute("spanward.effect.landed", isinstance(answer, Landed))
+                    return answer
+            if not await backoff.wait(retry_after):
+                break
+        return None
+
+    async def _land(self, result: Any, rule: str | None = None) -> None:
+        job, action = self.job, self.action
+        state = State.HELD if self.tool.capture else State.DONE
+        content = job.written(action, "result", result) if action.writes else {}
+        try:
+            await job.move(action, state, content, rule=rule, seen_landed=True if rule == "probe" else None)
+        except JournalError:
+            if rule is None:  # whoever has the run now may have found that the call had not landed
+                late = Event("action", action.number, str(state), {}, content)
+                with suppress(JournalError):
+                    await job.manner.call(partial(job.kit.journal.append_late_result, job.history.run_id, late))
+            raise
+
+    async def _record(self, failed: _Failed, state: State, span: Span) -> None:
+        judgement = {"failure": failed.failure.kind, "rule": failed.failure.rule}
+        mark_failed(span, failed.error)
+        span.set_attributes(named("effect", judgement))
+        await self.job.move(self.action, state, {"error": describe(failed.error)}, **judgement)
+
+    def _rebuilt(self) -> Callable[[], Any]:
+        written = self.action.content["arguments"]
+        lost = [name for name, value in written.items() if not is_whole(value)]
+        if lost and self.action.number not in self.job.live:
+            raise JournalError(f"{self.action} cannot be called from this process: the journal lacks {', '.join(lost)}")
+        return self.tool.with_arguments(self.job.call_of(self.action).arguments)
+
+
+async def error_of(job: Job, step: Awaitable[object]) -> Exception | None:
+    """A tool's failure is recorded by then, and the work can go on. The journal's failure ends it."""
+    try:
+        await step
+    except Exception as error:
+        if job.ledger.has_ended:
+            raise
+        return error
+    return None
+
+
+async def ask_probe(job: Job, action: Action, tool: Tool) -> Landed | NotLanded:
+    assert tool.probe
+    answer = await job.ask(action, tool.probe)
+    if not isinstance(answer, Landed | NotLanded):
+        raise TypeError(f"the probe of {tool.name} must return Landed(result) or NotLanded()")
+    return answer
+
+
+async def take_in_late_result(job: Job, action: Action) -> None:
+    """A process that had lost the run has reported that its call landed."""
+    if late := action.late_result:
+        is_news = NEXT[action.state] >= LANDED and action.state is not State.CAPTURING
+        if is_news and not action.facts.get("seen_landed"):
+            await job.move(action, State(late.state), late.content, rule="late_result")
+        else:
+            await job.move(action, action.state, rule="late_result", cause=action.cause and str(action.cause))

@@ -1,0 +1,168 @@
+"""Judges an error: is it worth another attempt, and may the call have taken effect?
+
+Libraries are recognised by the names of their classes, so that none of them has to be installed.
+"""
+
+import logging
+import time
+import traceback
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from email.utils import mktime_tz, parsedate_tz
+from typing import Any, Literal, get_args
+
+log = logging.getLogger("spanward_guard")
+
+Kind = Literal["transient", "genuine", "ambiguous"]
+Classify = Callable[[Exception], Kind | None]
+
+UNRECOGNISED = "unrecognised"
+_LONGEST_CHAIN = 8
+
+_BY_CLASS: dict[Kind, set[str]] = {
+    # The request never left.
+    "transient": {
+        *("builtins.ConnectionRefusedError", "socket.gaierror", "smtplib.SMTPConnectError"),
+        *("httpx.ConnectError", "httpx.ConnectTimeout", "httpx.PoolTimeout", "requests.ConnectTimeout"),
+        *("urllib.ConnectTimeoutError", "aiohttp.ClientConnectorError", "sqlalchemy.TimeoutError"),
+    },
+    # The request may have been carried out.
+    "ambiguous": {
+        *("builtins.TimeoutError", "builtins.ConnectionError", "asyncio.TimeoutError", "concurrent.TimeoutError"),
+        *("http.HTTPException", "ssl.SSLError", "json.JSONDecodeError", "subprocess.TimeoutExpired"),
+        *("smtplib.SMTPServerDisconnected", "urllib.URLError", "urllib.ProtocolError", "urllib.TimeoutError"),
+        *("httpx.TransportError", "httpx.DecodingError", "aiohttp.ClientConnectionError", "aiohttp.ClientPayloadError"),
+        *("requests.ConnectionError", "requests.Timeout", "requests.ChunkedEncodingError", "requests.RetryError"),
+        *("requests.ContentDecodingError", "sqlalchemy.DisconnectionError"),
+    },
+    "genuine": {
+        *("builtins.PermissionError", "builtins.FileExistsError", "builtins.FileNotFoundError"),
+        *("ssl.SSLCertVerificationError", "smtplib.SMTPRecipientsRefused"),
+        *("httpx.UnsupportedProtocol", "httpx.LocalProtocolError"),
+        *("spanward_guard.JournalError", "spanward_guard.Denied", "spanward_guard.Escalated"),
+    },
+}
+_AMBIGUOUS_HTTP = {408, 425, 429, *range(500, 600)}
+_AMBIGUOUS_GRPC = {
+    "CANCELLED",
+    "UNKNOWN",
+    "DEADLINE_EXCEEDED",
+    "RESOURCE_EXHAUSTED",
+    "INTERNAL",
+    "UNAVAILABLE",
+    "DATA_LOSS",
+}
+_BY_SQLSTATE: dict[Kind, tuple[str, ...]] = {
+    "transient": ("40001", "40P01", "55P03", "53300", "57P03", "08001", "08004"),
+    "ambiguous": ("08", "57", "40003"),
+}
+
+
+@dataclass(frozen=True)
+class Failure:
+    kind: Kind
+    rule: str
+    """What gave the kind."""
+    retry_after: float = 0
+    is_not_found: bool = False
+
+
+def judge(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
+    """`ambiguous` here means that the call may have landed. Whether that matters is up to the tool's declaration."""
+    found = [failure for cause in _causes(error) if (failure := _recognise(cause))]
+    failure = found[0] if found else _swallowed_doubt(error) or Failure("genuine", UNRECOGNISED)
+    if failure.rule in ("requests.ConnectionError", "urllib.URLError"):  # these wrap errors of every kind
+        failure = next((inner for inner in found if inner.kind != "ambiguous"), failure)
+    for hook in hooks:
+        try:
+            kind = hook(error)
+            if kind not in (None, *get_args(Kind)):
+                raise ValueError(f"{kind!r} is no kind of failure")
+        except Exception:
+            log.exception("A classify hook failed, and is passed over")
+            continue
+        if kind:
+            return replace(failure, kind=kind, rule="classify")
+    return failure
+
+
+def _causes(error: BaseException) -> Iterator[BaseException]:
+    for _ in range(_LONGEST_CHAIN):
+        yield error
+        wrapped = (error.__cause__, getattr(error, "reason", None), *error.args[:1])
+        if (inner := next((one for one in wrapped if isinstance(one, BaseException)), None)) is None:
+            return
+        error = inner
+
+
+def _swallowed_doubt(error: Exception) -> Failure | None:
+    """A tool that catches a time-out and raises an error of its own has still timed out."""
+    caught = error.__context__
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if isinstance(caught, Exception) and caught.__traceback__ and caught.__traceback__.tb_frame in frames:
+        failure = judge(caught)
+        return failure if failure.kind == "ambiguous" else None
+    return None
+
+
+def _recognise(error: Any) -> Failure | None:
+    # Without digits, urllib3 reads as urllib, psycopg2 as psycopg and httpx2 as httpx.
+    names = [f"{kind.__module__.partition('.')[0].rstrip('23')}.{kind.__name__}" for kind in type(error).__mro__]
+    return _http(error) or _grpc(error, names) or _database(error, names) or _smtp(error) or _by_class(names)
+
+
+def _by_class(names: list[str]) -> Failure | None:
+    for name in names:
+        for kind, known in _BY_CLASS.items():
+            if name in known:
+                return Failure(kind, name, is_not_found=name == "builtins.FileNotFoundError")
+    return None
+
+
+def _http(error: Any) -> Failure | None:
+    for source in (getattr(error, "response", None), error):
+        status = getattr(source, "status_code", None) or getattr(source, "status", None)
+        if isinstance(status, int) and 400 <= status < 600:
+            asked = (getattr(source, "headers", None) or {}).get("Retry-After", "")
+            kind: Kind = "ambiguous" if status in _AMBIGUOUS_HTTP else "genuine"
+            return Failure(kind, f"http.{status}", _seconds_until(str(asked)), is_not_found=status in (404, 410))
+    return None
+
+
+def _seconds_until(retry_after: str) -> float:
+    try:
+        return max(0.0, float(retry_after))
+    except ValueError:
+        date = parsedate_tz(retry_after)
+        return max(0.0, mktime_tz(date) - time.time()) if date else 0.0
+
+
+def _grpc(error: Any, names: list[str]) -> Failure | None:
+    if "grpc.RpcError" not in names or not hasattr(error, "code"):
+        return None
+    code = error.code().name
+    kind: Kind = "transient" if code == "ABORTED" else "ambiguous" if code in _AMBIGUOUS_GRPC else "genuine"
+    return Failure(kind, f"grpc.{code}", is_not_found=code == "NOT_FOUND")
+
+
+def _database(error: Any, names: list[str]) -> Failure | None:
+    if not {"sqlalchemy.DBAPIError", "sqlite.Error", "psycopg.Error"}.intersection(names):
+        return None
+    driver_error = getattr(error, "orig", error)
+    if state := getattr(driver_error, "sqlstate", None) or getattr(driver_error, "pgcode", None):
+        kinds = (kind for kind, prefixes in _BY_SQLSTATE.items() if state.startswith(prefixes))
+        return Failure(next(kinds, "genuine"), f"sqlstate.{state}")
+    if type(driver_error).__module__ == "sqlite3":
+        return (
+            Failure("transient", "sqlite.locked") if "is locked" in str(driver_error) else Failure("genuine", "sqlite")
+        )
+    if getattr(error, "connection_invalidated", False) or type(driver_error).__name__ == "OperationalError":
+        return Failure("ambiguous", "database.connection")
+    return Failure("genuine", "database")
+
+
+def _smtp(error: Any) -> Failure | None:
+    code = getattr(error, "smtp_code", None)
+    if isinstance(code, int) and code >= 400:
+        return Failure("transient" if code < 500 else "genuine", f"smtp.{code}")
+    return None

@@ -1,0 +1,144 @@
+"""What every step on a run needs: its ledger, its tools, spans, and a manner of waiting."""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, field, replace
+from functools import partial
+from typing import Any
+
+from opentelemetry.trace import Span
+
+from spanward_guard.errors import JournalError
+from spanward_guard.journal.history import NEXT, Action, Cause, Event, History, Phase, State
+from spanward_guard.journal.ledger import Ledger
+from spanward_guard.journal.store import Journal, Lease
+from spanward_guard.journal.values import decode, encode, is_whole
+from spanward_guard.manner import BLOCKING, Manner
+from spanward_guard.telemetry import Telemetry, named
+from spanward_guard.tools.declaration import Call, Tool
+
+_current_call: ContextVar[Callable[[], Call] | None] = ContextVar("spanward_call", default=None)
+in_hook: ContextVar[bool] = ContextVar("spanward_in_hook", default=False)
+"""A tool that an undo or a probe calls is a plain function there: the hook answers for it."""
+
+
+def current_call() -> Call:
+    """Inside a tool, the call that is being made, with its idempotency key."""
+    if not (call := _current_call.get()):
+        raise LookupError("no guarded tool is running")
+    return call()
+
+
+@dataclass(frozen=True)
+class Kit:
+    """What the runs of one guard share."""
+
+    journal: Journal
+    telemetry: Telemetry
+    tools: dict[str, Tool] = field(default_factory=dict)
+    passed_over: set[str] = field(default_factory=set)
+    """The runs that recovery has warned of."""
+
+
+@dataclass(frozen=True)
+class Live:
+    """What only the process that made a call has: its very tool, and the values that the journal cannot hold."""
+
+    tool: Tool
+    arguments: dict[str, Any] = field(default_factory=dict)
+    outputs: dict[str, Any] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Job:
+    kit: Kit
+    ledger: Ledger
+    manner: Manner = BLOCKING
+    live: dict[int, Live] = field(default_factory=dict)
+    announced: set[tuple[int, Cause | None]] = field(default_factory=set)
+
+    @property
+    def history(self) -> History:
+        return self.ledger.history
+
+    def using(self, manner: Manner) -> "Job":
+        return replace(self, manner=manner)
+
+    def tool_of(self, action: Action) -> Tool | None:
+        if live := self.live.get(action.number):
+            return live.tool
+        return _LOST_TRANSACTION if action.timing == "transaction" else self.kit.tools.get(action.tool)
+
+    def call_of(self, action: Action) -> Call:
+        live = self.live.get(action.number)
+        arguments = {name: decode(value) for name, value in action.content["arguments"].items()}
+        outputs = {name: decode(action.content.get(name)) for name in ("result", "snapshot")}
+        if live:
+            arguments, outputs = arguments | live.arguments, outputs | live.outputs
+        return Call(tool=action.tool, key=action.key, arguments=arguments, **outputs)
+
+    def written(self, action: Action, name: str, value: Any) -> dict[str, Any]:
+        """A result or a snapshot as an event's content."""
+        encoded = encode(value)
+        if (live := self.live.get(action.number)) and not is_whole(encoded):
+            live.outputs[name] = value
+        return {name: encoded}
+
+    def note(self, action: Action, state: State, content: Mapping[str, Any] | None = None, **facts: Any) -> None:
+        assert state in {action.state, State.ACCEPTED, *NEXT[action.state]}, f"{action}: {action.state} to {state}"
+        known = {name: value for name, value in facts.items() if value is not None}
+        self.ledger.note(Event("action", action.number, str(state), known, dict(content or {})))
+
+    async def move(self, action: Action, state: State, content: Mapping[str, Any] | None = None, **facts: Any) -> None:
+        """Durable on return. A read changes nothing, so its events can wait for the next write."""
+        self.note(action, state, content, **facts)
+        if action.writes:
+            await self.flush()
+
+    async def escalate(self, action: Action, cause: Cause, state: State | None = None, **content: Any) -> None:
+        if action.cause is not cause or state:
+            self.note(action, state or action.state, content, cause=str(cause))
+            if action.writes or not self.ledger.has_ended:
+                await self.flush()
+
+    def note_phase(self, phase: Phase, content: Mapping[str, Any] | None = None, **facts: Any) -> None:
+        self.ledger.note(Event("run", 0, str(phase), facts, dict(content or {})))
+
+    async def flush(self, lease: Lease = "keep") -> None:
+        await self.manner.call(partial(self.ledger.flush, lease))
+
+    async def invoke(self, action: Action, function: Callable[[], Any], *, as_hook: bool) -> Any:
+        """Runs the user's code."""
+        call, hook = _current_call.set(partial(self.call_of, action)), in_hook.set(as_hook)
+        try:
+            return await self.manner.call(function, in_this_thread=action.timing == "transaction")
+        finally:
+            _current_call.reset(call)
+            in_hook.reset(hook)
+
+    async def ask(self, action: Action, hook: Callable[[Call], Any]) -> Any:
+        return await self.invoke(action, partial(hook, self.call_of(action)), as_hook=True)
+
+    @contextmanager
+    def span(self, name: str, action: Action, attempt: int) -> Iterator[Span]:
+        """Ends with the state that the action is then in."""
+        branch = self.history.lineage(action.branch)[-1].name if action.branch else None
+        identity = {"run": self.history.run_id, "number": action.number, "name": action.tool, "key": action.key}
+        attributes = named("effect", identity | action.declared | {"attempt": attempt}) | named(
+            "branch", {"name": branch}
+        )
+        with self.kit.telemetry.span(name, attributes) as span:
+            try:
+                yield span
+            finally:
+                span.set_attribute("spanward.effect.state", str(action.state))
+
+
+def _commit_lost(_: Call) -> None:
+    raise JournalError("a transaction that joined the run ended with its connection")
+
+
+_LOST_TRANSACTION = Tool(
+    function=lambda: None, name="transaction", undo=lambda _: None, capture=_commit_lost, is_transaction=True
+)

@@ -1,0 +1,124 @@
+"""Takes back one call, whatever state it is in."""
+
+from contextlib import suppress
+
+from spanward_guard.journal.history import Action, Cause, State
+from spanward_guard.telemetry import describe, mark_failed, named
+from spanward_guard.tools.attempts import Attempts, ask_probe, error_of
+from spanward_guard.tools.declaration import Hook, NotLanded, Tool
+from spanward_guard.tools.failures import UNRECOGNISED, Failure, judge
+from spanward_guard.tools.job import Job
+from spanward_guard.tools.retry import Backoff
+
+TO_UNDO = {State.DONE, State.HELD, State.PARTIAL, State.UNDOING, State.CAPTURING}
+UNKNOWN_TOOL = "this process has no tool of that name"
+
+
+class NotUndoneError(Exception):
+    """The undo returned, and the check still finds the effect."""
+
+
+async def take_back(job: Job, action: Action) -> None:
+    """Leaves the action without effect, or escalated."""
+    tool = job.tool_of(action)
+    if action.state is State.WAITING or (action.state is State.FAILED and action.timing == "deferred"):
+        await job.move(action, State.DROPPED)
+    if action.state in (State.STARTED, State.UNKNOWN):
+        await find_out(job, action)
+    if action.state is State.UNKNOWN and tool and tool.undo and tool.is_safe_to_repeat and not tool.probe:
+        # Repeating it is harmless, and gives the undo the result that it needs.
+        await error_of(job, Attempts(job, action, tool).carry_out())
+    if action.state not in TO_UNDO:
+        return
+    if obstacle := _obstacle(action, tool):
+        await job.escalate(action, Cause.NO_CLEAN_ROLLBACK, State.STRANDED, error=obstacle)
+    elif tool:
+        await _Undo(job, action, tool).run()
+
+
+async def find_out(job: Job, action: Action) -> None:
+    """Resolves an unknown outcome, or escalates it."""
+    if not (tool := job.tool_of(action)):
+        await job.escalate(action, Cause.OUTCOME_UNKNOWN, State.UNKNOWN, error=UNKNOWN_TOOL)
+    elif await (attempts := Attempts(job, action, tool)).resolve() is None:
+        await attempts.give_up()
+
+
+def _obstacle(action: Action, tool: Tool | None) -> str | None:
+    if action.may_be_captured:
+        return "it is past the point at which it could be released"
+    if not tool:
+        return UNKNOWN_TOOL
+    return None if tool.reversal else "the tool has no undo"
+
+
+class _Undo:
+    def __init__(self, job: Job, action: Action, tool: Tool) -> None:
+        self._job, self._action, self._tool = job, action, tool
+        self._may_be_gone = action.state is State.UNDOING
+        self._attempts = 0
+        self._error = ""
+
+    async def run(self) -> None:
+        job, action, tool = self._job, self._action, self._tool
+        kept = str(action.cause) if action.state is State.PARTIAL and action.cause else None
+        if self._may_be_gone and await self._is_surely_clean():
+            return await job.move(action, State.UNDONE, by_way_of="check")
+        ways = {"undo": tool.undo, "compensate": tool.compensate, "fallback": tool.fallback}
+        for way, hook in ways.items():
+            backoff = Backoff(tool.retry, job.manner)
+            while hook:
+                failure = await self._attempt(way, hook, kept)
+                if not failure:
+                    return None
+                # An undo is safe to repeat, so only an error that is known to be final ends its attempts.
+                is_final = failure.kind == "genuine" and failure.rule != UNRECOGNISED
+                if is_final or not await backoff.wait(failure.retry_after):
+                    break
+        return await job.escalate(action, Cause.NO_CLEAN_ROLLBACK, State.STRANDED, error=self._error)
+
+    async def _attempt(self, way: str, hook: Hook, cause: str | None) -> Failure | None:
+        job, action = self._job, self._action
+        self._attempts += 1
+        with job.span("undo", action, self._attempts) as span:
+            span.set_attribute("spanward.effect.by_way_of", way)
+            await job.move(action, State.UNDOING, by_way_of=way)
+            try:
+                await self._undo_and_check(way, hook)
+            except Exception as error:
+                failure = judge(error, self._tool.classifiers)
+                self._may_be_gone |= failure.kind == "ambiguous" or failure.rule == UNRECOGNISED
+                self._error, judgement = describe(error), {"failure": failure.kind, "rule": failure.rule}
+                mark_failed(span, error)
+                span.set_attributes(named("effect", judgement))
+                job.note(action, State.UNDOING, {"error": self._error}, **judgement)
+                return failure
+            await job.move(action, State.UNDONE, verified=self._has_check, cause=cause)
+            return None
+
+    async def _undo_and_check(self, way: str, hook: Hook) -> None:
+        try:
+            await self._job.ask(self._action, hook)
+        except Exception as error:
+            is_repeated_delete = way == "undo" and self._may_be_gone and judge(error).is_not_found
+            if await self._is_surely_clean() or (is_repeated_delete and not self._has_check):
+                return
+            raise
+        if self._has_check and not await self._is_clean():
+            raise NotUndoneError(f"the {way} of {self._action.tool} returned, and the effect is still there")
+
+    @property
+    def _has_check(self) -> bool:
+        """A probe cannot vouch for a compensation, which leaves the action standing, nor for a whole snapshot."""
+        tool = self._tool
+        return bool(tool.verify or (tool.probe and tool.undo and not tool.snapshot))
+
+    async def _is_clean(self) -> bool:
+        if self._tool.verify:
+            return bool(await self._job.ask(self._action, self._tool.verify))
+        return isinstance(await ask_probe(self._job, self._action, self._tool), NotLanded)
+
+    async def _is_surely_clean(self) -> bool:
+        with suppress(Exception):
+            return self._has_check and await self._is_clean()
+        return False
