@@ -18,8 +18,7 @@ def half_done(history: History) -> list[Action]:
     def is_finished(action: Action) -> bool:
         return action.state is State.DONE and history.phase is Phase.COMMITTED and not history.is_unwanted(action)
 
-    standing = [action for action in history.writes_in() if action.state not in {*State.ACCEPTED}]
-    return [action for action in standing if not is_finished(action)]
+    return [action for action in history.actions if action.may_stand and not is_finished(action)]
 
 
 def announce(job: Job) -> None:

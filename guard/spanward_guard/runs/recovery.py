@@ -107,7 +107,7 @@ def _unknown_tools(kit: Kit, history: History) -> set[str]:
         if action.late_result or (is_owed(action) and not history.is_unwanted(action)):
             return False
         is_kept = action.state is State.DONE and history.phase is not Phase.OPEN and not history.is_unwanted(action)
-        return is_kept or action.state in {*State.ACCEPTED, State.STRANDED}
+        return is_kept or action.state is State.STRANDED or not action.may_stand
 
     needed = [action for action in history.writes_in() if action.timing != "transaction" and not is_at_rest(action)]
     return {action.tool for action in needed} - kit.tools.keys()

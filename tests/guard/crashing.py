@@ -1,0 +1,212 @@
+"""An agent whose world is a folder, in processes that are killed or stalled at a chosen step.
+
+Run as a program, it plays one scenario and prints what it saw as JSON. It forks its agents, which is quick, and is
+safe here because this process has no threads of a test runner's.
+"""
+
+import contextlib
+import itertools
+import json
+import logging
+import os
+import signal
+import sys
+import time
+import traceback
+from pathlib import Path
+
+from spanward_guard import Guard, JournalError, Landed, NotLanded, Retry, current_call
+from spanward_guard.commands.audit import record
+from spanward_guard.journal.database import runs
+from spanward_guard.journal.store import Journal
+
+JOURNAL, FOLDER = sys.argv[1], Path(sys.argv[2])
+
+
+class World:
+    """A thing is a file, and every effect adds a line to the log."""
+
+    def __init__(self, lease_seconds=60):
+        self._runs = itertools.count()
+        self.start_over()
+        self.at_step = lambda step: None
+        self.guard = guard = Guard(journal=JOURNAL, lease_seconds=lease_seconds, retry=Retry(first_delay=0))
+        self.probed = guard.tool(self.make, name="probed", undo=self.remove, probe=self.find)
+        self.keyed = guard.tool(self.make_once, name="keyed", undo=self.remove, idempotent="key")
+        self.hold = guard.tool(self.make, name="hold", undo=self.remove, probe=self.find, capture=self.capture)
+        self.send = guard.tool(self.make, name="send", deferred=True, probe=self.find)
+        self.undeclared = guard.tool(self.make, name="undeclared")
+
+    def start_over(self):
+        self.run_id = f"run{next(self._runs)}"
+        self.folder = FOLDER / self.run_id
+        self.folder.mkdir()
+
+    def effect(self, name, change):
+        self.at_step(f"before {name}")
+        change()
+        with (FOLDER / f"{self.run_id}.log").open("a") as log:
+            print(name, file=log)
+        self.at_step(f"after {name}")
+
+    def make(self, thing):
+        self.effect(f"make {thing}", (self.folder / f"{thing}.{os.urandom(4).hex()}").touch)
+
+    def make_once(self, thing):
+        self.effect(f"make {thing}", (self.folder / f"{thing}.{current_call().key}").touch)
+
+    def remove(self, call):
+        files = list(self.folder.glob(f"{call.arguments['thing']}.*"))
+        self.effect(f"remove {call.arguments['thing']}", lambda: files and files[0].unlink())
+
+    def capture(self, call):
+        self.effect("capture", (self.folder / f"captured.{call.key}").touch)
+
+    def find(self, call):
+        return Landed() if any(self.folder.glob(f"{call.arguments['thing']}.*")) else NotLanded()
+
+    def signal_at(self, chosen, number):
+        """Steps are before and after every effect and every journal write. `chosen` is one's number or name."""
+        count, append = itertools.count(), Journal.append
+
+        def at_step(step):
+            if chosen in (next(count), step):
+                os.kill(os.getpid(), number)
+
+        def append_between_steps(*arguments, **options):
+            at_step("before the journal")
+            append(*arguments, **options)
+            at_step("after the journal")
+
+        self.at_step, Journal.append = at_step, append_between_steps
+
+    def expire_lease(self):
+        """Spares each case the wait. The scenario `stall` lets a lease run out by itself."""
+        with self.guard._kit.journal.database.transaction() as connection:
+            connection.execute(runs.update().where(runs.c.holder.is_not(None)).values(lease_until=0))
+
+    def outcome(self):
+        history, log = self.guard._kit.journal.read(self.run_id), FOLDER / f"{self.run_id}.log"
+        run = record(history) if history else {"status": "unrecorded", "half_done": []}
+        return {
+            "status": run["status"],
+            "things": sorted(file.stem for file in self.folder.iterdir()),
+            "half_done": sorted(run["actions"][number - 1]["arguments"]["thing"] for number in run["half_done"]),
+            "log": log.read_text().splitlines() if log.exists() else [],
+        }
+
+
+def commits(world):
+    with world.guard.run(id=world.run_id) as run:
+        world.probed("team")
+        with contextlib.suppress(PermissionError), run.branch("first plan"):
+            world.keyed("channel")
+            raise PermissionError
+        world.send("mail"), world.hold("money")
+
+
+def fails(world):
+    with contextlib.suppress(PermissionError), world.guard.run(id=world.run_id):
+        world.probed("team"), world.keyed("channel"), world.send("mail"), world.hold("money")
+        raise PermissionError
+
+
+def fails_after_an_undeclared_write(world):
+    with contextlib.suppress(PermissionError), world.guard.run(id=world.run_id):
+        world.probed("team"), world.undeclared("fax")
+        raise PermissionError
+
+
+def fork(work, *arguments):
+    if process := os.fork():
+        return process
+    try:
+        work(*arguments)
+    except BaseException:
+        traceback.print_exc()
+        os._exit(1)
+    os._exit(0)
+
+
+def is_killed(world, step, work):
+    def doomed():
+        world.signal_at(step, signal.SIGKILL)
+        work(world)
+
+    status = os.waitstatus_to_exitcode(os.waitpid(fork(doomed), 0)[1])
+    assert status in (0, -signal.SIGKILL)
+    world.expire_lease()
+    return bool(status)
+
+
+def sweep(agent):
+    """Kills the agent at each step in turn, and recovers."""
+    world = World()
+    for step in itertools.count():
+        world.start_over()
+        was_killed = is_killed(world, step, globals()[agent])
+        world.guard.recover()
+        yield world.outcome()
+        if not was_killed:
+            return
+
+
+def sweep_recovery(agent, last_step):
+    """Kills the agent at one step, and then its recoverer at each step in turn."""
+    world = World()
+    for step in itertools.count():
+        world.start_over()
+        assert is_killed(world, last_step, globals()[agent])
+        was_killed = is_killed(world, step, lambda world: world.guard.recover())
+        world.guard.recover()
+        yield world.outcome()
+        if not was_killed:
+            return
+
+
+def restart():
+    world = World()
+    assert is_killed(world, "after make money", commits)
+    commits(world)
+    yield world.outcome()
+
+
+def rival_recoverers():
+    def a_dozen_open_runs(world):
+        with contextlib.ExitStack() as open_runs:
+            for number in range(12):
+                open_runs.enter_context(world.guard.run(id=f"run{number}"))
+                world.keyed(f"thing{number}")
+            world.at_step("all open")
+
+    world = World()
+    assert is_killed(world, "all open", a_dozen_open_runs)
+    world.at_step = lambda step: time.sleep(0.005)
+    for rival in [fork(world.guard.recover) for _ in range(3)]:
+        assert os.waitpid(rival, 0)[1] == 0
+    yield world.outcome()
+
+
+def stall(step):
+    def stalling():
+        world.signal_at(step, signal.SIGSTOP)
+        with contextlib.suppress(JournalError):
+            commits(world)
+
+    world = World(lease_seconds=0.3)
+    agent = fork(stalling)
+    os.waitpid(agent, os.WUNTRACED)
+    try:
+        while not world.guard.recover():
+            time.sleep(0.05)
+        yield world.outcome()
+    finally:
+        os.kill(agent, signal.SIGCONT)
+    assert os.waitpid(agent, 0)[1] == 0
+    world.guard.recover()
+    yield world.outcome()
+
+
+if __name__ == "__main__":
+    logging.disable()
+    print(json.dumps(list(globals()[sys.argv[3]](*sys.argv[4:]))))
