@@ -31,7 +31,7 @@ integration: $(READY)
 	$(BIN)/pytest --quiet tests/integration $(ARGS)
 
 bench: $(READY)
-	$(BIN)/python -m bench.throughput
+	for name in throughput latency scrubbing guard; do $(BIN)/python -m bench.$$name || exit; done
 
 # Needs uv. Run it after changing the dependencies in a pyproject.toml.
 lock:

@@ -8,7 +8,7 @@ import apsw
 from spanward_collector.errors import UserError
 
 _BUSY_MILLISECONDS = 10_000
-_PAGE_BYTES, _WAL_BYTES_KEPT = 8192, 16 << 20
+_PAGE_BYTES, WAL_BYTES_KEPT = 8192, 16 << 20
 
 
 @dataclass(frozen=True)
@@ -29,7 +29,7 @@ def open_for_writing(path: Path, schema: Schema) -> apsw.Connection:
         connection.pragma("journal_mode", "wal")
         connection.pragma("synchronous", "full")
         connection.pragma("fullfsync", True)
-        connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
+        connection.pragma("journal_size_limit", WAL_BYTES_KEPT)
         if is_new:
             with connection:
                 connection.execute(schema.tables)

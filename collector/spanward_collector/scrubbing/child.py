@@ -3,6 +3,7 @@
 A message is its length in four bytes, then MessagePack: a list of jobs one way, their results the other.
 """
 
+import gc
 import os
 import pickle
 import signal
@@ -66,6 +67,8 @@ def main() -> None:
     except ValueError as error:
         report.write(f"{error}\n".encode())
         return
+    gc.freeze()
+    gc.set_threshold(20_000, 20, 50)
     for descriptor in sys.argv[1:]:
         threading.Thread(target=_serve, args=(scrubber, socket.socket(fileno=int(descriptor)).makefile("rwb"))).start()
     report.write(READY)

@@ -13,7 +13,7 @@ from spanward_collector.spool import ledger, outbox, register, runs
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.keys import Sealer, unlock
-from spanward_collector.spool.torn import bytes_in_log
+from spanward_collector.spool.torn import read_log
 from spanward_processors.run import records
 
 log = logging.getLogger(__name__)
@@ -89,10 +89,10 @@ def open_store(folder: DataFolder, key_file: Path | None) -> Iterator[Store]:
 
 
 def _open_writer(folder: DataFolder) -> apsw.Connection:
-    written, frame_size = bytes_in_log(folder.spool)
+    as_left = read_log(folder.spool)
     connection = open_for_writing(folder.spool, SCHEMA)
-    whole_frames, _ = connection.wal_checkpoint("main")
-    if (torn := written - whole_frames * frame_size) > 0:
+    recovered_frames, _ = connection.wal_checkpoint("main")
+    if torn := as_left.torn_bytes(recovered_frames):
         log.warning("cut off a torn write of %d bytes at the end of the spool; it had not been acknowledged", torn)
     open_for_writing(folder.register, register.SCHEMA).close()
     connection.execute("ATTACH ? AS register", (str(folder.register),))

@@ -75,7 +75,7 @@ class Judge:
         """None when the run cannot trip: the first trip stands, and an observed one is not inherited."""
         budget = None if run.trip else self.budget_of(run)
         if budget and run.observed_trip:
-            spends_more = run.spent_since_trip or asking == "model"
+            spends_more = run.tally.spending.calls > run.calls_at_trip or asking == "model"
             return budget if budget.mode == "enforce" and spends_more else None
         return budget
 

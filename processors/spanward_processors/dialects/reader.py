@@ -103,7 +103,7 @@ def _kind_of(found: Found) -> Kind:
     if "tool" in found:
         return "tool"
     has_model = "request_model" in found or "response_model" in found
-    has_answer = "input_tokens" in found or "output_tokens" in found or "response_id" in found
+    has_answer = "response_id" in found or not _USAGE_FIELDS.isdisjoint(found)
     # Only attempts that failed have a span. The call round them speaks for the one that answered.
     was_sent = "provider" in found and "attempt" not in found
     return "model" if has_model and (has_answer or was_sent) else "other"

@@ -46,7 +46,7 @@ class Run:
         self.trip: Trip | None = None
         """The abort that stands."""
         self.observed_trip: Trip | None = None
-        self.spent_since_trip = False
+        self.calls_at_trip = 0
         self.aborts = 0
         self.told = False
         self.notices: list[Notice] = []
@@ -81,7 +81,7 @@ class Run:
         match record:
             case records.Spans():
                 self.unsettled_spans += record.count
-                self.latest, self.spent_since_trip = position, True
+                self.latest = position
                 if record.escalations:
                     self.reasons.add(ESCALATION)
                     self.notices.append(Notice(position, record.escalations, is_copy=True))
@@ -103,7 +103,7 @@ class Run:
                 self.reasons.add(BREAKER)
                 self.notices.append(Notice(position, record.span))
             case records.Trip():
-                self.observed_trip, self.spent_since_trip, self.latest = record, False, position
+                self.observed_trip, self.calls_at_trip, self.latest = record, spending.calls, position
                 self.reasons.add(WOULD_ABORT)
             case records.Told():
                 self.told = True

@@ -44,6 +44,10 @@ class Spending:
             self.tool_calls.mention(mention)
             self.weight += _MENTION_WEIGHT + len(mention.arguments or b"")
 
+    @property
+    def calls(self) -> int:
+        return self.turns.answered + len(self.tool_calls)
+
     def usage_by_model(self, *, conclusive: bool) -> list[tuple[str, Usage]]:
         """Totals reported elsewhere count only once no model span with usage is to be expected."""
         if self.turns.tokens or not conclusive:

@@ -1,0 +1,57 @@
+"""How long a checkpoint takes, and an abort to reach its backend, while the gateway carries the design load."""
+
+import http.client
+import random
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+from bench.rig import Rig, percentiles, rig
+from bench.traffic import Batch, batches
+from spanward_collector.protocol import PROTOBUF
+from tests.support.gateway import eventually
+from tests.support.spans import model, new_trace, request, turns
+
+RATE, SECONDS = 333, 60
+
+
+def checkpoints(running: Rig) -> list[float]:
+    """Each hands over a span and reserves a turn, so each waits for the disk."""
+    connection = http.client.HTTPConnection(running.gateway.http.removeprefix("http://"))
+    took, chance, end = [], random.Random(1), time.monotonic() + SECONDS
+    while time.monotonic() < end:
+        trace = new_trace()
+        for number in range(2, 8):
+            body, began = request(model(trace, number)).SerializeToString(), time.monotonic()
+            connection.request(
+                "POST", f"/v1/checkpoint?trace_id={trace.hex()}&next=model", body, {"Content-Type": PROTOBUF}
+            )
+            if b'"abort":null' not in (reply := connection.getresponse().read()):
+                raise RuntimeError(f"a checkpoint was refused: {reply!r}")
+            took.append(time.monotonic() - began)
+            time.sleep(chance.expovariate(30))
+    return took
+
+
+def aborts(running: Rig) -> list[float]:
+    """From just before the ninth turn is sent, until the breaker's backend has the abort."""
+    sent, chance, end = {}, random.Random(2), time.monotonic() + SECONDS
+    while time.monotonic() < end:
+        body = request(*turns(trace := new_trace(), 9)).SerializeToString()
+        sent[trace] = time.monotonic()
+        running.send(Batch(body, 9))
+        time.sleep(chance.expovariate(8))
+    eventually(lambda: sent.keys() <= running.breaker.abort_times.keys())
+    return [running.breaker.abort_times[trace] - began for trace, began in sent.items()]
+
+
+def main() -> None:
+    for name, measure in (("checkpoint", checkpoints), ("abort to the breaker workspace", aborts)):
+        with rig() as running, ThreadPoolExecutor(1) as background:
+            load = batches(spans_each=30)
+            running.send(next(load))
+            held = background.submit(running.send_steadily, load, RATE, SECONDS)
+            print(f"{name}: {percentiles(measure(running))}, beside {held.result():.0f} spans/s", flush=True)
+
+
+if __name__ == "__main__":
+    main()

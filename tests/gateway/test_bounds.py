@@ -1,0 +1,103 @@
+import os
+import resource
+import signal
+import sys
+
+import grpc
+import psutil
+import pytest
+from google.rpc.error_details_pb2 import RetryInfo
+from google.rpc.status_pb2 import Status
+
+from spanward_collector.protocol import STATUS_DETAILS
+from tests.support.gateway import eventually
+from tests.support.spans import attributes_of, model, new_trace, request, root, span, turns
+
+
+def bulky(trace, number, **more):
+    return span(trace, number, {"input.value": os.urandom(50_000).hex()}, **more)
+
+
+def is_taken(gateway, *spans):
+    return gateway.post("/v1/traces", request(*spans).SerializeToString())[0] == 200
+
+
+def test_at_the_disk_bound_successes_give_way_and_then_senders_wait(serve, new_backend):
+    hot, breaker = new_backend(), new_backend()
+    gateway = serve({"limits": {"disk": "2MB"}, "workspaces": {"hot": hot.workspace(), "breaker": breaker.workspace()}})
+    success, unfinished, runaway = new_trace(), new_trace(), new_trace()
+    gateway.send(model(success, 2), bulky(success, 3), root(success))
+    eventually(lambda: gateway.metric("spans_delivered_total", destination="cold/local") == 3)
+    taken = 0
+    while not gateway.metric("payloads_given_up_total"):
+        taken += is_taken(gateway, bulky(unfinished, taken + 2))
+    while is_taken(gateway, bulky(unfinished, taken + 2)):
+        taken += 1
+    with pytest.raises(grpc.RpcError) as refusal:
+        gateway.send(root(new_trace()))
+    status = Status.FromString(dict(refusal.value.trailing_metadata())[STATUS_DETAILS])
+    assert status.details[0].Unpack(retry := RetryInfo())
+    assert (refusal.value.code().name, retry.retry_delay.seconds, "limits.disk" in status.message) == (
+        "UNAVAILABLE",
+        1,
+        True,
+    )
+
+    assert gateway.checkpoint(success, "none", span(success, 4, error="late"))["spans_stored"]
+    eventually(lambda: hot.made(success, "summary"))
+    marked = [
+        int.from_bytes(one.span_id) for one in hot.spans(success) if "spanward.payload_lost" in attributes_of(one)
+    ]
+    assert (sorted(marked), hot.made(success, "summary")[0]["spanward.payload_lost"]) == ([1, 2, 3], True)
+
+    number = 2
+    while gateway.checkpoint(runaway, "none", bulky(runaway, number))["spans_stored"]:
+        number += 1
+    assert gateway.checkpoint(runaway, "tool", model(runaway, 99, 60_000))["abort"]["rule"] == "tokens"
+    eventually(lambda: breaker.made(runaway, "abort"))
+
+    gateway.set_policy({"workspaces": {"hot": hot.workspace()}})
+    eventually(lambda: is_taken(gateway, root(unfinished, error="no")))
+    eventually(lambda: hot.numbers(unfinished) == list(range(1, taken + 2)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs prlimit")
+def test_when_nothing_can_be_written_nothing_is_acknowledged_and_the_breaker_works(serve, new_backend):
+    hot, breaker, trace = new_backend(), new_backend(), new_trace()
+    gateway = serve({"workspaces": {"hot": hot.workspace(), "breaker": breaker.workspace()}})
+    gateway.send(*turns(trace, 7))
+    limits = resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, (1, resource.RLIM_INFINITY))
+    assert not is_taken(gateway, model(trace, 9))
+    assert gateway.fetch(f"{gateway.admin}/readyz")[0] == 503
+    assert gateway.checkpoint(trace, "model")["abort"]["rule"] == "turns"
+    eventually(lambda: breaker.made(trace, "abort"))
+
+    resource.prlimit(gateway.process.pid, resource.RLIMIT_FSIZE, limits)
+    eventually(lambda: is_taken(gateway, model(trace, 9)))
+    gateway.restart()
+    eventually(lambda: set(hot.in_full(trace)) == set(range(2, 10)))
+    assert gateway.checkpoint(trace, "tool")["abort"]["rule"] == "turns"
+
+
+def test_open_traces_are_bounded_and_can_still_be_finished(serve):
+    gateway, first, second = serve({"limits": {"open_traces": 1}}), new_trace(), new_trace()
+    gateway.send(model(first, 2))
+    assert not is_taken(gateway, root(second), root(first))
+    eventually(lambda: is_taken(gateway, root(second), root(first)))
+    eventually(lambda: gateway.metric("spans_delivered_total", destination="cold/local") == 3)
+    assert gateway.metric("spans_accepted_total") == 3
+
+
+def test_a_scrubber_that_dies_is_replaced_and_lets_nothing_through(serve, new_backend):
+    hot, trace = new_backend(), new_trace()
+    gateway = serve({"workspaces": {"hot": hot.workspace()}})
+    (scrubber,) = psutil.Process(gateway.process.pid).children()
+    scrubber.send_signal(signal.SIGSTOP)
+    gateway.send(root(trace, error="no such user: kim.lee@example.org"))
+    assert gateway.checkpoint(trace, "model")["abort"] is None
+    assert hot.requests == []
+    scrubber.kill()
+    eventually(lambda: gateway.fetch(f"{gateway.admin}/readyz")[0] == 503)
+    eventually(lambda: "no such user: <EMAIL_ADDRESS>" in hot)
+    assert ("kim.lee" in hot, gateway.metric("scrubber_restarts_total")) == (False, 1)
+    assert gateway.metric("removals_total", type="EMAIL_ADDRESS") == 1

@@ -1,0 +1,121 @@
+import pytest
+
+from spanward_processors import control
+from tests.support.spans import model, new_trace, root, tool, turns
+from tests.support.world import World
+
+
+def test_turns_and_reservations_add_up_across_a_restart(world, trace):
+    world.send(*turns(trace, 5))
+    assert [world.ask(trace, "model") for _ in range(2)] == [None, None]
+    world.restart()
+    assert world.ask(trace, "model") is None
+    assert world.answer.remaining == {"turns": 0, "tokens": 50_000 - 550}
+    assert world.ask(trace, "model") == world.trip(trace) == "turns"
+
+
+def test_a_failed_call_closes_its_reservation_and_costs_no_turn(world, trace):
+    world.ask(trace, "model")
+    world.send(model(trace, 2, 0, {"gen_ai.usage.output_tokens": 0}, error="429"))
+    world.ask(trace, "none")
+    assert world.answer.remaining["turns"] == 8
+
+
+def test_a_call_id_reserves_once_and_can_be_given_back(world, trace):
+    left = []
+    for step, call_id in [("model", "a"), ("model", "a"), ("model", "b"), ("none", "a"), ("none", "a"), ("none", "c")]:
+        world.ask(trace, step, call_id=call_id)
+        left.append(world.answer.remaining["turns"])
+    assert left == [7, 7, 6, 7, 7, 7]
+
+
+def test_a_checkpoint_decides_what_was_waiting_for_more_spans(world, trace):
+    for number in range(2, 6):
+        assert world.ask(trace, "tool") is None
+        world.send(tool(trace, number, {"page": 1}, "empty"))
+    assert (world.trip(trace), world.ask(trace, "model")) == (None, "no_progress")
+
+
+def test_a_checkpoint_keeps_the_time_and_the_count_of_tool_calls():
+    world, slow, busy = World(budgets=[{"duration": "1m", "tool_calls": 1}]), new_trace(), new_trace()
+    world.ask(slow, "model")
+    world.send(tool(busy, 2))
+    assert world.ask(busy, "tool") == "tool_calls"
+    world.wait(61)
+    assert world.ask(slow, "none") == "duration"
+
+
+def test_an_abort_outlives_the_runs_records(world, trace):
+    world.send(*turns(trace, 9), root(trace))
+    for _ in range(3):
+        world.wait(86_400)
+    world.restart()
+    assert len(world.spool.records[trace]) == 1
+    assert world.ask(trace, "tool") == "turns"
+    world.settle()
+    assert len(world.breaker.made(trace, "abort")) == len(world.cold.made(trace, "summary")) == 1
+
+
+def test_a_long_pause_does_not_refill_the_budget(world, trace):
+    world.send(*turns(trace, 5))
+    for _ in range(3):
+        world.wait(3600)
+    world.send(*turns(trace, 4, first=7))
+    assert world.trip(trace) == "turns"
+
+
+@pytest.mark.parametrize("asked", [True, False])
+def test_the_summary_says_whether_the_agent_was_told(world, trace, asked):
+    world.send(*turns(trace, 9), root(trace))
+    if asked:
+        world.ask(trace, "tool")
+    world.settle()
+    assert world.summary(trace)["agent_told"] is asked
+
+
+def test_a_lift_gives_a_fresh_allowance_and_keeps_the_totals(world, trace):
+    world.send(*turns(trace, 9))
+    control.lift(world.pipeline, trace, "ada", "a known long job", world.now)
+    world.restart()
+    world.send(*turns(trace, 8, first=11))
+    assert (world.ask(trace, "tool"), world.ask(trace, "model")) == (None, "turns")
+    world.send(root(trace))
+    world.settle()
+    assert len({abort.span_id for abort in world.breaker.spans(trace, "spanward.abort")}) == 2
+    assert world.breaker.made(trace, "lift") == [
+        {"spanward.breaker.by": "ada", "spanward.breaker.message": "a known long job"}
+    ]
+    assert world.summary(trace)["turns"] == 17
+
+
+def test_a_quota_stops_the_run_that_uses_most_and_spares_the_others():
+    world = World(pools=[{"model": "big-model", "tokens_per_minute": 10_000}])
+    rogue, neighbour, elsewhere = new_trace(), new_trace(), new_trace()
+    world.send(model(rogue, 2, 7000), model(elsewhere, 2, 20_000, {"gen_ai.request.model": "other-model"}))
+    world.restart()
+    for number in range(2, 5):
+        world.send(model(neighbour, number, 600))
+    assert [world.ask(one, "model") for one in (rogue, neighbour, elsewhere)] == ["tokens_per_minute", None, None]
+
+
+def test_a_quota_forgets_after_a_minute_and_ignores_a_backlog():
+    world, first, late = World(pools=[{"service": "*", "tokens_per_minute": 10_000}]), new_trace(), new_trace()
+    world.send(model(first, 2, 7000))
+    world.wait(62)
+    world.send(model(first, 3, 7000, at=62_000), model(late, 2, 40_000))
+    assert (world.trip(first), world.trip(late)) == (None, None)
+
+
+def test_a_conversation_has_one_total_for_all_its_runs():
+    world = World(pools=[{"conversation": "*", "tokens": 1000}])
+    first, second, third, other = (new_trace() for _ in range(4))
+    world.send(model(first, 2, 600))
+    world.send(root(first, {"session.id": "talk"}))
+    world.wait(3600)
+    world.restart()
+    for one, name in ((second, "talk"), (other, "chat")):
+        world.send(model(one, 2, 600, {"gen_ai.conversation.id": name}))
+    assert [world.trip(one) for one in (first, second, other)] == [None, "conversation_tokens", None]
+    assert world.ask(third, "model", conversation="talk") == "conversation_tokens"
+    control.lift(world.pipeline, third, "ada", "paid for more", world.now)
+    assert world.ask(third, "model") is None

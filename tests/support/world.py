@@ -1,0 +1,80 @@
+"""The pipeline with a spool in memory, a clock that the test moves, and no scrubber unless one is given."""
+
+import time
+from collections import defaultdict
+
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_processors import control, jobs
+from spanward_processors.pipeline import Lane, Pipeline
+from spanward_processors.shipping import Scrubbed
+from spanward_processors.signals import REQUEST_TYPES
+from spanward_processors.spool import MemorySpool
+from tests.support.spans import Received, request
+
+
+class World:
+    def __init__(self, scrubber=None, **policy):
+        self.now = time.time()
+        self.spool = MemorySpool()
+        self.got = defaultdict(Received)
+        self.hot, self.cold, self.breaker = (self.got[f"{name}/local"] for name in ("hot", "cold", "breaker"))
+        self._scrubber, self._policy = scrubber, policy
+        self.restart()
+
+    def restart(self, **policy):
+        """Forgets all but the spool."""
+        self._policy |= policy
+        loaded = GatewayPolicy.model_validate(self._policy)
+        self.pipeline = Pipeline(loaded, [one.route for one in loaded.workspaces.destinations()], self.spool)
+        self.pipeline.recover(self.spool.records.keys() - self.spool.resting.keys())
+
+    def send(self, *items, **options):
+        message = items[0] if type(items[0]).__name__.startswith("Export") else request(*items, **options)
+        receipt = self.pipeline.accept(message, self.now)
+        self.wait(0)
+        return receipt
+
+    def ask(self, trace, step, **question):
+        """The rule of the abort, or None."""
+        self.answer = control.checkpoint(self.pipeline, control.Question(trace, step, **question), self.now)
+        self.wait(0)
+        return self.answer.abort and self.answer.abort.rule
+
+    def wait(self, seconds):
+        self.now += seconds
+        self.pipeline.advance(self.now)
+        for lane in Lane:
+            while shipments := self.pipeline.ship(lane, self.now):
+                for shipment in shipments:
+                    self._deliver(shipment)
+        for trace, rest in list(self.spool.resting.items()):
+            if rest.until <= self.now:
+                self.pipeline.release(trace, rest.keepsake, self.now)
+
+    def settle(self):
+        self.wait(3)
+
+    def summary(self, trace):
+        """The last one in cold, with the prefixes taken off its keys."""
+        return {key.rpartition(".")[2]: value for key, value in self.cold.made(trace, "summary")[-1].items()}
+
+    def trip(self, trace):
+        aborts = self.breaker.made(trace, "abort")
+        return aborts[-1]["spanward.breaker.rule"] if aborts else None
+
+    def _deliver(self, shipment):
+        count = len(shipment.job.requests)
+        unchanged = Scrubbed([None] * count, [[]] * count, {})
+        scrubbed = jobs.scrub(self._scrubber, shipment.job) if self._scrubber else unchanged
+        for parcel in self.pipeline.deliver(shipment, scrubbed, self.now):
+            for piece in parcel.pieces:
+                self.got[parcel.destination].requests.append(REQUEST_TYPES[piece.signal].FromString(piece.data))
+
+
+def summary_of(*items, **policy):
+    """Of a run that is made of these spans and requests, sent one at a time, and then left to settle."""
+    world = World(**policy)
+    for item in items:
+        world.send(item)
+    world.wait(601)
+    return world.summary(world.cold.spans()[0].trace_id)
