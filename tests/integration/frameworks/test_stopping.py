@@ -16,6 +16,7 @@ SHAPES = {
     "semantic_kernel": ["subagent", "handoff", "prompt_function"],
     "vercel": ["subagent", "retrying"],
 }
+"""Functions in agents/. The Vercel example has no way to run outside `guard.run`, and ignores `in_run`."""
 OPENINGS = {
     "subagent": [scripts.turn_to("specialist")],
     "handoff": [scripts.turn_to("specialist")],
@@ -109,3 +110,9 @@ def test_a_refused_tool_does_not_pass_for_the_answer(play):
 def test_each_attempt_of_a_retried_tool_meets_a_checkpoint(play):
     model, outcome = play(scripts.failing_updates(), shape="retrying", in_run=False)
     assert (outcome.aborted, model.calls, outcome.tool_runs) == ("repeated_failures", 1, 2)
+
+
+@pytest.mark.parametrize("framework", ["openai_agents"])
+def test_an_agent_keeps_its_own_hooks(play):
+    _, outcome = play(scripts.searches(1), shape="with_hooks")
+    assert outcome.answer == "model tool model"

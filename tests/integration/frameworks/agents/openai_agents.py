@@ -1,5 +1,6 @@
 from agents import (
     Agent,
+    AgentHooks,
     ModelRetrySettings,
     ModelSettings,
     OpenAIChatCompletionsModel,
@@ -50,3 +51,17 @@ async def handoff(job, guard):
 async def retrying(job, guard):
     retry = ModelRetrySettings(max_retries=2, policy=retry_policies.http_status([503]))
     return await ask(job, protect(new_agent(job, retry=retry), guard))
+
+
+async def with_hooks(job, guard):
+    heard = []
+
+    class Listener(AgentHooks):
+        async def on_llm_start(self, *_):
+            heard.append("model")
+
+        async def on_tool_start(self, *_):
+            heard.append("tool")
+
+    await ask(job, protect(new_agent(job, hooks=Listener()), guard))
+    return " ".join(heard)
