@@ -1,7 +1,9 @@
-"""A forked child must not use its parent's sockets, threads or held locks."""
+"""Threads and forks. A forked child must not use its parent's sockets, threads or held locks."""
 
 import os
+import threading
 import weakref
+from collections.abc import Callable
 
 
 class ProcessBound:
@@ -17,6 +19,15 @@ class ProcessBound:
 
 
 _bound: weakref.WeakSet[ProcessBound] = weakref.WeakSet()
+
+
+def start_daemon(work: Callable[[], None], name: str) -> bool:
+    """False if no thread can be started, as while Python 3.12 and later shut down."""
+    try:
+        threading.Thread(target=work, name=name, daemon=True).start()
+    except RuntimeError:
+        return False
+    return True
 
 
 def _before() -> None:

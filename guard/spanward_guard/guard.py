@@ -66,7 +66,7 @@ class Guard:
         conversation: str | None = None,
     ) -> Run:
         """An exception undoes the run, unless it is one of `pause_on`. The same `id` resumes a run."""
-        return Run(self._kit, self._checkpoints, goal, id, pause_on, conversation)
+        return Run(self._kit, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation)
 
     def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
         """Asks for the current run, or else the current trace. Returns what is left, or raises `Aborted`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any
 
 from opentelemetry import context, trace
@@ -20,9 +21,13 @@ class Telemetry:
     def use(self, provider: trace.TracerProvider) -> None:
         self.provider, self._tracer = provider, provider.get_tracer("spanward_guard")
 
+    @cached_property
+    def _from_environment(self) -> Resource:
+        return Resource.create()
+
     def agent(self) -> dict[str, str]:
         """Its name and version, as OpenTelemetry has them."""
-        resource = getattr(self.provider or trace.get_tracer_provider(), "resource", None) or Resource.create()
+        resource = getattr(self.provider or trace.get_tracer_provider(), "resource", None) or self._from_environment
         name, version = (str(resource.attributes.get(f"service.{key}", "")) for key in ("name", "version"))
         return {"agent": name, "version": version}
 

@@ -5,6 +5,7 @@ safe here because this process has no threads of a test runner's.
 """
 
 import contextlib
+import gc
 import itertools
 import json
 import logging
@@ -14,6 +15,7 @@ import sys
 import time
 import traceback
 from pathlib import Path
+from types import SimpleNamespace
 
 from spanward_guard import Guard, JournalError, Landed, NotLanded, Retry, current_call
 from spanward_guard.commands.audit import record
@@ -91,7 +93,7 @@ class World:
         return {
             "status": run["status"],
             "things": sorted(file.stem for file in self.folder.iterdir()),
-            "half_done": sorted(run["actions"][number - 1]["arguments"]["thing"] for number in run["half_done"]),
+            "half_done": sorted(run["actions"][number - 1]["tool"] for number in run["half_done"]),
             "log": log.read_text().splitlines() if log.exists() else [],
         }
 
@@ -115,6 +117,11 @@ def fails_after_an_undeclared_write(world):
     with contextlib.suppress(PermissionError), world.guard.run(id=world.run_id):
         world.probed("team"), world.undeclared("fax")
         raise PermissionError
+
+
+def joins_a_transaction(world):
+    with world.guard.run(id=world.run_id) as run:
+        run.join(SimpleNamespace(commit=lambda: world.make("row"), rollback=lambda: None))
 
 
 def fork(work, *arguments):
@@ -209,4 +216,5 @@ def stall(step):
 
 if __name__ == "__main__":
     logging.disable()
+    gc.disable()  # a collection in a forked child copies every page
     print(json.dumps(list(globals()[sys.argv[3]](*sys.argv[4:]))))

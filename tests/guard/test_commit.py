@@ -124,3 +124,14 @@ def test_an_approval_can_pause_the_run(guard, world):
     with guard.run(id="job"):
         make("a")
     assert world.things == ["a"]
+
+
+@pytest.mark.parametrize(("calls", "status"), [(1, "paused"), (2, "committed")])
+def test_a_swallowed_pause_holds_until_the_tool_is_called_again(guard, world, calls, status):
+    make = world.tool()
+    world.fail("make a", KeyError())
+    with guard.run(pause_on=[KeyError]) as run:
+        for _ in range(calls):
+            with contextlib.suppress(KeyError):
+                make("a")
+    assert run.status == status

@@ -4,6 +4,7 @@ import asyncio
 import json
 import subprocess
 import sys
+from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -59,7 +60,18 @@ def test_a_kill_at_any_step_of_a_rollback_ends_clean(play):
 def test_what_a_kill_leaves_is_named_by_an_escalation(play):
     outcomes = play("sweep", "fails_after_an_undeclared_write")
     assert endings(outcomes) == {("unrecorded",), ("rolled_back",), ("escalated",), ("escalated", "fax")}
-    assert all(one["half_done"] == (["fax"] if one["status"] == "escalated" else []) for one in outcomes)
+    assert all(one["half_done"] == (["undeclared"] if one["status"] == "escalated" else []) for one in outcomes)
+
+
+def test_a_joined_transaction_needs_a_person_only_if_the_kill_comes_round_its_commit(play):
+    outcomes = play("sweep", "joins_a_transaction")
+    assert [ending for ending, _ in groupby(endings([outcome]).pop() for outcome in outcomes)] == [
+        ("unrecorded",),
+        ("rolled_back",),
+        ("escalated",),
+        ("escalated", "row"),
+        ("committed", "row"),
+    ]
 
 
 @pytest.mark.parametrize(

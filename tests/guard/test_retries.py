@@ -205,3 +205,16 @@ def test_two_tools_cannot_share_a_name(guard, world):
     world.tool(), world.tool()
     with pytest.raises(ValueError, match="two tools"):
         guard.tool(lambda: None, name="make")
+
+
+def test_a_tool_that_has_written_through_another_is_not_retried(guard, world):
+    make = world.tool(undo=world.remove)
+
+    @guard.tool
+    def subagent():
+        make("a")
+        raise ConnectionRefusedError
+
+    with pytest.raises(ConnectionRefusedError), guard.run() as run:
+        subagent()
+    assert (world.log, run.status) == (["make a", "remove a"], "rolled_back")

@@ -12,7 +12,7 @@ from itertools import chain, islice
 
 from opentelemetry.sdk.trace import ReadableSpan, SpanProcessor
 
-from spanward_guard.forks import ProcessBound
+from spanward_guard.forks import ProcessBound, start_daemon
 from spanward_guard.gateway.connection import Connection, UnacceptableError, UnavailableError
 
 log = logging.getLogger("spanward_guard")
@@ -35,7 +35,7 @@ class Outbox(ProcessBound, SpanProcessor):
         self._count = 0
         self._has_overflowed = False
         self._batch_is_full = threading.Event()
-        self._exporter: threading.Thread | None = None
+        self._is_exporting = False
 
     def on_end(self, span: ReadableSpan) -> None:
         if not span.context.trace_flags.sampled:
@@ -47,9 +47,8 @@ class Outbox(ProcessBound, SpanProcessor):
             overflow = self._oldest(1) if self._count > MOST_SPANS else []
             if self._count == _BATCH:
                 self._batch_is_full.set()
-            if not self._exporter:
-                self._exporter = threading.Thread(target=self._export_until_empty, name="spanward-export", daemon=True)
-                self._exporter.start()
+            if not self._is_exporting:
+                self._is_exporting = start_daemon(self._export_until_empty, "spanward-export")
         if overflow:
             self.forget(overflow)
             if not self._has_overflowed:
@@ -94,7 +93,7 @@ class Outbox(ProcessBound, SpanProcessor):
                 pass
             with self._lock:
                 if not self._count:
-                    self._exporter, self._has_overflowed = None, False
+                    self._is_exporting = self._has_overflowed = False
                     return
 
     def _export(self, spans: list[ReadableSpan], deadline: float) -> None:

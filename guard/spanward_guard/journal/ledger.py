@@ -29,7 +29,7 @@ class Ledger:
         if not journal.claim(run_id, ledger._holder, only_if_due=only_if_due):
             return None
         ledger.history, ledger.is_stored = journal.read(run_id) or ledger.history, True
-        journal.keep_renewing(ledger._holder)
+        journal.keep_renewing(ledger._holder, ledger)
         return ledger
 
     @classmethod
@@ -66,7 +66,7 @@ class Ledger:
                 raise
             self.is_stored = True
             if lease == "keep":
-                self.journal.keep_renewing(self._holder)
+                self.journal.keep_renewing(self._holder, self)
             else:
                 self.end(f"run {self.history.run_id} has ended")
 

@@ -8,14 +8,16 @@ import json
 import logging
 import threading
 import time
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, NamedTuple
+from weakref import WeakValueDictionary
 
 import sqlalchemy as sql
 from sqlalchemy.exc import IntegrityError
 
 from spanward_guard.errors import JournalError
-from spanward_guard.forks import ProcessBound
+from spanward_guard.forks import ProcessBound, start_daemon
 from spanward_guard.journal.database import Database, events, runs
 from spanward_guard.journal.history import Event, History, Phase
 from spanward_guard.journal.sealing import Seal, SealedError
@@ -27,6 +29,7 @@ Lease = Literal["keep", "rest", "hand_over"]
 
 _FINISHED = (str(Phase.COMMITTED), str(Phase.ROLLED_BACK))
 _EXPIRE_EVERY_SECONDS = 3600
+_AT_A_TIME = 100
 _DAY = 86_400
 
 
@@ -52,7 +55,7 @@ class Journal(ProcessBound):
 
     def start_afresh(self) -> None:
         self._lock = threading.Lock()
-        self._holders: set[str] = set()
+        self._holders: WeakValueDictionary[str, object] = WeakValueDictionary()
         self._is_renewing = False
 
     def append(self, history: History, new: list[Event], holder: str, lease: Lease, *, is_first: bool) -> None:
@@ -64,6 +67,9 @@ class Journal(ProcessBound):
             if not connection.execute(held.values(status=status, **self._lease_columns(lease, status))).rowcount:
                 raise JournalError(f"the lease on run {history.run_id} ran out, and another process took it over")
             self._insert(connection, history.run_id, new)
+        if lease == "rest" and time.monotonic() > self._next_expiry:
+            with suppress(JournalError):  # the run's own record is safe, and the next run will try again
+                self.expire_some()
 
     def append_late_result(self, run_id: str, event: Event) -> None:
         """Makes the run recovery's as soon as nobody holds it."""
@@ -107,23 +113,27 @@ class Journal(ProcessBound):
 
     def erase(self, run_id: str) -> bool:
         """False for a run that is not finished."""
-        return bool(self._delete(runs.c.id == run_id))
+        is_erased = bool(self._delete(runs.c.id == run_id))
+        self.database.drop_old_pages()
+        return is_erased
 
-    def expire(self) -> None:
-        self._next_expiry = time.monotonic() + _EXPIRE_EVERY_SECONDS
-        if self.database.exists:
-            self._delete(runs.c.expires_at < self.database.now)
+    def expire_some(self) -> bool:
+        """Few at a time, so that no other writer waits long. True if there may be more."""
+        expired = sql.select(runs.c.id).where(runs.c.expires_at < self.database.now, runs.c.lease_until.is_(None))
+        has_more = self.database.exists and self._delete(runs.c.id.in_(expired.limit(_AT_A_TIME))) == _AT_A_TIME
+        self._next_expiry = time.monotonic() + (0 if has_more else _EXPIRE_EVERY_SECONDS)
+        return has_more
 
-    def keep_renewing(self, holder: str) -> None:
+    def keep_renewing(self, holder: str, owner: object) -> None:
+        """Until `stop_renewing`, or until nothing refers to the owner, which then can never end its run."""
         with self._lock:
-            self._holders.add(holder)
+            self._holders[holder] = owner
             if not self._is_renewing:
-                self._is_renewing = True
-                threading.Thread(target=self._renew_until_idle, name="spanward-leases", daemon=True).start()
+                self._is_renewing = start_daemon(self._renew_until_idle, "spanward-leases")
 
     def stop_renewing(self, holder: str) -> None:
         with self._lock:
-            self._holders.discard(holder)
+            self._holders.pop(holder, None)
 
     def _renew_until_idle(self) -> None:
         while True:
@@ -131,18 +141,14 @@ class Journal(ProcessBound):
             with self._lock:
                 holders = list(self._holders)
                 self._is_renewing = bool(holders)
-            try:
-                if holders:
-                    with self.database.transaction() as connection:
-                        connection.execute(
-                            runs.update().where(runs.c.holder.in_(holders)).values(lease_until=self._renewed)
-                        )
-                if time.monotonic() > self._next_expiry:
-                    self.expire()
-            except JournalError as error:
-                log.warning("Leases were not renewed: %s", error)
             if not holders:
                 return
+            try:
+                with self.database.transaction() as connection:
+                    held = runs.update().where(runs.c.holder.in_(holders))
+                    connection.execute(held.values(lease_until=self._renewed))
+            except JournalError as error:
+                log.warning("Leases were not renewed: %s", error)
 
     def _lease_columns(self, lease: Lease, status: str) -> dict[str, Any]:
         if lease == "keep":
@@ -180,7 +186,4 @@ class Journal(ProcessBound):
     def _delete(self, which: sql.ColumnElement[bool]) -> int:
         finished = runs.delete().where(which, runs.c.status.in_(_FINISHED), runs.c.lease_until.is_(None))
         with self.database.transaction() as connection:
-            count = connection.execute(finished).rowcount
-        if count:
-            self.database.drop_old_pages()
-        return count
+            return connection.execute(finished).rowcount

@@ -17,7 +17,7 @@ from spanward_guard.runs.escalation import announce
 from spanward_guard.telemetry import describe
 from spanward_guard.tools.attempts import Attempts
 from spanward_guard.tools.declaration import Tool
-from spanward_guard.tools.job import Job, Live
+from spanward_guard.tools.job import Job, Live, note_inner_write
 from spanward_guard.tools.undoing import take_back
 
 QUEUED = "Queued. It is carried out when the task has finished."
@@ -39,7 +39,8 @@ class Calls:
     closed: set[int] = field(default_factory=set)
     """The branches that take no more calls, with 0 for the run."""
     in_flight: set[int] = field(default_factory=set)
-    wants_pause: bool = False
+    waiting_for_input: set[str] = field(default_factory=set)
+    """The tools whose latest call ended in a pause, which a framework may swallow, and "" after `Run.pause`."""
     process: int = field(default_factory=os.getpid)
 
     def is_open(self, branch: int) -> bool:
@@ -70,8 +71,15 @@ class Calls:
             # Two objects that the journal cannot hold look alike in it, and need not be.
             action = self._action_for(branch, live, written, replay and set(live.arguments) <= set(tool.omit))
             self.in_flight.add(action.number)
+        if action.writes:
+            note_inner_write(action)
+        self.waiting_for_input.discard(tool.name)
         try:
             return await self._continue(job, action, tool, partial(tool.function, *args, **kwargs))
+        except BaseException as error:
+            if self.is_pause(error):
+                self.waiting_for_input.add(tool.name)
+            raise
         finally:
             self.in_flight.discard(action.number)
             if job.history.run_id:

@@ -28,9 +28,10 @@ async def recover(kit: Kit, manner: Manner) -> dict[str, str]:
                 continue
             if ledger := await manner.call(partial(Ledger.claim, kit.journal, listed.id, only_if_due=True)):
                 statuses[listed.id] = await _settle_in_its_trace(Job(kit, ledger, manner))
-        except JournalError as error:
-            log.warning("Run %s was not recovered: %s", listed.id, error)
-    await manner.call(kit.journal.expire)
+        except Exception as error:
+            log.warning("Run %s was not recovered: %s", listed.id, error, exc_info=not isinstance(error, JournalError))
+    while await manner.call(kit.journal.expire_some):
+        pass
     return statuses
 
 
@@ -65,15 +66,17 @@ async def _reopen(job: Job, action: Action, decision: Decision, by: str) -> None
     tool, is_unwanted = job.tool_of(action), job.history.is_unwanted(action)
     if decision == "accept":
         return job.note(action, State.ACCEPTED, overridden_by=by)
-    if action.state in IN_DOUBT and tool:
+    if not tool:
+        return None
+    if action.state in IN_DOUBT:
         job.note(action, State.UNKNOWN, overridden_by=by)
         await Attempts(job, action, tool).resolve()
     match action.state:
-        case State.STRANDED if tool and tool.reversal and not action.may_be_captured:
+        case State.STRANDED if tool.reversal and not action.may_be_captured:
             state = State.UNDOING
         case State.STRANDED:
             return None
-        case State.UNKNOWN if decision == "rollback" and tool and tool.undo:
+        case State.UNKNOWN if decision == "rollback" and tool.undo:
             state = State.UNDOING
         case State.UNKNOWN | State.FAILED if action.writes and not is_unwanted:
             state = State.WAITING

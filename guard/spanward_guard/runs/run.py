@@ -84,7 +84,7 @@ class Run(Scope):
 
     def pause(self) -> None:
         """Makes the end of the block a pause, for a framework that returns when it needs a person's input."""
-        self._calls.wants_pause = True
+        self._calls.waiting_for_input.add("")
 
     def join(self, transaction: AnyTransaction) -> AnyTransaction:
         """Commits the transaction when the run commits, and rolls it back with the run or the current branch."""
@@ -173,7 +173,7 @@ class Run(Scope):
             if failure := self._refusal() or (None if calls.is_pause(error) else error):
                 job.note_phase(Phase.ROLLING_BACK, {"failure": describe(failure)})
             else:
-                job.note_phase(Phase.PAUSED if error or calls.wants_pause else Phase.COMMITTING)
+                job.note_phase(Phase.PAUSED if error or calls.waiting_for_input else Phase.COMMITTING)
             if not is_quiet:
                 job = calls.job = await _fence_off_stragglers(job)
             if obstacle := await settle(job):

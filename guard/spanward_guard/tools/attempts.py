@@ -101,7 +101,7 @@ class Attempts:
         return State.PARTIAL if self.tool.snapshot else State.FAILED
 
     async def _attempt(self, function: Callable[[], Any] | None) -> Any:
-        job, action, tool = self.job, self.action, self.tool
+        job, action = self.job, self.action
         was_in_doubt = action.state is State.UNKNOWN
         with job.span("attempt", action, action.attempts + 1) as span:
             try:
@@ -117,18 +117,24 @@ class Attempts:
                     raise
                 if not isinstance(error, Exception):
                     raise  # it stays started, and is probed when the run ends
-                failure = judge(error, tool.classifiers)
-                if was_in_doubt and failure.is_not_found and tool.effect == "delete":
-                    return await self._land(None, rule="already_deleted")
-                in_doubt = action.writes and (was_in_doubt or failure.kind == "ambiguous")
-                if failure.kind == "ambiguous" and tool.is_safe_to_repeat:
-                    failure = replace(failure, kind="transient")
-                needs_probe = failure.rule == UNRECOGNISED and tool.probe and not tool.snapshot
-                failed = _Failed(error, failure, in_doubt)
-                await self._record(failed, State.UNKNOWN if in_doubt or needs_probe else self._missed, span)
-                return failed
+                return await self._after_error(error, was_in_doubt, span)
             await self._land(result)
             return result
+
+    async def _after_error(self, error: Exception, was_in_doubt: bool, span: Span) -> _Failed | None:
+        tool, failure = self.tool, judge(error, self.tool.classifiers)
+        if was_in_doubt and failure.is_not_found and tool.effect == "delete":
+            await self._land(None, rule="already_deleted")
+            return None
+        in_doubt = self.action.writes and (was_in_doubt or failure.kind == "ambiguous")
+        needs_probe = failure.rule == UNRECOGNISED and tool.probe and not tool.snapshot
+        if failure.kind != "genuine" and (live := self.job.live.get(self.action.number)) and live.inner_writes:
+            failure = Failure("genuine", "inner_writes")  # another attempt would make them again
+        elif failure.kind == "ambiguous" and tool.is_safe_to_repeat:
+            failure = replace(failure, kind="transient")
+        failed = _Failed(error, failure, in_doubt)
+        await self._record(failed, State.UNKNOWN if in_doubt or needs_probe else self._missed, span)
+        return failed
 
     async def _after_refusal(self, failed: _Failed) -> None:
         """An error that nothing recognises may have come after the effect, and an earlier attempt may have landed."""
@@ -166,7 +172,7 @@ class Attempts:
         state = State.HELD if self.tool.capture else State.DONE
         content = job.written(action, "result", result) if action.writes else {}
         try:
-            await job.move(action, state, content, rule=rule, seen_landed=True if rule == "probe" else None)
+            await job.move(action, state, content, rule=rule, seen_landed=rule == "probe" or None)
         except JournalError:
             if rule is None:  # whoever has the run now may have found that the call had not landed
                 late = Event("action", action.number, str(state), {}, content)

@@ -18,16 +18,25 @@ from spanward_guard.manner import BLOCKING, Manner
 from spanward_guard.telemetry import Telemetry, named
 from spanward_guard.tools.declaration import Call, Tool
 
-_current_call: ContextVar[Callable[[], Call] | None] = ContextVar("spanward_call", default=None)
+_running: ContextVar["tuple[Job, Action] | None"] = ContextVar("spanward_call", default=None)
 in_hook: ContextVar[bool] = ContextVar("spanward_in_hook", default=False)
 """A tool that an undo or a probe calls is a plain function there: the hook answers for it."""
 
 
 def current_call() -> Call:
     """Inside a tool, the call that is being made, with its idempotency key."""
-    if not (call := _current_call.get()):
+    if not (running := _running.get()):
         raise LookupError("no guarded tool is running")
-    return call()
+    job, action = running
+    return job.call_of(action)
+
+
+def note_inner_write(inner: Action) -> None:
+    """Tells the tool that is running, if one is, that it has called another."""
+    if running := _running.get():
+        job, outer = running
+        if live := job.live.get(outer.number):
+            live.inner_writes.append(inner)
 
 
 @dataclass(frozen=True)
@@ -48,6 +57,7 @@ class Live:
     tool: Tool
     arguments: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
+    inner_writes: list[Action] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -110,11 +120,11 @@ class Job:
 
     async def invoke(self, action: Action, function: Callable[[], Any], *, as_hook: bool) -> Any:
         """Runs the user's code."""
-        call, hook = _current_call.set(partial(self.call_of, action)), in_hook.set(as_hook)
+        call, hook = _running.set((self, action)), in_hook.set(as_hook)
         try:
             return await self.manner.call(function, in_this_thread=action.timing == "transaction")
         finally:
-            _current_call.reset(call)
+            _running.reset(call)
             in_hook.reset(hook)
 
     async def ask(self, action: Action, hook: Callable[[Call], Any]) -> Any:
@@ -140,5 +150,10 @@ def _commit_lost(_: Call) -> None:
 
 
 _LOST_TRANSACTION = Tool(
-    function=lambda: None, name="transaction", undo=lambda _: None, capture=_commit_lost, is_transaction=True
+    function=lambda: None,
+    name="transaction",
+    undo=lambda _: None,
+    capture=_commit_lost,
+    idempotent=True,
+    is_transaction=True,
 )

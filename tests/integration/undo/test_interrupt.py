@@ -1,0 +1,34 @@
+"""LangGraph swallows its own interrupt, and on resuming runs the node again from its start."""
+
+from tests.integration.frameworks.environments import environment_of
+
+AGENT = """
+from langgraph.checkpoint.memory import InMemorySaver
+from langgraph.errors import GraphInterrupt
+from langgraph.graph import START, MessagesState, StateGraph
+from langgraph.types import Command, interrupt
+from spanward_guard import Guard
+
+guard = Guard()
+book = guard.tool(lambda: print("booked"), name="book", undo=lambda call: print("cancelled"))
+pay = guard.tool(lambda: print("paid"), name="pay", approve=lambda call: interrupt("Who approves?"))
+
+def arrange(state):
+    book()
+    pay()
+
+graph = StateGraph(MessagesState).add_node(arrange).add_edge(START, "arrange").compile(InMemorySaver())
+for given in ({"messages": []}, Command(resume="ann")):
+    with guard.run("a trip", id="trip", pause_on=[GraphInterrupt]) as run:
+        graph.invoke(given, {"configurable": {"thread_id": "trip"}})
+    print(run.status)
+"""
+
+
+def test_an_interrupt_pauses_the_run_and_nothing_is_done_twice(tmp_path):
+    assert environment_of("langgraph").run("-c", AGENT, cwd=tmp_path).split() == [
+        "booked",
+        "paused",
+        "paid",
+        "committed",
+    ]
