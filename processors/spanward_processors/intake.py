@@ -167,6 +167,7 @@ class Intake:
 
     def _split(self, request: Any, signal: Signal) -> dict[bytes, Part[Any]]:
         parts: dict[bytes, Part[Any]] = {}
+        request.DiscardUnknownFields()  # they could hold anything, and would pass for metadata
         for source, items in self._groups(request, signal):
             for trace_id, own in groupby(items, lambda item: item[0].trace_id):
                 parts.setdefault(trace_id, {}).setdefault(source, []).extend(own)
@@ -184,7 +185,7 @@ class Intake:
             Resource.FromString(envelope.resource),
             InstrumentationScope.FromString(envelope.scope),
         )
-        service = next((text(pair.value) for pair in resource.attributes if pair.key == "service.name"), "")
+        service = next((text(pair) for pair in resource.attributes if pair.key == "service.name"), "")
         outcomes: Outcomes = []
         found = self._attributes.take(resource.attributes, outcomes)
         self._attributes.take(scope.attributes, [])

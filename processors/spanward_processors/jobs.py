@@ -16,12 +16,17 @@ WITHHELD = "WITHHELD"
 
 
 def scrub(scrubber: "Scrubber", job: Job) -> Scrubbed:
+    count = len(job.requests)
+    if (
+        job.is_metadata
+        and not job.known
+        and scrubber.passes(Signal.TRACES, b"".join([data for _, data in job.requests]))
+    ):
+        return Scrubbed([None] * count, [[]] * count, {})
     requests = [REQUEST_TYPES[signal].FromString(data) for signal, data in job.requests]
     result = scrubber.scrub(requests, job.known)
-    removals = [[(kind, rule, count) for (kind, rule), count in each.items()] for each in result.removals]
-    after = [request.SerializeToString() for request in requests]
-    changed = [None if data == before else data for data, (_, before) in zip(after, job.requests, strict=True)]
-    return Scrubbed(changed, removals, result.learned)
+    removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
+    return Scrubbed([request.SerializeToString() for request in requests], removals, result.learned)
 
 
 def withhold(job: Job) -> Scrubbed:

@@ -57,7 +57,7 @@ class Match(Settings):
         return tuple(Condition(subject, patterns) for subject, patterns in subjects if patterns)
 
     def holds(self, outcomes: Mapping[Condition, bool]) -> bool:
-        return all(outcomes.get(condition) for condition in self.conditions)
+        return all(map(outcomes.get, self.conditions))
 
     def may_hold(self, outcomes: Mapping[Condition, bool]) -> bool:
         """Whether a span still on its way could bring what is missing."""

@@ -43,3 +43,13 @@ KNOWN_KEYS = (
     # Spanward's own
     "spanward.restored", "spanward.payload_lost", "spanward.effect.*", "spanward.branch.*", "spanward.escalation.*",
 )  # fmt: skip
+
+CONTENT_KEYS = (
+    "gen_ai.*.messages", "gen_ai.prompt*", "gen_ai.completion*", "gen_ai.system_instructions", "gen_ai.task.*put",
+    "gen_ai.tool.call.*", "gen_ai.tool.*put", "gen_ai.tool.arguments", "gen_ai.tool.result", "gen_ai.tool.de*",
+    "input.*", "output.*", "metadata", "llm.*_messages.*", "llm.tools.*", "llm.invocation_parameters",
+    "traceloop.entity.*", "ai.prompt*", "ai.response.text", "ai.response.object", "ai.toolCall.*",
+    "tool_arguments", "tool_response", "gcp.vertex.agent.tool_*", "content", "message",
+    "exception.message", "exception.stacktrace", "user.id", "enduser.id",
+)  # fmt: skip
+"""Payload even when the value is a number, unless the key is listed as metadata."""

@@ -156,7 +156,7 @@ class Pipeline:
             if lane is Lane.URGENT:
                 shipment = shipping.notices(run, list(owed_notices(run, self.routes)))
             else:
-                shipment = shipping.telemetry(run, list(owed_telemetry(run, self.routes)), self._spool)
+                shipment = shipping.telemetry(run, owed_telemetry(run, self.routes), self._spool)
             if shipment is None:
                 self._review(run, now)
                 continue
@@ -260,7 +260,7 @@ class Pipeline:
             self.deadlines.set(run.trace_id, self._deadline(run))
         if owes_notices := bool(run.notices) and any(owed_notices(run, self.routes)):
             self._notifying[run.trace_id] = None
-        if (run.reasons or run.settled) and any(owed_telemetry(run, self.routes)):
+        if owed_telemetry(run, self.routes):
             (self._failing if run.reasons - {SAMPLED} else self._settled)[run.trace_id] = None
         elif not (run.is_open or owes_notices):
             self._spool.rest(run.trace_id, self._rest(run, now))

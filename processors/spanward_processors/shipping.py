@@ -32,6 +32,7 @@ class Job(Struct, array_like=True):
 
     requests: list[tuple[Signal, bytes]]
     known: dict[str, str]
+    is_metadata: bool = False
 
 
 class Scrubbed(Struct, array_like=True):
@@ -132,8 +133,9 @@ def telemetry(run: Run, claims: list[Claim], spool: Spool) -> Shipment | None:
 
 def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment:
     upto = max(claim.upto for claim in claims)
-    shipment = Shipment(run.trace_id, Job([], dict(run.known)), claims, tuple(run.reasons), run.passed_over, upto)
-    payloads = any(claim.form is Form.FULL for claim in claims)
+    payloads = Form.FULL in [claim.form for claim in claims]
+    job = Job([], dict(run.known), is_metadata=not payloads)
+    shipment = Shipment(run.trace_id, job, claims, tuple(run.reasons), run.passed_over, upto)
     for position, record in spool.read(run.trace_id, after, payloads=payloads):
         if position > upto:
             break

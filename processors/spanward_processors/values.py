@@ -6,6 +6,7 @@ from typing import Any
 
 import orjson
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 Attribute = str | bool | int | float | tuple[str, ...]
 _LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**53
@@ -29,20 +30,19 @@ def plain_attributes(attributes: Iterable[KeyValue]) -> dict[str, Any]:
     return {pair.key: plain(pair.value) for pair in attributes}
 
 
-def text(value: AnyValue | None) -> str:
-    if value is None:
-        return ""
-    return value.string_value or as_text(plain(value))
+def text(attribute: KeyValue | None) -> str:
+    return "" if attribute is None else attribute.value.string_value or as_text(plain(attribute.value))
 
 
 def as_text(value: Any) -> str:
     return value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
 
 
-def count(value: AnyValue | None) -> int:
+def count(attribute: KeyValue | None) -> int:
     """A count, however its sender typed it. Nonsense is zero."""
-    if value is None:
+    if attribute is None:
         return 0
+    value = attribute.value
     try:
         number = value.int_value or int(value.double_value or float(value.string_value or 0))
     except (ValueError, OverflowError):
@@ -60,19 +60,24 @@ def decoded(value: Any) -> Any:
     return value
 
 
-def structured(value: AnyValue | None) -> Any:
+def structured(attribute: KeyValue | None) -> Any:
     """Conventions allow structured values both as OTLP maps and as JSON text."""
-    return None if value is None else decoded(value.string_value or plain(value))
+    return None if attribute is None else decoded(attribute.value.string_value or plain(attribute.value))
 
 
 def key_values(attributes: Mapping[str, Attribute | None]) -> list[KeyValue]:
-    """The messages are shared, so they are for copying into others and not for changing."""
-    return [_key_value(key, value) for key, value in attributes.items() if value is not None]
+    return [KeyValue(key=key, value=_any_value(value)) for key, value in attributes.items() if value is not None]
+
+
+def span_attributes(attributes: Mapping[str, Attribute | None]) -> bytes:
+    """To append to a serialized span."""
+    return b"".join([_span_attribute(key, value) for key, value in attributes.items() if value is not None])
 
 
 @lru_cache(maxsize=1024, typed=True)
-def _key_value(key: str, value: Attribute) -> KeyValue:
-    return KeyValue(key=key, value=_any_value(value))
+def _span_attribute(key: str, value: Attribute) -> bytes:
+    (span := Span()).attributes.add(key=key, value=_any_value(value))
+    return span.SerializeToString()
 
 
 def _any_value(value: Attribute) -> AnyValue:

@@ -40,9 +40,10 @@ class Committer:
     def used_bytes(self) -> int:
         return self._used_bytes + self._unwritten_bytes
 
-    def write(self, sql: str, *parameters: bytes | str | int | float | None) -> None:
+    def write(self, sql: str, *parameters: bytes | str | int | float | None, size: int = 0) -> None:
+        """`size` is the room that it will take, where that is worth counting."""
         self._statements.append((sql, parameters))
-        self._unwritten_bytes += sum(len(one) for one in parameters if isinstance(one, bytes))
+        self._unwritten_bytes += size
         self._has_work.set()
 
     async def synced(self) -> None:

@@ -22,6 +22,7 @@ CREATE TABLE runs (trace_id BLOB PRIMARY KEY, rests_until REAL, give_up_order IN
 CREATE INDEX runs_by_rest ON runs (rests_until);
 CREATE INDEX runs_to_give_up ON runs (give_up_order, rests_until) WHERE give_up_order IS NOT NULL;
 """
+_READ = "SELECT position, body, {} FROM records WHERE trace_id = ? AND position > ? AND position < ? ORDER BY position"
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
 )
@@ -61,9 +62,8 @@ class RunStore:
         if isinstance(record, Telemetry):
             body, payload = msgspec.structs.replace(record, payload=b""), self._sealer.seal(record.payload, trace_id)
         sealed = self._sealer.seal(_encode(body), trace_id)
-        self._committer.write(
-            "INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", self._position, trace_id, sealed, payload
-        )
+        row, size = (self._position, trace_id, sealed, payload), len(sealed) + len(payload or b"")
+        self._committer.write("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", *row, size=size)
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
             self._committer.write("INSERT OR REPLACE INTO runs (trace_id) VALUES (?)", trace_id)
@@ -75,10 +75,7 @@ class RunStore:
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
         unwritten = self._unwritten.get(trace_id) or _Unwritten()
         before = unwritten.records[0][1] if unwritten.records else self._position + 1
-        query = (
-            f"SELECT position, body, {'payload' if payloads else 'NULL'} FROM records"
-            " WHERE trace_id = ? AND position > ? AND position < ? ORDER BY position"
-        )
+        query = _READ.format("payload" if payloads else "NULL")
         with closing(self._reader.execute(query, (trace_id, max(after, unwritten.released_upto), before))) as rows:
             for position, body, payload in rows:
                 try:

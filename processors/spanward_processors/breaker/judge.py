@@ -23,7 +23,10 @@ class Judge:
         self._prices = prices
 
     def budget_of(self, run: Run) -> Budget | None:
-        return next((budget for budget in self._budgets if budget.when.holds(run.tally.outcomes)), None)
+        for budget in self._budgets:
+            if budget.when.holds(run.tally.outcomes):
+                return budget
+        return None
 
     def on_arrival(self, run: Run) -> Judgement | None:
         """Trips only on what no span still on its way could overturn, the choice of budget included."""

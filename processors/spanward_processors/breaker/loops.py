@@ -79,6 +79,8 @@ def standstill(spending: Spending, limit: int, settings: LoopSettings, since: fl
         return None
     longest = _LONGEST_CYCLE * max(limit, _ROUNDS, settings.polls if settings.polling_tools else 0)
     first = max(spending.tool_calls.index_at(since) - longest, 0)
+    if len({(call.result, call.error) for call in calls[first:]}) == len(calls) - first:  # no outcome came twice
+        return None
     streaks = [0] * (_LONGEST_CYCLE + 1)  # by length of cycle: calls in a row that equal the one a cycle before
     for index in range(first + 1, len(calls)):
         for cycle in range(1, min(_LONGEST_CYCLE, index - first) + 1):

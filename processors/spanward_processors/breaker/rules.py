@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from itertools import accumulate
+from operator import attrgetter
 from typing import Literal
 
 from msgspec import Struct
@@ -88,9 +89,10 @@ def _tool_calls(evidence: Evidence, budget: Budget) -> Crossing | None:
 
 
 def _duration(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, seconds = budget.duration, round(evidence.seconds, 3)
+    limit = budget.duration
     if limit is None or evidence.seconds <= limit:
         return None
+    seconds = round(evidence.seconds, 3)
     at = max(evidence.now - round((seconds - limit) * 1e9), 0)
     return Crossing("duration", limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
 
@@ -124,21 +126,26 @@ _RULES = (_turns, _tokens, _repeated_failures, _no_progress, _tool_calls, _durat
 def crossings(evidence: Evidence, budget: Budget) -> list[Crossing]:
     """The earliest first. The order of the rules breaks a tie."""
     found = [replace(crossing, budget=budget.name) for rule in _RULES if (crossing := rule(evidence, budget))]
-    return sorted(found, key=lambda crossing: crossing.at)
+    return sorted(found, key=attrgetter("at"))
 
 
 def blind_rules(tally: Tally, budget: Budget, prices: Prices) -> Iterator[str]:
     """The rules that are on, but cannot work on what this run records."""
     spending = tally.spending
     by_model = spending.usage_by_model(conclusive=True)
-    has_no_usage = spending.turns.answered and not any(usage.tokens for _, usage in by_model)
+    has_no_usage = spending.turns.answered and not by_model
     calls = spending.tool_calls.in_order
-    failures = [call for call in calls if call.error is not None]
+    has_no_arguments = calls and not any(map(attrgetter("arguments"), calls))
     if budget.tokens and has_no_usage:
         yield "tokens"
-    if budget.repeated_failures and failures and all(call.arguments is None and not call.error for call in failures):
+    if (
+        budget.repeated_failures
+        and has_no_arguments
+        and spending.tool_calls.failures
+        and not any(map(attrgetter("error"), calls))
+    ):
         yield "repeated_failures"
-    if budget.no_progress and calls and all(call.arguments is None for call in calls):
+    if budget.no_progress and has_no_arguments:
         yield "no_progress"
     if budget.cost and (has_no_usage or any(prices.find(model) is None for model, _ in by_model)):
         yield "cost"

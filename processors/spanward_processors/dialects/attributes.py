@@ -5,14 +5,14 @@ from collections.abc import Iterable, MutableSequence
 from operator import attrgetter
 from typing import NamedTuple
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanward_processors.dialects.keys import CONTENT, KEYS, Field
+from spanward_processors.dialects.keys import KEYS, Field
 from spanward_processors.matching import Condition, matches
-from spanward_processors.metadata import KNOWN_KEYS
-from spanward_processors.values import text
+from spanward_processors.metadata import CONTENT_KEYS, KNOWN_KEYS
+from spanward_processors.values import as_text, plain
 
-Found = dict[Field, AnyValue]
+Found = dict[Field, KeyValue]
 Outcomes = list[tuple[Condition, bool]]
 
 _FIELDS = {key: field for field, keys in KEYS.items() for key in keys}
@@ -26,7 +26,8 @@ _key_of = attrgetter("key")
 class _Plan(NamedTuple):
     """What to do at each index of a list of attributes. Spans of one kind have the same keys, so it is made once."""
 
-    fields: list[tuple[Field, int]]
+    fields: list[Field]
+    places: list[int]
     watched: list[int]
     not_listed: list[tuple[int, bool]]
     """Last first, each with whether it is payload even as a number."""
@@ -36,7 +37,7 @@ class AttributeReader:
     def __init__(self, metadata_keys: tuple[str, ...] = (), conditions: Iterable[Condition] = ()) -> None:
         self._metadata_keys = KNOWN_KEYS + metadata_keys
         self._plans: dict[tuple[str, ...], _Plan] = {}
-        self._roles: dict[str, tuple[Field | None, bool]] = {}
+        self._roles: dict[str, tuple[Field | None, bool, bool]] = {}
         self._remembered_bytes = 0
         self.watched: dict[str, list[Condition]] = {}
         for condition in dict.fromkeys(conditions):
@@ -46,11 +47,11 @@ class AttributeReader:
         """Leaves only metadata in `attributes`, and adds to `outcomes` how they meet the policy's conditions."""
         pairs = attributes[:]  # protobuf's containers are quicker to slice than to iterate
         keys = tuple(map(_key_of, pairs))
-        fields, watched, not_listed = self._plans.get(keys) or self._plan(keys)
+        fields, places, watched, not_listed = self._plans.get(keys) or self._plan(keys)
         for index in watched:
-            value = pairs[index].value
-            outcomes += self.judge(keys[index], *map(text, value.array_value.values or [value]))
-        found = {field: pairs[index].value for field, index in fields}
+            value = plain(pairs[index].value)
+            outcomes += self.judge(keys[index], *map(as_text, value if isinstance(value, list) else [value]))
+        found = dict(zip(fields, map(pairs.__getitem__, places), strict=False))
         for index, is_content in not_listed:
             if is_content or pairs[index].value.WhichOneof("value") not in _NUMBERS:
                 del attributes[index]
@@ -66,16 +67,18 @@ class AttributeReader:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._plans, self._roles, self._remembered_bytes = {}, {}, 0
         self._remembered_bytes += sum(map(len, keys)) + _BYTES_FOR_A_KEY * len(keys)
-        plan = self._plans[keys] = _Plan([], [], [])
+        plan = self._plans[keys] = _Plan([], [], [], [])
         for index, key in enumerate(keys):
             if key not in self._roles:
-                self._roles[key] = _FIELDS.get(_INDEX.sub(".N.", key)), matches(self._metadata_keys, key)
-            field, is_listed = self._roles[key]
+                field = _FIELDS.get(_INDEX.sub(".N.", key))
+                self._roles[key] = field, matches(self._metadata_keys, key), matches(CONTENT_KEYS, key)
+            field, is_listed, is_content = self._roles[key]
             if field:
-                plan.fields.append((field, index))
+                plan.fields.append(field)
+                plan.places.append(index)
             if key in self.watched:
                 plan.watched.append(index)
             if not is_listed:
-                plan.not_listed.append((index, field in CONTENT))
+                plan.not_listed.append((index, is_content))
         plan.not_listed.reverse()
         return plan

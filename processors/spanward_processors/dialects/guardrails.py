@@ -48,7 +48,7 @@ def is_refusal(error: str) -> bool:
 def reports_hit(found: Found) -> bool:
     """Whether the attributes of a span, an event or a log record say that a check went against the run."""
     return (
-        ("finish_reason" in found and is_filtered(_first_reasons(found["finish_reason"])))
+        ("finish_reason" in found and is_filtered(_first_reasons(found["finish_reason"].value)))
         or ("decision" in found and _is_against(text(found["decision"])))
         or ("label" in found and _is_against(text(found["label"])))
         or ("triggered" in found and text(found["triggered"]).lower() == "true")

@@ -81,13 +81,6 @@ KEYS: dict[Field, tuple[str, ...]] = {
 }  # fmt: skip
 """`N` stands for an index."""
 
-CONTENT: frozenset[Field] = frozenset({
-    "input_messages", "output_messages", "arguments", "result", "input", "output", "content", "message",
-    "error_message", "subject",
-})  # fmt: skip
-"""Payload even when it is a number."""
-
-
 Kind = Literal["model", "tool", "agent", "guardrail", "lookup", "other"]
 """A lookup is an embedding or a retrieval: it may report tokens, but is no turn."""
 

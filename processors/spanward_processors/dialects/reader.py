@@ -9,7 +9,7 @@ from spanward_processors.dialects.keys import KIND_FIELDS, KINDS, Kind
 from spanward_processors.facts import NO_USAGE, Facts, ModelCall, Origin, ToolCall, Total, Usage
 from spanward_processors.matching import AGENT, SPAN_NAME
 from spanward_processors.sampling import explicit_randomness
-from spanward_processors.values import count, structured, text
+from spanward_processors.values import count, decoded, plain, structured, text
 
 _INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _LONGEST_NAME = 200
@@ -78,7 +78,7 @@ class Reader:
             identity = text(found.get("response_id")).encode() or log.span_id + at.to_bytes(8)
             facts.total = Total(identity, _model(found), _usage(found), is_call="error_type" not in found)
         elif event in ("gen_ai.choice", "gen_ai.tool.message"):
-            match body := structured(log.body):
+            match body := decoded(plain(log.body)):
                 case {"message": answer}:
                     facts.mentions = (*messages.requested_calls(answer, at),)
                 case {"content": content}:
@@ -97,7 +97,7 @@ class Reader:
 
 def _kind_of(found: Found) -> Kind:
     for field in KIND_FIELDS:
-        if field in found and (kind := KINDS.get((field, found[field].string_value.lower()))):
+        if field in found and (kind := KINDS.get((field, found[field].value.string_value.lower()))):
             return kind
     # Older instrumentations name no operation.
     if "tool" in found:

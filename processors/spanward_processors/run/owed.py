@@ -12,7 +12,7 @@ from msgspec import Struct
 
 from spanward_processors.run.records import Form
 from spanward_processors.run.state import Had, Notice, Run
-from spanward_processors.run.verdict import SAMPLED, Verdict, verdict
+from spanward_processors.run.verdict import SAMPLED, is_violation
 from spanward_processors.signals import Signal
 
 _NOTHING = Had()
@@ -56,14 +56,11 @@ class Claim(Struct, frozen=True):
     route: Route
     form: Form
     had: Had
+    after: int
     upto: int
     signals: frozenset[Signal]
     weighted: bool = False
     """Whether each span stands for all those that were not sampled."""
-
-    @property
-    def after(self) -> int:
-        return self.had.upto[self.form]
 
 
 def owed_notices(run: Run, routes: Iterable[Route]) -> Iterator[Claim]:
@@ -73,26 +70,27 @@ def owed_notices(run: Run, routes: Iterable[Route]) -> Iterator[Claim]:
             notice.position for notice in run.notices if route.takes(notice, is_settled=notice.position < run.settled)
         ]
         if due and due[-1] > had.upto[Form.NOTICE]:
-            yield Claim(route, Form.NOTICE, had, due[-1], frozenset({Signal.TRACES}))
+            yield Claim(route, Form.NOTICE, had, had.upto[Form.NOTICE], due[-1], frozenset({Signal.TRACES}))
 
 
-def owed_telemetry(run: Run, routes: Iterable[Route]) -> Iterator[Claim]:
+def owed_telemetry(run: Run, routes: Iterable[Route]) -> list[Claim]:
+    claims = []
     for route in routes:
-        if (claim := _entitlement(run, route)) and claim.upto > claim.after:
-            yield claim
+        hot, cold = route.hot_and_cold
+        if hot is not None and run.reasons:
+            # A destination that also serves cold has every trace, so none there stands for others.
+            form, upto, weighted = Form.FULL, run.latest, run.reasons == {SAMPLED} and cold is None
+            signals = hot | (cold or frozenset()) & {Signal.TRACES}
+        elif cold is not None and run.settled:
+            in_full = run.is_untraced or is_violation(run.reasons)
+            form, upto, weighted, signals = Form.FULL if in_full else Form.METADATA, run.settled, False, cold
+        else:
+            continue
+        had = run.had.get(route.destination, _NOTHING)
+        if upto > had.upto[form]:
+            claims.append(Claim(route, form, had, had.upto[form], upto, signals, weighted))
+    return claims
 
 
 def passed_over(reasons: set[str], routes: Iterable[Route]) -> tuple[str, ...]:
     return () if reasons else tuple(route.destination for route in routes if route.is_sampled)
-
-
-def _entitlement(run: Run, route: Route) -> Claim | None:
-    had, (hot, cold) = run.had.get(route.destination, _NOTHING), route.hot_and_cold
-    if hot is not None and run.reasons:
-        # A destination that also serves cold has every trace, so none there stands for others.
-        weighted = run.reasons == {SAMPLED} and cold is None
-        return Claim(route, Form.FULL, had, run.latest, hot | (cold or frozenset()) & {Signal.TRACES}, weighted)
-    if cold is not None:
-        in_full = run.is_untraced or verdict(run.reasons) is Verdict.VIOLATION
-        return Claim(route, Form.FULL if in_full else Form.METADATA, had, run.settled, cold)
-    return None

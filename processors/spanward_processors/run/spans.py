@@ -11,7 +11,7 @@ from spanward_processors.breaker.rules import Crossing
 from spanward_processors.run.records import Totals
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import gravest_first
-from spanward_processors.values import Attribute, key_values
+from spanward_processors.values import Attribute, key_values, span_attributes
 from spanward_processors.wire import Envelope
 
 ABORT, WOULD_ABORT, LIFT, SUMMARY = (
@@ -81,7 +81,8 @@ def _made(
         kind=Span.SPAN_KIND_INTERNAL,
         start_time_unix_nano=times[0],
         end_time_unix_nano=times[1],
-        attributes=key_values(attributes),
         status=status,
     )
-    return Envelope(run.tally.resource or _NO_SERVICE, _SCOPE).wrap([span.SerializeToString()])
+    return Envelope(run.tally.resource or _NO_SERVICE, _SCOPE).wrap(
+        [span.SerializeToString() + span_attributes(attributes)]
+    )

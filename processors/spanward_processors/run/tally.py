@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.breaker.prices import Prices
-from spanward_processors.facts import NO_USAGE, Facts, Origin, Total, Usage
+from spanward_processors.facts import Facts, Origin, Total, Usage
 from spanward_processors.matching import Condition
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tool_calls import ToolCalls
@@ -14,6 +14,7 @@ from spanward_processors.values import plain_attributes
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
 _RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4500, 150, 750, 300
+_NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))
 
 
@@ -23,7 +24,7 @@ class Spending:
     def __init__(self, parents: Mapping[bytes, bytes]) -> None:
         self.turns = Turns()
         self.tool_calls = ToolCalls()
-        self.carried = Totals()
+        self.carried = _NOTHING
         """From before the spool let go of the run."""
         self.reserved = 0
         self.call_ids: set[str] = set()
@@ -56,15 +57,15 @@ class Spending:
         return [(total.model, total.usage) for total in logged or self._outermost_totals()]
 
     def totals(self, prices: Prices, *, conclusive: bool = True) -> Totals:
-        by_model = self.usage_by_model(conclusive=conclusive)
-        usage = sum((usage for _, usage in by_model), NO_USAGE)
-        turns = self.turns.answered
-        if conclusive and not self.turns:
+        carried, turns, calls = self.carried, self.turns.answered, self.tool_calls
+        if conclusive and not turns and not self.turns:
             turns = sum(total.is_call for total in self.reported.values())
-        calls = self.tool_calls
-        return self.carried + Totals(
-            turns, usage.input, usage.output, len(calls), calls.failures, prices.cost(by_model)
-        )
+        by_model = self.usage_by_model(conclusive=conclusive)
+        read = written = 0
+        for _, usage in by_model:
+            read, written = read + usage.input, written + usage.output
+        own = Totals(turns, read, written, len(calls.in_order), calls.failures, prices.cost(by_model))
+        return own if carried is _NOTHING else carried + own
 
     def _outermost_totals(self) -> list[Total]:
         """A coordinator's total includes its subagents'."""
@@ -87,7 +88,7 @@ class Tally:
         self.parents: dict[bytes, bytes] = {}
         """Of every span received."""
         self.spending = Spending(self.parents)
-        self.before_lift = Totals()
+        self.before_lift = _NOTHING
         self.root_id = b""
         self.name = ""
         self.resource = b""
@@ -153,7 +154,8 @@ class Tally:
         return span_id
 
     def totals(self, prices: Prices) -> Totals:
-        return self.before_lift + self.spending.totals(prices)
+        spent = self.spending.totals(prices)
+        return spent if self.before_lift is _NOTHING else self.before_lift + spent
 
     def start_afresh(self, prices: Prices) -> None:
         self.before_lift = self.totals(prices)

@@ -20,11 +20,19 @@ _RANK_OF_A_KEEP_RULE = 5
 BUILT_IN_REASONS = frozenset(_RANKS)
 
 
+def is_violation(reasons: Collection[str]) -> bool:
+    return not _VIOLATIONS.isdisjoint(reasons)
+
+
 def verdict(reasons: Collection[str]) -> Verdict:
-    if not _VIOLATIONS.isdisjoint(reasons):
+    if is_violation(reasons):
         return Verdict.VIOLATION
     return Verdict.FULL if reasons else Verdict.METADATA
 
 
 def gravest_first(reasons: Collection[str]) -> tuple[str, ...]:
-    return tuple(sorted(reasons, key=lambda reason: (_RANKS.get(reason, _RANK_OF_A_KEEP_RULE), reason)))
+    return tuple(sorted(reasons, key=_rank))
+
+
+def _rank(reason: str) -> tuple[int, str]:
+    return _RANKS.get(reason, _RANK_OF_A_KEEP_RULE), reason
