@@ -15,7 +15,7 @@ from spanward_processors.scrubbing.rules import Removal
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
 from spanward_processors.scrubbing.walk import Finding, Harmless, Tools, Walk
-from spanward_processors.signals import Request
+from spanward_processors.signals import REQUEST_TYPES, Request, Signal
 
 MOST_KNOWN_VALUES = 2000
 MOST_KNOWN_CHARACTERS = 2**17
@@ -59,6 +59,14 @@ class Scrubber:
             removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
         return Scrubbed(remembered, removals)
 
+    def passes(self, signal: Signal, wire: bytes) -> bool:
+        """Whether a serialized request, of a trace with no known values and no unknown fields, may leave as it is.
+
+        Most are metadata made of pieces seen before, and need no visit to their spans. False means only: scrub it.
+        """
+        pieces = pieces_of(REQUEST_TYPES[signal], wire)
+        return pieces is not None and Walk(self._reader, self._harmless, self._clock).finds_nothing_in(pieces)
+
     def explain(self, requests: Sequence[Request]) -> list[Finding]:
         """Scrubs a whole trace and tells what went. The values are in the answer, so it is not for export."""
         return [finding for walk in self._walks(requests, {})[0] for finding in walk.findings]
@@ -67,7 +75,7 @@ class Scrubber:
         for request in requests:
             request.DiscardUnknownFields()
         originals = [request.SerializeToString() for request in requests]
-        walks = list(map(self._first_walk, requests, originals))
+        walks = list(map(self._walk, requests))
         learned = {value: marker for walk in walks for value, marker in walk.learned.items() if value not in known}
         if known or learned:
             values = Known({**known, **learned})
@@ -77,12 +85,6 @@ class Scrubber:
                     request.ParseFromString(originals[index])
                     walks[index] = self._walk(request, values)
         return walks, learned
-
-    def _first_walk(self, request: Request, wire: bytes) -> Walk:
-        """Most requests are metadata made of pieces seen before, and need no visit to their spans."""
-        glance = Walk(self._reader, self._harmless, self._clock)
-        pieces = pieces_of(type(request), wire)
-        return glance if pieces is not None and glance.finds_nothing_in(pieces) else self._walk(request)
 
     def _walk(self, request: Request, known: Known | None = None) -> Walk:
         walk = Walk(self._reader, self._harmless, self._clock, known)
