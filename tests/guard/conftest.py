@@ -2,6 +2,9 @@
 
 import json
 import os
+import subprocess
+import sys
+from pathlib import Path
 
 import pytest
 from opentelemetry.sdk.trace import TracerProvider
@@ -64,7 +67,7 @@ def world(guard):
 @pytest.fixture
 def command(journal, guard, capsys, monkeypatch):
     """Runs `spanward-guard` with the test's guard as its app, and returns the exit status and the output."""
-    monkeypatch.setattr("sys.path", list(os.sys.path))
+    monkeypatch.setattr("sys.path", list(sys.path))
     monkeypatch.setattr("tests.guard.world.guard", guard, raising=False)
 
     def command(*arguments, source=("--app", "tests.guard.world:guard")):
@@ -84,3 +87,14 @@ def audit(command):
 def outcomes(audit):
     """Each action's state, followed by its escalation if it has one."""
     return lambda run: [" ".join(filter(None, (one["state"], one["cause"]))) for one in audit(run.id)["actions"]]
+
+
+@pytest.fixture
+def play(journal, tmp_path):
+    """Plays a scenario of crashing.py, and returns its outcomes."""
+
+    def play(*scenario):
+        program = [sys.executable, Path(__file__).with_name("crashing.py"), journal, tmp_path, *scenario]
+        return json.loads(subprocess.run(program, stdout=subprocess.PIPE, check=True, timeout=300).stdout)
+
+    return play

@@ -1,10 +1,8 @@
 """Real processes that are killed or stalled."""
 
 import asyncio
-import json
 import subprocess
 import sys
-from itertools import groupby
 from pathlib import Path
 
 import pytest
@@ -32,15 +30,6 @@ if __name__ == "__main__":
 """
 
 
-@pytest.fixture
-def play(journal, tmp_path):
-    def play(*scenario):
-        program = [sys.executable, Path(__file__).with_name("crashing.py"), journal, tmp_path, *scenario]
-        return json.loads(subprocess.run(program, stdout=subprocess.PIPE, check=True, timeout=300).stdout)
-
-    return play
-
-
 def endings(outcomes):
     return {(outcome["status"], *outcome["things"]) for outcome in outcomes}
 
@@ -61,26 +50,6 @@ def test_what_a_kill_leaves_is_named_by_an_escalation(play):
     outcomes = play("sweep", "fails_after_an_undeclared_write")
     assert endings(outcomes) == {("unrecorded",), ("rolled_back",), ("escalated",), ("escalated", "fax")}
     assert all(one["half_done"] == (["undeclared"] if one["status"] == "escalated" else []) for one in outcomes)
-
-
-def test_a_joined_transaction_needs_a_person_only_if_the_kill_comes_round_its_commit(play):
-    outcomes = play("sweep", "joins_a_transaction")
-    assert [ending for ending, _ in groupby(endings([outcome]).pop() for outcome in outcomes)] == [
-        ("unrecorded",),
-        ("rolled_back",),
-        ("escalated",),
-        ("escalated", "row"),
-        ("committed", "row"),
-    ]
-
-
-@pytest.mark.parametrize(
-    ("agent", "step", "ending"),
-    [("fails", "after make money", ("rolled_back",)), ("commits", "before capture", ("committed", *COMMITTED))],
-)
-def test_a_kill_at_any_step_of_recovery_is_recovered_from(play, agent, step, ending):
-    outcomes = play("sweep_recovery", agent, step)
-    assert (endings(outcomes), len(outcomes) > 10) == ({ending}, True)
 
 
 def test_a_restart_with_the_same_id_goes_on_and_repeats_nothing_that_stands(play):

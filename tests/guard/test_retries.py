@@ -165,7 +165,7 @@ def test_a_write_needs_an_open_run(guard, world):
 
 
 def test_a_tool_looks_like_the_function_that_was_written(guard):
-    async def invite(email: "str", /, *teams: int, role: str = "guest", **extra: bool) -> dict:
+    async def invite(email: "str", /, *teams: int, retry: "Retry" = None, **extra: bool) -> dict:
         """Invites someone."""
         return dict(current_call().arguments)
 
@@ -175,10 +175,11 @@ def test_a_tool_looks_like_the_function_that_was_written(guard):
         async with guard.run():
             return await tool("ann", 1, 2, admin=True)
 
-    assert asyncio.run(agent()) == {"email": "ann", "teams": (1, 2), "role": "guest", "admin": True}
+    assert asyncio.run(agent()) == {"email": "ann", "teams": (1, 2), "retry": None, "admin": True}
     assert inspect.isfunction(tool) and inspect.iscoroutinefunction(tool)
     for look in (inspect.signature, inspect.getdoc, typing.get_type_hints):
         assert look(tool) == look(invite)
+    assert typing.get_type_hints(tool, tool.__globals__)["retry"] is Retry
 
 
 @pytest.mark.parametrize(

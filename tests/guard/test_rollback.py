@@ -283,3 +283,32 @@ def test_parallel_branches_fall_apart_and_a_blocking_run_can_await_an_undo(guard
         asyncio.run(agent(run))
         assert world.things == ["good"]
     assert world.things == []
+
+
+def test_a_resumed_run_tells_equal_calls_apart_by_their_branches(guard, world):
+    invite = world.tool(deferred=True)
+    for pauses in (True, False):
+        with guard.run(id="job") as run:
+            with failing(run.branch("first plan")):
+                invite("ann")
+            with run.branch("second plan"):
+                invite("ann")
+            if pauses:
+                run.pause()
+    assert world.things == ["ann"]
+
+
+def test_a_branch_that_was_kept_before_a_pause_can_be_abandoned_after_it(guard, world, make):
+    with guard.run(id="job") as run, run.branch("plan"):
+        make("a"), run.pause()
+    with guard.run(id="job") as run, failing(run.branch("plan")):
+        make("a")
+    assert world.log == ["make a", "remove a"]
+
+
+def test_a_rolled_back_id_starts_again_under_new_keys(guard, world, make):
+    with failing(guard.run(id="job")):
+        make("a")
+    with guard.run(id="job"):
+        make("a")
+    assert (world.things, len(set(world.keys))) == (["a"], 2)

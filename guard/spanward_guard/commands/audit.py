@@ -80,7 +80,7 @@ def _action(history: History, action: Action) -> Record:
         "number": action.number,
         "tool": action.tool,
         "key": action.key,
-        "branch": " > ".join(branch.name for branch in history.lineage(action.branch)),
+        "branch": " > ".join(history.path(action.branch)),
         "declared": action.declared,
         **action.facts,
         **action.content,

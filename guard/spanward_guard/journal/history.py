@@ -175,6 +175,9 @@ class History:
         """From the outermost branch to this one."""
         return [*self.lineage(self.branches[branch - 1].parent), self.branches[branch - 1]] if branch else []
 
+    def path(self, branch: int) -> list[str]:
+        return [one.name for one in self.lineage(branch)]
+
     def is_within(self, inner: int, outer: int) -> bool:
         return not outer or any(branch.number == outer for branch in self.lineage(inner))
 
@@ -184,9 +187,10 @@ class History:
 
 
 def _advance(action: Action, event: Event) -> None:
+    action.attempts += event.state == State.STARTED and action.state is not State.STARTED
     action.state = State(event.state)
+    action.branch = event.facts.get("moved_to_branch", action.branch)
     action.cause = Cause(event.facts["cause"]) if "cause" in event.facts else None
-    action.attempts += action.state is State.STARTED
     if action.state in (State.CAPTURING, State.HELD):
         action.may_be_captured = action.state is State.CAPTURING
     action.facts |= event.facts

@@ -123,10 +123,11 @@ class Calls:
             and "repeated_as" not in action.facts
         ]
         for action in same if tool.effect != "read" else ():
-            is_replay = replay and action.number in self.replayable and action.state in {*LANDED, State.WAITING}
-            if is_replay or action.state in IN_DOUBT:
+            if action.state in IN_DOUBT or (replay and self._is_replay(action, branch)):
                 self.replayable.discard(action.number)
                 job.live.setdefault(action.number, live)
+                if action.branch != branch and not job.history.is_unwanted(action):
+                    job.note(action, action.state, moved_to_branch=branch, cause=action.cause)
                 return action
         number = len(job.history.actions) + 1
         failed = next((action for action in same if action.state is State.FAILED), None)
@@ -138,6 +139,11 @@ class Calls:
             job.note(failed, State.FAILED, repeated_as=number)
         job.live[number] = live
         return job.history.actions[-1]
+
+    def _is_replay(self, action: Action, branch: int) -> bool:
+        history = self.job.history
+        stands = action.number in self.replayable and action.state in {*LANDED, State.WAITING}
+        return stands and history.path(action.branch) == history.path(branch)
 
     async def _continue(self, job: Job, action: Action, tool: Tool, function: Callable[[], Any]) -> Any:
         attempts = Attempts(job, action, tool, self.is_pause)

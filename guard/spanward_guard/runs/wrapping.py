@@ -1,7 +1,9 @@
 """Puts a tool behind a function that looks, to a framework, just like the one that the user wrote."""
 
 import functools
+import inspect
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 from spanward_guard.errors import NoRunError
@@ -23,6 +25,8 @@ def wrap(kit: Kit, tool: Tool) -> Callable[..., Any]:
         return await (tool.function(*args, **kwargs) if in_hook.get() else _call(kit, tool, AWAITING, args, kwargs))
 
     wrapper = functools.update_wrapper(awaiting if is_async(tool.function) else blocking, tool.function)
+    with suppress(Exception):  # AutoGen looks up postponed annotations in the wrapper's module, not the tool's
+        wrapper.__annotations__ = inspect.get_annotations(tool.function, eval_str=True)
     setattr(wrapper, _ATTRIBUTE, tool)
     return wrapper
 

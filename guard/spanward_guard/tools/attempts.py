@@ -220,4 +220,4 @@ async def take_in_late_result(job: Job, action: Action) -> None:
         if is_news and not action.facts.get("seen_landed"):
             await job.move(action, State(late.state), late.content, rule="late_result")
         else:
-            await job.move(action, action.state, rule="late_result", cause=action.cause and str(action.cause))
+            await job.move(action, action.state, rule="late_result", cause=action.cause)

@@ -14,42 +14,31 @@ import pytest
 
 from tests.guard.conftest import *  # noqa: F403
 from tests.integration.conftest import free_addresses
-from tests.integration.frameworks.environments import cached
 from tests.support.gateway import eventually
 
 
-def postgres_programs() -> Path:
+def postgres_programs(folder: Path) -> Path:
     if initdb := shutil.which("initdb") or max(Path("/usr/lib/postgresql").glob("*/bin/initdb"), default=None):
         return Path(initdb).resolve().parent
-
-    def install(folder):
-        assert shutil.which("micromamba"), (
-            "These tests need PostgreSQL's server programs, or micromamba to install them."
-        )
-        create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
-        subprocess.run([*create, "--prefix", folder / "env", "postgresql"], check=True)
-
-    return cached("postgresql", "conda-forge", install) / "env" / "bin"
-
-
-def within_reach_of_all(programs: Path, folder: Path) -> Path:
-    """Root's cache is closed to the user that the server runs as."""
-    if all(parent.stat().st_mode & 0o001 for parent in programs.parents):
-        return programs
-    return shutil.copytree(programs.parent, folder / "programs", symlinks=True) / "bin"
+    assert shutil.which("micromamba"), "These tests need PostgreSQL's server programs, or micromamba to install them."
+    # The packages stay in the cache. They are unpacked beside the data, since root's cache is closed to other users.
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanward" / "conda"
+    create = ["micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"]
+    subprocess.run([*create, "--root-prefix", cache, "--prefix", folder / "programs", "postgresql"], check=True)
+    return folder / "programs" / "bin"
 
 
 @pytest.fixture(scope="package")
 def postgres():
     """The server's URL, without a database."""
-    programs, (address,), password = postgres_programs(), free_addresses(1), secrets.token_hex()
+    (address,), password = free_addresses(1), secrets.token_hex()
     with contextlib.ExitStack() as stack:
-        folder, options = Path(stack.enter_context(tempfile.TemporaryDirectory())), {}
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        programs, options = postgres_programs(folder), {"cwd": folder, "env": {"LC_ALL": "C"}}
         (folder / "password").write_text(password)
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
-            programs, options = within_reach_of_all(programs, folder), {"user": "nobody"}
+            options["user"] = "nobody"
             shutil.chown(folder, "nobody")
-        options |= {"cwd": folder, "env": {"LC_ALL": "C"}}
         initdb = [programs / "initdb", "data", "--username=tests", "--pwfile=password", "--auth=scram-sha-256"]
         subprocess.run([*initdb, "--encoding=UTF8", "--no-sync"], check=True, stdout=subprocess.DEVNULL, **options)
         host, port = address.split(":")
