@@ -51,7 +51,7 @@ def give_back_free_pages(connection: apsw.Connection, most: int = 0) -> None:
 
 def _connect(path: Path, schema: Schema, flags: int) -> apsw.Connection:
     try:
-        connection = apsw.Connection(str(path), flags)
+        connection = apsw.Connection(str(path), flags, statementcachesize=300)
         connection.set_busy_timeout(_BUSY_MILLISECONDS)
         version = connection.pragma("user_version")
     except apsw.Error as error:

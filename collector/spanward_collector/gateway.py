@@ -52,13 +52,16 @@ class Gateway:
             await self.destinations.close()
             await self.scrubber.use(None)
 
-    async def accept(self, requests: Iterable[Request]) -> Receipt:
-        """What the receipt does not reject survives a crash. Checkpoints get their turn between two requests."""
+    async def accept(self, requests: Iterable[tuple[Request, bytes]]) -> Receipt:
+        """What the receipt does not reject survives a crash.
+
+        Each request may come with its serialized form. Checkpoints get their turn between two of them.
+        """
         receipt = Receipt()
-        for request in requests:
+        for request, wire in requests:
             if reason := self.push_back():
                 raise BusyError(reason)
-            self._take(request, receipt)
+            self._take(request, receipt, wire)
             await asyncio.sleep(0)
         await self.store.committer.synced()
         if receipt.deferred:
@@ -123,9 +126,9 @@ class Gateway:
             if self.pipeline.has_work(lane):
                 has_work.set()
 
-    def _take(self, request: Request, receipt: Receipt, admit: bytes = b"") -> None:
+    def _take(self, request: Request, receipt: Receipt, wire: bytes = b"", admit: bytes = b"") -> None:
         now = time.time()
-        self.pipeline.accept(request, now, receipt, admit)
+        self.pipeline.accept(request, now, receipt, wire=wire, admit=admit)
         self.pipeline.advance(now, most=0)
         self.wake()
 

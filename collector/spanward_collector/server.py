@@ -70,7 +70,7 @@ def _tune_interpreter() -> None:
     gc.freeze()
     gc.set_threshold(20_000, 20, 50)
     # The committing thread needs the interpreter for a moment between any two statements.
-    sys.setswitchinterval(0.001)
+    sys.setswitchinterval(0.002)
 
 
 @contextlib.asynccontextmanager

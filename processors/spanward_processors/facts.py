@@ -55,7 +55,7 @@ class ToolCall(Call, gc=False):
     name: str
     call_id: str
     arguments: bytes | None
-    """Canonical JSON, with long values abridged; None when not recorded."""
+    """JSON as a rule, with long values abridged; None when not recorded."""
     result: int | None
     """A hash, good within this process; None when not recorded."""
     error: str | None

@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, groupby
+from itertools import chain
 from typing import Any, TypeVar
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -62,8 +62,10 @@ class Intake:
         self._reader = Reader(self._attributes)
         self._sources: dict[Envelope, Source] = {}
 
-    def split_spans(self, request: ExportTraceServiceRequest, receipt: Receipt) -> dict[bytes, Part[Span]]:
-        parts: dict[bytes, Part[Span]] = self._split(request, Signal.TRACES)
+    def split_spans(
+        self, request: ExportTraceServiceRequest, receipt: Receipt, wire: bytes = b""
+    ) -> dict[bytes, Part[Span]]:
+        parts: dict[bytes, Part[Span]] = self._split(request, Signal.TRACES, wire)
         for trace_id in [one for one in parts if not _is_trace_id(one)]:
             invalid = sum(map(len, parts.pop(trace_id).values()))
             receipt.rejected["a trace id must be 16 bytes and not all zero"] += invalid
@@ -165,18 +167,22 @@ class Intake:
             outlines.append(source.pruned.wrap(pruned))
         return b"".join(outlines)
 
-    def _split(self, request: Any, signal: Signal) -> dict[bytes, Part[Any]]:
+    def _split(self, request: Any, signal: Signal, wire: bytes = b"") -> dict[bytes, Part[Any]]:
         parts: dict[bytes, Part[Any]] = {}
-        request.DiscardUnknownFields()  # they could hold anything, and would pass for metadata
-        for source, items in self._groups(request, signal):
-            for trace_id, own in groupby(items, lambda item: item[0].trace_id):
-                parts.setdefault(trace_id, {}).setdefault(source, []).extend(own)
+        for source, items in self._groups(request, signal, wire):
+            last_id = None
+            for item in items:
+                if (trace_id := item[0].trace_id) != last_id:
+                    own, last_id = parts.setdefault(trace_id, {}).setdefault(source, []), trace_id
+                own.append(item)
         return parts
 
-    def _groups(self, request: Any, signal: Signal) -> Iterator[tuple[Source, Iterable[tuple[Any, bytes]]]]:
+    def _groups(
+        self, request: Any, signal: Signal, wire: bytes = b""
+    ) -> Iterator[tuple[Source, Iterable[tuple[Any, bytes]]]]:
         resources, scopes, items = NESTING[signal]
         parsed = (inner for outer in getattr(request, resources)[:] for inner in getattr(outer, scopes)[:])
-        for scope, (envelope, wholes) in zip(parsed, unwrap(request.SerializeToString()), strict=True):
+        for scope, (envelope, wholes) in zip(parsed, unwrap(wire or request.SerializeToString()), strict=True):
             source = self._sources.get(envelope) or self._read_source(envelope)
             yield source, zip(getattr(scope, items)[:], wholes, strict=True)
 
@@ -189,6 +195,9 @@ class Intake:
         outcomes: Outcomes = []
         found = self._attributes.take(resource.attributes, outcomes)
         self._attributes.take(scope.attributes, [])
+        resource.ClearField("entity_refs")
+        resource.DiscardUnknownFields()
+        scope.DiscardUnknownFields()
         pruned = Envelope(
             resource.SerializeToString(),
             scope.SerializeToString(),

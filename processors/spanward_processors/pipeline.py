@@ -65,12 +65,17 @@ class Pipeline:
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
 
-    def accept(self, request: Request, now: float, receipt: Receipt | None = None, admit: bytes = b"") -> Receipt:
-        """Spools and tallies what is new in the request, which it uses up. The trace `admit` always finds room."""
+    def accept(
+        self, request: Request, now: float, receipt: Receipt | None = None, *, wire: bytes = b"", admit: bytes = b""
+    ) -> Receipt:
+        """Spools and tallies what is new in the request, which it uses up.
+
+        `wire` is the request serialized, if that is at hand. The trace `admit` always finds room.
+        """
         receipt = receipt or Receipt()
         match request:
             case ExportTraceServiceRequest():
-                for trace_id, part in self.intake.split_spans(request, receipt).items():
+                for trace_id, part in self.intake.split_spans(request, receipt, wire).items():
                     if run := self.runs[admit] if trace_id == admit else self._admit(trace_id, receipt):
                         with self.charging(run, now):
                             self._take(run, self.intake.take_spans(run, part, receipt, now))

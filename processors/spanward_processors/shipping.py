@@ -136,7 +136,8 @@ def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment
     payloads = Form.FULL in [claim.form for claim in claims]
     job = Job([], dict(run.known), is_metadata=not payloads)
     shipment = Shipment(run.trace_id, job, claims, tuple(run.reasons), run.passed_over, upto)
-    for position, record in spool.read(run.trace_id, after, payloads=payloads):
+    in_memory = None if payloads else run.outline
+    for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):
         if position > upto:
             break
         if shipment.size >= _SLICE_BYTES:

@@ -98,7 +98,7 @@ class Simulation:
             answer, _ = await gateway.checkpoint(Question(trace, "tool"), request(span))
             self.told |= {trace} if answer.abort else set()
         else:
-            await gateway.accept([request(span)])
+            await gateway.accept([(request(span), b"")])
         self.acknowledged.append(span)
 
     def verify(self, folder):

@@ -73,9 +73,10 @@ class Door:
 
     async def export(self, signal: Signal, decode: Callable[[Signal, bytes], Decoded], body: bytes) -> Message:
         decoded = await self.decode(signal, decode, body)
-        parts: Iterable[Request] = [decoded.request]
-        if len(body) > 2 * _SLICE_BYTES:
-            parts = map(REQUEST_TYPES[signal].FromString, slices(decoded.request.SerializeToString(), _SLICE_BYTES))
+        wire = body if decode is decode_protobuf and not decoded.why else decoded.request.SerializeToString()
+        parts: Iterable[tuple[Request, bytes]] = [(decoded.request, wire)]
+        if len(wire) > 2 * _SLICE_BYTES:
+            parts = ((REQUEST_TYPES[signal].FromString(part), part) for part in slices(wire, _SLICE_BYTES))
         rejected = (await self.gateway.accept(parts)).rejected + Counter({decoded.why: decoded.rejected})
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()

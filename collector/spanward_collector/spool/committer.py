@@ -2,9 +2,11 @@
 
 import asyncio
 import logging
+from collections import defaultdict
 from collections.abc import AsyncIterator, Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import asynccontextmanager, suppress
+from itertools import chain
 from typing import TypeVar
 
 import apsw
@@ -13,10 +15,12 @@ from spanward_collector.errors import BusyError
 
 log = logging.getLogger(__name__)
 
-Parameters = tuple[bytes | str | int | float | None, ...]
+Value = bytes | str | int | float | None
+Parameters = tuple[Value, ...]
 Result = TypeVar("Result")
 
 _RETRY_SECONDS = 0.25
+_ROWS_A_STATEMENT = 32
 
 
 class Committer:
@@ -30,6 +34,7 @@ class Committer:
         self._connection = connection
         self._thread = ThreadPoolExecutor(1, "spool")
         self._statements: list[tuple[str, Parameters]] = []
+        self._rows: defaultdict[str, list[Parameters]] = defaultdict(list)
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._committed = 0
         self._has_work = asyncio.Event()
@@ -40,9 +45,14 @@ class Committer:
     def used_bytes(self) -> int:
         return self._used_bytes + self._unwritten_bytes
 
-    def write(self, sql: str, *parameters: bytes | str | int | float | None, size: int = 0) -> None:
-        """`size` is the room that it will take, where that is worth counting."""
+    def write(self, sql: str, *parameters: Value) -> None:
+        self._close_rows()
         self._statements.append((sql, parameters))
+        self._has_work.set()
+
+    def put(self, table: str, *row: Value, size: int = 0) -> None:
+        """Inserts or replaces a row. `size` is the room that it will take, where that is worth counting."""
+        self._rows[table].append(row)
         self._unwritten_bytes += size
         self._has_work.set()
 
@@ -50,7 +60,7 @@ class Committer:
         """Returns when everything written so far would survive a power cut."""
         if self.failure:
             raise BusyError(self.failure)
-        needed = self.batch if self._statements else self.batch - 1
+        needed = self.batch if self._has_work.is_set() else self.batch - 1
         if needed > self._committed:
             self._waiters.append((needed, waiter := asyncio.get_running_loop().create_future()))
             await waiter
@@ -82,6 +92,7 @@ class Committer:
         while await self._has_work.wait():
             for prepare in self.before_batch:
                 prepare()
+            self._close_rows()
             statements, self._statements = self._statements, []
             batch, size = self.batch, self._unwritten_bytes
             self.batch += 1
@@ -102,6 +113,16 @@ class Committer:
         self._thread.shutdown()
         self._connection.close()
 
+    def _close_rows(self) -> None:
+        """Many rows go into one statement, since the thread has to win the interpreter back after each."""
+        for table, rows in self._rows.items():
+            placeholders = f"({', '.join('?' * len(rows[0]))})"
+            for first in range(0, len(rows), _ROWS_A_STATEMENT):
+                lot = rows[first : first + _ROWS_A_STATEMENT]
+                sql = f"INSERT OR REPLACE INTO {table} VALUES {', '.join([placeholders] * len(lot))}"
+                self._statements.append((sql, tuple(chain.from_iterable(lot))))
+        self._rows.clear()
+
     def _commit(self, statements: list[tuple[str, Parameters]]) -> int:
         cursor = self._connection.cursor()
         try:
@@ -116,8 +137,8 @@ class Committer:
         return used
 
     def _measure(self) -> int:
-        pragma = self._connection.pragma
-        return int((pragma("page_count") - pragma("freelist_count")) * pragma("page_size"))
+        pages, free, size = self._connection.execute("PRAGMA page_count; PRAGMA freelist_count; PRAGMA page_size").get
+        return int((pages - free) * size)
 
     def _succeed(self, batch: int) -> None:
         if self.failure:

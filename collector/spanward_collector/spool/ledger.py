@@ -45,5 +45,5 @@ class Ledger:
 
     def _write_changes(self) -> None:
         for key in self._changed & self._counts.keys():
-            self._committer.write("INSERT OR REPLACE INTO ledger VALUES (?, ?, ?)", *key, self._counts[key])
+            self._committer.put("ledger", *key, self._counts[key])
         self._changed.clear()

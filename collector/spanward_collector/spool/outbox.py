@@ -71,9 +71,7 @@ class Outbox:
         body = self._sealer.seal(msgspec.msgpack.encode(pieces), _OWNER)
         self._last_id += 1
         row = self._last_id, destination, queue, at, len(body), sum(piece.new_spans for piece in pieces), rejection
-        self._committer.write(
-            "INSERT OR REPLACE INTO parcels VALUES (?, ?, ?, ?, ?, ?, ?, ?)", *row, body, size=len(body)
-        )
+        self._committer.put("parcels", *row, body, size=len(body))
         self._note(Queued(*row, pieces), +1)
 
     def remove(self, parcel: Queued) -> None:

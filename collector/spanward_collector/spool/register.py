@@ -34,10 +34,10 @@ class Register:
     def note_subjects(self, trace_id: bytes, record: Record) -> None:
         for subject in record.subjects if isinstance(record, Telemetry) else ():
             digest = self._sealer.index_of(subject)
-            self._committer.write("INSERT OR IGNORE INTO subjects VALUES (?, ?, ?)", digest, trace_id, record.at)
+            self._committer.put("subjects", digest, trace_id, record.at)
 
     def note_export(self, trace_id: bytes, endpoint: str, form: str, at: float) -> None:
-        self._committer.write("INSERT OR IGNORE INTO exports VALUES (?, ?, ?, ?)", trace_id, endpoint, form, at)
+        self._committer.put("exports", trace_id, endpoint, form, at)
 
     def traces_of(self, subject: str) -> set[bytes]:
         rows = self._reader.execute("SELECT trace_id FROM subjects WHERE digest = ?", (self._sealer.index_of(subject),))

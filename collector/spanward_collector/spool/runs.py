@@ -62,11 +62,12 @@ class RunStore:
         if isinstance(record, Telemetry):
             body, payload = msgspec.structs.replace(record, payload=b""), self._sealer.seal(record.payload, trace_id)
         sealed = self._sealer.seal(_encode(body), trace_id)
-        row, size = (self._position, trace_id, sealed, payload), len(sealed) + len(payload or b"")
-        self._committer.write("INSERT OR REPLACE INTO records VALUES (?, ?, ?, ?)", *row, size=size)
+        self._committer.put(
+            "records", self._position, trace_id, sealed, payload, size=len(sealed) + len(payload or b"")
+        )
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
-            self._committer.write("INSERT OR REPLACE INTO runs (trace_id) VALUES (?)", trace_id)
+            self._committer.put("runs", trace_id, None, None, None)
         self._changing(trace_id).records.append((self._committer.batch, self._position, record))
         for observe in self.observers:
             observe(trace_id, record)
@@ -94,9 +95,7 @@ class RunStore:
             self._changing(trace_id)
             keepsake = self._sealer.seal(_encode(rest.keepsake), trace_id) if rest.keepsake else None
             order = 1 if rest.is_success else 2 if rest.keepsake else None
-            self._committer.write(
-                "INSERT OR REPLACE INTO runs VALUES (?, ?, ?, ?)", trace_id, rest.until, order, keepsake
-            )
+            self._committer.put("runs", trace_id, rest.until, order, keepsake)
 
     def release(self, trace_id: bytes) -> None:
         self._unfinished.discard(trace_id)

@@ -77,7 +77,10 @@ def _fields(arguments: bytes, ignored: tuple[str, ...]) -> dict[Path, Any]:
         elif value is not None:
             yield path, value
 
-    return dict(leaves((), orjson.loads(arguments)))
+    try:
+        return dict(leaves((), orjson.loads(arguments)))
+    except orjson.JSONDecodeError:  # cut short, or a repr
+        return {(): arguments.decode()}
 
 
 def _spelt_plainly(key: str) -> str:

@@ -4,8 +4,6 @@ import re
 from functools import lru_cache
 from typing import Any
 
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue
-
 from spanward_processors.dialects.attributes import Found
 from spanward_processors.values import structured, text
 
@@ -26,18 +24,14 @@ _AGAINST = re.compile(
     r"|not.?(relevant|grounded|correct|safe))(?![a-z])",
     re.I,
 )
+_LONGEST_REASON = 300
 _TRUE_WHEN_HIT = ("triggered", "tripwire_triggered", "blocked", "flagged")
 _FALSE_WHEN_HIT = ("passed", "allowed", "safe", "valid", "validation_passed")
 _VERDICT_KEYS = ("decision", "action", "result", "status", "verdict")
 
 
 def is_filtered(finish_reason: str) -> bool:
-    return _is_filtered(finish_reason[:200])
-
-
-@lru_cache(maxsize=256)
-def _is_filtered(finish_reason: str) -> bool:
-    return _FILTERED.search(finish_reason) is not None
+    return _FILTERED.search(finish_reason[:_LONGEST_REASON]) is not None
 
 
 def is_refusal(error: str) -> bool:
@@ -48,7 +42,10 @@ def is_refusal(error: str) -> bool:
 def reports_hit(found: Found) -> bool:
     """Whether the attributes of a span, an event or a log record say that a check went against the run."""
     return (
-        ("finish_reason" in found and is_filtered(_first_reasons(found["finish_reason"].value)))
+        (
+            "finish_reason" in found
+            and _names_a_filter(found["finish_reason"].value.SerializeToString()[:_LONGEST_REASON])
+        )
         or ("decision" in found and _is_against(text(found["decision"])))
         or ("label" in found and _is_against(text(found["label"])))
         or ("triggered" in found and text(found["triggered"]).lower() == "true")
@@ -68,8 +65,9 @@ def output_reports_hit(found: Found) -> bool:
     )
 
 
-def _first_reasons(value: AnyValue) -> str:
-    return value.string_value or " ".join([reason.string_value for reason in value.array_value.values[:8]])
+@lru_cache(maxsize=256)
+def _names_a_filter(serialized_reasons: bytes) -> bool:
+    return is_filtered(serialized_reasons.decode("latin-1"))
 
 
 def _is_against(verdict: Any) -> bool:

@@ -39,6 +39,7 @@ class Reader:
                 self._attributes.take(link.attributes, [])
         if status_message := status.message:
             status.message = ""
+        span.DiscardUnknownFields()  # they could hold anything
         if span.trace_state:
             facts.randomness = explicit_randomness(span.trace_state)
 
@@ -156,10 +157,9 @@ def _read_messages(facts: Facts, found: Found) -> None:
 
 def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) -> ToolCall:
     asked, answered = events.get("gen_ai.tool.message", {}), events.get("gen_ai.choice", {})
-    arguments = structured(found.get("arguments") or found.get("input") or asked.get("content"))
-    result, reported = tools.unwrap_result(
-        structured(found.get("result") or found.get("output") or answered.get("message"))
-    )
+    arguments = text(found.get("arguments") or found.get("input") or asked.get("content"))
+    recorded = found.get("result") or found.get("output") or answered.get("message")
+    result, reported = tools.unwrap_result(structured(recorded))
     error = None
     if (
         facts.failed
@@ -175,7 +175,7 @@ def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) 
         facts.span_id, facts.parent_id, facts.start, facts.end,
         name=(text(found.get("tool") or found.get("entity")) or facts.name)[:_LONGEST_NAME],
         call_id=text(found.get("call_id"))[:_LONGEST_NAME],
-        arguments=tools.canonical_arguments(arguments),
+        arguments=tools.arguments_in(arguments),
         result=tools.result_hash(result),
         error=error,
     )  # fmt: skip

@@ -17,6 +17,13 @@ _FAILURE_KEYS = frozenset({"isError", "is_error", "success", "ok", "status", "er
 _ERROR_TEXT_KEYS = ("error_details", "error_message", "error", "message", "content")
 
 
+def arguments_in(text: str) -> bytes | None:
+    """Most are short, bare objects, which are kept unread until there is a repeat to compare them with."""
+    if text[:1] == "{" and len(text) <= LONGEST_TEXT and '"input_str"' not in text and '"kwargs"' not in text:
+        return text.encode()
+    return canonical_arguments(decoded(text))
+
+
 def canonical_arguments(arguments: Any) -> bytes | None:
     """JSON that is equal for equal calls, and small enough to keep in memory."""
     if isinstance(arguments, dict):

@@ -4,6 +4,7 @@ from collections import Counter
 from typing import assert_never
 
 from msgspec import Struct, field
+from msgspec.structs import replace
 
 from spanward_processors.breaker.prices import Prices
 from spanward_processors.run import records
@@ -12,6 +13,7 @@ from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT
 
 _ENTRY_WEIGHT = 150
+_LARGEST_OUTLINE = 64 << 10
 
 
 class Notice(Struct, frozen=True):
@@ -57,6 +59,9 @@ class Run:
         self.unsettled_spans = self.settlings = 0
         self.summed_up: tuple[frozenset[str], bool] | None = None
         """The reasons, and whether there was a root, at the last summary."""
+        self.outline: list[tuple[int, Record]] | None = []
+        """The records that a pruned copy is made of, so long as they are small. It spares cold a read of the spool."""
+        self._outline_bytes = 0
         self.had: dict[str, Had] = {}
         self.known: dict[str, str] = {}
         self.read_ahead = self.cleared = 0
@@ -68,7 +73,7 @@ class Run:
     @property
     def weight(self) -> int:
         entries = len(self.log_digests) + 2 * len(self.known) + len(self.tally.spending.call_ids)
-        return self.tally.weight + entries * _ENTRY_WEIGHT
+        return self.tally.weight + self._outline_bytes + entries * _ENTRY_WEIGHT
 
     def seconds_spent(self, now: float | None = None) -> float:
         """Of the present allowance: by the spans' clock, or by the gateway's if that shows more."""
@@ -82,6 +87,7 @@ class Run:
             case records.Spans():
                 self.unsettled_spans += record.count
                 self.latest = position
+                self._extend_outline(position, replace(record, payload=b""), len(record.metadata))
                 if record.escalations:
                     self.reasons.add(ESCALATION)
                     self.notices.append(Notice(position, record.escalations, is_copy=True))
@@ -105,6 +111,7 @@ class Run:
             case records.Trip():
                 self.observed_trip, self.calls_at_trip, self.latest = record, spending.calls, position
                 self.reasons.add(WOULD_ABORT)
+                self._extend_outline(position, record, len(record.span))
             case records.Told():
                 self.told = True
             case records.Lift():
@@ -117,6 +124,13 @@ class Run:
                 return
         self.is_open, self.heard_at, self.opened_at = True, record.at, self.opened_at or record.at
 
+    def _extend_outline(self, position: int, record: Record, size: int) -> None:
+        self._outline_bytes += size + _ENTRY_WEIGHT
+        if self.outline is not None and self._outline_bytes <= _LARGEST_OUTLINE:
+            self.outline.append((position, record))
+        else:
+            self.outline, self._outline_bytes = None, 0
+
     def _apply_bookkeeping(self, position: int, record: records.Bookkeeping) -> None:
         """These records are no sign of life from the agent."""
         match record:
@@ -125,6 +139,7 @@ class Run:
             case records.Settle():
                 self.is_open, self.unsettled_spans = False, 0
                 self.settlings += 1
+                self._extend_outline(position, record, len(record.summary))
                 self.latest = self.settled = position
                 self.reasons.update(record.reasons)
                 if record.passed_over:
