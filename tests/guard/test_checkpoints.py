@@ -45,12 +45,18 @@ def hot():
 
 
 @pytest.fixture(scope="module")
-def gateway(tmp_path_factory, hot):
+def breaker():
+    with contextlib.closing(Backend()) as backend:
+        yield backend
+
+
+@pytest.fixture(scope="module")
+def gateway(tmp_path_factory, hot, breaker):
     policy = {
         "access": {"send_tokens": [TOKEN]},
         "budgets": [{"name": "default", "tool_calls": 50}],
         "pools": [{"conversation": "*", "tokens": 1000}],
-        "workspaces": {"hot": hot.workspace()},
+        "workspaces": {"hot": hot.workspace(), "breaker": breaker.workspace()},
     }
     with Gateway(tmp_path_factory.mktemp("gateway"), policy) as gateway:
         yield gateway
@@ -159,7 +165,7 @@ def test_spans_that_another_exporter_sends_as_well_count_once(guard, gateway, pr
         assert run.checkpoint("none").items() >= {"turns": 7, "tokens": 49_000}.items()
 
 
-def test_the_guards_spans_are_exported_and_are_no_turns_or_tool_calls(guard, world, hot):
+def test_the_guards_spans_are_exported_and_are_no_turns_or_tool_calls(guard, world, hot, breaker):
     world.fail("make a", ConnectionRefusedError())
     with failing(guard.run()) as run:
         with failing(run.branch("plan")):
@@ -167,7 +173,7 @@ def test_the_guards_spans_are_exported_and_are_no_turns_or_tool_calls(guard, wor
         world.tool("send")("mail")
         assert run.checkpoint("none") == {"turns": 8, "tokens": 50_000, "tool_calls": 50}
     trace = bytes.fromhex(run.trace_id)
-    assert eventually(lambda: hot.made(trace, "escalation"))[0]["spanward.escalation.half_done"] == "#2 send"
+    assert eventually(lambda: breaker.made(trace, "escalation"))[0]["spanward.escalation.half_done"] == "#2 send"
     assert eventually(lambda: len(hot.made(trace, "attempt")) == 3 and hot.made(trace, "undo"))
 
 
