@@ -192,3 +192,9 @@ def test_no_value_under_a_known_key_breaks_the_count(trace, seed):
         logs(trace, json.dumps(nonsense(chance)), event_name=name) for name in ("gen_ai.choice", "gen_ai.tool.message")
     ]
     assert summary_of(*spans, *events, budgets=[{"duration": "1h", "tool_calls": 5}])["spans"] == 38
+
+
+def test_a_wrapper_answers_for_the_attempt_that_has_no_span(trace):
+    refused = model(trace, 3, attributes=NO_ID | NO_USAGE, parent=2, error="429")
+    for order in itertools.permutations([model(trace, 2), refused]):
+        assert spent(*order) == (1, 100)

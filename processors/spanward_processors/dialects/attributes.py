@@ -26,11 +26,10 @@ _key_of = attrgetter("key")
 class _Plan(NamedTuple):
     """What to do at each index of a list of attributes. Spans of one kind have the same keys, so it is made once."""
 
-    fields: list[Field]
-    places: list[int]
+    fields: list[tuple[Field, int]]
     watched: list[int]
-    not_listed: list[tuple[int, bool]]
-    """Last first, each with whether it is payload even as a number."""
+    not_listed: list[int | slice]
+    """Last first. An index is payload unless it holds a number; a slice is payload whatever it holds."""
 
 
 class AttributeReader:
@@ -47,14 +46,16 @@ class AttributeReader:
         """Leaves only metadata in `attributes`, and adds to `outcomes` how they meet the policy's conditions."""
         pairs = attributes[:]  # protobuf's containers are quicker to slice than to iterate
         keys = tuple(map(_key_of, pairs))
-        fields, places, watched, not_listed = self._plans.get(keys) or self._plan(keys)
+        fields, watched, not_listed = self._plans.get(keys) or self._plan(keys)
         for index in watched:
             value = plain(pairs[index].value)
             outcomes += self.judge(keys[index], *map(as_text, value if isinstance(value, list) else [value]))
-        found = dict(zip(fields, map(pairs.__getitem__, places), strict=False))
-        for index, is_content in not_listed:
-            if is_content or pairs[index].value.WhichOneof("value") not in _NUMBERS:
-                del attributes[index]
+        found: Found = {}
+        for field, index in fields:
+            found[field] = pairs[index]
+        for place in not_listed:
+            if type(place) is not int or pairs[place].value.WhichOneof("value") not in _NUMBERS:
+                del attributes[place]
         return found
 
     def judge(self, subject: str, *values: str) -> Outcomes:
@@ -67,18 +68,22 @@ class AttributeReader:
         if self._remembered_bytes > _MOST_REMEMBERED_BYTES:
             self._plans, self._roles, self._remembered_bytes = {}, {}, 0
         self._remembered_bytes += sum(map(len, keys)) + _BYTES_FOR_A_KEY * len(keys)
-        plan = self._plans[keys] = _Plan([], [], [], [])
+        plan = self._plans[keys] = _Plan([], [], [])
         for index, key in enumerate(keys):
             if key not in self._roles:
                 field = _FIELDS.get(_INDEX.sub(".N.", key))
                 self._roles[key] = field, matches(self._metadata_keys, key), matches(CONTENT_KEYS, key)
             field, is_listed, is_content = self._roles[key]
             if field:
-                plan.fields.append(field)
-                plan.places.append(index)
+                plan.fields.append((field, index))
             if key in self.watched:
                 plan.watched.append(index)
-            if not is_listed:
-                plan.not_listed.append((index, is_content))
+            if is_listed:
+                continue
+            before = plan.not_listed[-1] if plan.not_listed else None
+            if is_content and isinstance(before, slice) and before.stop == index:
+                plan.not_listed[-1] = slice(before.start, index + 1)
+            else:
+                plan.not_listed.append(slice(index, index + 1) if is_content else index)
         plan.not_listed.reverse()
         return plan

@@ -19,6 +19,7 @@ _USAGE_FIELDS = frozenset({"input_tokens", "output_tokens", "total_tokens"})
 
 Events = dict[str, Found]
 _NO_EVENTS: Events = {}
+_NOTHING: Found = {}
 
 
 class Reader:
@@ -30,7 +31,7 @@ class Reader:
         status, outcomes = span.status, [*origin.outcomes]
         facts = Facts(
             span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano,
-            status.code == _ERROR, subject=origin.subject,
+            status.code == _ERROR, origin.subject,
         )  # fmt: skip
         found = self._attributes.take(span.attributes, outcomes)
         events = self._read_events(span, facts) if span.events else _NO_EVENTS
@@ -47,7 +48,7 @@ class Reader:
         if kind == "model":
             facts.model_call = _model_call(facts, found, origin)
             if with_mentions or "finish_reason" not in found:
-                _read_messages(facts, found | events.get(_INFERENCE_EVENT, {}))
+                _read_messages(facts, found | events[_INFERENCE_EVENT] if _INFERENCE_EVENT in events else found)
         elif kind == "tool":
             facts.tool_call = _tool_call(facts, found, events, status_message)
             facts.failed = facts.tool_call.error is not None
@@ -133,16 +134,11 @@ def _usage(found: Found) -> Usage:
 
 
 def _model_call(facts: Facts, found: Found, origin: Origin) -> ModelCall:
-    usage = _usage(found)
+    usage, response_id = _usage(found), text(found.get("response_id"))[:_LONGEST_NAME]
+    answered = usage.output > 0 or not (facts.failed or "error_type" in found)
     return ModelCall(
         facts.span_id, facts.parent_id, facts.start, facts.end,
-        scope=origin.scope,
-        span_name=facts.name[:_LONGEST_NAME],
-        service=origin.service,
-        model=_model(found),
-        response_id=text(found.get("response_id"))[:_LONGEST_NAME],
-        usage=usage,
-        answered=usage.output > 0 or not (facts.failed or "error_type" in found),
+        origin.scope, facts.name[:_LONGEST_NAME], origin.service, _model(found), response_id, usage, answered,
     )  # fmt: skip
 
 
@@ -156,7 +152,7 @@ def _read_messages(facts: Facts, found: Found) -> None:
 
 
 def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) -> ToolCall:
-    asked, answered = events.get("gen_ai.tool.message", {}), events.get("gen_ai.choice", {})
+    asked, answered = events.get("gen_ai.tool.message", _NOTHING), events.get("gen_ai.choice", _NOTHING)
     arguments = text(found.get("arguments") or found.get("input") or asked.get("content"))
     recorded = found.get("result") or found.get("output") or answered.get("message")
     result, reported = tools.unwrap_result(structured(recorded))
@@ -171,13 +167,11 @@ def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) 
         exception = events.get("exception", found)
         error = text(exception.get("error_message")) or status_message or tools.error_in(result)
         error = (error or text((exception | found).get("error_type")))[: tools.LONGEST_TEXT]
+    name = (text(found.get("tool") or found.get("entity")) or facts.name)[:_LONGEST_NAME]
+    call_id = text(found.get("call_id"))[:_LONGEST_NAME]
     return ToolCall(
         facts.span_id, facts.parent_id, facts.start, facts.end,
-        name=(text(found.get("tool") or found.get("entity")) or facts.name)[:_LONGEST_NAME],
-        call_id=text(found.get("call_id"))[:_LONGEST_NAME],
-        arguments=tools.arguments_in(arguments),
-        result=tools.result_hash(result),
-        error=error,
+        name, call_id, tools.arguments_in(arguments), tools.result_hash(result), error,
     )  # fmt: skip
 
 

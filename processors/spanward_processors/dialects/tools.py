@@ -56,7 +56,9 @@ def unwrap_result(result: Any) -> tuple[Any, bool]:
 
 
 def result_hash(result: Any) -> int | None:
-    return None if result is None or result in _WITHHELD else hash(_canonical(result))
+    if isinstance(result, str):
+        return None if result in _WITHHELD else hash(result)
+    return None if result is None else hash(_canonical(result))
 
 
 def is_error_shaped(result: Any) -> bool:

@@ -12,7 +12,7 @@ from spanward_processors.spool import Spool
 class Runs:
     def __init__(self, policy: Policy, spool: Spool, intake: Intake) -> None:
         self.weight = 0
-        self._policy = policy
+        self._prices, self._most = policy.prices, int(policy.limits.memory)
         self._spool = spool
         self._intake = intake
         self._cached: OrderedDict[bytes, tuple[Run, int]] = OrderedDict()
@@ -25,7 +25,7 @@ class Runs:
         for position, record in self._spool.read(trace_id):
             if isinstance(record, Spans | Logs):
                 self._intake.recount(run, record)
-            run.apply(position, record, self._policy.prices)
+            run.apply(position, record, self._prices)
         self._keep(run)
         return run
 
@@ -33,7 +33,7 @@ class Runs:
         return self._cached[trace_id][0] if trace_id in self._cached else None
 
     def record(self, run: Run, record: Record) -> None:
-        run.apply(self._spool.append(run.trace_id, record), record, self._policy.prices)
+        run.apply(self._spool.append(run.trace_id, record), record, self._prices)
         self._keep(run)
 
     def forget(self, trace_id: bytes) -> None:
@@ -42,9 +42,8 @@ class Runs:
 
     def _keep(self, run: Run) -> None:
         self.forget(run.trace_id)
-        most = self._policy.limits.memory
         # Counted in full, a very long run would be pushed out, and folded again, at every request.
-        self._cached[run.trace_id] = run, (weight := min(run.weight, most // 4))
+        self._cached[run.trace_id] = run, (weight := min(run.weight, self._most // 4))
         self.weight += weight
-        while self.weight > most:
+        while self.weight > self._most:
             self.forget(next(iter(self._cached)))

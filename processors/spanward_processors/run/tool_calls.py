@@ -34,7 +34,10 @@ class ToolCalls:
     def add(self, call: ToolCall) -> None:
         if call.span_id in self._by_span:
             return
-        known = self._twin(call)
+        may_have_twin = (
+            call.parent_id in self._by_span or call.span_id in self._by_parent or call.call_id in self._by_call_id
+        )
+        known = self._twin(call) if may_have_twin else None
         self._by_span[call.span_id] = self._by_parent[call.parent_id] = known or call
         if known:
             self._merge(known, call)
@@ -44,7 +47,8 @@ class ToolCalls:
         else:
             self.in_order.append(call)
         self.failures += call.error is not None
-        self.changed_since = min(self.changed_since, call.start)
+        if call.start < self.changed_since:
+            self.changed_since = call.start
         if call.call_id:
             self._by_call_id.setdefault(call.call_id, []).append(call)
             if call.arguments is None:

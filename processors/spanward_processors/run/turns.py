@@ -25,7 +25,7 @@ class Turn(Struct, eq=False, gc=False):
 def _merged(calls: list[ModelCall], wrappers: Container[bytes]) -> Turn:
     # A wrapper may sum up several attempts, so it speaks only where the spans inside it are silent.
     inner = [call for call in calls if call.span_id not in wrappers] or calls
-    answered = any(call.answered for call in inner)
+    answered = any(call.answered for call in inner) or any(call.usage.output for call in calls)
     reporting = [call for call in inner if call.usage.tokens] or (calls if answered else inner)
     usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.cached))
     named = next((call for call in calls if call.model), calls[0])
@@ -85,7 +85,7 @@ class Turns:
             yield self._by_span[inner.span_id]
         if outer := self._by_span.get(call.parent_id):
             wrapper = next(other for other in outer.calls if other.span_id == call.parent_id)
-            has_another = any(other.parent_id == call.parent_id for other in outer.calls)
+            has_another = any(other.parent_id == call.parent_id and other.answered for other in outer.calls)
             if not has_another and not _are_distinct(call, wrapper):
                 yield outer
         for other in self._recent:

@@ -1,0 +1,103 @@
+"""A data folder of every released format must open, whole.
+
+To add one for a new format: `python -m tests.recovery.test_formats`. Never make an existing one again.
+"""
+
+import json
+import os
+import tarfile
+import tempfile
+from contextlib import closing
+from pathlib import Path
+
+import apsw
+import pytest
+
+from spanward_collector.errors import UserError
+from spanward_collector.spool.folder import DataFolder
+from spanward_collector.spool.store import SCHEMA, open_store
+from spanward_collector.workspaces.reading import latest_runs
+from tests.support.backend import Backend
+from tests.support.gateway import Gateway, eventually
+from tests.support.spans import PAYLOAD, logs, model, root, span, tool, turns
+
+ARCHIVES = Path(__file__).parent.parent / "data"
+KEY = {"SPANWARD_SPOOL_KEY": "-".join(["fixture"] * 5)}
+UNFINISHED, STOPPED, LIFTED, SUCCESS = (bytes([number]) * 16 for number in (1, 2, 3, 4))
+
+
+def policy(hot, breaker):
+    """Nothing in it expires, so the folder never grows old."""
+    forever = dict.fromkeys(["hot", "breaker", "cold_payloads", "rejected"], "forever")
+    return {
+        "sampling": dict.fromkeys(["idle_timeout", "late_window", "remember"], "forever"),
+        "pools": [{"conversation": "*", "tokens": 1000}],
+        "workspaces": {"hot": hot.workspace() | {"local": True}, "breaker": breaker.workspace() | {"local": True}},
+        "retention": forever,
+    }
+
+
+def make_archive():
+    hot, breaker = Backend(), Backend()
+    hot.go_down()
+    breaker.answer = lambda _: 400
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Gateway(Path(folder), policy(hot, breaker), environment=KEY) as gateway,
+    ):
+        gateway.send(*turns(UNFINISHED, 5), *turns(STOPPED, 9), *turns(LIFTED, 9), model(SUCCESS, 2))
+        gateway.send(logs(SUCCESS, "a line of the log"))
+        gateway.send(
+            tool(STOPPED, 20, {"password": "not a real one"}), root(STOPPED), root(SUCCESS, {"user.id": "u-1"})
+        )
+        for step, call_id in [("model", "a"), ("model", "b"), ("none", "b")]:
+            gateway.checkpoint(UNFINISHED, step, call_id=call_id, conversation_id="talk")
+        gateway.checkpoint(STOPPED, "tool")
+        gateway.command("lift", LIFTED.hex(), "--by", "fixture")
+        eventually(lambda: not gateway.metric("backlog_bytes", destination="hot/local"))
+        assert gateway.stop() == 0
+        with tarfile.open(ARCHIVES / f"format-{SCHEMA.version}.tar.xz", "x:xz") as archive:
+            for path in [gateway.data / "keyring.json", *sorted(gateway.data.glob("*.db"))]:
+                archive.add(path, path.name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname=""))
+
+
+def unpack(version, folder):
+    with tarfile.open(ARCHIVES / f"format-{version}.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+
+
+@pytest.mark.parametrize("version", range(1, SCHEMA.version + 1))
+def test_a_stored_data_folder_opens_whole(version, tmp_path, serve, new_backend):
+    unpack(version, tmp_path / "data")
+    hot, breaker = new_backend(), new_backend()
+    gateway = serve(policy(hot, breaker), environment=KEY)
+    assert gateway.checkpoint(UNFINISHED, "model", call_id="a")["remaining"]["turns"] == 2
+    assert gateway.checkpoint(UNFINISHED, "none", model(UNFINISHED, 9, 500))["abort"]["rule"] == "conversation_tokens"
+    assert gateway.checkpoint(STOPPED, "tool")["abort"]["rule"] == "turns"
+    assert gateway.checkpoint(LIFTED, "none")["remaining"]["turns"] == 8
+
+    gateway.send(span(SUCCESS, 3, error="late"))
+    gateway.command("rejected", "--resend")
+    eventually(lambda: len(hot.in_full(STOPPED)) == 9 and hot.in_full(SUCCESS) == [2] and "a line of the log" in hot)
+    eventually(lambda: breaker.made(LIFTED, "lift"))
+    assert PAYLOAD in gateway.command("show", STOPPED.hex(), "--json").stdout
+    assert json.loads(gateway.command("erase", "--subject", "u-1", "--json").stdout)["traces"] == [SUCCESS.hex()]
+
+
+@pytest.mark.parametrize("name", ["spool.db", "register.db", "keyring.json", "cold.db"])
+def test_a_newer_format_is_refused_and_left_as_it_is(name, tmp_path, monkeypatch):
+    unpack(SCHEMA.version, tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ | KEY)
+    if name.endswith(".json"):
+        (tmp_path / name).write_text('{"version": 99}')
+    else:
+        with closing(apsw.Connection(str(tmp_path / name))) as database:
+            database.pragma("user_version", 99)
+    before = (tmp_path / name).read_bytes()
+    with pytest.raises(UserError, match=f"{name} has format 99"), open_store(DataFolder(tmp_path), None):
+        latest_runs(DataFolder(tmp_path), 1, None, None, None)
+    assert (tmp_path / name).read_bytes() == before
+
+
+if __name__ == "__main__":
+    make_archive()
