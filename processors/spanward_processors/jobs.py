@@ -6,7 +6,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.shipping import Job, Scrubbed
-from spanward_processors.signals import REQUEST_TYPES, Signal, spans_in
+from spanward_processors.signals import Signal, spans_in
 from spanward_processors.wire import Envelope
 
 if TYPE_CHECKING:
@@ -23,10 +23,9 @@ def scrub(scrubber: "Scrubber", job: Job) -> Scrubbed:
         and scrubber.passes(Signal.TRACES, b"".join([data for _, data in job.requests]))
     ):
         return Scrubbed([None] * count, [[]] * count, {})
-    requests = [REQUEST_TYPES[signal].FromString(data) for signal, data in job.requests]
-    result = scrubber.scrub(requests, job.known)
+    wires, result = scrubber.scrub_serialized(job.requests, job.known)
     removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
-    return Scrubbed([request.SerializeToString() for request in requests], removals, result.learned)
+    return Scrubbed([*wires], removals, result.learned)
 
 
 def withhold(job: Job) -> Scrubbed:

@@ -20,6 +20,9 @@ class Cache(Generic[Key, Value]):
         self._used = 0
         self.get = self._entries.get
 
+    def lacks(self, keys: set[Key]) -> set[Key]:
+        return keys.difference(self._entries)
+
     def put(self, key: Key, value: Value, size: int) -> None:
         size += _ENTRY_BYTES
         if size > self._capacity // 8:

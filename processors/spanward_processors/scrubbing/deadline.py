@@ -18,6 +18,9 @@ class Deadline:
         self._steps = 0
         self._end = 0.0
 
+    def restart(self) -> None:
+        self._steps = 0
+
     def check(self) -> None:
         """Called at every step of the work."""
         self._steps += 1

@@ -3,17 +3,20 @@
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from functools import lru_cache
+
+from msgspec import Struct
 
 from spanward_processors.scrubbing.rules import BLANK, Rule, Span
 
 _WINDOW = 2048
 """Hits share a window up to this size. The bound keeps even a backtracking pattern linear in the text."""
+_BEHIND, _AHEAD = 48, 128
 
 _CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
 
 
-class Passage(NamedTuple):
+class Passage(Struct, frozen=True, gc=False):
     text: str
     lead: str
     """What stands before the text, such as the key it is the value of."""
@@ -42,14 +45,17 @@ class Detector:
     reach: int = 48
     """How far from the end of a trigger's match a value can start or become certain."""
 
-    def windows(self, hits: Sequence[int]) -> Iterator[Span]:
+    def windows(self, hits: Sequence[int]) -> list[Span]:
+        """They may reach past the ends of the text."""
+        windows, reach = [], self.reach
         first = last = hits[0]
         for hit in hits:
-            if hit - last > 2 * self.reach or hit - first > _WINDOW:
-                yield max(0, first - self.reach), last + self.reach
+            if hit - last > 2 * reach or hit - first > _WINDOW:
+                windows.append((first - reach, last + reach))
                 first = hit
             last = hit
-        yield max(0, first - self.reach), last + self.reach
+        windows.append((first - reach, last + reach))
+        return windows
 
 
 def _value(match: re.Match[str], _passage: Passage) -> Span:
@@ -68,6 +74,24 @@ def matching(pattern: str | re.Pattern[str], judge: Judge = _value) -> Find:
                 yield span
 
     return find
+
+
+def remembering(find: Find) -> Find:
+    """For a detector that looks at most `_BEHIND` characters before a window and `_AHEAD` after it.
+
+    An agent's history grows at every turn, so the text is new but the words round each value are not.
+    """
+
+    @lru_cache(maxsize=512)
+    def find_in(excerpt: str, lead: str, start: int, stop: int) -> list[Span]:
+        return list(find(Passage(excerpt, lead), start, stop))
+
+    def recall(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+        offset, lead = (start - _BEHIND, "") if start > _BEHIND else (0, passage.lead)
+        for first, last in find_in(passage.text[offset : stop + _AHEAD], lead, start - offset, stop - offset):
+            yield offset + first, offset + last
+
+    return recall
 
 
 def any_word(words: Iterable[str]) -> re.Pattern[str]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator
 from typing import Protocol
 
 from spanward_processors.scrubbing.rules import Rule, Span
-from spanward_processors.scrubbing.syntax import LITERAL, Outline, body_of
+from spanward_processors.scrubbing.syntax import LITERAL, Outline, quoted
 
 NAME_TYPES = ("PERSON", "LOCATION")
 _PIECE = re.compile(r"\S.{0,1200}(?=\s|\Z)|\S{1,1200}", re.DOTALL)
@@ -22,8 +22,8 @@ def prose_in(outline: Outline) -> Iterator[Span]:
     """The stretches that read like language, in pieces that a model takes in one go."""
     stretches = [(0, len(outline.text))]
     if outline.is_json or outline.text.startswith(("{'", "[{", '{"', "['")):
-        literals = LITERAL.finditer(outline.text)
-        stretches = [body_of(one) for one in literals if not one.lastindex and not outline.colon_after(one)]
+        literals = map(quoted, LITERAL.finditer(outline.text))
+        stretches = [(one.start, one.end) for one in literals if not one.is_nested and not outline.colon_after(one)]
     for start, end in stretches:
         for piece in _PIECE.finditer(outline.text, start, end):
             if _PROSE.search(piece[0]):

@@ -10,7 +10,7 @@ from spanward_processors.scrubbing.encodings import FORM, QUOTED
 from spanward_processors.scrubbing.keys import PIN, Extent, KeyRule, is_worth_hiding, words_of
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
-from spanward_processors.scrubbing.syntax import Node, Outline, body_of, read_values
+from spanward_processors.scrubbing.syntax import Node, Outline, read_values
 
 _KEY_BEFORE = regex.compile(
     r"""(?r)(?P<key>[\w.\[ -]{1,96})(?:\*\*)?(?P<closing>\]?["']?\]?)(?:\s*+(?P<joint>[:=>,])|(?P<joint> is | ))"""
@@ -78,12 +78,11 @@ class Pairs:
     def after_escaped_keys(self) -> Iterator[Chosen]:
         done = 0
         for literal in self._outline.nested:
-            if literal.start() >= done and (position := self._outline.colon_after(literal)):
-                quote = self._text[literal.start()]
-                key = self._rule_for(QUOTED[quote].decode(self._text[slice(*body_of(literal))]))
+            if literal.start > done and (position := self._outline.colon_after(literal)):
+                key = self._rule_for(QUOTED[literal.mark].decode(self._text[literal.start : literal.end]))
                 if key and (node := self._data_value(key, position)):
                     done = node.end
-                    yield Chosen(key.rule, node, quote, literal.start())
+                    yield Chosen(key.rule, node, literal.mark, literal.start - 1)
 
     def _choose(self, key: KeyRule, pair: regex.Match[str]) -> Chosen | None:
         joint, position = pair["joint"], pair.end()
@@ -100,7 +99,7 @@ class Pairs:
         if key.is_exact and joint in (" is ", " "):
             return None
         around = self._outline.literal_around(position, position)
-        node = self._loose_value(key, pair, body_of(around)[1] if around else len(self._text))
+        node = self._loose_value(key, pair, around.end if around else len(self._text))
         start = pair.end("key") - len(pair["key"].rpartition(" ")[2])
         is_member = joint == "=" and not around
         return Chosen(key.rule, node, member_start=start if is_member else None) if node else None

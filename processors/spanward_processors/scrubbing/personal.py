@@ -20,7 +20,7 @@ from presidio_analyzer.predefined_recognizers.generic.iban_patterns import regex
 from tldextract import TLDExtract
 
 from spanward_processors.scrubbing.credentials import URL_PASSWORD
-from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, matching
+from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, matching, remembering
 from spanward_processors.scrubbing.rules import Rule, Span
 
 _remembered = lru_cache(maxsize=2048)
@@ -250,11 +250,13 @@ def _ip(match: re.Match[str], passage: Passage) -> Span | None:
 
 PERSONAL = (
     Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+\.[\w?]", matching(_DOMAIN, _email), reach=72),
-    Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, matching(_IBAN, _iban), reach=28),
-    Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, matching(_CARD, _card), reach=28),
-    Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, matching(_SSN, _ssn), reach=14),
-    Detector(Rule("IP_ADDRESS", "ip"), r"\d\.\d{1,3}\.\d{1,3}\.\d", matching(_IPV4, _ip), reach=16),
-    Detector(Rule("IP_ADDRESS", "ip"), _IPV6_TRIGGER, matching(_IPV6, _ip), reach=46),
-    Detector(Rule("PHONE_NUMBER", "phone"), _NORTH_AMERICAN_TRIGGER, matching(_NORTH_AMERICAN_PHONE), reach=24),
-    Detector(Rule("PHONE_NUMBER", "phone"), _PHONE_TRIGGER, matching(_PHONE, _phone), reach=32),
+    Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, remembering(matching(_IBAN, _iban)), reach=28),
+    Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, remembering(matching(_CARD, _card)), reach=28),
+    Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, remembering(matching(_SSN, _ssn)), reach=14),
+    Detector(Rule("IP_ADDRESS", "ip"), r"\d\.\d{1,3}\.\d{1,3}\.\d", remembering(matching(_IPV4, _ip)), reach=16),
+    Detector(Rule("IP_ADDRESS", "ip"), _IPV6_TRIGGER, remembering(matching(_IPV6, _ip)), reach=46),
+    Detector(
+        Rule("PHONE_NUMBER", "phone"), _NORTH_AMERICAN_TRIGGER, remembering(matching(_NORTH_AMERICAN_PHONE)), reach=24
+    ),
+    Detector(Rule("PHONE_NUMBER", "phone"), _PHONE_TRIGGER, remembering(matching(_PHONE, _phone)), reach=32),
 )

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 
 import regex
+from msgspec.structs import replace
 
 from spanward_processors.scrubbing.rules import Edit, Markers, Span, merged
 from spanward_processors.scrubbing.syntax import LITERAL, Outline, body_of
@@ -22,12 +23,16 @@ class Placer:
         self._outline = outline
         self._text = outline.text
         self._markers = markers
+        self._in_values: set[int] = set()
+        """Where edits start that are known not to be in a key."""
 
     def fit(self, edits: Iterable[Edit]) -> Iterator[Edit]:
         """Places edits that were found without regard to syntax."""
         for edit in edits:
             if literal := self._outline.literal_around(edit.start, edit.end):
-                if not literal.lastindex:  # which is read decoded, as a text of its own
+                if not self._outline.colon_after(literal):
+                    self._in_values.add(edit.start)
+                if not literal.is_nested:  # which is read decoded, as a text of its own
                     yield edit
             elif self._outline.is_json:
                 yield from self._scalar_by_scalar(edit)
@@ -37,7 +42,7 @@ class Placer:
                 yield edit.moved(edit.start, edit.end, quote + edit.replacement + quote)
 
     def finish(self, edits: Iterable[Edit]) -> list[Edit]:
-        return list(map(self._distinct, merged(edits)))
+        return [edit if edit.start in self._in_values else self._distinct(edit) for edit in merged(edits)]
 
     @cached_property
     def _scalars(self) -> list[re.Match[str]]:
@@ -65,7 +70,7 @@ class Placer:
         literal = self._outline.literal_around(edit.start, edit.end)
         if literal and self._outline.colon_after(literal):
             original = self._text[edit.start : edit.end]
-            return edit._replace(replacement=self._markers.for_key(edit.replacement, original))
+            return replace(edit, replacement=self._markers.for_key(edit.replacement, original))
         return edit
 
     def with_separators(self, edits: Iterable[Edit]) -> list[Edit]:
@@ -75,10 +80,10 @@ class Placer:
             if not edit.replacement:
                 if result and not result[-1].replacement and result[-1].end == edit.start:
                     earlier = result.pop()
-                    edit = edit._replace(start=earlier.start, removals=earlier.removals + edit.removals)
+                    edit = replace(edit, start=earlier.start, removals=earlier.removals + edit.removals)
                 if after := _SEPARATOR.match(self._text, edit.end):
-                    edit = edit._replace(end=after.end())
+                    edit = replace(edit, end=after.end())
                 elif before := _SEPARATOR_BEFORE.match(self._text, result[-1].end if result else 0, edit.start):
-                    edit = edit._replace(start=before.start())
+                    edit = replace(edit, start=before.start())
             result.append(edit)
         return result

@@ -49,7 +49,7 @@ class Rulebook:
         self._allowed = re.compile("|".join(map(fnmatch.translate, settings.allow)) or "(?!)", re.IGNORECASE)
 
     def allows(self, value: str) -> bool:
-        return self._allowed.match(value) is not None
+        return bool(self.settings.allow and self._allowed.match(value))
 
     def detect(
         self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]

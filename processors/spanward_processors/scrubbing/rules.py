@@ -5,6 +5,9 @@ import re
 from collections.abc import Iterable
 from typing import Literal, NamedTuple
 
+from msgspec import Struct
+from msgspec.structs import replace
+
 Action = Literal["redact", "hash", "remove"]
 Span = tuple[int, int]
 Removal = tuple[str, str]
@@ -20,7 +23,7 @@ class Rule(NamedTuple):
     action: Action = "redact"
 
 
-class Edit(NamedTuple):
+class Edit(Struct, frozen=True, gc=False):
     """Replace `text[start:end]` by `replacement`."""
 
     start: int
@@ -79,7 +82,7 @@ def merged(edits: Iterable[Edit]) -> list[Edit]:
         if not result or edit.start >= result[-1].end:
             result.append(edit)
         elif edit.end > result[-1].end:
-            result[-1] = result[-1]._replace(end=edit.end)
+            result[-1] = replace(result[-1], end=edit.end)
     return result
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
-from operator import attrgetter
 
 from spanward_processors.scrubbing.cache import Cache
 from spanward_processors.scrubbing.flat import pieces_of
@@ -15,14 +14,15 @@ from spanward_processors.scrubbing.rules import Removal
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
 from spanward_processors.scrubbing.walk import Finding, Harmless, Tools, Walk
-from spanward_processors.signals import REQUEST_TYPES, Request, Signal
+from spanward_processors.signals import Request, Signal, signal_of
+
+Serialized = tuple[Signal, bytes]
 
 MOST_KNOWN_VALUES = 2000
 MOST_KNOWN_CHARACTERS = 2**17
 NOT_REMEMBERED: Removal = ("UNSCRUBBED_REPEATS", "not_remembered")
 """Counts values that were removed, here, but that a later part of the trace may still repeat."""
 
-_REMOVAL = attrgetter("type", "rule")
 _HARMLESS_BYTES = 4 * 2**20
 
 
@@ -52,44 +52,64 @@ class Scrubber:
 
     def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> Scrubbed:
         """Edits the requests of one trace in place. `known` is what earlier calls for that trace learned."""
+        wires, result = self.scrub_serialized(_serialized(requests), known)
+        _overwrite(requests, wires)
+        return result
+
+    def scrub_serialized(
+        self, requests: Sequence[Serialized], known: Mapping[str, str]
+    ) -> tuple[list[bytes], Scrubbed]:
+        """The same from bytes to bytes, which is quicker."""
         walks, learned = self._walks(requests, known)
-        removals = [dict(Counter(map(_REMOVAL, walk.findings))) if walk.findings else {} for walk in walks]
+        removals = [dict(Counter(walk.removals)) if walk.removals else {} for walk in walks]
         remembered = _within_bounds(learned, known) if learned else {}
         if len(remembered) < len(learned):
             removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
-        return Scrubbed(remembered, removals)
+        return [walk.wire for walk in walks], Scrubbed(remembered, removals)
 
     def passes(self, signal: Signal, wire: bytes) -> bool:
         """Whether a serialized request, of a trace with no known values and no unknown fields, may leave as it is.
 
         Most are metadata made of pieces seen before, and need no visit to their spans. False means only: scrub it.
         """
-        pieces = pieces_of(REQUEST_TYPES[signal], wire)
-        return pieces is not None and Walk(self._reader, self._harmless, self._clock).finds_nothing_in(pieces)
+        pieces = pieces_of(signal, wire)
+        if pieces is None or self._reader.rules.names:
+            return False  # the model reads status messages, which cannot be told from labels here
+        unseen = self._harmless(self._reader.rules.scopes.all_tools).lacks(pieces)
+        return not unseen or Walk(self._reader, self._harmless, self._clock).finds_nothing_in(unseen)
 
     def explain(self, requests: Sequence[Request]) -> list[Finding]:
         """Scrubs a whole trace and tells what went. The values are in the answer, so it is not for export."""
-        return [finding for walk in self._walks(requests, {})[0] for finding in walk.findings]
+        walks, _ = self._walks(_serialized(requests), {}, explains=True)
+        _overwrite(requests, [walk.wire for walk in walks])
+        return [finding for walk in walks for finding in walk.findings]
 
-    def _walks(self, requests: Sequence[Request], known: Mapping[str, str]) -> tuple[list[Walk], dict[str, str]]:
-        for request in requests:
-            request.DiscardUnknownFields()
-        originals = [request.SerializeToString() for request in requests]
-        walks = list(map(self._walk, requests))
+    def _walks(
+        self, requests: Sequence[Serialized], known: Mapping[str, str], explains: bool = False
+    ) -> tuple[list[Walk], dict[str, str]]:
+        walks = [self._walk(request, None, explains) for request in requests]
         learned = {value: marker for walk in walks for value, marker in walk.learned.items() if value not in known}
         if known or learned:
             values = Known({**known, **learned})
             for index, request in enumerate(requests):
                 if values.occur_in("\n".join(set(walks[index].remains))):
                     # From the original: a marker may already stand in the middle of a known value.
-                    request.ParseFromString(originals[index])
-                    walks[index] = self._walk(request, values)
+                    walks[index] = self._walk(request, values, explains)
         return walks, learned
 
-    def _walk(self, request: Request, known: Known | None = None) -> Walk:
-        walk = Walk(self._reader, self._harmless, self._clock, known)
-        walk.request(request)
+    def _walk(self, request: Serialized, known: Known | None, explains: bool) -> Walk:
+        walk = Walk(self._reader, self._harmless, self._clock, known, explains)
+        walk.request(*request)
         return walk
+
+
+def _serialized(requests: Sequence[Request]) -> list[Serialized]:
+    return [(signal_of(request), request.SerializeToString()) for request in requests]
+
+
+def _overwrite(requests: Sequence[Request], wires: Sequence[bytes]) -> None:
+    for request, wire in zip(requests, wires, strict=True):
+        request.ParseFromString(wire)
 
 
 def _within_bounds(learned: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:

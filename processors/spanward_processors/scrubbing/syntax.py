@@ -11,6 +11,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from msgspec import Struct
+
 from spanward_processors.scrubbing.encodings import QUOTED
 from spanward_processors.scrubbing.rules import TOO_DEEP, Span, UnscrubbableError
 
@@ -50,6 +52,23 @@ def body_of(literal: re.Match[str]) -> Span:
     return start + 1, end - (end - start > 1 and literal.string[end - 1] == literal.string[start])
 
 
+class Quoted(Struct, frozen=True, gc=False):
+    """A string literal, by where its content is."""
+
+    start: int
+    end: int
+    mark: str
+    after: int
+    """Past the closing quote, if there is one."""
+    is_nested: bool
+    """It may hold a document or an escape."""
+
+
+def quoted(literal: re.Match[str]) -> Quoted:
+    start, end = body_of(literal)
+    return Quoted(start, end, literal.string[start - 1], literal.end(), literal.lastindex is not None)
+
+
 class Outline:
     """Where a text's string literals are."""
 
@@ -57,30 +76,32 @@ class Outline:
         self.text = text
         self._stretches = list(_STRETCH.finditer(text)) if '"' in text or "'" in text else []
         self._starts = list(map(re.Match.start, self._stretches))
-        self.nested = [stretch for stretch in self._stretches if (stretch.lastindex or 0) > _ROW]
+        self.nested = [quoted(stretch) for stretch in self._stretches if (stretch.lastindex or 0) > _ROW]
         """The literals that are read as texts of their own."""
 
-    def literal_around(self, start: int, end: int) -> re.Match[str] | None:
+    def literal_around(self, start: int, end: int) -> Quoted | None:
         index = bisect_left(self._starts, start)
-        if not index or (literal := self._stretches[index - 1]).end() < start:
+        if not index or (stretch := self._stretches[index - 1]).end() < start:
             return None
-        if literal.lastindex == _ROW:
-            if not self.text.count('"', literal.start(), start) % 2:
-                return None
-            literal = LITERAL.match(self.text, self.text.rindex('"', 0, start)) or literal
-        return literal if end <= body_of(literal)[1] else None
+        if stretch.lastindex != _ROW:
+            literal = quoted(stretch)
+            return literal if end <= literal.end else None
+        text = self.text
+        if not text.count('"', stretch.start(), start) % 2 or (closing := text.index('"', start)) < end:
+            return None
+        return Quoted(text.rindex('"', 0, start) + 1, closing, '"', closing + 1, False)
 
     def stretch_around(self, position: int) -> Span:
         """The content of the literal that a character is in, or else the text between two literals."""
         if literal := self.literal_around(position, position + 1):
-            return body_of(literal)
+            return literal.start, literal.end
         index = bisect_right(self._starts, position)
         start = self._stretches[index - 1].end() if index else 0
         return start, self._starts[index] if index < len(self._starts) else len(self.text)
 
-    def colon_after(self, literal: re.Match[str]) -> int | None:
+    def colon_after(self, literal: Quoted) -> int | None:
         """Where the colon ends, if the literal is a key."""
-        colon = _COLON.match(self.text, literal.end())
+        colon = _COLON.match(self.text, literal.after)
         return colon.end() if colon else None
 
     @cached_property

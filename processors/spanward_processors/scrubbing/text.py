@@ -7,14 +7,15 @@ what a reading leaves, and only a text that holds one is read again.
 
 import sys
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain
-from typing import NamedTuple
+from itertools import chain, starmap
+
+from msgspec import Struct
 
 from spanward_processors.scrubbing.cache import Cache
 from spanward_processors.scrubbing.candidates import folded, shadow
 from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding
-from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layer, Layers
+from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layers
 from spanward_processors.scrubbing.names import name_rule, prose_in
 from spanward_processors.scrubbing.pairs import Chosen, Pairs
 from spanward_processors.scrubbing.paths import Scope, Selection, Target
@@ -31,7 +32,7 @@ from spanward_processors.scrubbing.rules import (
     UnscrubbableError,
     applied,
 )
-from spanward_processors.scrubbing.syntax import Outline, body_of
+from spanward_processors.scrubbing.syntax import Outline
 
 _CACHE_BYTES = 16 * 2**20
 _EDIT_BYTES = 200
@@ -39,7 +40,7 @@ _LONGEST_WITH_LEAD = 96
 """Only a short text takes its meaning from its key. A longer one is cached whatever it stands under."""
 
 
-class Reading(NamedTuple):
+class Reading(Struct, frozen=True, gc=False):
     edits: Sequence[Edit]
     learned: Sequence[tuple[str, str]]
     """What path and key rules removed, with its markers."""
@@ -47,7 +48,7 @@ class Reading(NamedTuple):
     """All that path and key rules left, decoded."""
 
 
-class Setting(NamedTuple):
+class Setting(Struct, frozen=True, gc=False):
     """Where a text stands."""
 
     scope: Scope
@@ -56,7 +57,7 @@ class Setting(NamedTuple):
     depth: int = 0
 
 
-class Job(NamedTuple):
+class Job(Struct, frozen=True, gc=False):
     check_time: Callable[[], None]
     known: Known | None = None
 
@@ -73,7 +74,7 @@ class TextReader:
         key = (raw, encoding, setting)
         reading = self._readings.get(key)
         if reading is None:
-            reading = self._read(raw, encoding, setting, Job(job.check_time))
+            reading = self._read(raw, encoding, setting, Job(job.check_time) if job.known else job)
             size = sys.getsizeof(raw) + sys.getsizeof(reading.remains) + _EDIT_BYTES * (1 + len(reading.edits))
             self._readings.put(key, reading, size if reading.remains is raw else size + len(raw) // 2)
         if job.known and job.known.occur_in(reading.remains):
@@ -113,8 +114,7 @@ class _Examination:
         if not (self._text and (hits or self._outline.nested or looks_everywhere)):
             return Reading((), (), self._text)
         placer = Placer(self._outline, self._rules.markers)
-        pairs = Pairs(self._outline, scope.rule_for)
-        chosen = [*pairs.after(hits.get(KEY_HITS, ()), self._job.check_time), *pairs.after_escaped_keys()]
+        chosen = self._chosen_by_keys(hits.get(KEY_HITS, ()))
         inside: dict[int, tuple[Target, ...]] = {}
         if scope.queries:
             selection = Selection(self._text, scope, self._setting.targets, self._job.check_time)
@@ -123,19 +123,19 @@ class _Examination:
         # Of edits to the same stretch the first stands: the chosen, the decoded, the known, the detected.
         edits = placer.with_separators(filter(None, map(self._edit_for, chosen))) if chosen else []
         for literal in self._outline.nested:
-            layer = Layer(*body_of(literal), QUOTED[self._text[literal.start()]])
-            edits += self._read_layer(layer, inside.get(literal.start(), ()))
+            targets = inside.get(literal.start - 1, ())
+            edits += self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets)
         found = self._found(hits)
         if hits and min(hits) < len(LAYER_TRIGGERS):
             layers = Layers(self._outline, hits)
-            decoded = chain.from_iterable(map(self._read_layer, layers.found))
+            decoded = chain.from_iterable(starmap(self._read_layer, layers.found))
             found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
         edits += placer.fit(found)
         if not edits:
             return Reading((), (), "\n".join([self._text, *self._remains]))
 
         edits = placer.finish(edits)
-        left = applied(self._text, (edit for edit in edits if edit.by_position))
+        left = applied(self._text, [edit for edit in edits if edit.by_position])
         return Reading(edits, self._learned, "\n".join([left, *self._remains]))
 
     def _hits(self) -> dict[int, list[int]]:
@@ -143,11 +143,17 @@ class _Examination:
         if self._outline.nested:
             pieces: list[bytes] = []
             position = 0
-            for start, end in map(body_of, self._outline.nested):
-                pieces += (data[position:start], bytes(end - start))
-                position = end
+            for literal in self._outline.nested:
+                pieces += (data[position : literal.start], bytes(literal.end - literal.start))
+                position = literal.end
             data = b"".join(pieces) + data[position:]
         return self._rules.candidates.scan(data)
+
+    def _chosen_by_keys(self, hits: Sequence[int]) -> list[Chosen]:
+        if not (hits or self._outline.nested):
+            return []
+        pairs = Pairs(self._outline, self._setting.scope.rule_for)
+        return [*pairs.after(hits, self._job.check_time), *pairs.after_escaped_keys()]
 
     def _edit_for(self, chosen: Chosen) -> Edit | None:
         rule, node, quote, member_start = chosen
@@ -182,8 +188,7 @@ class _Examination:
                 for first, last, kind in self._rules.names(self._text[start:end]):
                     yield (start + first, start + last), name_rule(kind)
 
-    def _read_layer(self, layer: Layer, targets: tuple[Target, ...] = ()) -> list[Edit]:
-        start, end, encoding = layer
+    def _read_layer(self, start: int, end: int, encoding: Encoding, targets: tuple[Target, ...] = ()) -> list[Edit]:
         raw = self._text[start:end]
         lead = (
             (self._setting.lead + self._plain[max(0, start - 40) : start])[-40:]

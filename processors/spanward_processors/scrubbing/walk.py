@@ -15,12 +15,14 @@ from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
     FAILED,
     TOO_LARGE,
+    Removal,
     Rule,
     UnscrubbableError,
     applied,
 )
+from spanward_processors.scrubbing.shallow import shallow_request
 from spanward_processors.scrubbing.text import Job, Setting, TextReader, learned_from
-from spanward_processors.signals import NESTING, Request, Signal, signal_of
+from spanward_processors.signals import NESTING, Signal
 
 Tools = frozenset[str]
 Harmless = Cache[bytes | str, str]
@@ -29,7 +31,6 @@ Harmless = Cache[bytes | str, str]
 _NO_TOOL: Tools = frozenset()
 _LONGEST_HARMLESS = 512
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
-_serialized = KeyValue.SerializeToString
 
 
 class Finding(NamedTuple):
@@ -42,7 +43,7 @@ class Finding(NamedTuple):
 
 
 class Walk:
-    """Edits one request in place and notes what it removed, learned and left."""
+    """Scrubs one request and notes what it removed, learned and left."""
 
     def __init__(
         self,
@@ -50,40 +51,42 @@ class Walk:
         harmless: Callable[[Tools], Harmless],
         clock: Callable[[], float],
         known: Known | None = None,
+        explains: bool = False,
     ) -> None:
+        self.wire = b""
+        """The request, scrubbed."""
+        self.removals: list[Removal] = []
         self.findings: list[Finding] = []
+        """The removals with their values, if the walk `explains`."""
         self.learned: dict[str, str] = {}
         self.remains: list[str] = []
         self._reader = reader
         self._rules = reader.rules
         self._harmless_for = harmless
-        self._clock = clock
+        self._deadline = Deadline(clock, self._rules.settings.timeout)
+        self._job = Job(self._deadline.check, known)
         self._known = known
+        self._explains = explains
         self._attribute = ""
         self._tools = _NO_TOOL
         self._harmless = harmless(_NO_TOOL)
 
     def finds_nothing_in(self, pieces: Collection[bytes | str]) -> bool:
         """Looks at a request's distinct attributes and strings, whichever tool they belong to."""
-        if self._rules.names:
-            return False  # the model reads status messages, which cannot be told from labels here
-        self._use_tools(self._rules.scopes.all_tools)
-        remains = list(map(self._harmless.get, pieces))
-        self.remains += filter(None, remains)
-        unseen = [piece for piece, seen in zip(pieces, remains, strict=True) if seen is None] if None in remains else []
-        if any(len(piece) > _LONGEST_HARMLESS for piece in unseen):
+        if any(len(piece) > _LONGEST_HARMLESS for piece in pieces):
             return False
-        for piece in unseen:
+        self._use_tools(self._rules.scopes.all_tools)
+        for piece in pieces:
             if isinstance(piece, bytes):
-                self._attributes([KeyValue.FromString(piece)])
+                self._scrubbed_attribute(piece)
             else:
                 self._label(piece)
-            if self.findings:
+            if self.removals:
                 return False
         return True
 
-    def request(self, request: Request) -> None:
-        signal = signal_of(request)
+    def request(self, signal: Signal, wire: bytes) -> None:
+        request = shallow_request(signal, wire)
         resources, scopes, items = NESTING[signal]
         visit = {Signal.TRACES: self._span, Signal.LOGS: self._log, Signal.METRICS: self._metric}[signal]
         for group in getattr(request, resources):
@@ -103,6 +106,7 @@ class Walk:
                 for item in getattr(scoped, items):
                     visit(item)
                 self._use_tools(_NO_TOOL)
+        self.wire = request.SerializeToString()
 
     def _span(self, span: Any) -> None:
         attributes = span.attributes
@@ -136,8 +140,8 @@ class Walk:
             for exemplar in getattr(point, "exemplars", ()):
                 self._attributes(exemplar.filtered_attributes)
 
-    def _tools_named_in(self, attributes: Sequence[KeyValue]) -> Tools:
-        names = (one.value.string_value for one in attributes if one.key in TOOL_NAME_KEYS)
+    def _tools_named_in(self, attributes: Sequence[bytes]) -> Tools:
+        names = (one.value.string_value for one in map(KeyValue.FromString, attributes) if one.key in TOOL_NAME_KEYS)
         return _NO_TOOL.union(*map(self._rules.scopes.tools_like, names))
 
     def _use_tools(self, tools: Tools) -> None:
@@ -162,25 +166,35 @@ class Walk:
         self._remember(label, mark)
         return scrubbed
 
-    def _attributes(self, attributes: MutableSequence[KeyValue]) -> None:
+    def _attributes(self, attributes: MutableSequence[bytes]) -> None:
         # Nearly all traffic ends here, so the loop over attributes seen before runs in C.
-        wires = list(map(_serialized, attributes))
+        wires = attributes[:]
         remains = list(map(self._harmless.get, wires)) if self._known is None else [None] * len(wires)
         self.remains += filter(None, remains)
         if None in remains:
             for index in reversed([index for index, seen in enumerate(remains) if seen is None]):
-                attribute, mark = attributes[index], self._mark()
-                if self._entry(attribute.key, attribute.value):
-                    self._rename(attribute)
-                else:
+                if (scrubbed := self._scrubbed_attribute(wires[index])) is None:
                     del attributes[index]
-                self._remember(wires[index], mark)
+                else:
+                    attributes[index] = scrubbed
+
+    def _scrubbed_attribute(self, wire: bytes) -> bytes | None:
+        """None if the attribute is to go."""
+        attribute, mark = KeyValue.FromString(wire), self._mark()
+        attribute.DiscardUnknownFields()
+        if not self._entry(attribute.key, attribute.value):
+            return None
+        self._rename(attribute)
+        # Only bytes written here are vouched for: the sender's may hold more than parsing shows.
+        scrubbed = attribute.SerializeToString()
+        self._remember(scrubbed, mark)
+        return scrubbed
 
     def _mark(self) -> tuple[int, int]:
-        return len(self.findings), len(self.remains)
+        return len(self.removals), len(self.remains)
 
     def _remember(self, key: bytes | str, mark: tuple[int, int]) -> None:
-        if len(key) <= _LONGEST_HARMLESS and len(self.findings) == mark[0]:
+        if len(key) <= _LONGEST_HARMLESS and len(self.removals) == mark[0]:
             remains = "\n".join(self.remains[mark[1] :])
             self._harmless.put(key, remains, 2 * (len(key) + len(remains)))
 
@@ -191,8 +205,9 @@ class Walk:
         self._attribute = key
         scope, targets = self._scope(key), []
         if scope.queries:
+            self._deadline.restart()
             try:
-                targets = scope.targets_in_attribute(key, self._document(value, self._deadline()))
+                targets = scope.targets_in_attribute(key, self._document(value))
             except Exception as error:
                 value.string_value = self._fail_closed(error, _as_text(value))
         stays = self._value(key, value, scope, targets)
@@ -200,9 +215,9 @@ class Walk:
         return stays
 
     def _value(self, key: str, value: AnyValue, scope: Scope, targets: Sequence[Target]) -> bool:
-        kind = value.WhichOneof("value")
-        if rule := next((target.rule for target in targets if not target.steps), None) or _key_rule(key, value, scope):
+        if rule := (targets and _path_rule(targets)) or _key_rule(key, value, scope):
             return self._replace(value, rule)
+        kind = value.WhichOneof("value")
         if kind == "kvlist_value":
             members, onward = value.kvlist_value.values, by_first_step(targets)
             for index, member in reversed(list(enumerate(members))):
@@ -215,7 +230,7 @@ class Walk:
             for index, item in reversed(list(enumerate(items))):
                 if not self._value(key, item, scope, onward.get(index, ())):
                     del items[index]
-        elif text := _as_text(value):
+        elif text := value.string_value or _as_text(value):
             scrubbed = self._text(text, Setting(scope, key[-40:], tuple(targets)))
             if scrubbed is not text and kind == "bytes_value":
                 value.bytes_value = scrubbed.encode(_charset(value.bytes_value), "replace")
@@ -227,7 +242,7 @@ class Walk:
         scalars = list(_scalars(value))
         if len(scalars) == 1 and self._rules.markers.pattern.fullmatch(scalars[0]):
             return True
-        self.findings.append(Finding(rule.type, rule.name, self._attribute, " ".join(scalars)))
+        self._note(rule, " ".join(scalars))
         self.learned.update(learned_from(iter(scalars), rule, self._rules))
         value.string_value = self._rules.markers.of(rule, "\n".join(scalars))
         return rule.action != "remove"
@@ -243,8 +258,9 @@ class Walk:
 
     def _text(self, text: str, setting: Setting) -> str:
         """The very same object if nothing was found."""
+        self._deadline.restart()
         try:
-            reading = self._reader.read(text, setting, Job(self._deadline(), self._known))
+            reading = self._reader.read(text, setting, self._job)
         except Exception as error:
             return self._fail_closed(error, text)
         self.remains.append(reading.remains)
@@ -252,31 +268,39 @@ class Walk:
             return text
         self.learned.update(reading.learned)
         for edit in reading.edits:
-            for kind, rule in edit.removals:
-                self.findings.append(Finding(kind, rule, self._attribute, text[edit.start : edit.end]))
+            self.removals += edit.removals
+            if self._explains:
+                value = text[edit.start : edit.end]
+                self.findings += [Finding(kind, rule, self._attribute, value) for kind, rule in edit.removals]
         return applied(text, reading.edits)
 
-    def _document(self, value: AnyValue, check_time: Callable[[], None]) -> Any:
+    def _document(self, value: AnyValue) -> Any:
         match value.WhichOneof("value"):
             case "kvlist_value":
-                return {member.key: self._document(member.value, check_time) for member in value.kvlist_value.values}
+                return {member.key: self._document(member.value) for member in value.kvlist_value.values}
             case "array_value":
-                return [self._document(item, check_time) for item in value.array_value.values]
+                return [self._document(item) for item in value.array_value.values]
             case "string_value" | "bytes_value":
                 if len(text := _as_text(value)) > self._rules.settings.max_size:
                     raise UnscrubbableError(TOO_LARGE)
-                return as_document(text, check_time)
+                return as_document(text, self._deadline.check)
             case kind:
                 return getattr(value, kind) if kind else None
 
     def _fail_closed(self, error: Exception, text: str) -> str:
         """Whatever went wrong, the text does not get through. Nor does the error, which may quote it."""
         rule = error.rule if isinstance(error, UnscrubbableError) else FAILED
-        self.findings.append(Finding(rule.type, rule.name, self._attribute, text))
+        self._note(rule, text)
         return self._rules.markers.of(rule, "")
 
-    def _deadline(self) -> Callable[[], None]:
-        return Deadline(self._clock, self._rules.settings.timeout).check
+    def _note(self, rule: Rule, value: str) -> None:
+        self.removals.append((rule.type, rule.name))
+        if self._explains:
+            self.findings.append(Finding(rule.type, rule.name, self._attribute, value))
+
+
+def _path_rule(targets: Sequence[Target]) -> Rule | None:
+    return next((target.rule for target in targets if not target.steps), None)
 
 
 def _key_rule(key: str, value: AnyValue, scope: Scope) -> Rule | None:
