@@ -5,7 +5,9 @@ import statistics
 import tempfile
 import threading
 import time
+from collections import deque
 from collections.abc import Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -20,6 +22,7 @@ from tests.support.backend import Backend
 from tests.support.gateway import Gateway, eventually
 
 MEGABYTE = 1e6
+_SENDERS = 4
 
 
 class Sink(Backend):
@@ -61,14 +64,19 @@ class Rig:
 
     def send_steadily(self, batches: Iterable[Batch], rate: float, seconds: float) -> float:
         """Returns the rate that was held."""
-        began, spans = time.monotonic(), 0
-        for batch in batches:
-            time.sleep(max(began + spans / rate - time.monotonic(), 0))
-            if (elapsed := time.monotonic() - began) >= seconds:
-                return spans / elapsed
-            self.send(batch)
-            spans += batch.spans
-        raise ValueError("the traffic ran out")
+        began, spans, in_flight = time.monotonic(), 0, deque[Future[None]]()
+        with ThreadPoolExecutor(_SENDERS) as senders:
+            for batch in batches:
+                time.sleep(max(began + spans / rate - time.monotonic(), 0))
+                if time.monotonic() - began >= seconds:
+                    break
+                in_flight.append(senders.submit(self.send, batch))
+                spans += batch.spans
+                if len(in_flight) > _SENDERS:
+                    in_flight.popleft().result()
+        for sending in in_flight:
+            sending.result()
+        return spans / (time.monotonic() - began)
 
     def await_delivery(self) -> None:
         """Fails unless every span that was acknowledged reaches cold."""

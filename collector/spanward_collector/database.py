@@ -1,5 +1,6 @@
 """Opens the gateway's SQLite files: private, durable, and of a format that this release knows."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,8 +19,8 @@ class Schema:
 
 
 def open_for_writing(path: Path, schema: Schema) -> apsw.Connection:
-    if not path.exists():
-        path.touch(0o600)  # SQLite gives its side files the same mode
+    with suppress(OSError):  # opening it says what is wrong
+        path.touch(0o600, exist_ok=False)  # SQLite gives its side files the same mode
     connection = _connect(path, schema, apsw.SQLITE_OPEN_READWRITE)
     try:
         is_new = connection.pragma("user_version") == 0

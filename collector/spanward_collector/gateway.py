@@ -1,13 +1,14 @@
 """Drives the pipeline with the real spool, clock, scrubber and destinations."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.errors import BusyError
+from spanward_collector.errors import BusyError, UserError, describe_safely
 from spanward_collector.room import Room
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
@@ -17,9 +18,12 @@ from spanward_processors.intake import Receipt
 from spanward_processors.pipeline import Lane, Pipeline
 from spanward_processors.signals import Request
 
+log = logging.getLogger(__name__)
+
 _TICK_SECONDS = 0.1
 _RUNS_AT_ONCE = 100
-_CHECKPOINT_SYNC_SECONDS = 1
+_TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
+_CHECKPOINT_HEADROOM = 0.1
 
 
 class Gateway:
@@ -28,7 +32,9 @@ class Gateway:
         self.store = store
         self.scrubber = scrubber
         self.destinations = Destinations(store)
-        self.pipeline = Pipeline(policy, [one.route for one in policy.workspaces.destinations()], store.runs)
+        self.pipeline = Pipeline(
+            policy, [one.route for one in policy.workspaces.destinations()], store.runs, _log_fault
+        )
         self.room = Room(store, policy.limits)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
@@ -65,41 +71,47 @@ class Gateway:
             await asyncio.sleep(0)
         await self.store.committer.synced()
         if receipt.deferred:
-            raise BusyError(f"{self.policy.limits.open_traces:,} traces are open (limits.open_traces)")
+            raise BusyError(_TOO_MANY_TRACES)
         return receipt
 
     async def checkpoint(self, question: control.Question, ended: Request | None) -> tuple[control.Answer, bool]:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
-        stored = ended is None or self.room.has_room_for_checkpoints
+        is_backed_up = any(sender.pushes_back(_CHECKPOINT_HEADROOM) for sender in self.destinations.senders.values())
+        stored = ended is None or (self.room.has_room_for_checkpoints and not is_backed_up)
         if ended is not None and stored:
             self._take(ended, receipt := Receipt(), admit=question.trace_id)
-            stored = not receipt.deferred
+            stored = not (receipt.deferred or receipt.rejected)
         elif ended is not None:
             self.pipeline.glance(ended, question.trace_id)
         answer = control.checkpoint(self.pipeline, question, time.time())
         self.wake()
-        try:
-            async with asyncio.timeout(_CHECKPOINT_SYNC_SECONDS):
-                await self.store.committer.synced()
-        except (BusyError, TimeoutError):
-            stored = ended is None
-        return answer, stored
+        is_durable = await self.store.committer.synced_if_possible()
+        return answer, ended is None or (stored and is_durable)
 
     def push_back(self) -> str:
         """Why no export can be taken just now, if that is so."""
         if self.is_stopping:
             return "the gateway is stopping"
         for name, sender in self.destinations.senders.items():
-            if sender.is_full and sender.destination.settings.on_full == "push_back":
+            if sender.pushes_back():
                 return f"the backlog of {name} is at its max_backlog"
         return self.room.shortage
 
+    def obstacle(self) -> str:
+        """Why a new trace would be pushed back, if it would."""
+        return self.push_back() or (_TOO_MANY_TRACES if self.pipeline.is_full else "")
+
     async def reconfigure(self, policy: GatewayPolicy, tasks: asyncio.TaskGroup) -> None:
-        """Raises, with nothing changed, if the policy's scrubber cannot start."""
+        """Raises, with nothing changed, if the policy's scrubber or one of its workspaces cannot start."""
         child = await self.scrubber.spawn(policy.scrub) if policy.scrub != self.policy.scrub else None
         destinations = policy.workspaces.destinations()
         async with self.lanes_paused():
-            await self.destinations.configure(destinations, tasks)
+            try:
+                await self.destinations.configure(destinations, tasks)
+            except UserError:
+                if child:
+                    await child.stop()
+                raise
             self.policy, self.room.limits = policy, policy.limits
             self.pipeline.configure(policy, [one.route for one in destinations])
             if child:
@@ -166,3 +178,7 @@ class Gateway:
                             self.removals[kind, rule] += count
                     self.destinations.enqueue(parcels)
             self.wake()
+
+
+def _log_fault(trace_id: bytes, error: Exception) -> None:
+    log.error("the run %s could not be judged, and is delivered as it is: %s", trace_id.hex(), describe_safely(error))

@@ -7,7 +7,7 @@ from collections import Counter
 from pathlib import Path
 
 from spanward_collector.config.loading import load_policy
-from spanward_collector.errors import UserError
+from spanward_collector.errors import UserError, describe_safely
 from spanward_collector.gateway import Gateway
 from spanward_collector.listening import Addresses
 
@@ -41,12 +41,14 @@ class Reloader:
             if not self._loaded or not self._loaded[1]:
                 raise UserError(f"{self._path} is missing or empty")
             policy = load_policy(self._path)
-            if policy.access.tls != gateway.policy.access.tls:
-                raise UserError("a change to access.tls takes a restart")
+            for key in ("tls", "spool_key_file"):
+                if getattr(policy.access, key) != getattr(gateway.policy.access, key):
+                    raise UserError(f"a change to access.{key} takes a restart")
             addresses.check_access(policy.access)
             await gateway.reconfigure(policy, tasks)
-        except UserError as error:
-            log.error("the new policy is refused, and the old one stays:\n%s", error)
+        except Exception as error:
+            why = error if isinstance(error, UserError) else describe_safely(error)
+            log.error("the new policy is refused, and the old one stays:\n%s", why)
             return False
         log.info("reloaded the policy from %s", self._path)
         return True

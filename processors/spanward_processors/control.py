@@ -33,7 +33,7 @@ def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
     if question.conversation and not run.tally.conversation:
         with pipeline.charging(run, now):
             pipeline.record(run, records.Joined(now, question.conversation))
-    is_reserved = question.call_id in run.tally.spending.call_ids
+    is_reserved = question.call_id in run.tally.spending.reservations.call_ids
     if is_reserved and question.step == "none":
         pipeline.record(run, records.Release(now, question.call_id))
     asking = "none" if is_reserved and question.step == "model" else question.step
@@ -73,7 +73,7 @@ def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:
         return {}
     spent = spending.totals(pipeline.policy.prices)
     used = {
-        "turns": spent.turns + spending.reserved,
+        "turns": spent.turns + len(spending.reservations),
         "tokens": spent.tokens,
         "tool_calls": spent.tool_calls,
         "duration": run.seconds_spent(now),

@@ -52,6 +52,8 @@ class ModelCall(Call, gc=False):
 
 
 class ToolCall(Call, gc=False):
+    scopes: tuple[str, ...]
+    """Of the instrumentations that have described it."""
     name: str
     call_id: str
     arguments: bytes | None
@@ -85,7 +87,7 @@ class Origin(Struct, frozen=True, gc=False):
 
     service: str = ""
     scope: str = ""
-    subject: str = ""
+    subjects: tuple[str, ...] = ()
     outcomes: Sequence[tuple[Condition, bool]] = ()
     resource: bytes = b""
     """Serialized, and pruned."""
@@ -99,7 +101,7 @@ class Facts(Struct, gc=False):
     start: int = 0
     end: int = 0
     failed: bool = False
-    subject: str = ""
+    subjects: tuple[str, ...] = ()
     guardrail: bool = False
     randomness: int | None = None
     conversation: str = ""

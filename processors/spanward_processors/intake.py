@@ -15,7 +15,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_processors.dialects.attributes import AttributeReader, Outcomes
-from spanward_processors.dialects.reader import Reader
+from spanward_processors.dialects.reader import Reader, subjects_in
 from spanward_processors.facts import Origin
 from spanward_processors.limits import MOST_ATTRIBUTES
 from spanward_processors.policy import Policy
@@ -65,15 +65,17 @@ class Intake:
     def split_spans(
         self, request: ExportTraceServiceRequest, receipt: Receipt, wire: bytes = b""
     ) -> dict[bytes, Part[Span]]:
-        parts: dict[bytes, Part[Span]] = self._split(request, Signal.TRACES, wire)
+        parts: dict[bytes, Part[Span]] = self._split(request, Signal.TRACES, receipt, wire)
         for trace_id in [one for one in parts if not _is_trace_id(one)]:
             invalid = sum(map(len, parts.pop(trace_id).values()))
             receipt.rejected["a trace id must be 16 bytes and not all zero"] += invalid
         return parts
 
-    def split_logs(self, request: ExportLogsServiceRequest) -> tuple[dict[bytes, Part[LogRecord]], Part[LogRecord]]:
+    def split_logs(
+        self, request: ExportLogsServiceRequest, receipt: Receipt
+    ) -> tuple[dict[bytes, Part[LogRecord]], Part[LogRecord]]:
         """Those of each trace, and those of none."""
-        parts: dict[bytes, Part[LogRecord]] = self._split(request, Signal.LOGS)
+        parts: dict[bytes, Part[LogRecord]] = self._split(request, Signal.LOGS, receipt)
         untraced: Part[LogRecord] = {}
         for no_trace in [one for one in parts if not _is_trace_id(one)]:
             for source, logs in parts.pop(no_trace).items():
@@ -84,7 +86,7 @@ class Intake:
         """Tallies the spans that are new to the run."""
         tally, seen, most = run.tally, run.tally.parents, self._limits.spans_per_trace
         tool_calls, escalations = tally.spending.tool_calls, b""
-        before, payloads, outlines, subjects = len(seen), [], [], set()
+        before, payloads, outlines, subjects = len(seen), [], [], set[str]()
         for source, spans in part.items():
             full, pruned, origin = [], [], source.origin
             for span, whole in spans:
@@ -100,7 +102,7 @@ class Intake:
                 else:
                     facts = self._reader.read_span(span, origin, with_mentions=tool_calls.need_mentions)
                     tally.add(facts, origin)
-                    subjects.add(facts.subject)
+                    subjects.update(facts.subjects)
                     if facts.name == _ESCALATION:
                         escalations += source.full.wrap([whole])
                     full.append(whole)
@@ -110,9 +112,7 @@ class Intake:
                 outlines.append(source.pruned.wrap(pruned))
         if not payloads:
             return None
-        return Spans(
-            now, len(seen) - before, b"".join(outlines), b"".join(payloads), tuple(subjects - {""}), escalations
-        )
+        return Spans(now, len(seen) - before, b"".join(outlines), b"".join(payloads), tuple(subjects), escalations)
 
     def take_logs(self, run: Run, part: Part[LogRecord], receipt: Receipt, now: float) -> Logs | None:
         taken = list(self._within_limits(part, receipt))
@@ -123,19 +123,19 @@ class Intake:
         if run.logs >= (most := self._limits.spans_per_trace):
             receipt.rejected[f"the trace has {most:,} log records already (limits.spans_per_trace)"] += len(taken)
             return None
-        subjects = set()
+        subjects = set[str]()
         for source, log, _ in taken:
             run.tally.add(facts := self._reader.read_log(log, source.origin), source.origin)
-            subjects.add(facts.subject)
-        return Logs(now, len(taken), digest, payload, tuple(subjects - {""}))
+            subjects.update(facts.subjects)
+        return Logs(now, len(taken), digest, payload, tuple(subjects))
 
     def take_untraced(self, part: Part[LogRecord], receipt: Receipt, now: float) -> Iterator[Untraced]:
         """A record for each person, so that erasing one leaves the others."""
-        by_subject: dict[str, list[tuple[Source, LogRecord, bytes]]] = {}
+        by_subject: dict[tuple[str, ...], list[tuple[Source, LogRecord, bytes]]] = {}
         for source, log, whole in self._within_limits(part, receipt):
-            by_subject.setdefault(self._reader.read_log(log, source.origin).subject, []).append((source, log, whole))
-        for subject, logs in by_subject.items():
-            yield Untraced(now, Signal.LOGS, _wrapped(logs), (subject,) if subject else ())
+            by_subject.setdefault(self._reader.read_log(log, source.origin).subjects, []).append((source, log, whole))
+        for subjects, logs in by_subject.items():
+            yield Untraced(now, Signal.LOGS, _wrapped(logs), subjects)
 
     def glance(self, run: Run, part: Part[Span]) -> None:
         for source, spans in part.items():
@@ -167,7 +167,7 @@ class Intake:
             outlines.append(source.pruned.wrap(pruned))
         return b"".join(outlines)
 
-    def _split(self, request: Any, signal: Signal, wire: bytes = b"") -> dict[bytes, Part[Any]]:
+    def _split(self, request: Any, signal: Signal, receipt: Receipt, wire: bytes = b"") -> dict[bytes, Part[Any]]:
         parts: dict[bytes, Part[Any]] = {}
         for source, items in self._groups(request, signal, wire):
             last_id = None
@@ -175,6 +175,13 @@ class Intake:
                 if (trace_id := item[0].trace_id) != last_id:
                     own, last_id = parts.setdefault(trace_id, {}).setdefault(source, []), trace_id
                 own.append(item)
+        room = int(self._limits.request_size)
+        for trace_id, part in list(parts.items()):
+            for source in part:
+                room -= len(source.full.resource) + len(source.full.scope)
+            if room < 0:
+                why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
+                receipt.rejected[why] += sum(map(len, parts.pop(trace_id).values()))
         return parts
 
     def _groups(
@@ -207,7 +214,7 @@ class Intake:
         source = Source(
             envelope,
             pruned,
-            Origin(service[:200], scope.name[:200], text(found.get("subject")), outcomes, pruned.resource),
+            Origin(service[:200], scope.name[:200], subjects_in(found), outcomes, pruned.resource),
         )
         if len(self._sources) >= _MOST_SOURCES:
             self._sources.clear()

@@ -6,7 +6,7 @@ accept -> tally -> advance: breaker, verdict, settling -> ship: what is owed -> 
 import hashlib
 import math
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from enum import Enum, auto
 from typing import assert_never
@@ -33,6 +33,12 @@ from spanward_processors.spool import Rest, Spool
 _JOB_BYTES = 1 << 20
 
 Queue = OrderedDict[bytes, None]
+Fault = Callable[[bytes, Exception], None]
+"""Told when judging or summing up a run fails. If it returns, the run is delivered without."""
+
+
+def _raise(_: bytes, error: Exception) -> None:
+    raise error
 
 
 class Lane(Enum):
@@ -43,7 +49,8 @@ class Lane(Enum):
 
 
 class Pipeline:
-    def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool) -> None:
+    def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool, on_fault: Fault = _raise) -> None:
+        self._on_fault = on_fault
         self.deadlines = Deadlines()
         self._spool = spool
         self._unjudged: Queue = OrderedDict()
@@ -60,6 +67,11 @@ class Pipeline:
         self.judge = Judge(policy.budgets, policy.prices)
         self.runs = Runs(policy, self._spool, self.intake)
         self.pools = Pools(policy.pools, self._spool, self.runs.__getitem__, policy.sampling.remember)
+
+    @property
+    def is_full(self) -> bool:
+        """Runs that have settled count as open while they wait for the scrubber."""
+        return len(self.deadlines) + len(self._settled) >= self.policy.limits.open_traces
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
         for trace_id in unfinished:
@@ -80,7 +92,7 @@ class Pipeline:
                         with self.charging(run, now):
                             self._take(run, self.intake.take_spans(run, part, receipt, now))
             case ExportLogsServiceRequest():
-                traced, untraced = self.intake.split_logs(request)
+                traced, untraced = self.intake.split_logs(request, receipt)
                 for trace_id, logs in traced.items():
                     if run := self._admit(trace_id, receipt):
                         self._take(run, self.intake.take_logs(run, logs, receipt, now))
@@ -102,7 +114,7 @@ class Pipeline:
         """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""
         while self._unjudged:
             run = self.runs[self._unjudged.popitem(last=False)[0]]
-            self.trip(run, self.judge.on_arrival(run), now)
+            self._judge(run, now)
             self._review(run, now)
         while most > 0 and (trace_id := self.deadlines.pop(now)):
             most -= 1
@@ -110,7 +122,7 @@ class Pipeline:
             if run.is_open and self._deadline(run) <= now:
                 self._settle(run, now)
             elif run.is_open:  # recovered, and not due yet
-                self.trip(run, self.judge.on_arrival(run), now)
+                self._judge(run, now)
             self._review(run, now)
 
     def hasten(self) -> None:
@@ -197,10 +209,7 @@ class Pipeline:
             self._spool.rest(trace_id, Rest(now + self.policy.sampling.remember))
 
     def _admit(self, trace_id: bytes, receipt: Receipt) -> Run | None:
-        if (
-            trace_id not in self.deadlines
-            and len(self.deadlines) + len(self._settled) >= self.policy.limits.open_traces
-        ):
+        if trace_id not in self.deadlines and self.is_full:
             receipt.deferred = True
             return None
         return self.runs[trace_id]
@@ -239,24 +248,35 @@ class Pipeline:
         spent = run.tally.spending.totals(self.policy.prices, conclusive=run.has_root or not run.is_open)
         return run.tally.before_lift.tokens + spent.tokens
 
+    def _judge(self, run: Run, now: float) -> None:
+        try:
+            self.trip(run, self.judge.on_arrival(run), now)
+        except Exception as error:
+            self._on_fault(run.trace_id, error)
+
     def _settle(self, run: Run, now: float) -> None:
-        judgement, crossed = self.judge.at_settling(run)
-        self.trip(run, judgement, now)
+        try:
+            summary, blind = self._sum_up(run, now)
+        except Exception as error:
+            self._on_fault(run.trace_id, error)
+            summary, blind = b"", ()
         self.deadlines.discard(run.trace_id)
-        run.is_open = False
-        self._update_reasons(run)
+        reasons, denied = gravest_first(run.reasons), passed_over(run.reasons, self.routes)
+        self.runs.record(run, records.Settle(now, reasons, run.unsettled_spans, denied, summary, blind))
+
+    def _sum_up(self, run: Run, now: float) -> tuple[bytes, tuple[str, ...]]:
+        """Gives the last word on the run's trip and reasons. Returns a summary, if one is due, and the blind rules."""
         if self.policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
             run.reasons.add(SAMPLED)
-        summary, blind = b"", tuple[str, ...]()
-        if (run.tally.parents or run.aborts) and run.summed_up != (frozenset(run.reasons), run.has_root):
-            budget, prices = self.judge.budget_of(run), self.policy.prices
-            blind = self.judge.blind_rules(run)
-            rules = tuple(crossing.rule for crossing in crossed)
-            summary = spans.summary_span(run, run.tally.totals(prices), budget.name if budget else "", rules, blind)
-        denied = passed_over(run.reasons, self.routes)
-        self.runs.record(
-            run, records.Settle(now, gravest_first(run.reasons), run.unsettled_spans, denied, summary, blind)
-        )
+        judgement, crossed = self.judge.at_settling(run)
+        self.trip(run, judgement, now)
+        run.is_open = False
+        self._update_reasons(run)
+        if not (run.tally.parents or run.aborts) or run.summed_up == (frozenset(run.reasons), run.has_root):
+            return b"", ()
+        budget, blind = self.judge.budget_of(run), self.judge.blind_rules(run)
+        rules, totals = tuple(crossing.rule for crossing in crossed), run.tally.totals(self.policy.prices)
+        return spans.summary_span(run, totals, budget.name if budget else "", rules, blind), blind
 
     def _review(self, run: Run, now: float) -> None:
         """Puts a run that may have changed where it belongs: in wait, in a lane, or at rest."""
@@ -279,10 +299,7 @@ class Pipeline:
         if not (is_success and run.has_root):
             spent = run.tally.spending.totals(self.policy.prices)
             if spent.turns or not is_success:
-                trip = run.trip or run.observed_trip
-                keepsake = records.Remembered(
-                    now, gravest_first(run.reasons), spent, run.has_root, run.aborts, trip, run.told
-                )
+                keepsake = run.keepsake(spent, now)
         return Rest(now + self.policy.sampling.late_window, is_success, keepsake)
 
     def _queues(self, lane: Lane) -> list[Queue]:

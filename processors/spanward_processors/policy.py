@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.pools import Pool
@@ -17,7 +17,9 @@ from spanward_processors.settings import OneOrMore, Settings
 
 
 class Policy(Settings):
-    version: Literal[1] = Field(1, description="Of the policy's format.")
+    version: Annotated[Literal[1], BeforeValidator(lambda given: 1 if given == "1" else given)] = Field(
+        1, description="Of the policy's format."
+    )
     sampling: SamplingSettings = Field(SamplingSettings(), description="Which runs are kept, and when.")
     budgets: Annotated[tuple[Budget, ...], OneOrMore] = Field(
         (Budget(),),

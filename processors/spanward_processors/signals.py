@@ -16,6 +16,10 @@ class Signal(StrEnum):
     LOGS = "logs"
     METRICS = "metrics"
 
+    @classmethod
+    def _missing_(cls, value: object) -> "Signal | None":
+        return cls.__members__.get(str(value).upper())
+
 
 REQUEST_TYPES: dict[Signal, type[Request]] = {
     Signal.TRACES: ExportTraceServiceRequest,

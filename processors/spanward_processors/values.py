@@ -9,7 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyVa
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 Attribute = str | bool | int | float | tuple[str, ...]
-_LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**53
+_LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**40
 
 
 def plain(value: AnyValue) -> Any:

@@ -57,6 +57,8 @@ def test_every_mistake_is_listed_with_its_line(tmp_path):
 @pytest.mark.parametrize(
     ("source", "mistake"),
     [
+        ("budgets: [{turns: !!int ''}]", "1: budgets[0].turns: expected a whole number"),
+        ("workspaces: {hot: {otlp: {endpoint: 'http://.example'}}}", "1: workspaces.hot.otlp.endpoint: expected a URL"),
         ("version: 2", "1: version: expected 1"),
         ("sampling: {}\nsampling: {}", "2: the key sampling is given twice"),
         ("sampling:\n\tsettle_after: 1s", "2: not valid YAML"),

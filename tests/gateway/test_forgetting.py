@@ -36,7 +36,7 @@ def test_a_person_is_erased_from_every_place_and_no_one_else_is(serve, new_backe
     stopped, unfinished, someone_else = new_trace(), new_trace(), new_trace()
     gateway.send(
         *turns(stopped, 9), root(stopped, {"user.id": "customer-4711"}),
-        model(unfinished, 2, attributes={"enduser.id": "customer-4711"}),
+        model(unfinished, 2, attributes={"user.id": "customer-4711", "enduser.id": "another name"}),
         *turns(someone_else, 9), root(someone_else, {"user.id": "customer-12"}),
     )  # fmt: skip
     gateway.send(logs(b"", "signed in", {"user.id": "customer-4711"}))

@@ -198,7 +198,7 @@ def test_traces_and_show_read_the_workspaces_of_a_running_gateway(shared):
     tree = shared.command("show", trace.hex()[:12]).stdout
     for words in (
         "9 turns",
-        "the breaker stopped it",
+        "the breaker tripped",
         "100 in, 10 out",
         "└─ [bold] [31mpay",
         "failed: no <EMAIL_ADDRESS>",

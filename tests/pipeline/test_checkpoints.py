@@ -119,3 +119,30 @@ def test_a_conversation_has_one_total_for_all_its_runs():
     assert world.ask(third, "model", conversation="talk") == "conversation_tokens"
     control.lift(world.pipeline, third, "ada", "paid for more", world.now)
     assert world.ask(third, "model") is None
+
+
+def test_a_long_pause_does_not_change_the_budget(trace):
+    world = World(budgets=[{"name": "long", "when": {"service": "shop"}, "turns": 100}])
+    world.send(*turns(trace, 20))
+    for _ in range(3):
+        world.wait(3600)
+    assert (world.ask(trace, "model"), world.answer.remaining["turns"]) == (None, 79)
+
+
+@pytest.mark.parametrize("answered", [True, False])
+def test_giving_back_a_call_frees_one_turn_whichever_span_came_first(world, trace, answered):
+    world.ask(trace, "model", call_id="given back")
+    world.ask(trace, "model", call_id="other")
+    world.send(model(trace, 2) if answered else model(trace, 2, 0, {"gen_ai.usage.output_tokens": 0}, error="429"))
+    world.ask(trace, "none", call_id="given back")
+    assert world.answer.remaining["turns"] == 7
+
+
+def test_a_finished_run_does_not_shield_a_runaway_nor_an_observed_pool_a_budget():
+    world, done, rogue = World(pools=[{"model": "*", "tokens_per_minute": 10_000}]), new_trace(), new_trace()
+    world.send(model(done, 2, 7000), root(done))
+    world.send(model(rogue, 2, 2600))
+    assert (world.trip(done), world.trip(rogue)) == (None, "tokens_per_minute")
+    world.restart(pools=[{"model": "*", "tokens_per_minute": 10_000, "mode": "observe"}])
+    world.send(model(large := new_trace(), 2, 60_000))
+    assert world.trip(large) == "tokens"

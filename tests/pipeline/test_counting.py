@@ -198,3 +198,27 @@ def test_a_wrapper_answers_for_the_attempt_that_has_no_span(trace):
     refused = model(trace, 3, attributes=NO_ID | NO_USAGE, parent=2, error="429")
     for order in itertools.permutations([model(trace, 2), refused]):
         assert spent(*order) == (1, 100)
+
+
+def test_an_agent_span_that_names_no_operation_is_no_turn(trace):
+    totals = {"gen_ai.agent.name": "helper", "gen_ai.request.model": "big-model", "gen_ai.usage.input_tokens": 200}
+    assert spent(root(trace, totals), span(trace, 2), model(trace, 3, parent=2), model(trace, 4, parent=2)) == (2, 200)
+
+
+def test_a_constant_response_id_hides_at_most_one_turn(trace):
+    fixed = {"gen_ai.response.id": "fixed"}
+    assert spent(*(model(trace, n, attributes=fixed | NO_USAGE) for n in range(2, 14))) == (12, 0)
+    assert spent(*(model(trace, n, attributes=fixed) for n in range(2, 14))) == (11, 1100)
+
+
+def test_a_tool_call_that_its_client_and_its_server_both_record_counts_once(trace):
+    client, server = tool(trace, 2, {"a": 1}, error="no"), tool(trace, 4, {"a": 1}, error="no", parent=3, at=2)
+    summary = summary_of(request(server, scope="server"), span(trace, 3, parent=2), request(client, scope="client"))
+    assert (summary["tool_calls"], summary["reasons"]) == (1, ["error"])
+
+
+def test_content_nested_without_end_is_still_counted(trace):
+    deep = "[" * 1020 + "]" * 1020
+    wrapped = '{"kwargs":{},"output":' * 1010 + "1" + "}" * 1010
+    calls = [tool(trace, n, {"a": deep, "b": n}, wrapped, error="no") for n in (2, 3)]
+    assert summary_of(*calls)["tool_failures"] == 2

@@ -229,3 +229,27 @@ def test_restarts_and_a_tiny_memory_change_nothing(seed):
         world.settle()
     for name, received in calm.got.items():
         assert sorted(map(str, received.requests)) == sorted(map(str, shaken.got[name].requests))
+
+
+def test_a_removed_value_is_still_known_after_the_late_window(trace):
+    world = World(build_scrubber(ScrubSettings(paths=[{"path": "$..patient"}]), b"key"))
+    world.send(tool(trace, 2, {"patient": "Wilhelmina Quist"}, error="no"), root(trace))
+    world.settle()
+    world.wait(601)
+    world.send(span(trace, 3, {"input.value": "Ask Wilhelmina Quist"}))
+    assert (world.hot.numbers(trace), "Wilhelmina" in world.hot) == ([1, 2, 3], False)
+
+
+def test_a_large_resource_is_not_copied_without_end():
+    world = World(limits={"request_size": 100_000})
+    receipt = world.send(*(root(new_trace()) for _ in range(50)), resource={"notes": "x" * 10_000})
+    assert (receipt.rejected.total(), len(world.spool.records)) == (41, 9)
+
+
+def test_a_run_that_cannot_be_judged_is_delivered_all_the_same(trace, monkeypatch):
+    world, faults = World(), []
+    world.pipeline._on_fault = lambda *fault: faults.append(fault)
+    monkeypatch.setattr("spanward_processors.breaker.judge.crossings", None)
+    world.send(root(trace, error="no"))
+    world.settle()
+    assert (world.hot.numbers(trace), world.cold.numbers(trace), len(faults)) == ([1], [1], 2)

@@ -58,7 +58,9 @@ def make_archive():
         assert gateway.stop() == 0
         with tarfile.open(ARCHIVES / f"format-{SCHEMA.version}.tar.xz", "x:xz") as archive:
             for path in [gateway.data / "keyring.json", *sorted(gateway.data.glob("*.db"))]:
-                archive.add(path, path.name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname=""))
+                archive.add(
+                    path, path.name, filter=lambda member: member.replace(uid=0, gid=0, uname="", gname="", deep=False)
+                )
 
 
 def unpack(version, folder):

@@ -48,7 +48,7 @@ class Metrics:
         yield _counter("payloads_given_up", "Settled runs whose payloads made room.", gateway.room.runs_given_up)
         yield _gauge("open_traces", "Traces that have not settled.", len(gateway.pipeline.deadlines))
         yield _gauge("spool_bytes", "The spool, apart from backlogs.", store.spooled_bytes)
-        yield _gauge("pushing_back", "1 while exports are refused for lack of room.", bool(gateway.push_back()))
+        yield _gauge("pushing_back", "1 while exports are refused for lack of room.", bool(gateway.obstacle()))
         backlogs = {name: store.outbox.backlog(name) for name in senders}
         yield _gauge("backlog_bytes", "Waiting and rejected data on disk.", backlogs, "destination")
         are_up = {name: not sender.trouble for name, sender in senders.items()}

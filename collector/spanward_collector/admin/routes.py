@@ -15,7 +15,7 @@ def admin_app(gateway: Gateway, metrics: Metrics) -> web.Application:
         return web.Response(text="ok\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        if obstacle := gateway.push_back() or (not gateway.scrubber.is_up and "the scrubber is starting"):
+        if obstacle := gateway.obstacle() or (not gateway.scrubber.is_up and "the scrubber is starting"):
             return web.Response(status=503, text=f"{obstacle}\n")
         behind = [f"{name} is behind\n" for name, sender in gateway.destinations.senders.items() if sender.trouble]
         return web.Response(text="".join(["ready\n", *behind]))

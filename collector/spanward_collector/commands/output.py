@@ -11,7 +11,12 @@ if TYPE_CHECKING:
 
 Cell = str | int | None
 
-_NEEDS = {"tokens": "usage", "cost": "usage or price", "repeated_failures": "error", "no_progress": "tool arguments"}
+_NEEDS = {
+    "tokens": "usage",
+    "cost": "usage or price",
+    "repeated_failures": "error",
+    "no_progress": "tool arguments or results",
+}
 
 
 def console(*, stderr: bool = False) -> "Console":

@@ -18,11 +18,11 @@ from spanward_processors.values import as_text, plain_attributes
 
 _DEEPEST_INDENT = 40
 _WHY = {
-    "breaker": "the breaker stopped it",
+    "breaker": "the breaker tripped",
     "escalation": "its rollback needs a person",
     "guardrail": "a guardrail or an evaluation went against it",
     "error": "it had an error",
-    "would_abort": "the breaker would have stopped it",
+    "would_abort": "the breaker would have tripped",
     "sampled": "its id is in the sample",
 }
 
@@ -30,6 +30,7 @@ _WHY = {
 def print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None:
     spans = [span for one in run.requests if isinstance(one, ExportTraceServiceRequest) for span in spans_in(one)]
     summaries = [plain_attributes(span.attributes) for span in spans if span.name == made.SUMMARY]
+    summaries = [one for one in summaries if "spanward.run.turns" in one]  # not a pruned or a foreign one
     steps = [span for span in spans if span.name != made.SUMMARY]
     began = min((span.start_time_unix_nano for span in steps), default=0)
     out, reader = console(), Reader(AttributeReader())

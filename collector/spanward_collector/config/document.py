@@ -30,7 +30,8 @@ class Document:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             problem = re.sub(r" '[^']{3,}'", "", error.problem or "").replace("character '\\t'", "a tab")
-            self.mistakes.append((line, f"not valid YAML: {problem}"))
+            hint = "; the file has a non-breaking space" if "\N{NO-BREAK SPACE}".encode() in source else ""
+            self.mistakes.append((line, f"not valid YAML: {problem}{hint}"))
         except yaml.reader.ReaderError as error:
             self.mistakes.append((source[: error.position].count(b"\n") + 1, "not text in UTF-8 or UTF-16"))
         except (RecursionError, OverflowError):
@@ -53,7 +54,7 @@ class Document:
         if isinstance(node, yaml.SequenceNode):
             return [self._read(item, (*location, index)) for index, item in enumerate(node.value)]
         if node.tag in _TYPED:
-            with suppress(ValueError, KeyError):  # a tag that the text does not bear out
+            with suppress(ValueError, LookupError):  # a tag that the text does not bear out
                 return self._loader.construct_object(node)
         filled = _REFERENCE.sub(lambda found: self._look_up(found, node.start_mark.line + 1), node.value)
         return None if filled == "null" and filled != node.value else filled

@@ -10,7 +10,10 @@ from spanward_processors.settings import Settings
 
 
 def _beside_policy(path: Path, info: ValidationInfo) -> Path:
-    return Path((info.context or {}).get("folder", ""), path.expanduser()).absolute()
+    try:
+        return Path((info.context or {}).get("folder", ""), path.expanduser()).absolute()
+    except RuntimeError:
+        raise ValueError(f"there is no home folder for {path.parts[0]}") from None
 
 
 def _readable(path: Path) -> Path:

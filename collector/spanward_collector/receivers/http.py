@@ -127,6 +127,8 @@ async def _read_body(door: Door, request: web.Request, hold: Callable[[int], Non
         chunks.append(unzipper.flush() if unzipper else b"")
     except zlib.error:
         raise MalformedError(f"the body is not valid {encoding}") from None
+    except TimeoutError:
+        raise BusyError("the request did not arrive in time") from None
     except (OSError, web.RequestPayloadError):
         raise MalformedError("the body did not arrive whole") from None
     if unzipper and not unzipper.eof:

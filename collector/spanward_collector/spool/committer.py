@@ -19,7 +19,7 @@ Value = bytes | str | int | float | None
 Parameters = tuple[Value, ...]
 Result = TypeVar("Result")
 
-_RETRY_SECONDS = 0.25
+_RETRY_SECONDS, _PATIENCE_SECONDS = 0.25, 1
 _ROWS_A_STATEMENT = 32
 
 
@@ -64,6 +64,15 @@ class Committer:
         if needed > self._committed:
             self._waiters.append((needed, waiter := asyncio.get_running_loop().create_future()))
             await waiter
+
+    async def synced_if_possible(self) -> bool:
+        """For what must go on even when the disk is full or hangs."""
+        try:
+            async with asyncio.timeout(_PATIENCE_SECONDS):
+                await self.synced()
+        except (BusyError, TimeoutError):
+            return False
+        return True
 
     async def caught_up(self) -> None:
         """Paces a long piece of work, so that neither the loop nor a batch is taken up by it alone."""

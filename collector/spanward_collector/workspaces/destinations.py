@@ -29,10 +29,13 @@ class Destinations:
         self._tasks: dict[str, list[asyncio.Task[None]]] = {}
 
     async def configure(self, destinations: list[Destination], tasks: asyncio.TaskGroup) -> None:
+        """Raises, with nothing changed, if a local workspace cannot be opened."""
         wanted = {destination.name: destination for destination in destinations}
+        for destination in destinations:
+            if not destination.otlp and (workspace := next(iter(destination.route.workspaces))) not in self.local:
+                self.local[workspace] = LocalWorkspace(self._store.folder.workspace(workspace))
         for name in [name for name, sender in self.senders.items() if sender.destination != wanted.get(name)]:
-            async with self.senders[name].paused():
-                await self._stop(name)
+            await self._stop(name)
         self._store.ledger.open_accounts(wanted)
         for name, destination in wanted.items():
             if name not in self.senders:
@@ -70,8 +73,6 @@ class Destinations:
         if destination.otlp:
             return otlp_exporter(destination.otlp)
         (workspace,) = destination.route.workspaces
-        if workspace not in self.local:
-            self.local[workspace] = LocalWorkspace(self._store.folder.workspace(workspace))
         return self.local[workspace]
 
     async def _stop(self, name: str) -> None:

@@ -16,7 +16,7 @@ from spanward_collector.workspaces.outcomes import Outcome, Retry, Taken
 from spanward_processors.run import spans
 from spanward_processors.shipping import Content, Piece
 from spanward_processors.signals import Signal, spans_in
-from spanward_processors.values import plain_attributes
+from spanward_processors.values import as_text, plain_attributes
 
 SCHEMA = Schema(
     1,
@@ -42,7 +42,8 @@ _ADD_PIECE = """
 """
 _ADD_RUN = """
     INSERT INTO runs (trace_id, stored, started, service, name, rule) VALUES (?, ?, ?, ?, ?, ?)
-    ON CONFLICT DO UPDATE SET stored = excluded.stored, rule = coalesce(excluded.rule, rule)
+    ON CONFLICT DO UPDATE
+    SET stored = excluded.stored, rule = coalesce(excluded.rule, rule), name = iif(name = '', excluded.name, name)
 """
 _SUM_UP_RUN = f"INSERT OR REPLACE INTO runs VALUES ({', '.join('?' * (8 + len(TOTALS)))})"
 _ROWS_AT_ONCE = 500
@@ -108,7 +109,7 @@ class LocalWorkspace:
         service = str(plain_attributes(request.resource_spans[0].resource.attributes).get("service.name", ""))
         started, ended = (min(at, _LATEST_TIME) for at in (span.start_time_unix_nano, span.end_time_unix_nano))
         said = plain_attributes(span.attributes) if piece.content in (Content.SUMMARY, Content.NOTICE) else {}
-        rule = said.get("spanward.breaker.rule")
+        rule = as_text(said.get("spanward.breaker.rule")) or None
         if piece.content is Content.SUMMARY and span.name == spans.SUMMARY:
             name, reasons = said.get("spanward.run.name", ""), ",".join(said.get("spanward.reasons", ()))
             totals = [said.get(f"spanward.run.{total}", 0) for total in TOTALS]
@@ -116,7 +117,8 @@ class LocalWorkspace:
                 _SUM_UP_RUN, (piece.trace_id, now, started, ended, service, name, reasons, rule, *totals)
             )
         else:
-            self._connection.execute(_ADD_RUN, (piece.trace_id, now, started, service, span.name, rule))
+            name = "" if piece.content is Content.NOTICE else span.name
+            self._connection.execute(_ADD_RUN, (piece.trace_id, now, started, service, name, rule))
 
     def _delete_older(self, before: float) -> bool:
         older = f"stored < ? LIMIT {_ROWS_AT_ONCE}"

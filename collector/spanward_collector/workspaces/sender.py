@@ -8,9 +8,10 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import asynccontextmanager
 from typing import assert_never
 
+from spanward_collector.errors import describe_safely
 from spanward_collector.spool.outbox import BULK, REJECTED, URGENT, Queued
 from spanward_collector.spool.store import Store
-from spanward_collector.workspaces.outcomes import Exporter, Rejected, Retry, Taken, TooLarge
+from spanward_collector.workspaces.outcomes import Exporter, Outcome, Rejected, Retry, Taken, TooLarge
 from spanward_collector.workspaces.settings import Destination
 from spanward_collector.workspaces.splitting import halves
 from spanward_processors.shipping import Piece
@@ -39,6 +40,11 @@ class Sender:
     @property
     def is_full(self) -> bool:
         return self._store.outbox.backlog(self._name) >= self.destination.settings.max_backlog
+
+    def pushes_back(self, headroom: float = 0) -> bool:
+        settings = self.destination.settings
+        limit = settings.max_backlog * (1 + headroom)
+        return settings.on_full == "push_back" and self._store.outbox.backlog(self._name) >= limit
 
     @property
     def is_idle(self) -> bool:
@@ -79,6 +85,7 @@ class Sender:
         ]
         self._in_flight |= numbers
         try:
+            await self._store.committer.synced_if_possible()  # or a crash could undo a trip that was reported
             done, retry = await self._send(unsent)
         finally:
             self._in_flight -= numbers
@@ -103,7 +110,7 @@ class Sender:
             if self.destination.otlp and _size(batch) > self._largest_request and (smaller := halves(batch)):
                 unsent += reversed(smaller)
                 continue
-            match outcome := await self.exporter.export(batch[0].signal, batch):
+            match outcome := await self._export(batch):
                 case Taken() | Rejected():
                     done.append((batch, outcome))
                 case TooLarge(why):
@@ -115,6 +122,13 @@ class Sender:
                 case _:
                     assert_never(outcome)
         return done, None
+
+    async def _export(self, batch: Batch) -> Outcome:
+        try:
+            return await self.exporter.export(batch[0].signal, batch)
+        except Exception as error:  # set aside, so that it neither blocks the queue nor is lost
+            log.error("an export to %s failed: %s", self._name, describe_safely(error))
+            return Rejected(f"the gateway failed on it: {type(error).__name__}")
 
     def _close_out(
         self, queue: str, parcels: list[Queued], done: list[tuple[Batch, Taken | Rejected]], unsent: list[Batch]

@@ -13,7 +13,7 @@ from spanward_processors.run.owed import Route, Workspace
 from spanward_processors.settings import Duration, OneOrMore, Settings, Size
 from spanward_processors.signals import Signal
 
-_HEADER_NAME = re.compile(r"[a-z0-9_.-]+")
+_HEADER_NAME = re.compile(r"[a-z0-9_.-]+(?<!-bin)")  # gRPC keeps that ending for binary values
 _DEFAULT_PORTS = {"http": 80, "https": 443}
 
 
@@ -38,6 +38,7 @@ class OtlpSettings(Settings):
         try:
             url = urlsplit(endpoint.strip())
             port = url.port or _DEFAULT_PORTS.get(url.scheme)
+            (url.hostname or "").encode("idna")
         except ValueError:
             raise ValueError("expected a URL such as http://127.0.0.1:4418") from None
         if url.scheme not in _DEFAULT_PORTS or not url.hostname:
@@ -54,7 +55,7 @@ class OtlpSettings(Settings):
         if not all(
             _HEADER_NAME.fullmatch(name) and value.isascii() and value.isprintable() for name, value in tidy.items()
         ):
-            raise ValueError("a header's name is a word, and its value one line of ASCII")
+            raise ValueError("a header's name is a word that does not end in -bin, and its value one line of ASCII")
         return {name: SecretStr(value) for name, value in tidy.items()}
 
     @model_validator(mode="after")

@@ -35,7 +35,7 @@ class Judge:
         run.unjudged_since = min(run.unjudged_since, since)
         if not (budget := self._budget_to_hold(run)):
             return None
-        evidence = self._evidence(run, since, conclusive=False)
+        evidence = replace(self._evidence(run, since, conclusive=False), locates=False)
         if not crossings(evidence, budget):
             return None
         rivals = () if run.has_root else self._budgets[: self._budgets.index(budget)]
@@ -78,7 +78,8 @@ class Judge:
         """None when the run cannot trip: the first trip stands, and an observed one is not inherited."""
         budget = None if run.trip else self.budget_of(run)
         if budget and run.observed_trip:
-            spends_more = run.tally.spending.calls > run.calls_at_trip or asking == "model"
+            spends_more = run.observed_trip.rule not in Budget.model_fields  # a pool's trip says nothing of the budget
+            spends_more |= run.tally.spending.calls > run.calls_at_trip or asking == "model"
             return budget if budget.mode == "enforce" and spends_more else None
         return budget
 

@@ -137,11 +137,11 @@ class Pools:
             return
         for trace_id, used in heapq.nlargest(_HEAVIEST_CONSIDERED, window.by_run.items(), key=lambda item: item[1]):
             run = self._run_of(trace_id)
-            if _is_stopped(run, pool) or run.lifted_at > now - _MINUTE:
+            if _is_stopped(run, pool) or run.has_root or run.lifted_at > now - _MINUTE:
                 unexplained -= used
                 continue
-            # What a stopped run used stays in the window for a minute. Its neighbours are not to pay for that.
-            if not run.has_root and (unexplained >= near or used >= _SECOND_HOG_SHARE * limit):
+            # What a run that is over used stays in the window for a minute. Its neighbours are not to pay for that.
+            if unexplained >= near or used >= _SECOND_HOG_SHARE * limit:
                 message = f"The {name} used {window.total:,} of {limit:,} tokens a minute, and this run {used:,}."
                 crossing = Crossing("tokens_per_minute", limit, window.total, round(now * 1e9), message)
                 yield run, Judgement(crossing, pool.mode == "enforce")

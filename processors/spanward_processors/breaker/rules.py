@@ -40,11 +40,13 @@ class Evidence(Struct, frozen=True):
     seconds: float
     now: int
     asking: Step = "none"
+    locates: bool = True
+    """Whether to find the turn at which a total crossed its limit, which takes a sort."""
 
 
 def _turns(evidence: Evidence, budget: Budget) -> Crossing | None:
     limit, spending = budget.turns, evidence.tally.spending
-    asked = spending.reserved + 1 if evidence.asking == "model" else 0
+    asked = len(spending.reservations) + 1 if evidence.asking == "model" else 0
     if limit is None or evidence.totals.turns + asked <= limit:
         return None
     _, at = _first_above(evidence, limit, spending.carried.turns, lambda turn: turn.answered, limit + 1)
@@ -113,7 +115,7 @@ def _first_above(
     evidence: Evidence, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
 ) -> tuple[float, int]:
     """The running total at the turn that takes it above the limit, and that turn's start."""
-    turns = evidence.tally.spending.turns.in_order()
+    turns = evidence.tally.spending.turns.in_order() if evidence.locates else []
     for turn, total in zip(turns, accumulate(map(amount, turns)), strict=True):
         if carried + total > limit:
             return carried + total, turn.start
@@ -145,7 +147,9 @@ def blind_rules(tally: Tally, budget: Budget, prices: Prices) -> Iterator[str]:
         and not any(map(attrgetter("error"), calls))
     ):
         yield "repeated_failures"
-    if budget.no_progress and has_no_arguments:
+    if budget.no_progress and (
+        has_no_arguments or (calls and all(call.result is None and not call.error for call in calls))
+    ):
         yield "no_progress"
     if budget.cost and (has_no_usage or any(prices.find(model) is None for model, _ in by_model)):
         yield "cost"

@@ -9,6 +9,7 @@ import orjson
 from rapidfuzz import fuzz
 
 from spanward_processors.breaker.budget import LoopSettings
+from spanward_processors.dialects.tools import canonical_arguments
 from spanward_processors.matching import matches
 from spanward_processors.values import decoded
 
@@ -75,7 +76,7 @@ def _fields(arguments: bytes, ignored: tuple[str, ...]) -> dict[Path, Any]:
             for index, inner in enumerate(value):
                 yield from leaves((*path, index), inner)
         elif value is not None:
-            yield path, value
+            yield path, canonical_arguments(value) if isinstance(value, dict | list) else value
 
     try:
         return dict(leaves((), orjson.loads(arguments)))

@@ -8,7 +8,7 @@ Field = Literal[
     "input_tokens", "output_tokens", "cached_tokens", "total_tokens", "input_messages", "output_messages",
     "tool", "entity", "call_id", "arguments", "result", "input", "output", "content", "message", "tool_status",
     "error_type", "error_message", "decision", "triggered", "passed", "label",
-    "agent", "subject", "conversation", "event",
+    "agent", "user", "end_user", "conversation", "event",
 ]  # fmt: skip
 
 TOOL_NAME_KEYS = ("gen_ai.tool.name", "tool.name", "ai.toolCall.name")
@@ -75,7 +75,8 @@ KEYS: dict[Field, tuple[str, ...]] = {
     "passed": ("gen_ai.evaluation.passed", "guardrail.passed"),
     "label": ("gen_ai.evaluation.score.label",),
     "agent": ("gen_ai.agent.name", "agent.name", "ai.telemetry.functionId"),
-    "subject": ("user.id", "enduser.id"),
+    "user": ("user.id",),
+    "end_user": ("enduser.id",),
     "conversation": ("gen_ai.conversation.id", "session.id"),
     "event": ("event.name",),
 }  # fmt: skip

@@ -14,7 +14,7 @@ from spanward_processors.values import count, decoded, plain, structured, text
 _INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _LONGEST_NAME = 200
 _ERROR = Status.STATUS_CODE_ERROR
-_COMMON_FIELDS = guardrails.FIELDS | {"subject", "conversation"}
+_COMMON_FIELDS = guardrails.FIELDS | {"user", "end_user", "conversation"}
 _USAGE_FIELDS = frozenset({"input_tokens", "output_tokens", "total_tokens"})
 
 Events = dict[str, Found]
@@ -31,7 +31,7 @@ class Reader:
         status, outcomes = span.status, [*origin.outcomes]
         facts = Facts(
             span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano,
-            status.code == _ERROR, origin.subject,
+            status.code == _ERROR, origin.subjects,
         )  # fmt: skip
         found = self._attributes.take(span.attributes, outcomes)
         events = self._read_events(span, facts) if span.events else _NO_EVENTS
@@ -50,13 +50,14 @@ class Reader:
             if with_mentions or "finish_reason" not in found:
                 _read_messages(facts, found | events[_INFERENCE_EVENT] if _INFERENCE_EVENT in events else found)
         elif kind == "tool":
-            facts.tool_call = _tool_call(facts, found, events, status_message)
+            facts.tool_call = _tool_call(facts, found, events, status_message, origin)
             facts.failed = facts.tool_call.error is not None
         elif kind == "guardrail":
             facts.guardrail |= facts.failed or guardrails.output_reports_hit(found)
         elif kind != "lookup" and not _USAGE_FIELDS.isdisjoint(found):
             facts.total = Total(facts.span_id, _model(found), _usage(found))
         if facts.failed:
+            facts.failed = facts.name != "spanward.abort"  # another gateway's, and no error of the run's own
             facts.guardrail |= _was_refused(kind, found | events.get("exception", {}), status_message)
 
         if not _COMMON_FIELDS.isdisjoint(found):
@@ -71,7 +72,7 @@ class Reader:
     def read_log(self, log: LogRecord, origin: Origin) -> Facts:
         """Prunes the attributes of `log`."""
         at = log.time_unix_nano or log.observed_time_unix_nano
-        facts = Facts(start=at, end=at, subject=origin.subject)
+        facts = Facts(start=at, end=at, subjects=origin.subjects)
         found = self._attributes.take(log.attributes, [])
         _read_common(facts, found)
         event = log.event_name or text(found.get("event"))
@@ -104,6 +105,8 @@ def _kind_of(found: Found) -> Kind:
     # Older instrumentations name no operation.
     if "tool" in found:
         return "tool"
+    if "agent" in found and "response_id" not in found and "finish_reason" not in found:
+        return "agent"
     has_model = "request_model" in found or "response_model" in found
     has_answer = "response_id" in found or not _USAGE_FIELDS.isdisjoint(found)
     # Only attempts that failed have a span. The call round them speaks for the one that answered.
@@ -111,10 +114,15 @@ def _kind_of(found: Found) -> Kind:
     return "model" if has_model and (has_answer or was_sent) else "other"
 
 
+def subjects_in(found: Found) -> tuple[str, ...]:
+    """The people that the data is about."""
+    return tuple(filter(None, (text(found.get("user")), text(found.get("end_user")))))
+
+
 def _read_common(facts: Facts, found: Found) -> None:
     facts.guardrail |= guardrails.reports_hit(found)
-    if "subject" in found:
-        facts.subject = text(found["subject"])
+    if "user" in found or "end_user" in found:
+        facts.subjects += subjects_in(found)
     if "conversation" in found:
         facts.conversation = text(found["conversation"])[:_LONGEST_NAME]
 
@@ -135,7 +143,7 @@ def _usage(found: Found) -> Usage:
 
 def _model_call(facts: Facts, found: Found, origin: Origin) -> ModelCall:
     usage, response_id = _usage(found), text(found.get("response_id"))[:_LONGEST_NAME]
-    answered = usage.output > 0 or not (facts.failed or "error_type" in found)
+    answered = usage.output > 0 or not (facts.failed or text(found.get("error_type")))
     return ModelCall(
         facts.span_id, facts.parent_id, facts.start, facts.end,
         origin.scope, facts.name[:_LONGEST_NAME], origin.service, _model(found), response_id, usage, answered,
@@ -151,7 +159,7 @@ def _read_messages(facts: Facts, found: Found) -> None:
         facts.mentions += (*messages.returned_results(structured(found["input_messages"]), facts.start),)
 
 
-def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) -> ToolCall:
+def _tool_call(facts: Facts, found: Found, events: Events, status_message: str, origin: Origin) -> ToolCall:
     asked, answered = events.get("gen_ai.tool.message", _NOTHING), events.get("gen_ai.choice", _NOTHING)
     arguments = text(found.get("arguments") or found.get("input") or asked.get("content"))
     recorded = found.get("result") or found.get("output") or answered.get("message")
@@ -160,7 +168,7 @@ def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) 
     if (
         facts.failed
         or reported
-        or "error_type" in found
+        or ("error_type" in found and text(found["error_type"]))
         or ("tool_status" in found and text(found["tool_status"]).lower() in ("error", "failure", "failed"))
         or tools.is_error_shaped(result)
     ):
@@ -170,7 +178,7 @@ def _tool_call(facts: Facts, found: Found, events: Events, status_message: str) 
     name = (text(found.get("tool") or found.get("entity")) or facts.name)[:_LONGEST_NAME]
     call_id = text(found.get("call_id"))[:_LONGEST_NAME]
     return ToolCall(
-        facts.span_id, facts.parent_id, facts.start, facts.end,
+        facts.span_id, facts.parent_id, facts.start, facts.end, (origin.scope,),
         name, call_id, tools.arguments_in(arguments), tools.result_hash(result), error,
     )  # fmt: skip
 

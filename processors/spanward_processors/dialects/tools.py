@@ -43,9 +43,9 @@ def unwrap_result(result: Any) -> tuple[Any, bool]:
     """The result without a message's ever-changing ids round it, and whether that message reports a failure."""
     if not isinstance(result, dict) or _ENVELOPE_KEYS.isdisjoint(result):
         return result, False
+    if "output" in result and isinstance(result.get("kwargs"), dict):
+        result = result["output"]
     match result:
-        case {"output": output, "kwargs": dict()}:
-            return unwrap_result(output)
         case (
             {"type": "tool", "data": {"content": _} as message}
             | {"lc": 1, "kwargs": {"content": _} as message}

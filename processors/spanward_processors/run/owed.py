@@ -80,7 +80,7 @@ def owed_telemetry(run: Run, routes: Iterable[Route]) -> list[Claim]:
         if hot is not None and run.reasons:
             # A destination that also serves cold has every trace, so none there stands for others.
             form, upto, weighted = Form.FULL, run.latest, run.reasons == {SAMPLED} and cold is None
-            signals = hot | (cold or frozenset()) & {Signal.TRACES}
+            signals = hot | {one for one in cold or () if one is Signal.TRACES or is_violation(run.reasons)}
         elif cold is not None and run.settled:
             in_full = run.is_untraced or is_violation(run.reasons)
             form, upto, weighted, signals = Form.FULL if in_full else Form.METADATA, run.settled, False, cold

@@ -86,8 +86,8 @@ class Joined(_Record, frozen=True):
 
 class Trip(_Record, frozen=True):
     rule: str
-    limit: float
-    observed: float
+    limit: int | float
+    observed: int | float
     message: str
     enforced: bool
     span: bytes
@@ -141,6 +141,10 @@ class Remembered(_Record, frozen=True):
     aborts: int = 0
     trip: Trip | None = None
     told: bool = False
+    resource: bytes = b""
+    conversation: str = ""
+    conditions_met: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    known: dict[str, str] = {}
 
 
 class Charge(_Record, frozen=True):

@@ -7,10 +7,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from spanward_processors.breaker.prices import Prices
+from spanward_processors.matching import Condition
 from spanward_processors.run import records
-from spanward_processors.run.records import Form, Record, Trip
+from spanward_processors.run.records import Form, Record, Remembered, Totals, Trip
 from spanward_processors.run.tally import Tally
-from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT
+from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT, gravest_first
 
 _ENTRY_WEIGHT = 150
 _LARGEST_OUTLINE = 64 << 10
@@ -72,7 +73,7 @@ class Run:
 
     @property
     def weight(self) -> int:
-        entries = len(self.log_digests) + 2 * len(self.known) + len(self.tally.spending.call_ids)
+        entries = len(self.log_digests) + 2 * len(self.known) + len(self.tally.spending.reservations.call_ids)
         return self.tally.weight + self._outline_bytes + entries * _ENTRY_WEIGHT
 
     def seconds_spent(self, now: float | None = None) -> float:
@@ -80,6 +81,14 @@ class Run:
         by_spans = max(self.tally.end / 1e9 - self.lifted_at, 0) if self.lifted_at else self.tally.seconds
         began = self.lifted_at or self.opened_at
         return max(by_spans, now - began) if now and began else by_spans
+
+    def keepsake(self, spent: Totals, now: float) -> Remembered:
+        tally, trip = self.tally, self.trip or self.observed_trip
+        met = tuple(condition for condition, is_met in tally.outcomes.items() if is_met)
+        return Remembered(
+            now, gravest_first(self.reasons), spent, self.has_root, self.aborts, trip, self.told,
+            tally.resource, tally.conversation, met, self.known,
+        )  # fmt: skip
 
     def apply(self, position: int, record: Record, prices: Prices) -> None:
         spending = self.tally.spending
@@ -96,11 +105,9 @@ class Run:
                 self.logs += record.count
                 self.latest = position
             case records.Reservation():
-                spending.reserved += 1
-                spending.call_ids |= {record.call_id} - {""}
+                spending.reservations.add(record.call_id)
             case records.Release():
-                spending.reserved = max(spending.reserved - 1, 0)
-                spending.call_ids.discard(record.call_id)
+                spending.reservations.release(record.call_id)
             case records.Joined():
                 self.tally.conversation = record.conversation
             case records.Trip(enforced=True):
@@ -163,6 +170,9 @@ class Run:
             case records.Remembered():
                 self.reasons.update(record.reasons)
                 self.tally.spending.carried = record.spent
+                self.tally.resource, self.tally.conversation = record.resource, record.conversation
+                self.tally.outcomes |= {Condition(*met): True for met in record.conditions_met}
+                self.known |= record.known
                 self.had_root, self.aborts, self.told = record.has_root, record.aborts, record.told
                 self.summed_up = frozenset(record.reasons), record.has_root
                 if record.trip and record.trip.enforced:

@@ -8,6 +8,7 @@ from spanward_processors.breaker.prices import Prices
 from spanward_processors.facts import Facts, Origin, Total, Usage
 from spanward_processors.matching import Condition
 from spanward_processors.run.records import Totals
+from spanward_processors.run.reservations import Reservations
 from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 from spanward_processors.values import plain_attributes
@@ -26,20 +27,21 @@ class Spending:
         self.tool_calls = ToolCalls()
         self.carried = _NOTHING
         """From before the spool let go of the run."""
-        self.reserved = 0
-        self.call_ids: set[str] = set()
+        self.reservations = Reservations()
         self.reported: dict[bytes, Total] = {}
         self.weight = 0
         self._parents = parents
 
     def add(self, facts: Facts) -> None:
         self.weight += _CALL_WEIGHT
-        if facts.model_call and self.turns.add(facts.model_call) and self.reserved:
-            self.reserved -= 1
+        if facts.model_call and self.turns.add(facts.model_call):
+            self.reservations.close_oldest(answered=facts.model_call.answered)
         if call := facts.tool_call:
             self.tool_calls.add(call)
             self.weight += len(call.arguments or b"") + len(call.error or "")
         if facts.total and (facts.total.is_call or facts.total.usage.tokens):
+            if facts.total.is_call and not self.turns and facts.total.id not in self.reported:
+                self.reservations.close_oldest(answered=True)
             self.reported[facts.total.id] = facts.total
         for mention in facts.mentions:
             self.tool_calls.mention(mention)

@@ -5,10 +5,11 @@ from bisect import bisect_left, insort
 from operator import attrgetter
 
 from spanward_processors.facts import Mention, ToolCall
+from spanward_processors.values import decoded
 
 _start = attrgetter("start")
 _order = attrgetter("start", "span_id")
-_SAME_ID_LOOKBACK = 8
+_NEIGHBOURS = 8
 
 
 class ToolCalls:
@@ -19,6 +20,7 @@ class ToolCalls:
         """The earliest start among the calls that changed since this was last reset."""
         self.need_mentions = True
         """Until the run's tool spans are seen to record their own arguments."""
+        self._latest_end = 0
         self._by_span: dict[bytes, ToolCall] = {}
         self._by_parent: dict[bytes, ToolCall] = {}
         self._by_call_id: dict[str, list[ToolCall]] = {}
@@ -35,8 +37,10 @@ class ToolCalls:
         if call.span_id in self._by_span:
             return
         may_have_twin = (
-            call.parent_id in self._by_span or call.span_id in self._by_parent or call.call_id in self._by_call_id
+            call.start < self._latest_end or call.parent_id in self._by_span or call.span_id in self._by_parent
         )
+        if call.end > self._latest_end:
+            self._latest_end = call.end
         known = self._twin(call) if may_have_twin else None
         self._by_span[call.span_id] = self._by_parent[call.parent_id] = known or call
         if known:
@@ -57,32 +61,35 @@ class ToolCalls:
         self.need_mentions = bool(self._without_content)
 
     def mention(self, mention: Mention) -> None:
-        calls = self._by_call_id.get(mention.call_id, [])[-_SAME_ID_LOOKBACK:]
+        calls = self._by_call_id.get(mention.call_id, [])[-_NEIGHBOURS:]
         self._mentions.setdefault(mention.call_id, []).append(mention)
         for call in calls:
             if call.span_id in self._without_content:
                 self._complete(call)
 
     def _twin(self, call: ToolCall) -> ToolCall | None:
-        """The same call from another instrumentation: round this one, inside it, or beside it under one id."""
+        """The same call from another instrumentation: round this one, inside it, or beside it."""
         for other in (self._by_span.get(call.parent_id), self._by_parent.get(call.span_id)):
             if other and other.name == call.name and not (other.call_id and call.call_id not in ("", other.call_id)):
                 return other
-        for other in self._by_call_id.get(call.call_id, [])[-_SAME_ID_LOOKBACK:]:
+        for other in self._by_call_id.get(call.call_id, [])[-_NEIGHBOURS:]:
             if other.name == call.name and other.overlaps(call):
                 return other
-        return None
+        place = self.index_at(call.start)
+        nearby = self.in_order[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
+        return next((other for other in nearby if _is_another_view(call, other)), None)
 
     def _merge(self, known: ToolCall, twin: ToolCall) -> None:
         self.failures += known.error is None and twin.error is not None
         self.changed_since = min(self.changed_since, known.start)
         known.error = known.error or (known.error if twin.error is None else twin.error)
+        known.scopes += twin.scopes if len(known.scopes) < _NEIGHBOURS else ()
         known.arguments = known.arguments or twin.arguments
         known.result = twin.result if known.result is None else known.result
 
     def _complete(self, call: ToolCall) -> None:
         """Some models reuse call ids, so the mentions nearest in time are the ones that count."""
-        mentions = self._mentions.get(call.call_id, [])[-4 * _SAME_ID_LOOKBACK :]
+        mentions = self._mentions.get(call.call_id, [])[-4 * _NEIGHBOURS :]
         asked = [one for one in mentions if one.arguments is not None]
         answered = [one for one in mentions if one.result is not None and one.at >= call.start]
         if asked:
@@ -90,3 +97,13 @@ class ToolCalls:
         if answered:
             call.result = min(answered, key=attrgetter("at")).result
         self.changed_since = min(self.changed_since, call.start)
+
+
+def _is_another_view(call: ToolCall, other: ToolCall) -> bool:
+    if call.name != other.name or call.scopes[0] in other.scopes or not call.overlaps(other):
+        return False
+    if call.call_id and other.call_id and call.call_id != other.call_id:
+        return False
+    return not (call.arguments and other.arguments) or decoded(call.arguments.decode()) == decoded(
+        other.arguments.decode()
+    )

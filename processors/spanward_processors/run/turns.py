@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Container, Iterator
+from operator import attrgetter
 
 from msgspec import Struct
 
@@ -9,6 +10,8 @@ from spanward_processors.facts import NO_USAGE, ModelCall, Usage
 
 _LOOKALIKES = 16
 _MOST_DESCRIPTIONS = 16
+
+_source = attrgetter("scope", "span_name")
 
 
 class Turn(Struct, eq=False, gc=False):
@@ -41,6 +44,7 @@ class Turns:
         self._by_parent: dict[bytes, ModelCall] = {}
         self._recent: deque[ModelCall] = deque(maxlen=_LOOKALIKES)
         self._latest_end = 0
+        self._constant_id = ""
 
     def __len__(self) -> int:
         return len(self._by_span)
@@ -77,9 +81,7 @@ class Turns:
         return not twins
 
     def _twins(self, call: ModelCall) -> Iterator[Turn]:
-        # Some servers give every response the same id.
-        same_id = self._by_response.get(call.response_id)
-        if same_id and (call.overlaps(same_id) or not _usage_differs(call, same_id)):
+        if (same_id := self._by_response.get(call.response_id)) and self._shares_more_than_an_id(call, same_id):
             yield self._by_span[same_id.span_id]
         if (inner := self._by_parent.get(call.span_id)) and not _are_distinct(call, inner):
             yield self._by_span[inner.span_id]
@@ -91,9 +93,18 @@ class Turns:
         for other in self._recent:
             if other.end > call.start and _look_alike(call, other):
                 turn = self._by_span[other.span_id]
-                if all((one.scope, one.span_name) != (call.scope, call.span_name) for one in turn.calls):
+                if _source(call) not in map(_source, turn.calls):
                     yield turn
                     return
+
+    def _shares_more_than_an_id(self, call: ModelCall, other: ModelCall) -> bool:
+        """Some servers give every response the same id."""
+        if _source(call) != _source(other):
+            return call.overlaps(other) or not _usage_differs(call, other)
+        is_third = sum(_source(one) == _source(call) for one in self._by_span[other.span_id].calls) > 1
+        if is_third or _usage_differs(call, other) or not (call.usage.tokens or call.overlaps(other)):
+            self._constant_id = call.response_id
+        return call.response_id != self._constant_id
 
     def _count(self, turn: Turn, sign: int) -> None:
         self.answered += sign * turn.answered
