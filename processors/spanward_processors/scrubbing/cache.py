@@ -8,6 +8,11 @@ Value = TypeVar("Value")
 _ENTRY_BYTES = 300
 
 
+def bytes_in(text: str) -> int:
+    """At most. `sys.getsizeof` knows better, and takes several times as long."""
+    return len(text) if text.isascii() else 4 * len(text)
+
+
 class Cache(Generic[Key, Value]):
     """Starts afresh when full. A hit is then a bare `dict.get`, and what is hot is soon back.
 

@@ -55,6 +55,7 @@ _LETTER = r"0-9A-Za-z_\u00c0-\u1fff"  # scripts without spaces would run on into
 _LABEL = rf"(?:[{_LETTER}-]{{1,63}}+|[^\W{_LETTER}]{{1,16}}+)"
 _DOMAIN = rf"@(?:{_LABEL}\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})"
 _MAILBOX = regex.compile(rf"(?r)[{_LETTER}](?:[{_LETTER}.+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}")
+_MAILBOX_REACH = 132  # the longest, and what the pattern looks at before it
 
 
 @_remembered
@@ -69,16 +70,23 @@ def _domain_length(domain: str) -> int:
     return run_on.end() if run_on else 0
 
 
+@_remembered
+def _mailbox_length(word: str) -> int:
+    """How much of the word before an at sign is a mailbox."""
+    mailbox = _MAILBOX.match(word)
+    return len(mailbox[0]) if mailbox and mailbox[0] != "git" else 0
+
+
 def _email(match: re.Match[str], passage: Passage) -> Span | None:
     at = match.start()
-    mailbox = _MAILBOX.match(passage.text, 0, at)
-    if not mailbox or mailbox[0] == "git":
+    before = passage.text[max(0, at - _MAILBOX_REACH) : at]
+    if not (mailbox := _mailbox_length(before.rpartition(" ")[2].rpartition('"')[2])):
         return None
     scheme = passage.text.rfind("://", max(0, at - 256), at)
     if scheme >= 0 and (url := URL_PASSWORD.match(passage.text, scheme)) and url.end() > at:
         return None  # a password and a host, and only the password goes
     length = _domain_length(match[0][1:])
-    return (mailbox.start(), at + 1 + length) if length else None
+    return (at - mailbox, at + 1 + length) if length else None
 
 
 # Phone numbers

@@ -2,7 +2,7 @@
 
 import fnmatch
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 
 from spanward_processors.scrubbing.candidates import Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
@@ -51,21 +51,21 @@ class Rulebook:
     def allows(self, value: str) -> bool:
         return bool(self.settings.allow and self._allowed.match(value))
 
-    def detect(
-        self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]
-    ) -> Iterator[tuple[Span, Rule]]:
+    def detect(self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]) -> dict[Span, Rule]:
         """What the detectors find. Where two find the same, the one that comes first names it."""
-        due: list[tuple[Detector, Sequence[int]]] = [
-            (detector, range(0, len(passage.text), detector.reach)) for detector in self.everywhere
-        ]
+        due: list[tuple[Detector, Sequence[int]]] = []
+        for detector in self.everywhere:
+            due.append((detector, range(0, len(passage.text), detector.reach)))
         for index in sorted(hits):
             if index >= _FIRST_DETECTOR:
                 due.append((self._triggered[index - _FIRST_DETECTOR], hits[index]))
+        found: dict[Span, Rule] = {}
         for detector, positions in due:
             done = 0
             for start, stop in detector.windows(positions):
                 if done < stop:
                     check_time()
-                    for span in detector.find(passage, max(start, done), stop):
+                    for span in detector.find(passage, start if start > done else done, stop):
                         done = span[1]
-                        yield span, detector.rule
+                        found.setdefault(span, detector.rule)
+        return found

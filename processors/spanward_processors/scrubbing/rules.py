@@ -3,7 +3,7 @@
 import hmac
 import re
 from collections.abc import Iterable
-from typing import Literal, NamedTuple
+from typing import Literal
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -17,7 +17,7 @@ BLANK = "\0"
 _HASH_DIGITS = 12
 
 
-class Rule(NamedTuple):
+class Rule(Struct, frozen=True):
     type: str
     name: str
     action: Action = "redact"
@@ -35,6 +35,9 @@ class Edit(Struct, frozen=True, gc=False):
 
     def moved(self, start: int, end: int, replacement: str) -> "Edit":
         return Edit(start, end, replacement, self.removals, self.by_position)
+
+    def shifted(self, offset: int) -> "Edit":
+        return Edit(offset + self.start, offset + self.end, self.replacement, self.removals, self.by_position)
 
 
 class UnscrubbableError(Exception):

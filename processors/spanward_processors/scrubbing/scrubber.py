@@ -5,15 +5,15 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from spanward_processors.scrubbing.cache import Cache
 from spanward_processors.scrubbing.flat import pieces_of
+from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.names import NameFinder
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rulebook import Rulebook
 from spanward_processors.scrubbing.rules import Removal
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
-from spanward_processors.scrubbing.walk import Finding, Harmless, Tools, Walk
+from spanward_processors.scrubbing.walk import Finding, Tools, Walk
 from spanward_processors.signals import Request, Signal, signal_of
 
 Serialized = tuple[Signal, bytes]
@@ -23,7 +23,7 @@ MOST_KNOWN_CHARACTERS = 2**17
 NOT_REMEMBERED: Removal = ("UNSCRUBBED_REPEATS", "not_remembered")
 """Counts values that were removed, here, but that a later part of the trace may still repeat."""
 
-_HARMLESS_BYTES = 4 * 2**20
+_MEMORY_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,8 +46,8 @@ class Scrubber:
     ) -> None:
         self._reader = TextReader(Rulebook(settings, hash_key, names))
         self._clock = clock
-        self._harmless: Callable[[Tools], Harmless] = lru_cache(maxsize=16)(
-            lambda tools: Cache(_HARMLESS_BYTES // (16 if tools else 1))
+        self._memory: Callable[[Tools], Memory] = lru_cache(maxsize=16)(
+            lambda tools: Memory(_MEMORY_BYTES // (16 if tools else 1))
         )
 
     def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> Scrubbed:
@@ -75,8 +75,8 @@ class Scrubber:
         pieces = pieces_of(signal, wire)
         if pieces is None or self._reader.rules.names:
             return False  # the model reads status messages, which cannot be told from labels here
-        unseen = self._harmless(self._reader.rules.scopes.all_tools).lacks(pieces)
-        return not unseen or Walk(self._reader, self._harmless, self._clock).finds_nothing_in(unseen)
+        unseen = self._memory(self._reader.rules.scopes.all_tools).harmless.lacks(pieces)
+        return not unseen or Walk(self._reader, self._memory, self._clock).finds_nothing_in(unseen)
 
     def explain(self, requests: Sequence[Request]) -> list[Finding]:
         """Scrubs a whole trace and tells what went. The values are in the answer, so it is not for export."""
@@ -88,7 +88,7 @@ class Scrubber:
         self, requests: Sequence[Serialized], known: Mapping[str, str], explains: bool = False
     ) -> tuple[list[Walk], dict[str, str]]:
         walks = [self._walk(request, None, explains) for request in requests]
-        learned = {value: marker for walk in walks for value, marker in walk.learned.items() if value not in known}
+        learned = {value: marker for walk in walks for value, marker in walk.learned if value not in known}
         if known or learned:
             values = Known({**known, **learned})
             for index, request in enumerate(requests):
@@ -98,7 +98,7 @@ class Scrubber:
         return walks, learned
 
     def _walk(self, request: Serialized, known: Known | None, explains: bool) -> Walk:
-        walk = Walk(self._reader, self._harmless, self._clock, known, explains)
+        walk = Walk(self._reader, self._memory, self._clock, known, explains)
         walk.request(*request)
         return walk
 

@@ -41,6 +41,7 @@ _TOKEN = re.compile(
     LITERAL.pattern + r"""|(?:[A-Za-z_][\w.]{0,63}+)?\(|[{}\[\]),:=]|(?![bruf]["'])[^\s"'{}\[\](),:=]++""",
     re.DOTALL,
 )
+_JSON_START = re.compile(r'\s*+[{\["]')
 _COLON = re.compile(r"\s*+:")
 
 
@@ -106,8 +107,9 @@ class Outline:
 
     @cached_property
     def is_json(self) -> bool:
+        """An object, an array or a string."""
         try:
-            return isinstance(json.loads(self.text, parse_int=len), dict | list | str)
+            return bool(_JSON_START.match(self.text)) and json.loads(self.text, parse_int=len) is not None
         except ValueError:
             return False
         except RecursionError:

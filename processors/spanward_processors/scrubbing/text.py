@@ -5,13 +5,12 @@ repeat their whole history at every turn. The values already removed from a trac
 what a reading leaves, and only a text that holds one is read again.
 """
 
-import sys
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, starmap
 
 from msgspec import Struct
 
-from spanward_processors.scrubbing.cache import Cache
+from spanward_processors.scrubbing.cache import Cache, bytes_in
 from spanward_processors.scrubbing.candidates import folded, shadow
 from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding
@@ -75,8 +74,7 @@ class TextReader:
         reading = self._readings.get(key)
         if reading is None:
             reading = self._read(raw, encoding, setting, Job(job.check_time) if job.known else job)
-            size = sys.getsizeof(raw) + sys.getsizeof(reading.remains) + _EDIT_BYTES * (1 + len(reading.edits))
-            self._readings.put(key, reading, size if reading.remains is raw else size + len(raw) // 2)
+            self._readings.put(key, reading, _size(raw, reading))
         if job.known and job.known.occur_in(reading.remains):
             return self._read(raw, encoding, setting, job)
         return reading
@@ -125,12 +123,13 @@ class _Examination:
         for literal in self._outline.nested:
             targets = inside.get(literal.start - 1, ())
             edits += self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets)
-        found = self._found(hits)
+        found = self._found(hits) if hits or looks_everywhere else []
         if hits and min(hits) < len(LAYER_TRIGGERS):
             layers = Layers(self._outline, hits)
             decoded = chain.from_iterable(starmap(self._read_layer, layers.found))
             found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
-        edits += placer.fit(found)
+        if found:
+            edits += placer.fit(found)
         if not edits:
             return Reading((), (), "\n".join([self._text, *self._remains]))
 
@@ -173,13 +172,20 @@ class _Examination:
 
     def _found(self, hits: dict[int, list[int]]) -> list[Edit]:
         """What is known or detected at this level."""
-        edits = list(self._job.known.edits(self._text)) if self._job.known else []
-        detected = self._rules.detect(Passage(self._plain, self._setting.lead), hits, self._job.check_time)
-        for (start, end), rule in chain(detected, self._names()) if self._setting.scope.finds_names else detected:
-            value = self._text[start:end]
-            if not self._rules.allows(value):
-                edits.append(Edit(start, end, self._rules.markers.of(rule, value), ((rule.type, rule.name),)))
-        return [edit for edit in edits if self._plain[edit.start : edit.end].strip(BLANK)]
+        rules, edits = self._rules, []
+        if self._job.known:
+            edits = [edit for edit in self._job.known.edits(self._text) if self._is_unmarked(edit.start, edit.end)]
+        detected = rules.detect(Passage(self._plain, self._setting.lead), hits, self._job.check_time)
+        if self._setting.scope.finds_names:
+            for span, rule in self._names():
+                detected.setdefault(span, rule)
+        for (start, end), rule in detected.items():
+            if self._is_unmarked(start, end) and not rules.allows(value := self._text[start:end]):
+                edits.append(Edit(start, end, rules.markers.of(rule, value), ((rule.type, rule.name),)))
+        return edits
+
+    def _is_unmarked(self, start: int, end: int) -> bool:
+        return self._plain[start:end].strip(BLANK) != ""
 
     def _names(self) -> Iterator[tuple[Span, Rule]]:
         if self._rules.names:
@@ -199,7 +205,12 @@ class _Examination:
         reading = self._reader.read(raw, setting, self._job, encoding)
         self._learned += reading.learned
         self._remains.append(reading.remains)
-        return [edit.moved(start + edit.start, start + edit.end, edit.replacement) for edit in reading.edits]
+        return [edit.shifted(start) for edit in reading.edits] if reading.edits else []
+
+
+def _size(raw: str, reading: Reading) -> int:
+    size = bytes_in(raw) + _EDIT_BYTES * (1 + len(reading.edits))
+    return size if reading.remains is raw else size + bytes_in(reading.remains) + len(raw) // 2
 
 
 def learned_from(values: Iterator[str], rule: Rule, rules: Rulebook) -> Iterator[tuple[str, str]]:

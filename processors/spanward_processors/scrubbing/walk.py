@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from spanward_processors.dialects.keys import TOOL_NAME_KEYS
-from spanward_processors.scrubbing.cache import Cache
 from spanward_processors.scrubbing.deadline import Deadline
 from spanward_processors.scrubbing.keys import CONVENTION_KEY, is_worth_hiding
+from spanward_processors.scrubbing.memory import LONGEST_HARMLESS, Memory, Outcome
 from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_first_step
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
@@ -25,11 +25,8 @@ from spanward_processors.scrubbing.text import Job, Setting, TextReader, learned
 from spanward_processors.signals import NESTING, Signal
 
 Tools = frozenset[str]
-Harmless = Cache[bytes | str, str]
-"""Serialized attributes and names in which nothing was found, each with its decoded text."""
 
 _NO_TOOL: Tools = frozenset()
-_LONGEST_HARMLESS = 512
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
 
 
@@ -48,7 +45,7 @@ class Walk:
     def __init__(
         self,
         reader: TextReader,
-        harmless: Callable[[Tools], Harmless],
+        memory: Callable[[Tools], Memory],
         clock: Callable[[], float],
         known: Known | None = None,
         explains: bool = False,
@@ -58,22 +55,24 @@ class Walk:
         self.removals: list[Removal] = []
         self.findings: list[Finding] = []
         """The removals with their values, if the walk `explains`."""
-        self.learned: dict[str, str] = {}
+        self.learned: list[tuple[str, str]] = []
         self.remains: list[str] = []
         self._reader = reader
         self._rules = reader.rules
-        self._harmless_for = harmless
+        self._memory_for = memory
         self._deadline = Deadline(clock, self._rules.settings.timeout)
         self._job = Job(self._deadline.check, known)
         self._known = known
         self._explains = explains
         self._attribute = ""
         self._tools = _NO_TOOL
-        self._harmless = harmless(_NO_TOOL)
+        self._memory = memory(_NO_TOOL)
+        self._recalls = known is None and not explains
+        """Whether an attribute's outcome depends on nothing but its bytes."""
 
     def finds_nothing_in(self, pieces: Collection[bytes | str]) -> bool:
         """Looks at a request's distinct attributes and strings, whichever tool they belong to."""
-        if any(len(piece) > _LONGEST_HARMLESS for piece in pieces):
+        if any(len(piece) > LONGEST_HARMLESS for piece in pieces):
             return False
         self._use_tools(self._rules.scopes.all_tools)
         for piece in pieces:
@@ -146,7 +145,7 @@ class Walk:
 
     def _use_tools(self, tools: Tools) -> None:
         if tools != self._tools:
-            self._tools, self._harmless = tools, self._harmless_for(tools)
+            self._tools, self._memory = tools, self._memory_for(tools)
 
     def _scope(self, attribute: str, is_label: bool = False) -> Scope:
         return self._rules.scopes.of(self._tools, attribute, is_label)
@@ -158,18 +157,19 @@ class Walk:
 
     def _label(self, label: str) -> str:
         """A text that names something, and so is the same again and again."""
-        if self._known is None and (remains := self._harmless.get(label)) is not None:
-            self.remains.append(remains)
+        if self._known is None and (seen := self._memory.harmless.get(label)) is not None:
+            self.remains.append(seen)
             return label
-        mark = self._mark()
+        removals, remains = len(self.removals), len(self.remains)
         scrubbed = self._text(label, Setting(self._scope("", is_label=True)))
-        self._remember(label, mark)
+        if len(self.removals) == removals:
+            self._memory.note_harmless(label, self.remains[remains:])
         return scrubbed
 
     def _attributes(self, attributes: MutableSequence[bytes]) -> None:
         # Nearly all traffic ends here, so the loop over attributes seen before runs in C.
         wires = attributes[:]
-        remains = list(map(self._harmless.get, wires)) if self._known is None else [None] * len(wires)
+        remains = list(map(self._memory.harmless.get, wires)) if self._known is None else [None] * len(wires)
         self.remains += filter(None, remains)
         if None in remains:
             for index in reversed([index for index, seen in enumerate(remains) if seen is None]):
@@ -180,23 +180,22 @@ class Walk:
 
     def _scrubbed_attribute(self, wire: bytes) -> bytes | None:
         """None if the attribute is to go."""
-        attribute, mark = KeyValue.FromString(wire), self._mark()
+        if self._recalls and (outcome := self._memory.outcomes.get(wire)):
+            self.removals += outcome.removals
+            self.learned += outcome.learned
+            self.remains += outcome.remains
+            return outcome.wire
+        removals, learned, remains = len(self.removals), len(self.learned), len(self.remains)
+        attribute = KeyValue.FromString(wire)
         attribute.DiscardUnknownFields()
         if not self._entry(attribute.key, attribute.value):
             return None
         self._rename(attribute)
-        # Only bytes written here are vouched for: the sender's may hold more than parsing shows.
         scrubbed = attribute.SerializeToString()
-        self._remember(scrubbed, mark)
+        if self._recalls:
+            outcome = Outcome(scrubbed, self.removals[removals:], self.learned[learned:], self.remains[remains:])
+            self._memory.note(wire, outcome)
         return scrubbed
-
-    def _mark(self) -> tuple[int, int]:
-        return len(self.removals), len(self.remains)
-
-    def _remember(self, key: bytes | str, mark: tuple[int, int]) -> None:
-        if len(key) <= _LONGEST_HARMLESS and len(self.removals) == mark[0]:
-            remains = "\n".join(self.remains[mark[1] :])
-            self._harmless.put(key, remains, 2 * (len(key) + len(remains)))
 
     def _entry(self, key: str, value: AnyValue) -> bool:
         """Scrubs an attribute's value. False if the attribute is to go."""
@@ -243,7 +242,7 @@ class Walk:
         if len(scalars) == 1 and self._rules.markers.pattern.fullmatch(scalars[0]):
             return True
         self._note(rule, " ".join(scalars))
-        self.learned.update(learned_from(iter(scalars), rule, self._rules))
+        self.learned += learned_from(iter(scalars), rule, self._rules)
         value.string_value = self._rules.markers.of(rule, "\n".join(scalars))
         return rule.action != "remove"
 
@@ -266,7 +265,7 @@ class Walk:
         self.remains.append(reading.remains)
         if not reading.edits:
             return text
-        self.learned.update(reading.learned)
+        self.learned += reading.learned
         for edit in reading.edits:
             self.removals += edit.removals
             if self._explains:
@@ -291,6 +290,7 @@ class Walk:
         """Whatever went wrong, the text does not get through. Nor does the error, which may quote it."""
         rule = error.rule if isinstance(error, UnscrubbableError) else FAILED
         self._note(rule, text)
+        self._recalls = False  # a text that ran out of time gets another chance
         return self._rules.markers.of(rule, "")
 
     def _note(self, rule: Rule, value: str) -> None:
