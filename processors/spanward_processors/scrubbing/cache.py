@@ -6,11 +6,7 @@ Key = TypeVar("Key")
 Value = TypeVar("Value")
 
 _ENTRY_BYTES = 300
-
-
-def bytes_in(text: str) -> int:
-    """At most. `sys.getsizeof` knows better, and takes several times as long."""
-    return len(text) if text.isascii() else 4 * len(text)
+bytes_in = str.__sizeof__  # `sys.getsizeof` takes several times as long
 
 
 class Cache(Generic[Key, Value]):

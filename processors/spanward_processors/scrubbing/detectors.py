@@ -67,9 +67,10 @@ def matching(pattern: str | re.Pattern[str], judge: Judge = _value) -> Find:
     compiled = re.compile(pattern) if isinstance(pattern, str) else pattern
 
     def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
-        for glimpse in compiled.finditer(passage.text, start, stop):
+        text = passage.text
+        for glimpse in compiled.finditer(text, start, stop):
             # The window's edge is not the value's end.
-            match = compiled.match(passage.text, glimpse.start())
+            match = glimpse if stop >= len(text) else compiled.match(text, glimpse.start())
             if match and (span := judge(match, passage)):
                 yield span
 

@@ -23,7 +23,7 @@ def prose_in(outline: Outline) -> Iterator[Span]:
     stretches = [(0, len(outline.text))]
     if outline.is_json or outline.text.startswith(("{'", "[{", '{"', "['")):
         literals = map(quoted, LITERAL.finditer(outline.text))
-        stretches = [(one.start, one.end) for one in literals if not one.is_nested and not outline.colon_after(one)]
+        stretches = [(one.start, one.end) for one in literals if not one.is_nested and not one.colon_end]
     for start, end in stretches:
         for piece in _PIECE.finditer(outline.text, start, end):
             if _PROSE.search(piece[0]):

@@ -78,9 +78,9 @@ class Pairs:
     def after_escaped_keys(self) -> Iterator[Chosen]:
         done = 0
         for literal in self._outline.nested:
-            if literal.start > done and (position := self._outline.colon_after(literal)):
+            if literal.colon_end and literal.start > done:
                 key = self._rule_for(QUOTED[literal.mark].decode(self._text[literal.start : literal.end]))
-                if key and (node := self._data_value(key, position)):
+                if key and (node := self._data_value(key, literal.colon_end)):
                     done = node.end
                     yield Chosen(key.rule, node, literal.mark, literal.start - 1)
 

@@ -4,18 +4,20 @@ import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator
 from functools import cached_property
+from operator import attrgetter
 
 import regex
 from msgspec.structs import replace
 
 from spanward_processors.scrubbing.rules import Edit, Markers, Span, merged
-from spanward_processors.scrubbing.syntax import LITERAL, Outline, body_of
+from spanward_processors.scrubbing.syntax import LITERAL, Outline, Quoted, body_of
 
 _JSON_SCALAR = re.compile(LITERAL.pattern + r"|[\w.+-]++", re.DOTALL)
 _QUOTED_KEY_BEFORE = regex.compile(r"""(?r)(["']): ?""")
 _VALUE_END = re.compile(r"\s*+(?:[,}]|\Z)")
 _SEPARATOR = re.compile(r"\s*+[,&]\s*+")
 _SEPARATOR_BEFORE = regex.compile(r"(?r)[,&]\s*+")
+_START = attrgetter("start")
 
 
 class Placer:
@@ -30,7 +32,7 @@ class Placer:
         """Places edits that were found without regard to syntax."""
         for edit in edits:
             if literal := self._outline.literal_around(edit.start, edit.end):
-                if not self._outline.colon_after(literal):
+                if not literal.colon_end:
                     self._in_values.add(edit.start)
                 if not literal.is_nested:  # which is read decoded, as a text of its own
                     yield edit
@@ -41,7 +43,13 @@ class Placer:
                 quote = key[1] if key and _VALUE_END.match(self._text, edit.end) else ""
                 yield edit.moved(edit.start, edit.end, quote + edit.replacement + quote)
 
-    def finish(self, edits: Iterable[Edit]) -> list[Edit]:
+    def inside(self, literal: Quoted, edits: list[Edit]) -> list[Edit]:
+        """Takes note of edits that were made in a literal's content."""
+        if not literal.colon_end:
+            self._in_values.update(map(_START, edits))
+        return edits
+
+    def finish(self, edits: list[Edit]) -> list[Edit]:
         return [edit if edit.start in self._in_values else self._distinct(edit) for edit in merged(edits)]
 
     @cached_property
@@ -68,7 +76,7 @@ class Placer:
 
     def _distinct(self, edit: Edit) -> Edit:
         literal = self._outline.literal_around(edit.start, edit.end)
-        if literal and self._outline.colon_after(literal):
+        if literal and literal.colon_end:
             original = self._text[edit.start : edit.end]
             return replace(edit, replacement=self._markers.for_key(edit.replacement, original))
         return edit
@@ -76,7 +84,7 @@ class Placer:
     def with_separators(self, edits: Iterable[Edit]) -> list[Edit]:
         """A member that is taken out takes one separator with it: the next, or else the one before."""
         result: list[Edit] = []
-        for edit in merged(edits):
+        for edit in merged(list(edits)):
             if not edit.replacement:
                 if result and not result[-1].replacement and result[-1].end == edit.start:
                     earlier = result.pop()

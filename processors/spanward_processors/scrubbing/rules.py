@@ -78,8 +78,10 @@ class Markers:
         return f"<{kind}:{hmac.digest(self._hash_key, value.encode(), 'sha256').hex()[:_HASH_DIGITS]}>"
 
 
-def merged(edits: Iterable[Edit]) -> list[Edit]:
+def merged(edits: list[Edit]) -> list[Edit]:
     """In order and disjoint. Of edits that overlap, the first and longest grows to cover them all."""
+    if len(edits) < 2:
+        return edits
     result: list[Edit] = []
     for edit in sorted(edits, key=lambda edit: (edit.start, -edit.end)):
         if not result or edit.start >= result[-1].end:
@@ -95,4 +97,5 @@ def applied(text: str, edits: Iterable[Edit]) -> str:
     for edit in edits:
         pieces += (text[position : edit.start], edit.replacement)
         position = edit.end
-    return "".join(pieces) + text[position:]
+    pieces.append(text[position:])
+    return "".join(pieces)

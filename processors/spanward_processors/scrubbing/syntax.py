@@ -33,10 +33,11 @@ LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)
 # Most of a JSON text is short, simple literals. They are passed over many at a time, and told from
 # the gaps between them by counting quotes.
 _SIMPLE = r'[ !#-%(-Z^-z]{0,128}+"'
-_STRETCH = re.compile(
-    rf'"(?<![\w\\]"){_SIMPLE}(?:[ ,:{{}}\[\]]{{0,8}}+"{_SIMPLE}){{0,32}}+()|{LITERAL.pattern}', re.DOTALL
-)
+_GAP = r'[ ,.0-:\[\]a-{}]{0,32}+"(?<![0-9a-z]")'  # with numbers, `true` and `null`
+_STRETCH = re.compile(rf'"(?<![\w\\]"){_SIMPLE}(?:{_GAP}{_SIMPLE}){{0,32}}+()|{LITERAL.pattern}', re.DOTALL)
 _ROW = 1  # the group that marks such a row
+_NESTED = (2, 3)  # and those of `LITERAL`
+_START = re.Match.start
 _TOKEN = re.compile(
     LITERAL.pattern + r"""|(?:[A-Za-z_][\w.]{0,63}+)?\(|[{}\[\]),:=]|(?![bruf]["'])[^\s"'{}\[\](),:=]++""",
     re.DOTALL,
@@ -59,15 +60,16 @@ class Quoted(Struct, frozen=True, gc=False):
     start: int
     end: int
     mark: str
-    after: int
-    """Past the closing quote, if there is one."""
+    colon_end: int | None
+    """If it is a key."""
     is_nested: bool
     """It may hold a document or an escape."""
 
 
 def quoted(literal: re.Match[str]) -> Quoted:
-    start, end = body_of(literal)
-    return Quoted(start, end, literal.string[start - 1], literal.end(), literal.lastindex is not None)
+    text, (start, end) = literal.string, body_of(literal)
+    colon = _COLON.match(text, literal.end())
+    return Quoted(start, end, text[start - 1], colon and colon.end(), literal.lastindex is not None)
 
 
 class Outline:
@@ -75,13 +77,19 @@ class Outline:
 
     def __init__(self, text: str) -> None:
         self.text = text
-        self._stretches = list(_STRETCH.finditer(text)) if '"' in text or "'" in text else []
-        self._starts = list(map(re.Match.start, self._stretches))
-        self.nested = [quoted(stretch) for stretch in self._stretches if (stretch.lastindex or 0) > _ROW]
+        self.nested: list[Quoted] = []
         """The literals that are read as texts of their own."""
+        self.has_nested_keys = False
+        self._stretches: list[re.Match[str]] = []
+        if '"' in text or "'" in text:
+            self._stretches += _STRETCH.finditer(text)
+            for stretch in self._stretches:
+                if stretch.lastindex in _NESTED:
+                    self.nested.append(literal := quoted(stretch))
+                    self.has_nested_keys |= literal.colon_end is not None
 
     def literal_around(self, start: int, end: int) -> Quoted | None:
-        index = bisect_left(self._starts, start)
+        index = bisect_left(self._stretches, start, key=_START)
         if not index or (stretch := self._stretches[index - 1]).end() < start:
             return None
         if stretch.lastindex != _ROW:
@@ -90,20 +98,16 @@ class Outline:
         text = self.text
         if not text.count('"', stretch.start(), start) % 2 or (closing := text.index('"', start)) < end:
             return None
-        return Quoted(text.rindex('"', 0, start) + 1, closing, '"', closing + 1, False)
+        colon = _COLON.match(text, closing + 1)
+        return Quoted(text.rindex('"', 0, start) + 1, closing, '"', colon and colon.end(), False)
 
     def stretch_around(self, position: int) -> Span:
         """The content of the literal that a character is in, or else the text between two literals."""
         if literal := self.literal_around(position, position + 1):
             return literal.start, literal.end
-        index = bisect_right(self._starts, position)
+        index = bisect_right(self._stretches, position, key=_START)
         start = self._stretches[index - 1].end() if index else 0
-        return start, self._starts[index] if index < len(self._starts) else len(self.text)
-
-    def colon_after(self, literal: Quoted) -> int | None:
-        """Where the colon ends, if the literal is a key."""
-        colon = _COLON.match(self.text, literal.after)
-        return colon.end() if colon else None
+        return start, self._stretches[index].start() if index < len(self._stretches) else len(self.text)
 
     @cached_property
     def is_json(self) -> bool:

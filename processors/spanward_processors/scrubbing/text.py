@@ -122,7 +122,8 @@ class _Examination:
         edits = placer.with_separators(filter(None, map(self._edit_for, chosen))) if chosen else []
         for literal in self._outline.nested:
             targets = inside.get(literal.start - 1, ())
-            edits += self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets)
+            if inner := self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets):
+                edits += placer.inside(literal, inner)
         found = self._found(hits) if hits or looks_everywhere else []
         if hits and min(hits) < len(LAYER_TRIGGERS):
             layers = Layers(self._outline, hits)
@@ -134,7 +135,8 @@ class _Examination:
             return Reading((), (), "\n".join([self._text, *self._remains]))
 
         edits = placer.finish(edits)
-        left = applied(self._text, [edit for edit in edits if edit.by_position])
+        by_position = [edit for edit in edits if edit.by_position]
+        left = applied(self._text, by_position) if by_position else self._text
         return Reading(edits, self._learned, "\n".join([left, *self._remains]))
 
     def _hits(self) -> dict[int, list[int]]:
@@ -149,7 +151,7 @@ class _Examination:
         return self._rules.candidates.scan(data)
 
     def _chosen_by_keys(self, hits: Sequence[int]) -> list[Chosen]:
-        if not (hits or self._outline.nested):
+        if not (hits or self._outline.has_nested_keys):
             return []
         pairs = Pairs(self._outline, self._setting.scope.rule_for)
         return [*pairs.after(hits, self._job.check_time), *pairs.after_escaped_keys()]

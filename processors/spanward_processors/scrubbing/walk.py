@@ -175,7 +175,7 @@ class Walk:
             for index in reversed([index for index, seen in enumerate(remains) if seen is None]):
                 if (scrubbed := self._scrubbed_attribute(wires[index])) is None:
                     del attributes[index]
-                else:
+                elif scrubbed != wires[index]:
                     attributes[index] = scrubbed
 
     def _scrubbed_attribute(self, wire: bytes) -> bytes | None:
@@ -188,9 +188,9 @@ class Walk:
         removals, learned, remains = len(self.removals), len(self.learned), len(self.remains)
         attribute = KeyValue.FromString(wire)
         attribute.DiscardUnknownFields()
-        if not self._entry(attribute.key, attribute.value):
+        if not self._entry(key := attribute.key, attribute.value):
             return None
-        self._rename(attribute)
+        self._rename(attribute, key)
         scrubbed = attribute.SerializeToString()
         if self._recalls:
             outcome = Outcome(scrubbed, self.removals[removals:], self.learned[learned:], self.remains[remains:])
@@ -221,7 +221,7 @@ class Walk:
             members, onward = value.kvlist_value.values, by_first_step(targets)
             for index, member in reversed(list(enumerate(members))):
                 if self._value(member.key, member.value, scope, onward.get(member.key, ())):
-                    self._rename(member)
+                    self._rename(member, member.key)
                 else:
                     del members[index]
         elif kind == "array_value":
@@ -246,8 +246,7 @@ class Walk:
         value.string_value = self._rules.markers.of(rule, "\n".join(scalars))
         return rule.action != "remove"
 
-    def _rename(self, member: KeyValue) -> None:
-        key = member.key
+    def _rename(self, member: KeyValue, key: str) -> None:
         if (scrubbed := self._key(key)) is not key:
             member.key = scrubbed
 
