@@ -3,6 +3,7 @@
 import ast
 import base64
 import html
+import itertools
 import json
 import random
 from urllib.parse import quote, quote_plus, unquote, unquote_plus
@@ -132,3 +133,35 @@ FOUND_BY_FUZZING = ["dob=1970-83-14 stat14 sk", '{"dob=1987-03-": "14 status=ok"
 def test_a_second_pass_changes_nothing(text):
     scrubbed = scrub(text, **POLICY)
     assert scrubbed != text and scrub(scrubbed, **POLICY) == scrubbed
+
+
+RUN_TOGETHER = [MAIL, CARD, "536-90-4399", "+44 20 7946 0958", "(212) 555-0147", "10.2.3.4", f"sk-{made_up(40)}"]
+
+
+def test_a_value_that_a_marker_exposes_goes_in_the_same_pass():
+    assert scrub(json.dumps([json.dumps([MAIL + CARD])])) == json.dumps([json.dumps(["<EMAIL_ADDRESS><CREDIT_CARD>"])])
+    for values in itertools.product(RUN_TOGETHER, repeat=3):
+        scrubbed = scrub("".join(values))
+        assert scrub(scrubbed) == scrubbed
+
+
+@pytest.mark.parametrize(
+    ("selector", "left"),
+    [
+        ("0", ["<REDACTED>", "b", "c"]),
+        ("-1", ["a", "b", "<REDACTED>"]),
+        (":2", ["<REDACTED>", "<REDACTED>", "c"]),
+        ("1:", ["a"]),
+    ],
+)
+def test_an_item_that_is_removed_by_position_keeps_its_place(selector, left):
+    paths = [{"path": f"$.list[{selector}]", "action": "remove"}]
+    scrubbed = scrub(json.dumps({"list": ["a", "b", "c"]}), paths=paths)
+    assert json.loads(scrubbed) == {"list": left}
+    assert scrub(scrubbed, paths=paths) == scrubbed
+
+
+def test_reading_a_crowded_text_again_removes_no_more_items():
+    paths = [{"path": "$.list[?@ > 5]", "action": "remove"}]
+    scrubbed = scrub(json.dumps({"list": [9, 1, 2], "to": MAIL + CARD}), paths=paths)
+    assert json.loads(scrubbed) == {"list": [1, 2], "to": "<EMAIL_ADDRESS><CREDIT_CARD>"}

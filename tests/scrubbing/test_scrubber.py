@@ -6,10 +6,12 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from google.protobuf.message import Message
+from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.scrubbing.scrubber import MOST_KNOWN_VALUES, NOT_REMEMBERED, Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
-from spanward_processors.signals import REQUEST_TYPES
+from spanward_processors.scrubbing.shallow import shallow_request
+from spanward_processors.signals import REQUEST_TYPES, Signal
 from tests.recordings import PERSONAL, recordings
 from tests.scrubbing.support import (
     CARD,
@@ -175,3 +177,26 @@ def test_recorded_runs_lose_their_personal_data_and_keep_the_rest():
         assert [value for value in PERSONAL if value.encode() in wire] == [], recording
         assert b"1766640000123" in wire and b"UNSCRUBBED" not in wire
         assert not any(scrubber().scrub(requests, {}).removals)
+
+
+def test_a_filter_that_searches_the_whole_document_again_runs_out_of_time():
+    settings = ScrubSettings.model_validate({"paths": [{"path": "$..[?$..a]"}]})
+    slow = Scrubber(settings, b"key", itertools.count().__next__)
+    assert scrub(str(list(range(2000))), slow) == "<UNSCRUBBED_TOO_SLOW>"
+
+
+def test_what_parsing_an_attribute_hides_does_not_get_through():
+    attribute = KeyValue(key="note", value={"string_value": "hello"}).SerializeToString()
+    overwritten, unknown = KeyValue(key=MAIL).SerializeToString(), b"\x7a%c%b" % (len(MAIL), MAIL.encode())
+    request = shallow_request(Signal.TRACES, request_of({}).SerializeToString())
+    request.resource_spans[0].resource.attributes.extend([overwritten + attribute, attribute + unknown])
+    for _ in range(2):  # the second time from memory
+        [wire], _ = scrubber().scrub_serialized([(Signal.TRACES, request.SerializeToString())], {})
+        assert wire.count(attribute) == 2 and MAIL.encode() not in wire
+
+
+def test_a_repeated_attribute_is_counted_and_teaches_every_time():
+    attributes = {"input.value": f'{{"password": "{SECRET}", "to": "{MAIL}"}}'}
+    first, second = (scrubber().scrub([request_of(attributes, attributes)], {}) for _ in range(2))
+    assert first == second
+    assert first.learned == {SECRET: "<PASSWORD>"} and list(first.removals[0].values()) == [2, 2]

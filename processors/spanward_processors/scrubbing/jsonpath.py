@@ -1,14 +1,18 @@
 """RFC 9535 JSONPath, with `match` and `search` on RE2 so that they take linear time."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import re2
 from jsonpath_rfc9535 import JSONPathEnvironment, JSONPathQuery
+from jsonpath_rfc9535.filter_expressions import FilterContext, FilterExpression
 from jsonpath_rfc9535.function_extensions import ExpressionType, FilterFunction
+from jsonpath_rfc9535.parse import Parser
 from jsonpath_rfc9535.segments import JSONPathRecursiveDescentSegment
-from jsonpath_rfc9535.selectors import NameSelector
+from jsonpath_rfc9535.selectors import FilterSelector, IndexSelector, NameSelector, SliceSelector
+from jsonpath_rfc9535.tokens import TokenStream
 
 _OPTIONS = re2.Options()
 _OPTIONS.log_errors = False  # RE2 would write a faulty pattern, which can come from the data, to stderr
@@ -40,12 +44,53 @@ class _RegexTest(FilterFunction):
         return getattr(compiled, self._method)(text) is not None
 
 
-_environment = JSONPathEnvironment()
+_check_time: ContextVar[Callable[[], None]] = ContextVar("check_time")  # the library passes no argument through
+
+
+class _TimedFilter(FilterExpression):
+    """A filter may search the whole document again for every node, as in `$..[?$..a]`."""
+
+    def evaluate(self, context: FilterContext) -> bool:
+        _check_time.get()()
+        return super().evaluate(context)
+
+
+class _Parser(Parser):
+    def parse_filter_selector(self, stream: TokenStream) -> FilterSelector:
+        selector = super().parse_filter_selector(stream)
+        selector.expression = _TimedFilter(selector.expression.token, selector.expression.expression)
+        return selector
+
+
+class _Environment(JSONPathEnvironment):
+    parser_class = _Parser
+
+
+_environment = _Environment()
 _environment.function_extensions.update(match=_RegexTest("fullmatch"), search=_RegexTest("search"))
 
 
 def compile_path(path: str) -> JSONPathQuery:
     return _environment.compile(path)
+
+
+def locations(query: JSONPathQuery, document: Any, check_time: Callable[[], None]) -> list[tuple[str | int, ...]]:
+    """The steps to each value that the query chooses."""
+    _check_time.set(check_time)
+    return [node.location for node in query.finditer(document)]
+
+
+def chooses_by_position(query: JSONPathQuery) -> bool:
+    """Whether, once its items are taken out of a list, the query would choose those that move up."""
+    return any(map(_is_position, query.segments[-1].selectors)) if query.segments else False
+
+
+def _is_position(selector: object) -> bool:
+    if isinstance(selector, SliceSelector):
+        chosen = selector.slice
+        is_tail = (chosen.start or 0) >= 0 and chosen.stop is None and chosen.step in (None, 1)
+        return not is_tail
+    return isinstance(selector, IndexSelector)
 
 
 def name_at_any_depth(query: JSONPathQuery) -> str | None:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jsonpath_rfc9535 import JSONPathQuery, JSONPathRecursionError
 
-from spanward_processors.scrubbing.jsonpath import compile_path, name_at_any_depth
+from spanward_processors.scrubbing.jsonpath import chooses_by_position, compile_path, locations, name_at_any_depth
 from spanward_processors.scrubbing.keys import CONVENTION_KEY, KeyRule, SensitiveKeys
 from spanward_processors.scrubbing.pairs import Chosen
 from spanward_processors.scrubbing.rules import TOO_DEEP, Rule, UnscrubbableError
@@ -48,7 +48,9 @@ class Scope:
         # in query strings and in documents that have lost their beginning.
         self._names: dict[str, KeyRule] = {}
         for path in paths:
-            query, rule = compile_path(path.path), Rule(path.type, path.path, path.action)
+            query = compile_path(path.path)
+            must_keep_place = path.action == "remove" and chooses_by_position(query)
+            rule = Rule(path.type, path.path, "redact" if must_keep_place else path.action)
             if name := name_at_any_depth(query):
                 self._names.setdefault(name, KeyRule(rule, is_exact=True))
             else:
@@ -64,20 +66,22 @@ class Scope:
                 return named
         return self._keys.rule_for(key)
 
-    def targets(self, document: Any) -> list[Target]:
+    def targets(self, document: Any, check_time: Callable[[], None]) -> list[Target]:
         try:
-            return [Target(node.location, rule) for query, rule in self.queries for node in query.finditer(document)]
+            return [
+                Target(steps, rule) for query, rule in self.queries for steps in locations(query, document, check_time)
+            ]
         except JSONPathRecursionError:
             raise UnscrubbableError(TOO_DEEP) from None
 
-    def targets_in_attribute(self, key: str, value: Any) -> list[Target]:
+    def targets_in_attribute(self, key: str, value: Any, check_time: Callable[[], None]) -> list[Target]:
         """`user.address` is `$.user.address` and `$['user.address']`, and its value is a document too."""
-        found = self.targets(value) if isinstance(value, dict | list) else []
+        found = self.targets(value, check_time) if isinstance(value, dict | list) else []
         for steps in {(key,), (key,) if CONVENTION_KEY.fullmatch(key) else tuple(key.split(".", 16))}:
             document = value
             for step in reversed(steps):
                 document = [document] if step.isdecimal() else {step: document}
-            found += (Target(target.steps[len(steps) :], target.rule) for target in self.targets(document))
+            found += (Target(target.steps[len(steps) :], target.rule) for target in self.targets(document, check_time))
         return list(dict.fromkeys(found))
 
 
@@ -153,7 +157,8 @@ class Selection:
         self.chosen: list[Chosen] = []
         self.inside: dict[int, tuple[Target, ...]] = {}
         for document in _documents(read_values(text)):
-            self._follow(document, [*inherited, *scope.targets(_plain(document, check_time, 0))], is_member=False)
+            own = scope.targets(_plain(document, check_time, 0), check_time)
+            self._follow(document, [*inherited, *own], is_member=False)
             inherited = ()
 
     def _follow(self, node: Node, targets: Sequence[Target], is_member: bool = True) -> None:

@@ -5,6 +5,7 @@ repeat their whole history at every turn. The values already removed from a trac
 what a reading leaves, and only a text that holds one is read again.
 """
 
+import string
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, starmap
 
@@ -35,6 +36,8 @@ from spanward_processors.scrubbing.syntax import Outline
 
 _CACHE_BYTES = 16 * 2**20
 _EDIT_BYTES = 200
+_VALUE_ENDS = frozenset(string.ascii_letters + string.digits)
+_VALUE_STARTS = _VALUE_ENDS | {"+", "("}
 _LONGEST_WITH_LEAD = 96
 """Only a short text takes its meaning from its key. A longer one is cached whatever it stands under."""
 
@@ -45,6 +48,8 @@ class Reading(Struct, frozen=True, gc=False):
     """What path and key rules removed, with its markers."""
     remains: str
     """All that path and key rules left, decoded."""
+    is_crowded: bool = False
+    """A value ran into its neighbour, which its marker may expose as another."""
 
 
 class Setting(Struct, frozen=True, gc=False):
@@ -88,7 +93,9 @@ class TextReader:
         text = encoding.decode(raw)
         reading = _Examination(self, text, setting, job).reading()
         if reading.edits and encoding is not PLAIN:
-            return Reading(encoding.lift(reading.edits, raw, text), reading.learned, reading.remains)
+            return Reading(
+                encoding.lift(reading.edits, raw, text), reading.learned, reading.remains, reading.is_crowded
+            )
         return reading
 
 
@@ -105,6 +112,7 @@ class _Examination:
         self._plain = self._rules.markers.blanked(folded(text))
         self._learned: list[tuple[str, str]] = []
         self._remains: list[str] = []
+        self._is_crowded = False
 
     def reading(self) -> Reading:
         scope, hits = self._setting.scope, self._hits()
@@ -137,7 +145,7 @@ class _Examination:
         edits = placer.finish(edits)
         by_position = [edit for edit in edits if edit.by_position]
         left = applied(self._text, by_position) if by_position else self._text
-        return Reading(edits, self._learned, "\n".join([left, *self._remains]))
+        return Reading(edits, self._learned, "\n".join([left, *self._remains]), self._is_crowded)
 
     def _hits(self) -> dict[int, list[int]]:
         data = shadow(self._plain)
@@ -184,6 +192,8 @@ class _Examination:
         for (start, end), rule in detected.items():
             if self._is_unmarked(start, end) and not rules.allows(value := self._text[start:end]):
                 edits.append(Edit(start, end, rules.markers.of(rule, value), ((rule.type, rule.name),)))
+                if self._plain[start - 1 : start] in _VALUE_ENDS or self._plain[end : end + 1] in _VALUE_STARTS:
+                    self._is_crowded = True
         return edits
 
     def _is_unmarked(self, start: int, end: int) -> bool:
@@ -207,6 +217,7 @@ class _Examination:
         reading = self._reader.read(raw, setting, self._job, encoding)
         self._learned += reading.learned
         self._remains.append(reading.remains)
+        self._is_crowded |= reading.is_crowded
         return [edit.shifted(start) for edit in reading.edits] if reading.edits else []
 
 

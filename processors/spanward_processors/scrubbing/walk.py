@@ -14,6 +14,7 @@ from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_f
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
     FAILED,
+    TOO_DEEP,
     TOO_LARGE,
     Removal,
     Rule,
@@ -21,11 +22,12 @@ from spanward_processors.scrubbing.rules import (
     applied,
 )
 from spanward_processors.scrubbing.shallow import shallow_request
-from spanward_processors.scrubbing.text import Job, Setting, TextReader, learned_from
+from spanward_processors.scrubbing.text import Job, Reading, Setting, TextReader, learned_from
 from spanward_processors.signals import NESTING, Signal
 
 Tools = frozenset[str]
 
+_MOST_PASSES = 8
 _NO_TOOL: Tools = frozenset()
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
 
@@ -206,7 +208,7 @@ class Walk:
         if scope.queries:
             self._deadline.restart()
             try:
-                targets = scope.targets_in_attribute(key, self._document(value))
+                targets = scope.targets_in_attribute(key, self._document(value), self._deadline.check)
             except Exception as error:
                 value.string_value = self._fail_closed(error, _as_text(value))
         stays = self._value(key, value, scope, targets)
@@ -257,13 +259,21 @@ class Walk:
     def _text(self, text: str, setting: Setting) -> str:
         """The very same object if nothing was found."""
         self._deadline.restart()
+        scrubbed = text
         try:
-            reading = self._reader.read(text, setting, self._job)
+            for _ in range(_MOST_PASSES):
+                reading = self._reader.read(scrubbed, setting, self._job)
+                self.remains.append(reading.remains)
+                if reading.edits:
+                    scrubbed = self._edited(scrubbed, reading)
+                if not reading.is_crowded:
+                    return scrubbed
+                setting = Setting(setting.scope, setting.lead)  # its targets are dealt with, and items have moved
+            raise UnscrubbableError(TOO_DEEP)
         except Exception as error:
             return self._fail_closed(error, text)
-        self.remains.append(reading.remains)
-        if not reading.edits:
-            return text
+
+    def _edited(self, text: str, reading: Reading) -> str:
         self.learned += reading.learned
         for edit in reading.edits:
             self.removals += edit.removals
