@@ -20,8 +20,8 @@ from spanward_processors.signals import Request
 
 log = logging.getLogger(__name__)
 
-_TICK_SECONDS = 0.1
-_RUNS_AT_ONCE = 100
+_TICK_SECONDS = 0.25
+_RUNS_AT_ONCE = 150
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
 _CHECKPOINT_HEADROOM = 0.1
 
@@ -124,7 +124,7 @@ class Gateway:
         with suppress(TimeoutError):
             async with asyncio.timeout(self.policy.limits.drain_time):
                 while not self._is_drained():  # noqa: ASYNC110
-                    await asyncio.sleep(_TICK_SECONDS / 2)
+                    await asyncio.sleep(_TICK_SECONDS / 5)
 
     @asynccontextmanager
     async def lanes_paused(self) -> AsyncIterator[None]:

@@ -38,7 +38,7 @@ class Committer:
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._committed = 0
         self._has_work = asyncio.Event()
-        self._used_bytes = self._measure()
+        self._used_bytes, self.free_bytes = self._measure()
         self._unwritten_bytes = 0
 
     @property
@@ -85,7 +85,9 @@ class Committer:
     async def between_commits(self, work: Callable[[apsw.Connection], Result]) -> Result:
         """For upkeep that cannot be part of a transaction."""
         result = await asyncio.get_running_loop().run_in_executor(self._thread, work, self._connection)
-        self._used_bytes = await asyncio.get_running_loop().run_in_executor(self._thread, self._measure)
+        self._used_bytes, self.free_bytes = await asyncio.get_running_loop().run_in_executor(
+            self._thread, self._measure
+        )
         return result
 
     @asynccontextmanager
@@ -107,7 +109,7 @@ class Committer:
             self.batch += 1
             self._has_work.clear()
             try:
-                self._used_bytes = await asyncio.get_running_loop().run_in_executor(
+                self._used_bytes, self.free_bytes = await asyncio.get_running_loop().run_in_executor(
                     self._thread, self._commit, statements
                 )
             except apsw.Error as error:
@@ -132,22 +134,23 @@ class Committer:
                 self._statements.append((sql, tuple(chain.from_iterable(lot))))
         self._rows.clear()
 
-    def _commit(self, statements: list[tuple[str, Parameters]]) -> int:
+    def _commit(self, statements: list[tuple[str, Parameters]]) -> tuple[int, int]:
         cursor = self._connection.cursor()
         try:
             cursor.execute("BEGIN")
             for sql, parameters in statements:
                 cursor.execute(sql, parameters)
-            used = self._measure()
+            measured = self._measure()
             cursor.execute("COMMIT")
         finally:
             if self._connection.in_transaction:
                 cursor.execute("ROLLBACK")
-        return used
+        return measured
 
-    def _measure(self) -> int:
+    def _measure(self) -> tuple[int, int]:
+        """The bytes of the file that are in use, and those that are free."""
         pages, free, size = self._connection.execute("PRAGMA page_count; PRAGMA freelist_count; PRAGMA page_size").get
-        return int((pages - free) * size)
+        return (pages - free) * size, free * size
 
     def _succeed(self, batch: int) -> None:
         if self.failure:

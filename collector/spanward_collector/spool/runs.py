@@ -10,6 +10,7 @@ import msgspec
 
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.keys import DamagedError, Sealer
+from spanward_collector.spool.sieve import Sieve
 from spanward_processors.run.records import Record, Remembered, Telemetry
 from spanward_processors.spool import Rest
 
@@ -50,6 +51,7 @@ class RunStore:
         self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._unwritten: dict[bytes, _Unwritten] = {}
+        self._present = Sieve(self._every_id)
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -67,6 +69,7 @@ class RunStore:
         )
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
+            self._present.add(trace_id)
             self._committer.put("runs", trace_id, None, None, None)
         self._changing(trace_id).records.append((self._committer.batch, self._position, record))
         for observe in self.observers:
@@ -74,6 +77,8 @@ class RunStore:
         return self._position
 
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
+        if not self._present.may_hold(trace_id):
+            return
         unwritten = self._unwritten.get(trace_id) or _Unwritten()
         before = unwritten.records[0][1] if unwritten.records else self._position + 1
         query = _READ.format("payload" if payloads else "NULL")
@@ -121,6 +126,10 @@ class RunStore:
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
                 self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
         return found
+
+    def _every_id(self) -> Iterator[bytes]:
+        yield from self._unwritten
+        yield from (trace_id for (trace_id,) in self._reader.execute("SELECT trace_id FROM runs"))
 
     def _changing(self, trace_id: bytes) -> _Unwritten:
         unwritten = self._unwritten.get(trace_id) or self._unwritten.setdefault(trace_id, _Unwritten())

@@ -19,7 +19,7 @@ from spanward_processors.run import records
 log = logging.getLogger(__name__)
 
 SCHEMA = Schema(records.FORMAT_VERSION, runs.TABLES + outbox.TABLES + ledger.TABLE)
-_PAGES_FREED_AT_ONCE, _PAGES_LEFT_FREE = 1000, 250
+_PAGES_FREED_AT_ONCE, _BYTES_LEFT_FREE = 1000, 2 << 20
 
 
 @dataclass(frozen=True)
@@ -41,12 +41,12 @@ class Store:
         """A little at a time, and not the free pages that steady traffic is about to use again."""
 
         def free_some(connection: apsw.Connection) -> None:
-            spare = 0 if thoroughly else max(connection.pragma("page_count") // 4, _PAGES_LEFT_FREE)
-            if connection.pragma("freelist_count") > spare:
-                give_back_free_pages(connection, _PAGES_FREED_AT_ONCE)
-                connection.wal_checkpoint("main")
+            give_back_free_pages(connection, _PAGES_FREED_AT_ONCE)
+            connection.wal_checkpoint("main")
 
-        await self.committer.between_commits(free_some)
+        spare = 0 if thoroughly else max(self.committer.used_bytes // 3, _BYTES_LEFT_FREE)
+        if self.committer.free_bytes > spare:
+            await self.committer.between_commits(free_some)
 
     async def wipe_deleted(self) -> None:
         """Leaves no copy of a deleted row in free pages or in the write-ahead log."""

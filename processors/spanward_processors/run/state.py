@@ -34,38 +34,45 @@ class Had(Struct):
     payloads_lost: bool = False
 
 
-class Run:
+class Run(Struct, eq=False):
     """Positions are the spool's sequence numbers. The facts in spans and logs go to `tally` directly."""
 
-    def __init__(self, trace_id: bytes) -> None:
-        self.trace_id = trace_id
-        self.tally = Tally()
-        self.reasons: set[str] = set()
-        self.opened_at = self.heard_at = self.lifted_at = 0.0
-        self.is_open = self.is_untraced = self.had_root = False
-        self.logs = 0
-        self.log_digests: set[bytes] = set()
+    trace_id: bytes
+    tally: Tally = field(default_factory=Tally)
+    reasons: set[str] = set()
+    opened_at: float = 0
+    heard_at: float = 0
+    is_open: bool = False
+    is_untraced: bool = False
+    had_root: bool = False
+    logs: int = 0
+    log_digests: set[bytes] = set()
 
-        self.trip: Trip | None = None
-        """The abort that stands."""
-        self.observed_trip: Trip | None = None
-        self.calls_at_trip = 0
-        self.aborts = 0
-        self.told = False
-        self.notices: list[Notice] = []
-        self.unjudged_since: float = 0
-        """The start of the earliest tool call that the breaker has not judged conclusively."""
+    trip: Trip | None = None
+    """The abort that stands."""
+    observed_trip: Trip | None = None
+    calls_at_trip: int = 0
+    aborts: int = 0
+    told: bool = False
+    lifted_at: float = 0
+    notices: list[Notice] = []
+    unjudged_since: float = 0
+    """The start of the earliest tool call that the breaker has not judged conclusively."""
 
-        self.latest = self.settled = self.passed_over = 0
-        self.unsettled_spans = self.settlings = 0
-        self.summed_up: tuple[frozenset[str], bool] | None = None
-        """The reasons, and whether there was a root, at the last summary."""
-        self.outline: list[tuple[int, Record]] | None = []
-        """The records that a pruned copy is made of, so long as they are small. It spares cold a read of the spool."""
-        self._outline_bytes = 0
-        self.had: dict[str, Had] = {}
-        self.known: dict[str, str] = {}
-        self.read_ahead = self.cleared = 0
+    latest: int = 0
+    settled: int = 0
+    passed_over: int = 0
+    settlings: int = 0
+    unsettled_spans: int = 0
+    summed_up: tuple[frozenset[str], bool] | None = None
+    """The reasons, and whether there was a root, at the last summary."""
+    outline: list[tuple[int, Record]] | None = []
+    """The records that a pruned copy is made of, so long as they are small. It spares cold a read of the spool."""
+    outline_bytes: int = 0
+    had: dict[str, Had] = {}
+    known: dict[str, str] = {}
+    read_ahead: int = 0
+    cleared: int = 0
 
     @property
     def has_root(self) -> bool:
@@ -74,7 +81,7 @@ class Run:
     @property
     def weight(self) -> int:
         entries = len(self.log_digests) + 2 * len(self.known) + len(self.tally.spending.reservations.call_ids)
-        return self.tally.weight + self._outline_bytes + entries * _ENTRY_WEIGHT
+        return self.tally.weight + self.outline_bytes + entries * _ENTRY_WEIGHT
 
     def seconds_spent(self, now: float | None = None) -> float:
         """Of the present allowance: by the spans' clock, or by the gateway's if that shows more."""
@@ -132,11 +139,11 @@ class Run:
         self.is_open, self.heard_at, self.opened_at = True, record.at, self.opened_at or record.at
 
     def _extend_outline(self, position: int, record: Record, size: int) -> None:
-        self._outline_bytes += size + _ENTRY_WEIGHT
-        if self.outline is not None and self._outline_bytes <= _LARGEST_OUTLINE:
+        self.outline_bytes += size + _ENTRY_WEIGHT
+        if self.outline is not None and self.outline_bytes <= _LARGEST_OUTLINE:
             self.outline.append((position, record))
         else:
-            self.outline, self._outline_bytes = None, 0
+            self.outline, self.outline_bytes = None, 0
 
     def _apply_bookkeeping(self, position: int, record: records.Bookkeeping) -> None:
         """These records are no sign of life from the agent."""
