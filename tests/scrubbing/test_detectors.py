@@ -34,6 +34,7 @@ PERSONAL = [
     f"«CREDIT_CARD {CARD}» 123",
     "2031 «CREDIT_CARD 4111 1111 1111 1111» 123",
     "«CREDIT_CARD 3782-822463-10005» and «CREDIT_CARD 2223003122003222»",
+    f'{{"headers": [["accept", "text"], ["x-api-key", "«API_KEY {SECRET}»"]]}}',
     "«CREDIT_CARD \uff14" + "\uff11" * 15 + "»",
     "card «CREDIT_CARD 587654321096»",
     "«US_SSN 536-90-4312» and my social security number is «US_SSN 536904312»",

@@ -16,6 +16,7 @@ _KEY_BEFORE = regex.compile(
     r"""(?r)(?P<key>[\w.\[ -]{1,96})(?:\*\*)?(?P<closing>\]?["']?\]?)(?:\s*+(?P<joint>[:=>,])|(?P<joint> is | ))"""
 )
 _NAMED_VALUE = re.compile(r"""\s*+["']?[vV]alue["']?\s*+[:=]""")
+_PAIR_OPENINGS = ("(", "(b", "[[", "],[", "], [")
 _SPACE = re.compile(r"\s*+")
 _GAP = re.compile(r"(?:[>=]|\*\* )?[ \t]*+(?=\S)|\s*+")
 _STRUCTURED = re.compile(r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))""")
@@ -89,9 +90,9 @@ class Pairs:
         quote = pair["closing"].strip("]")
         if quote:
             start = self._text.rfind(quote, max(0, pair.start() - 4096), pair.end("key"))
-            if joint == ",":  # {"name": "password", "value": ...} or ("password", ...)
+            if joint == ",":  # {"name": "password", "value": ...}, ("password", ...) or [["password", ...]]
                 named = _NAMED_VALUE.match(self._text, position)
-                if key.is_exact or not (named or self._text.endswith(("(", "(b"), 0, start)):
+                if key.is_exact or not (named or self._text.endswith(_PAIR_OPENINGS, 0, start)):
                     return None
                 position, start = named.end() if named else position, -1
             node = self._data_value(key, position)
