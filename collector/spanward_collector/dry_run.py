@@ -13,7 +13,8 @@ from spanward_collector.errors import UserError
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.files import Unreadable, read_requests
 from spanward_collector.scrubbing.child import build_scrubber, scrub_or_withhold
-from spanward_processors.pipeline import Lane, Pipeline
+from spanward_processors.lanes import Lane
+from spanward_processors.pipeline import Pipeline
 from spanward_processors.policy import Policy
 from spanward_processors.run.owed import Route, Workspace
 from spanward_processors.run.state import Run

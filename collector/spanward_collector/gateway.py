@@ -14,8 +14,9 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
 from spanward_collector.workspaces.destinations import Destinations
 from spanward_processors import control
-from spanward_processors.intake import Receipt
-from spanward_processors.pipeline import Lane, Pipeline
+from spanward_processors.lanes import Lane
+from spanward_processors.parts import Receipt
+from spanward_processors.pipeline import Pipeline
 from spanward_processors.signals import Request
 
 log = logging.getLogger(__name__)
@@ -135,7 +136,7 @@ class Gateway:
 
     def wake(self) -> None:
         for lane, has_work in self._has_work.items():
-            if self.pipeline.has_work(lane):
+            if self.pipeline.lanes.has_work(lane):
                 has_work.set()
 
     def _take(self, request: Request, receipt: Receipt, wire: bytes = b"", admit: bytes = b"") -> None:
@@ -147,7 +148,7 @@ class Gateway:
     def _is_drained(self) -> bool:
         return (
             self.pipeline.deadlines.earliest > time.time()
-            and not any(self.pipeline.has_work(lane) or self._shipping[lane].locked() for lane in Lane)
+            and not any(self.pipeline.lanes.has_work(lane) or self._shipping[lane].locked() for lane in Lane)
             and all(sender.is_idle or sender.trouble for sender in self.destinations.senders.values())
         )
 

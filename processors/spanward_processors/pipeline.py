@@ -5,10 +5,8 @@ accept -> tally -> advance: breaker, verdict, settling -> ship: what is owed -> 
 
 import hashlib
 import math
-from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import Enum, auto
 from typing import assert_never
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
@@ -19,7 +17,9 @@ from spanward_processors import shipping
 from spanward_processors.breaker.judge import Judge, Judgement
 from spanward_processors.breaker.pools import Pools, Use
 from spanward_processors.deadlines import Deadlines
-from spanward_processors.intake import Intake, Receipt
+from spanward_processors.intake import Intake
+from spanward_processors.lanes import Lane, Lanes
+from spanward_processors.parts import Receipt
 from spanward_processors.policy import Policy
 from spanward_processors.run import records, spans
 from spanward_processors.run.cache import Runs
@@ -32,7 +32,6 @@ from spanward_processors.spool import Rest, Spool
 
 _JOB_BYTES = 1 << 20
 
-Queue = OrderedDict[bytes, None]
 Fault = Callable[[bytes, Exception], None]
 """Told when judging or summing up a run fails. If it returns, the run is delivered without."""
 
@@ -41,22 +40,13 @@ def _raise(_: bytes, error: Exception) -> None:
     raise error
 
 
-class Lane(Enum):
-    """Each has one job at the scrubber at a time, so that an abort never waits behind payloads."""
-
-    URGENT = auto()
-    BULK = auto()
-
-
 class Pipeline:
     def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool, on_fault: Fault = _raise) -> None:
         self._on_fault = on_fault
         self.deadlines = Deadlines()
         self._spool = spool
-        self._unjudged: Queue = OrderedDict()
-        self._notifying: Queue = OrderedDict()
-        self._failing: Queue = OrderedDict()
-        self._settled: Queue = OrderedDict()
+        self.lanes = Lanes()
+        self._unjudged: dict[bytes, None] = {}
         self._is_hastened = False
         self.configure(policy, routes)
 
@@ -71,7 +61,7 @@ class Pipeline:
     @property
     def is_full(self) -> bool:
         """Runs that have settled count as open while they wait for the scrubber."""
-        return len(self.deadlines) + len(self._settled) >= self.policy.limits.open_traces
+        return len(self.deadlines) + len(self.lanes.settled) >= self.policy.limits.open_traces
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
         for trace_id in unfinished:
@@ -87,12 +77,12 @@ class Pipeline:
         receipt = receipt or Receipt()
         match request:
             case ExportTraceServiceRequest():
-                for trace_id, part in self.intake.split_spans(request, receipt, wire).items():
+                for trace_id, part in self.intake.split.spans(request, receipt, wire).items():
                     if run := self.runs[admit] if trace_id == admit else self._admit(trace_id, receipt):
                         with self.charging(run, now):
                             self._take(run, self.intake.take_spans(run, part, receipt, now))
             case ExportLogsServiceRequest():
-                traced, untraced = self.intake.split_logs(request, receipt)
+                traced, untraced = self.intake.split.logs(request, receipt)
                 for trace_id, logs in traced.items():
                     if run := self._admit(trace_id, receipt):
                         self._take(run, self.intake.take_logs(run, logs, receipt, now))
@@ -108,12 +98,12 @@ class Pipeline:
     def glance(self, request: Request, trace_id: bytes) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
         if isinstance(request, ExportTraceServiceRequest):
-            self.intake.glance(self.runs[trace_id], self.intake.split_spans(request, Receipt()).get(trace_id, {}))
+            self.intake.glance(self.runs[trace_id], self.intake.split.spans(request, Receipt()).get(trace_id, {}))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""
-        while self._unjudged:
-            run = self.runs[self._unjudged.popitem(last=False)[0]]
+        unjudged, self._unjudged = self._unjudged, {}
+        for run in map(self.runs.__getitem__, unjudged):
             self._judge(run, now)
             self._review(run, now)
         while most > 0 and (trace_id := self.deadlines.pop(now)):
@@ -161,13 +151,10 @@ class Pipeline:
             trip = records.Trip(now, crossing.rule, crossing.limit, crossing.observed, crossing.message, enforced, span)
             self.record(run, trip)
 
-    def has_work(self, lane: Lane) -> bool:
-        return any(self._queues(lane))
-
     def ship(self, lane: Lane, now: float) -> list[Shipment]:
         """One job for the scrubber. Each shipment must come back to `deliver` before the lane ships again."""
         shipments, size = [], 0
-        for trace_id in self._dequeue(lane):
+        for trace_id in self.lanes.take(lane):
             run = self.runs[trace_id]
             self._update_reasons(run)
             if lane is Lane.URGENT:
@@ -188,10 +175,9 @@ class Pipeline:
         if learned := shipping.learned(shipment, scrubbed, now):
             self.runs.record(run, learned)
         sampling, parcels = self.policy.sampling, []
+        threshold = 0 if sampling.hash_ids else sampling.threshold
         for claim in shipment.claims:
-            parcel, delivered = shipping.pack(
-                shipment, scrubbed, claim, 0 if sampling.hash_ids else sampling.threshold, now
-            )
+            parcel, delivered = shipping.pack(shipment, scrubbed, claim, threshold, now)
             self.runs.record(run, delivered)
             parcels += [parcel] if parcel.pieces else []
         self._review(run, now)
@@ -202,8 +188,8 @@ class Pipeline:
         self._spool.release(trace_id)
         self.runs.forget(trace_id)
         self.deadlines.discard(trace_id)
-        for queue in (self._unjudged, self._notifying, self._failing, self._settled):
-            queue.pop(trace_id, None)
+        self.lanes.discard(trace_id)
+        self._unjudged.pop(trace_id, None)
         if keepsake:
             self._spool.append(trace_id, keepsake)
             self._spool.rest(trace_id, Rest(now + self.policy.sampling.remember))
@@ -284,9 +270,9 @@ class Pipeline:
         if run.is_open:
             self.deadlines.set(run.trace_id, self._deadline(run))
         if owes_notices := bool(run.notices) and any(owed_notices(run, self.routes)):
-            self._notifying[run.trace_id] = None
+            self.lanes.notifying[run.trace_id] = None
         if owed_telemetry(run, self.routes):
-            (self._failing if run.reasons - {SAMPLED} else self._settled)[run.trace_id] = None
+            (self.lanes.failing if run.reasons - {SAMPLED} else self.lanes.settled)[run.trace_id] = None
         elif not (run.is_open or owes_notices):
             self._spool.rest(run.trace_id, self._rest(run, now))
             if run.settlings <= 1:  # one that has woken once will again, and is not to be folded each time
@@ -301,15 +287,3 @@ class Pipeline:
             if spent.turns or not is_success:
                 keepsake = run.keepsake(spent, now)
         return Rest(now + self.policy.sampling.late_window, is_success, keepsake)
-
-    def _queues(self, lane: Lane) -> list[Queue]:
-        return [self._notifying] if lane is Lane.URGENT else [self._failing, self._settled]
-
-    def _dequeue(self, lane: Lane) -> Iterator[bytes]:
-        queues = self._queues(lane)
-        for queue in queues:
-            while queue:
-                trace_id = next(iter(queue))
-                for each in queues:
-                    each.pop(trace_id, None)
-                yield trace_id

@@ -5,7 +5,8 @@ from collections import defaultdict
 
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_processors import control, jobs
-from spanward_processors.pipeline import Lane, Pipeline
+from spanward_processors.lanes import Lane
+from spanward_processors.pipeline import Pipeline
 from spanward_processors.shipping import Scrubbed
 from spanward_processors.signals import REQUEST_TYPES
 from spanward_processors.spool import MemorySpool

@@ -13,7 +13,7 @@ import msgspec
 from spanward_collector.errors import UserError
 from spanward_collector.scrubbing.child import LENGTH_BYTES, READY, framed
 from spanward_processors import jobs
-from spanward_processors.pipeline import Lane
+from spanward_processors.lanes import Lane
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.shipping import Job, Scrubbed
 
