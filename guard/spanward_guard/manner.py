@@ -63,7 +63,7 @@ class _Awaiting:
         self._shielded: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only weakly
 
     async def call(self, function: Callable[[], Any], *, in_this_thread: bool = False) -> Any:
-        result = function() if in_this_thread or is_async(function) else await asyncio.to_thread(function)
+        result = function() if in_this_thread or is_async(function) else await asyncio.to_thread(_for_future, function)
         return await result if inspect.isawaitable(result) else result
 
     async def sleep(self, seconds: float) -> None:
@@ -85,7 +85,20 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         work.send(None)
     except StopIteration as end:
         return cast(T, end.value)
+    except RuntimeError as error:
+        # Python puts this in the place of a tool's StopIteration, but the caller knows of no coroutine.
+        if str(error) == "coroutine raised StopIteration" and error.__cause__:
+            raise error.__cause__ from None
+        raise
     raise AssertionError("work in the blocking manner was suspended")
+
+
+def _for_future(function: Callable[[], T]) -> T:
+    """Before Python 3.12, a future that is given a StopIteration never finishes."""
+    try:
+        return function()
+    except StopIteration as error:
+        raise RuntimeError("the function raised StopIteration") from error
 
 
 def is_async(function: Callable[..., Any]) -> bool:

@@ -58,7 +58,10 @@ def named(namespace: str, values: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR].removesuffix(": ")
+    try:
+        return f"{type(error).__name__}: {error}"[:_LONGEST_ERROR].removesuffix(": ")
+    except Exception:  # a broken __str__ must not stop a rollback
+        return type(error).__name__
 
 
 def mark_failed(span: trace.Span, error: BaseException) -> None:

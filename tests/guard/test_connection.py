@@ -183,6 +183,11 @@ def test_settings_that_cannot_work_are_refused(options):
         Guard(**options)
 
 
+def test_a_token_with_a_line_break_is_refused_and_not_shown():
+    with pytest.raises(ValueError, match=r"^headers cannot hold a line break, as authorization does$"):
+        Guard("http://gateway.invalid", headers={"Authorization": "Bearer token\n"})
+
+
 def test_the_guard_imports_nothing_of_the_gateway():
     program = "import sys, spanward_guard.commands; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", program], text=True).split())

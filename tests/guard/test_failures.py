@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import errno
 import smtplib
 import socket
 import sqlite3
@@ -150,6 +151,31 @@ def test_a_time_out_is_seen_behind_a_tools_own_error_but_not_behind_its_callers(
         raise TimeoutError
     except TimeoutError:
         assert judged(int, "no number").kind == "genuine"
+
+
+def test_a_tools_own_second_try_does_not_hide_the_time_out_of_its_first():
+    def tool():
+        try:
+            raise TimeoutError
+        except TimeoutError:
+            raise ConnectionRefusedError  # noqa: B904
+
+    assert judged(tool).kind == "ambiguous"
+
+
+@pytest.mark.parametrize(
+    "error",
+    [
+        type("NetworkTimeout", (Exception,), {})(),
+        type("APIConnectionError", (Exception,), {})(),
+        asyncio.IncompleteReadError(b"", 1),
+        OSError(errno.EHOSTUNREACH, "no route to host"),
+        ExceptionGroup("tasks", [PermissionError(), ExceptionGroup("inner", [TimeoutError()])]),
+    ],
+    ids=repr,
+)
+def test_a_time_out_or_a_lost_connection_of_any_library_is_ambiguous(error):
+    assert judge(error).kind == "ambiguous"
 
 
 def test_delays_double_with_jitter_up_to_a_ceiling_and_come_on_top_of_retry_after():

@@ -138,13 +138,24 @@ def test_equal_calls_that_both_succeed_are_two_effects(guard, world):
     assert world.things == []
 
 
-def test_a_read_is_retried_anywhere_and_leaves_no_record_of_its_own(guard, world, tmp_path):
+def test_a_read_is_retried_anywhere_and_is_recorded_when_its_run_ends(guard, world, tmp_path, outcomes):
     look = guard.tool(lambda: world.step("look", lambda: 7), name="look", effect="read")
     world.fail("look", TimeoutError(), None, TimeoutError())
+    with guard.run("calls no tool"):
+        pass
     assert look() == 7
-    with guard.run(id="only reads"):
+    with guard.run() as run:
         assert look() == 7
-    assert (world.log, guard.recover(), list(tmp_path.iterdir())) == (["look"] * 4, {}, [])
+        assert list(tmp_path.iterdir()) == []
+    assert (world.log, guard.recover(), outcomes(run)) == (["look"] * 4, {}, ["done"])
+
+
+def test_a_run_that_only_reads_can_do_without_the_journal(new_guard, tmp_path, caplog):
+    (tmp_path / "file").touch()
+    guard = new_guard(journal=f"sqlite:///{tmp_path}/file/effects.db")
+    with guard.run() as run:
+        guard.tool(lambda: None, name="look", effect="read")()
+    assert (run.status, "was not recorded" in caplog.text) == ("committed", True)
 
 
 def test_a_read_whose_budget_is_spent_escalates(guard, world, outcomes):

@@ -131,6 +131,14 @@ def test_an_undo_is_retried_and_its_failure_spares_the_others(guard, world, make
     assert (world.log.count("remove b"), outcomes(run)) == (undos, ["undone", state])
 
 
+@pytest.mark.parametrize(("failures", "state"), [(2, "undone"), (3, "stranded no_clean_rollback")])
+def test_an_undo_is_not_repeated_because_its_check_cannot_tell(guard, world, outcomes, failures, state):
+    world.fail("find a", *[TimeoutError()] * failures)
+    with failing(guard.run()) as run:
+        world.tool(undo=world.remove, fallback=world.remove, probe=world.find)("a")
+    assert (world.log.count("remove a"), outcomes(run)) == (1, [state])
+
+
 def test_an_undo_that_does_nothing_is_found_out_and_the_fallback_runs(guard, world, audit):
     make = world.tool(undo=lambda call: None, fallback=world.remove, probe=world.find)
     with failing(guard.run()) as run:

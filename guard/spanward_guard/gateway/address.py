@@ -30,6 +30,9 @@ def find_address(endpoint: str | None, headers: Mapping[str, str] | None, tls: s
         raise ValueError("tls= needs an https:// endpoint")
     given = {name.lower(): value for name, value in (headers or {}).items()}
     all_headers = {**parse_env_headers(_variable("HEADERS"), liberal=True), **given}
+    for name, value in all_headers.items():
+        if {"\r", "\n"}.intersection(str(value)):  # the HTTP client would fail at every request, and quote the value
+            raise ValueError(f"headers cannot hold a line break, as {name} does")
     return Address(url, all_headers, tls or (_tls_from_environment() if parts.scheme == "https" else None))
 
 

@@ -18,6 +18,7 @@ from typing import Any
 from uuid import UUID
 
 _DEEPEST = 50
+_MOST_BITS = 14_000  # Python refuses to write a longer integer in decimal
 _SCALARS: dict[str, tuple[type, Callable[[Any], Any], Callable[[Any], Any]]] = {
     "bytes": (bytes, lambda raw: base64.b64encode(raw).decode(), base64.b64decode),
     "datetime": (datetime, datetime.isoformat, datetime.fromisoformat),
@@ -44,10 +45,26 @@ def unrecorded(value: object) -> dict[str, str]:
 
 
 def encode(value: Any, _within: tuple[int, ...] = ()) -> Any:
-    def inner(part: Any) -> Any:
-        return encode(part, (*_within, id(value)))
+    """Never raises, because a result is written when its effect has already happened."""
+    try:
+        return _encode(value, _within)
+    except Exception:
+        return unrecorded(value)
 
-    if id(value) in _within or len(_within) > _DEEPEST:
+
+def decode(written: Any) -> Any:
+    """Never raises, because an undo may not need the value that cannot be rebuilt."""
+    try:
+        return _decode(written)
+    except Exception:
+        return Unrecorded(written.get("class", written["$"]))
+
+
+def _encode(value: Any, within: tuple[int, ...]) -> Any:
+    def inner(part: Any) -> Any:
+        return encode(part, (*within, id(value)))
+
+    if id(value) in within or len(within) > _DEEPEST or (isinstance(value, int) and value.bit_length() > _MOST_BITS):
         return unrecorded(value)
     if (fields := _fields(value)) is not None:
         return {"$": "object", "class": f"{type(value).__module__}:{type(value).__qualname__}", "value": inner(fields)}
@@ -69,7 +86,7 @@ def encode(value: Any, _within: tuple[int, ...] = ()) -> Any:
     return unrecorded(value)
 
 
-def decode(written: Any) -> Any:
+def _decode(written: Any) -> Any:
     match written:
         case list():
             return [decode(item) for item in written]
@@ -91,7 +108,7 @@ def is_whole(written: Any) -> bool:
     match written:
         case {"$": "unrecorded"}:
             return False
-        case {"$": "object", "class": name} if not _loaded_class(name):
+        case {"$": "object", "class": name} if not _loaded_class(name) or isinstance(decode(written), Unrecorded):
             return False
         case dict():
             return all(map(is_whole, written.values()))

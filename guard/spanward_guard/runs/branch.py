@@ -41,6 +41,6 @@ class Branch(Scope):
                 raise
 
     async def _close(self, manner: Manner, error: BaseException | None) -> None:
-        outcome = await self._end_branch(manner, error or self._calls.refusal())
+        outcome = await self._end_branch(manner, self._calls.refusal() if error is None else error)
         left = len(self._left()) if outcome == "abandoned" else None
         self._span.set_attributes(named("branch", {"outcome": outcome, "left": left}))

@@ -68,14 +68,14 @@ class Calls:
         self._admit(branch, tool)  # before the lock, which a forked child may have inherited as held
         with job.ledger.lock:
             self._admit(branch, tool)
-            # Two objects that the journal cannot hold look alike in it, and need not be.
+            # The journal cannot vouch that a call with objects it does not hold is the same call.
             action = self._action_for(branch, live, written, replay and set(live.arguments) <= set(tool.omit))
             self.in_flight.add(action.number)
         if action.writes:
             note_inner_write(action)
         self.waiting_for_input.discard(tool.name)
         try:
-            return await self._continue(job, action, tool, partial(tool.function, *args, **kwargs))
+            return await self._continue(job, action, live, partial(tool.function, *args, **kwargs))
         except BaseException as error:
             if self.is_pause(error):
                 self.waiting_for_input.add(tool.name)
@@ -130,7 +130,7 @@ class Calls:
                     job.note(action, action.state, moved_to_branch=branch, cause=action.cause)
                 return action
         number = len(job.history.actions) + 1
-        failed = next((action for action in same if action.state is State.FAILED), None)
+        failed = next((one for one in same if one.state is State.FAILED and self._had_objects_of(one, live)), None)
         facts = {"tool": tool.name, "key": failed.key if failed else str(uuid.uuid4()), "branch": branch}
         job.ledger.note(
             Event("action", number, str(State.PLANNED), facts | {"declared": tool.declared}, {"arguments": written})
@@ -140,17 +140,21 @@ class Calls:
         job.live[number] = live
         return job.history.actions[-1]
 
+    def _had_objects_of(self, action: Action, live: Live) -> bool:
+        """For a call that another process made, only the journal's word counts."""
+        return self.job.live.get(action.number, live).has_arguments_of(live)
+
     def _is_replay(self, action: Action, branch: int) -> bool:
         history = self.job.history
         stands = action.number in self.replayable and action.state in {*LANDED, State.WAITING}
         return stands and history.path(action.branch) == history.path(branch)
 
-    async def _continue(self, job: Job, action: Action, tool: Tool, function: Callable[[], Any]) -> Any:
-        attempts = Attempts(job, action, tool, self.is_pause)
+    async def _continue(self, job: Job, action: Action, live: Live, function: Callable[[], Any]) -> Any:
+        attempts = Attempts(job, action, live.tool, self.is_pause)
         if action.state is State.PLANNED:
-            await self._prepare(job, action, tool)
+            await self._prepare(job, action, live.tool)
         elif action.state in IN_DOUBT:
-            await self._clear_doubt(attempts)
+            await self._clear_doubt(attempts, live)
         if action.state is State.WAITING:
             return QUEUED
         if action.state in LANDED:
@@ -182,11 +186,12 @@ class Calls:
         if tool.deferred:
             await job.move(action, State.WAITING)
 
-    async def _clear_doubt(self, attempts: Attempts) -> None:
+    async def _clear_doubt(self, attempts: Attempts, live: Live) -> None:
         """The agent asks again for a call that may have landed. A model retries as blindly as any loop."""
         action = attempts.action
         if action.state is not State.DISPUTED and not self.job.history.is_unwanted(action):
-            if await attempts.resolve() or attempts.tool.is_safe_to_repeat:
+            # With other objects it may be a repeat or a new call, and the earlier one's outcome cannot say which.
+            if self._had_objects_of(action, live) and (await attempts.resolve() or live.tool.is_safe_to_repeat):
                 return
             await attempts.job.escalate(action, Cause.OUTCOME_UNKNOWN)
         raise Escalated(

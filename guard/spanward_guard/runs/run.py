@@ -153,7 +153,7 @@ class Run(Scope):
             else:
                 await self._end(manner, error)
         except JournalError as trouble:
-            if not (error or self._refusal()):
+            if error is None and not self._refusal():
                 raise
             log.error("Run %s is left to recovery: %s", self.id, trouble)
         finally:
@@ -170,13 +170,14 @@ class Run(Scope):
             calls.closed.add(0)
         try:
             is_quiet = await calls.drain(manner, 0)
-            if failure := self._refusal() or (None if calls.is_pause(error) else error):
+            failure = self._refusal() or (None if calls.is_pause(error) else error)
+            if failure is not None:  # an exception that has a length can be false
                 job.note_phase(Phase.ROLLING_BACK, {"failure": describe(failure)})
             else:
-                job.note_phase(Phase.PAUSED if error or calls.waiting_for_input else Phase.COMMITTING)
+                job.note_phase(Phase.PAUSED if error is not None or calls.waiting_for_input else Phase.COMMITTING)
             if not is_quiet:
                 job = calls.job = await _fence_off_stragglers(job)
-            if obstacle := await settle(job):
+            if (obstacle := await settle(job)) is not None:
                 raise obstacle
         finally:
             hand_over(job)

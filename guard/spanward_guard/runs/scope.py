@@ -110,7 +110,7 @@ class Scope(ABC):
                 error = raised
                 raise
             finally:
-                if error and not self._calls.is_pause(error):
+                if error is not None and not self._calls.is_pause(error):
                     mark_failed(self._span, error)
 
     def _begin_branch(self, calls: Calls, parent: int, name: str) -> None:
@@ -131,13 +131,14 @@ class Scope(ABC):
         if calls.is_pause(error):
             calls.resumable.add(self._branch)
             return "paused"
-        outcome = "abandoned" if error else "kept"
-        job.ledger.note(Event("branch", self._branch, outcome, {}, {"failure": describe(error)} if error else {}))
-        if error:
-            calls.closed.add(self._branch)
-            if calls.is_open(0) and not job.ledger.has_ended:  # otherwise the run's own end sees to it
-                await self._undo(manner)
-        return outcome
+        if error is None:
+            job.ledger.note(Event("branch", self._branch, "kept"))
+            return "kept"
+        job.ledger.note(Event("branch", self._branch, "abandoned", {}, {"failure": describe(error)}))
+        calls.closed.add(self._branch)
+        if calls.is_open(0) and not job.ledger.has_ended:  # otherwise the run's own end sees to it
+            await self._undo(manner)
+        return "abandoned"
 
     async def _rollback(self, manner: Manner) -> None:
         if not self._calls.is_open(self._branch):

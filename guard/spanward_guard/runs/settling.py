@@ -1,5 +1,6 @@
 """Brings a run to rest. Each step is chosen from the history alone, so any process can take up where another died."""
 
+import logging
 from collections.abc import Iterable
 from contextlib import suppress
 
@@ -10,6 +11,8 @@ from spanward_guard.telemetry import describe
 from spanward_guard.tools.attempts import Attempts, error_of, take_in_late_result
 from spanward_guard.tools.job import Job
 from spanward_guard.tools.undoing import UNKNOWN_TOOL, find_out, take_back
+
+log = logging.getLogger("spanward_guard")
 
 # What can still be refused cleanly goes first.
 _COMMIT_ORDER = ("transaction", "two_phase", "immediate", "deferred")
@@ -27,10 +30,7 @@ async def settle(job: Job) -> Exception | None:
         if history.phase is Phase.ROLLING_BACK:
             job.note_phase(Phase.ROLLED_BACK)
         announce(job)
-        if job.ledger.is_stored or history.writes_in():
-            await job.flush("rest")
-        else:
-            job.ledger.end("a run that only read leaves no record")
+        await _record_end(job)
     finally:
         hand_over(job)
     return obstacle
@@ -51,6 +51,17 @@ def hand_over(job: Job) -> None:
             job.ledger.flush("hand_over")
 
 
+async def _record_end(job: Job) -> None:
+    if not (job.ledger.is_stored or job.history.actions):
+        return job.ledger.end("a run that called no tool leaves no record")
+    try:
+        return await job.flush("rest")
+    except JournalError as error:
+        if job.ledger.is_stored or job.history.writes_in():
+            raise
+        log.warning("Run %s, which only read, was not recorded: %s", job.history.run_id, error)
+
+
 async def _commit(job: Job) -> Exception | None:
     wanted = [action for action in job.history.writes_in() if not job.history.is_unwanted(action)]
     for action in wanted:
@@ -59,7 +70,7 @@ async def _commit(job: Job) -> Exception | None:
             if action.state is State.PARTIAL:
                 await take_back(job, action)
     for action in sorted(filter(is_owed, wanted), key=lambda action: _COMMIT_ORDER.index(action.timing)):
-        if not (error := await error_of(job, _deliver(job, action))):
+        if (error := await error_of(job, _deliver(job, action))) is None:
             continue
         is_refused = action.state in (State.FAILED, State.HELD) and not action.cause
         if is_refused and job.history.phase is Phase.COMMITTING and not _any_delivered(wanted):

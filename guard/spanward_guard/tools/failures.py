@@ -3,10 +3,13 @@
 Libraries are recognised by the names of their classes, so that none of them has to be installed.
 """
 
+import errno
 import logging
+import re
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from email.utils import mktime_tz, parsedate_tz
 from typing import Any, Literal, get_args
@@ -33,7 +36,7 @@ _BY_CLASS: dict[Kind, set[str]] = {
         *("smtplib.SMTPServerDisconnected", "urllib.URLError", "urllib.ProtocolError", "urllib.TimeoutError"),
         *("httpx.TransportError", "httpx.DecodingError", "aiohttp.ClientConnectionError", "aiohttp.ClientPayloadError"),
         *("requests.ConnectionError", "requests.Timeout", "requests.ChunkedEncodingError", "requests.RetryError"),
-        *("requests.ContentDecodingError", "sqlalchemy.DisconnectionError"),
+        *("requests.ContentDecodingError", "sqlalchemy.DisconnectionError", "asyncio.IncompleteReadError"),
     },
     "genuine": {
         *("builtins.PermissionError", "builtins.FileExistsError", "builtins.FileNotFoundError"),
@@ -42,6 +45,8 @@ _BY_CLASS: dict[Kind, set[str]] = {
         *("spanward_guard.JournalError", "spanward_guard.Denied", "spanward_guard.Escalated"),
     },
 }
+_AMBIGUOUS_NAME = re.compile("timeout|timedout|deadline|connection(error|lost|closed|reset)|disconnect", re.IGNORECASE)
+_AMBIGUOUS_ERRNO = (errno.EHOSTUNREACH, errno.EHOSTDOWN, errno.ENETUNREACH, errno.ENETDOWN, errno.ENETRESET)
 _AMBIGUOUS_HTTP = {408, 425, 429, *range(500, 600)}
 _AMBIGUOUS_GRPC = {
     "CANCELLED",
@@ -69,10 +74,9 @@ class Failure:
 
 def judge(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
     """`ambiguous` here means that the call may have landed. Whether that matters is up to the tool's declaration."""
-    found = [failure for cause in _causes(error) if (failure := _recognise(cause))]
-    failure = found[0] if found else _swallowed_doubt(error) or Failure("genuine", UNRECOGNISED)
-    if failure.rule in ("requests.ConnectionError", "urllib.URLError"):  # these wrap errors of every kind
-        failure = next((inner for inner in found if inner.kind != "ambiguous"), failure)
+    failure = Failure("genuine", UNRECOGNISED)
+    with suppress(Exception):  # looking into an error runs its code, whose failure must not take its place
+        failure = _by_rules(error) or failure
     for hook in hooks:
         try:
             kind = hook(error)
@@ -84,6 +88,30 @@ def judge(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
         if kind:
             return replace(failure, kind=kind, rule="classify")
     return failure
+
+
+def _by_rules(error: Exception) -> Failure | None:
+    causes = list(_causes(error))
+    found = [failure for cause in causes if (failure := _recognise(cause))]
+    if not found:
+        return _swallowed_doubt(error) or next(filter(None, map(_suspect, causes)), None)
+    failure = found[0]
+    if failure.rule in ("requests.ConnectionError", "urllib.URLError"):  # these wrap errors of every kind
+        failure = next((inner for inner in found if inner.kind != "ambiguous"), failure)
+    if failure.kind == "transient" and error.__context__ not in causes:  # the tool may have tried twice by itself
+        return _swallowed_doubt(error) or failure
+    return failure
+
+
+def _suspect(error: BaseException) -> Failure | None:
+    """Signs, in an error that no rule knows, that the call may have landed."""
+    if members := getattr(error, "exceptions", None):
+        return next((failure for failure in map(judge, members) if failure.kind == "ambiguous"), None)
+    if isinstance(error, OSError) and error.errno in _AMBIGUOUS_ERRNO:
+        return Failure("ambiguous", "network")
+    if any(_AMBIGUOUS_NAME.search(kind.__name__) for kind in type(error).__mro__):
+        return Failure("ambiguous", "class_name")
+    return None
 
 
 def _causes(error: BaseException) -> Iterator[BaseException]:

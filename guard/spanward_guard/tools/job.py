@@ -1,7 +1,7 @@
 """What every step on a run needs: its ledger, its tools, spans, and a manner of waiting."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -58,6 +58,13 @@ class Live:
     arguments: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     inner_writes: list[Action] = field(default_factory=list)
+
+    def has_arguments_of(self, other: "Live") -> bool:
+        """Two objects that the journal cannot hold look alike in it, and need not be."""
+        names = (self.arguments.keys() | other.arguments.keys()) - set(self.tool.omit)
+        with suppress(Exception):  # arrays, for one, refuse to be compared
+            return [self.arguments.get(name) for name in names] == [other.arguments.get(name) for name in names]
+        return False
 
 
 @dataclass(frozen=True)

@@ -12,10 +12,15 @@ from spanward_guard.tools.retry import Backoff
 
 TO_UNDO = {State.DONE, State.HELD, State.PARTIAL, State.UNDOING, State.CAPTURING}
 UNKNOWN_TOOL = "this process has no tool of that name"
+_UNCHECKED = Failure("ambiguous", "unchecked")
 
 
 class NotUndoneError(Exception):
     """The undo returned, and the check still finds the effect."""
+
+
+class UncheckedError(Exception):
+    """The undo returned, and the check cannot tell whether it worked."""
 
 
 async def take_back(job: Job, action: Action) -> None:
@@ -71,11 +76,16 @@ class _Undo:
                 failure = await self._attempt(way, hook, kept)
                 if not failure:
                     return None
+                if failure is _UNCHECKED:  # it has probably worked, and another try or the fallback would do it twice
+                    return await self._strand()
                 # An undo is safe to repeat, so only an error that is known to be final ends its attempts.
                 is_final = failure.kind == "genuine" and failure.rule != UNRECOGNISED
                 if is_final or not await backoff.wait(failure.retry_after):
                     break
-        return await job.escalate(action, Cause.NO_CLEAN_ROLLBACK, State.STRANDED, error=self._error)
+        return await self._strand()
+
+    async def _strand(self) -> None:
+        await self._job.escalate(self._action, Cause.NO_CLEAN_ROLLBACK, State.STRANDED, error=self._error)
 
     async def _attempt(self, way: str, hook: Hook, cause: str | None) -> Failure | None:
         job, action = self._job, self._action
@@ -86,7 +96,7 @@ class _Undo:
             try:
                 await self._undo_and_check(way, hook)
             except Exception as error:
-                failure = judge(error, self._tool.classifiers)
+                failure = _UNCHECKED if isinstance(error, UncheckedError) else judge(error, self._tool.classifiers)
                 self._may_be_gone |= failure.kind == "ambiguous" or failure.rule == UNRECOGNISED
                 self._error, judgement = describe(error), {"failure": failure.kind, "rule": failure.rule}
                 mark_failed(span, error)
@@ -104,8 +114,17 @@ class _Undo:
             if await self._is_surely_clean() or (is_repeated_delete and not self._has_check):
                 return
             raise
-        if self._has_check and not await self._is_clean():
+        if self._has_check and not await self._has_worked(way):
             raise NotUndoneError(f"the {way} of {self._action.tool} returned, and the effect is still there")
+
+    async def _has_worked(self, way: str) -> bool:
+        backoff = Backoff(self._tool.retry, self._job.manner)
+        while True:
+            try:
+                return await self._is_clean()
+            except Exception as error:
+                if not await backoff.wait(judge(error).retry_after):
+                    raise UncheckedError(f"the {way} returned, and its check failed: {describe(error)}") from error
 
     @property
     def _has_check(self) -> bool:

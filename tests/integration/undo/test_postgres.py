@@ -12,6 +12,7 @@ from tests.guard.test_escalations import *  # noqa: F403
 from tests.guard.test_examples import *  # noqa: F403
 from tests.guard.test_failures import judged
 from tests.guard.test_journal import *  # noqa: F403
+from tests.guard.test_odd_values import *  # noqa: F403
 from tests.guard.test_recovery import *  # noqa: F403
 from tests.guard.test_retries import *  # noqa: F403
 from tests.guard.test_rollback import *  # noqa: F403
