@@ -9,7 +9,7 @@ import apsw
 from spanward_collector.errors import UserError
 
 _BUSY_MILLISECONDS = 10_000
-_PAGE_BYTES, WAL_BYTES_KEPT = 8192, 16 << 20
+WAL_BYTES_KEPT = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,6 @@ def open_for_writing(path: Path, schema: Schema) -> apsw.Connection:
     try:
         is_new = connection.pragma("user_version") == 0
         if is_new:
-            connection.pragma("page_size", _PAGE_BYTES)
             connection.pragma("auto_vacuum", "incremental")
         connection.pragma("journal_mode", "wal")
         connection.pragma("synchronous", "full")
