@@ -8,8 +8,8 @@ import base64
 import gc
 import itertools
 import json
-import math
 import random
+import statistics
 import string
 import sys
 import time
@@ -195,12 +195,12 @@ def growth(scrub: Scrub, shape: Callable[[int], str], size: int = 10_000) -> tup
             scrub([text])
         return (time.process_time() - start) / sum(map(len, texts))
 
-    small = large = math.inf
-    for attempt in range(8):  # noise passes on a further attempt, and quadratic time does not
-        small, large = min(small, seconds_a_byte(size, 10)), min(large, seconds_a_byte(10 * size, 1))
-        if attempt and 10 * large / small <= MOST_GROWTH:
-            break
-    return 10 * large / small, large * 1e6
+    # The two sizes are timed in pairs, because a shared machine changes its speed from second to second.
+    ratios: list[float] = []
+    while len(ratios) < 3 or (statistics.median(ratios) > MOST_GROWTH and len(ratios) < 9):
+        small, large = seconds_a_byte(size, 10), seconds_a_byte(10 * size, 1)
+        ratios.append(10 * large / small)
+    return statistics.median(ratios), large * 1e6
 
 
 def main() -> None:
