@@ -25,7 +25,7 @@ lint: $(READY)
 	$(BIN)/mypy
 
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 2 $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(ARGS)
 
 integration: $(READY)
 	$(BIN)/pytest --quiet tests/integration $(ARGS)
