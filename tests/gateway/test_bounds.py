@@ -1,7 +1,10 @@
+import asyncio
 import os
 import resource
 import signal
 import sys
+from contextlib import closing
+from http.client import HTTPConnection
 
 import grpc
 import psutil
@@ -9,9 +12,13 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanward_collector.protocol import STATUS_DETAILS
+from spanward_collector.protocol import PROTOBUF, STATUS_DETAILS
+from spanward_collector.scrubbing.process import ScrubberProcess
+from spanward_processors.lanes import Lane
+from spanward_processors.shipping import Job, Scrubbed
+from spanward_processors.signals import Signal, signal_of, spans_in
 from tests.support.gateway import eventually
-from tests.support.spans import attributes_of, model, new_trace, request, root, span, turns
+from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, turns
 
 
 def bulky(trace, number, **more):
@@ -101,3 +108,30 @@ def test_a_scrubber_that_dies_is_replaced_and_lets_nothing_through(serve, new_ba
     eventually(lambda: "no such user: <EMAIL_ADDRESS>" in hot)
     assert ("kim.lee" in hot, gateway.metric("scrubber_restarts_total")) == (False, 1)
     assert gateway.metric("removals_total", type="EMAIL_ADDRESS") == 1
+
+
+def test_requests_in_flight_are_bounded_and_checkpoints_still_get_in(serve):
+    gateway, trace = serve({"limits": {"memory": "15kB"}}), new_trace()
+    body = request(span(trace, 2, {"input.value": "x" * 10_000})).SerializeToString()  # fits one packet
+    with closing(HTTPConnection(gateway.http.removeprefix("http://"))) as slow:
+        slow.request("POST", "/v1/traces", body[:-1], {"Content-Type": PROTOBUF, "Content-Length": len(body)})
+        eventually(lambda: b"limits.memory" in gateway.post("/v1/traces", body)[1])
+        assert gateway.checkpoint(trace, "model", bulky(trace, 3))["spans_stored"]
+        slow.send(body[-1:])
+        assert slow.getresponse().status == 200
+    assert is_taken(gateway, bulky(trace, 4))
+
+
+def test_a_run_that_keeps_killing_the_scrubber_leaves_without_its_text_and_alone():
+    class Fragile(ScrubberProcess):
+        async def _try(self, lane, batch):
+            return [] if deadly in batch else [Scrubbed([None], [[]], {}) for _ in batch]
+
+    trace = new_trace()
+    spans, log = request(model(trace, 2, error=PAYLOAD, name=PAYLOAD), service=PAYLOAD), logs(trace, PAYLOAD)
+    deadly = Job([(signal_of(one), one.SerializeToString()) for one in (spans, log)], {})
+    harmless = Job([(Signal.TRACES, request(root(new_trace())).SerializeToString())], {})
+    withheld, passed = asyncio.run(Fragile(b"key").scrub(Lane.BULK, [deadly, harmless]))
+    (left,) = spans_in(type(spans).FromString(withheld.requests[0]))
+    assert (left.trace_id, left.name, left.status.code) == (trace, "<WITHHELD>", 2)
+    assert (PAYLOAD.encode() in b"".join(withheld.requests), passed.requests) == (False, [None])
