@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO
 
@@ -46,9 +47,9 @@ class DryRun:
         self._now = time.time()
         self.pipeline = Pipeline(policy.model_copy(update={"pools": (), "limits": limits}), _ROUTES, self._spool)
 
-    def read(self, names: list[str]) -> None:
-        """Says on standard error what it cannot take, and goes on."""
-        for name in names:
+    def read(self, names: Iterable[str]) -> None:
+        """Files, folders of them, or `-`. What cannot be read is named on standard error, and the rest is taken."""
+        for name in chain.from_iterable(map(_files_at, names)):
             with _opened(name) as source:
                 for found in read_requests(source, "standard input" if name == "-" else name):
                     if isinstance(found, Unreadable):
@@ -132,6 +133,12 @@ def _scrubber(settings: "ScrubSettings") -> "Scrubber":
 
 def _spans_in_last(requests: list[tuple[Signal, bytes]]) -> Iterator[Span]:
     return spans_in(ExportTraceServiceRequest.FromString(requests[-1][1]))
+
+
+def _files_at(name: str) -> list[str]:
+    if name == "-" or not Path(name).is_dir():
+        return [name]
+    return sorted(str(path) for path in Path(name).iterdir() if path.is_file() and not path.name.startswith("."))
 
 
 @contextmanager

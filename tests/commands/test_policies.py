@@ -6,7 +6,6 @@ import pytest
 from spanward_collector.config.loading import PRESETS, find_policy, load_policy
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
-from tests.support.gateway import spanward
 
 
 @pytest.fixture
@@ -33,16 +32,16 @@ def test_presets_load_by_name(preset):
     assert load_policy(find_policy(preset.stem)).budgets[0].name == preset.stem
 
 
-def test_every_mistake_is_listed_with_its_line(tmp_path):
+def test_every_mistake_is_listed_with_its_line(spanward, tmp_path):
     (path := tmp_path / "p.yaml").write_text(
         "sampling:\n  keep_sucesses: 5%\n  settle_after: soon\n"
         "budgets:\n  - turns: off\n    mode: watch\n    loops: {similarity: 90}\n"
         "workspaces:\n  hot:\n    otlp: {endpont: 'localhost:4317'}\n"
         "prices:\n  big: {input: 1, output: 2, cached: 3}\n"
     )
-    done = spanward("check", path, check=False)
-    assert done.returncode == 1
-    assert [line.partition("p.yaml:")[2] for line in done.stderr.splitlines()] == [
+    done = spanward("check", path)
+    assert done.status == 1
+    assert [line.partition("p.yaml:")[2] for line in done.err.splitlines()] == [
         "2: sampling.keep_sucesses: unknown key; did you mean keep_successes?",
         "3: sampling.settle_after: expected a duration such as 500ms, 2s, 10m, 12h or 7d",
         "5: budgets[0].turns: expected a whole number; null turns a limit off",
@@ -62,6 +61,7 @@ def test_every_mistake_is_listed_with_its_line(tmp_path):
         ("version: 2", "1: version: expected 1"),
         ("sampling: {}\nsampling: {}", "2: the key sampling is given twice"),
         ("sampling:\n\tsettle_after: 1s", "2: not valid YAML"),
+        ("budgets:\n  - turns: 5\n tokens: 9", "3: not valid YAML: expected <block end>, but found '<block mapping"),
         ("- a list", "1: expected keys and values"),
         ("a: &a [*a]", "1: too large, or an alias"),
         ("\nbudgets: [{turns: 1}, {turns: 2}]", "2: budgets: the budget default has no `when`"),

@@ -144,7 +144,7 @@ def test_golden_takes_only_runs_in_the_bucket(new_world, run):
         span(failed, 2, {"gen_ai.prompt.0.role": "user", "gen_ai.prompt.0.content": "no"}, error="x"), root(failed)
     )
     world.store()
-    with pytest.raises(UserError, match="no such run of the sample"):
+    with pytest.raises(UserError, match="no sampled run with its prompts"):
         run("golden", "--data", world.folder.path)
     world.send(model(inside, 2), root(inside))
     world.store()

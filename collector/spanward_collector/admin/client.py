@@ -43,7 +43,9 @@ async def _post(folder: DataFolder, name: str, arguments: Json) -> Json:
                 raise UserError(await reply.text())
             return dict(await reply.json())
     except aiohttp.ClientConnectorError:
-        raise NotRunningError(f"no gateway is running on {folder.path}") from None
+        raise NotRunningError(
+            f"no gateway is running on {folder.path}; start it, or name its folder with --data"
+        ) from None
     except aiohttp.ClientError:
         raise UserError("the gateway stopped before it answered; try again") from None
 

@@ -55,10 +55,13 @@ for command in (
 def main() -> None:
     try:
         app()
-    except (UserError, ExceptionGroup) as failure:
+    except Exception as failure:
         error: BaseException = failure
         while isinstance(error, ExceptionGroup):  # from a task of `serve`
             error = error.exceptions[0]
+        if isinstance(error, OSError) and error.filename:
+            cure = "; run this as a user who may, such as the gateway's" if isinstance(error, PermissionError) else ""
+            error = UserError(f"cannot use {error.filename}: {error.strerror}{cure}")
         if not isinstance(error, UserError):
             raise
         sys.exit("\n".join(f"spanward: {line}" for line in str(error).splitlines()))

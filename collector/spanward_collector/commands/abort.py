@@ -1,4 +1,4 @@
-from spanward_collector.commands.options import DEFAULT_DATA, By, Data, Reason, TraceId, hex_id, whoever
+from spanward_collector.commands.options import DEFAULT_DATA, By, Data, Reason, TraceId, hex_id, name_or_login
 
 
 def abort(trace_id: TraceId, reason: Reason = "Stopped by hand.", by: By = None, data: Data = DEFAULT_DATA) -> None:
@@ -6,5 +6,5 @@ def abort(trace_id: TraceId, reason: Reason = "Stopped by hand.", by: By = None,
     from spanward_collector.admin.client import ask_gateway
     from spanward_collector.spool.folder import DataFolder
 
-    ask_gateway(DataFolder(data), "abort", trace=hex_id(trace_id), by=whoever(by), reason=reason)
+    ask_gateway(DataFolder(data), "abort", trace=hex_id(trace_id), by=name_or_login(by), reason=reason)
     print("Aborted. The agent hears of it at its next checkpoint.")

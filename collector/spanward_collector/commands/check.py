@@ -14,7 +14,7 @@ def check(
         bool, typer.Option("--send-test-alert", help="Also post a test message to each of its webhooks.")
     ] = False,
 ) -> None:
-    """Validate a policy, and list every mistake with its line."""
+    """List every mistake in a policy, with its line."""
     from spanward_collector.config.loading import find_policy, load_policy
 
     loaded = load_policy(find_policy(policy))
@@ -30,7 +30,7 @@ def _try_webhooks(alerts: "AlertSettings") -> None:
     from spanward_collector.workspaces.outcomes import Taken
 
     if not alerts.webhooks:
-        raise UserError("it has no alerts.webhooks to send to")
+        raise UserError("the policy has no alerts.webhooks to send to")
     failures = []
     for destination in alerts.destinations():
         if isinstance(outcome := asyncio.run(send_test_alert(destination)), Taken):

@@ -2,7 +2,7 @@ from typing import Annotated
 
 import typer
 
-from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, PolicyName, hex_id
+from spanward_collector.commands.options import DEFAULT_DATA, AsOneJson, Data, KeyPolicy, hex_id
 from spanward_collector.commands.output import counted, print_json
 from spanward_collector.errors import UserError
 
@@ -10,21 +10,23 @@ _FORMS = {"full": "in full, scrubbed", "metadata": "as metadata", "notice": "as 
 
 
 def erase(
-    trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="A trace id. May be repeated.")] = None,
+    trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="A trace id. Repeatable.")] = None,
     subject: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A user.id or enduser.id. May be repeated.")
+        list[str] | None, typer.Option(metavar="ID", help="A user.id or enduser.id. Repeatable.")
     ] = None,
-    as_json: AsJson = False,
-    policy: PolicyName = None,
+    as_json: AsOneJson = False,
+    policy: KeyPolicy = None,
     data: Data = DEFAULT_DATA,
 ) -> None:
-    """Remove a run, or all of a person's, from everything that the gateway stores."""
+    """Remove a run, or all of a person's runs, from the gateway."""
     from spanward_collector.admin.client import ask_gateway_or_folder
     from spanward_collector.alerts.settings import PREFIX
     from spanward_collector.spool.folder import DataFolder
 
     if not (trace or subject):
         raise UserError("say what to erase, with --trace or --subject")
+    if "" in (subject or ()):  # or a script with an unset variable would be told that nothing is stored
+        raise UserError("--subject is empty; give a user.id or enduser.id")
     traces = [hex_id(one) for one in trace or ()]
     report = ask_gateway_or_folder(DataFolder(data), policy, "erase", traces=traces, subjects=subject or [])
     if as_json:
@@ -33,7 +35,7 @@ def erase(
     for place, count in report["erased"].items():
         print(f"Erased {counted(count, 'run')} from {place}.")
     if not report["erased"]:
-        print("The gateway stores nothing of that.")
+        print("Nothing was erased: the gateway stores no such run.")
     for backend in report["backends"]:
         if backend["endpoint"].startswith(PREFIX):
             name = backend["endpoint"].removeprefix(PREFIX)

@@ -20,7 +20,9 @@ _SIDE = "A model (gpt-4o-2024-08-06), a period (14d..7d, 7d, 2026-03-01) or reco
 
 def gate(
     baseline: Annotated[str, typer.Argument(metavar="BASELINE", help=_SIDE)],
-    candidate: Annotated[str, typer.Argument(metavar="CANDIDATE", help="The same, for what is on trial.")],
+    candidate: Annotated[
+        str, typer.Argument(metavar="CANDIDATE", help="What is compared with it, in any of those forms.")
+    ],
     threshold: Annotated[
         list[str] | None,
         typer.Option(
@@ -28,23 +30,26 @@ def gate(
             help="How much worse is allowed: scores=5% and failures=5% in points, turns=20%, tokens=20%. Repeatable.",
         ),
     ] = None,
-    ignore: Annotated[list[str] | None, typer.Option(metavar="MEASURE", help="Leave it out. Repeatable.")] = None,
-    lower_is_better: Annotated[
-        list[str] | None, typer.Option(metavar="MEASURE", help="For a score of harm. Repeatable.")
+    ignore: Annotated[
+        list[str] | None, typer.Option(metavar="MEASURE", help="Leave this measure out. Repeatable.")
     ] = None,
-    min_runs: Annotated[int, typer.Option(min=5, help="With fewer on a side, exit with 3.")] = 30,
+    lower_is_better: Annotated[
+        list[str] | None, typer.Option(metavar="MEASURE", help="For a score such as toxicity. Repeatable.")
+    ] = None,
+    min_runs: Annotated[int, typer.Option(metavar="N", min=5, help="With fewer runs on a side, exit with 3.")] = 30,
     file: Annotated[
-        list[str] | None, typer.Option("--file", metavar="FILE", help="Find models and periods here. Repeatable.")
+        list[str] | None,
+        typer.Option("--file", metavar="FILE", help="Look for models and periods here, not in --data. Repeatable."),
     ] = None,
     since: options.Since = None,
     until: options.Until = None,
     service: options.Service = None,
     agent: options.Agent = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    as_json: options.AsOneJson = False,
     policy: options.PolicyName = None,
     data: options.Data = options.DEFAULT_DATA,
 ) -> None:
-    """Compare two models, periods or recordings, and exit with 1 on a regression."""
+    """Compare two models, periods or recordings. Exits with 1 on a regression."""
     from spanward_collector.history.periods import between
     from spanward_collector.history.sides import Side, gather
     from spanward_collector.history.sources import Selection, policy_for
@@ -58,7 +63,7 @@ def gate(
     samples = gather(sides, Selection(between(since, until, now), service, agent), file, data, policy_for(policy))
     before, after = samples.sides
     comparisons = compare(before, after, rules)
-    verdict, notes = overall(comparisons, rules), [*samples.notes, *_doubts(comparisons)]
+    verdict, notes = overall(comparisons, rules), [*samples.notes, *_caveats(comparisons)]
     if verdict == "pass":
         _refuse_unknown_measures(comparisons, rules)
     if as_json:
@@ -101,7 +106,7 @@ def _refuse_unknown_measures(comparisons: list["Comparison"], rules: "Rules") ->
         raise UserError(printable(f"the runs have no measure {min(unknown)}; they have {', '.join(known)}", 600))
 
 
-def _doubts(comparisons: list["Comparison"]) -> Iterator[str]:
+def _caveats(comparisons: list["Comparison"]) -> Iterator[str]:
     from spanward_processors.reports.gate import runs_needed
 
     if not any(one.scale for one in comparisons):

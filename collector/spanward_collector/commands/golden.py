@@ -18,12 +18,12 @@ def golden(
     until: options.Until = None,
     service: options.Service = None,
     agent: options.Agent = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Only so many of the newest.")] = None,
+    limit: Annotated[int | None, typer.Option(metavar="N", min=1, help="Only this many prompts, the newest.")] = None,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to this file.")] = None,
     policy: options.PolicyName = None,
     data: options.Data = options.DEFAULT_DATA,
 ) -> None:
-    """Export the scrubbed prompts of the sampled runs, as JSON lines."""
+    """Export the scrubbed prompts of the sampled runs. Prints JSON lines."""
     import orjson
 
     from spanward_collector.history.periods import between
@@ -41,7 +41,7 @@ def golden(
         raise UserError(
             f"no prompt is recorded in the {counted(len(found), 'sampled run')}: the agent must export message content"
             if found
-            else f"{source.name} has no such run of the sample in full; hot keeps those, if it is local"
+            else f"no sampled run with its prompts was found in {source.name}; only hot keeps those, and only if local"
         )
     chosen = list(cases.values())[:limit]
     write_out(b"".join(orjson.dumps(case, option=orjson.OPT_UTC_Z) + b"\n" for case in chosen), out)

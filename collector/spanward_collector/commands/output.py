@@ -16,7 +16,7 @@ Cell = str | int | None
 
 
 class Figure(str):
-    """A number that has been put into words, and aligns as numbers do."""
+    """A number that is formatted already. It aligns right, as an `int` does."""
 
 
 _NEEDS = {
@@ -96,7 +96,7 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def blindness(rules: Iterable[str]) -> Iterator[str]:
-    """From a rule's name for each run in which it is blind."""
+def blind_rule_notes(rules: Iterable[str]) -> Iterator[str]:
+    """`rules` has a rule's name once for each run in which it is blind."""
     for rule, runs in Counter(rules).items():
         yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {_NEEDS[rule]} recorded."

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanward_collector.commands.options import AsJson, Files, PolicyName
-from spanward_collector.commands.output import blindness, counted, print_json, print_table, printable
+from spanward_collector.commands.output import blind_rule_notes, counted, print_json, print_table, printable
 from spanward_collector.errors import UserError
 
 if TYPE_CHECKING:
@@ -76,5 +76,5 @@ def _print_for_people(reports: list[dict[str, Any]]) -> None:
     kept, trips = sum(bool(one["reasons"]) for one in reports), Counter(one["trip"] for one in reports if one["trip"])
     by_rule = f" ({', '.join(f'{rule} {count:,}' for rule, count in trips.most_common())})" if trips else ""
     print(f"\n{counted(len(reports), 'run')}: {kept:,} kept in full, {trips.total():,} over budget{by_rule}.")
-    for line in blindness(rule for one in reports for rule in one["blind"]):
+    for line in blind_rule_notes(rule for one in reports for rule in one["blind"]):
         print(line)

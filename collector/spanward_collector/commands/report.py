@@ -34,14 +34,17 @@ def report(
     section: Annotated[
         Section | None, typer.Option(help="Only this table. For CSV the default is usage.", case_sensitive=False)
     ] = None,
-    limit: Annotated[int | None, typer.Option(min=1, help="Rows of each table: 10, or all in JSON and CSV.")] = None,
-    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    limit: Annotated[
+        int | None,
+        typer.Option(metavar="N", min=1, help="Rows of each table. The default is 10, or all in JSON and CSV."),
+    ] = None,
+    as_json: options.AsOneJson = False,
     as_csv: Annotated[bool, typer.Option("--csv", help="Print one table as CSV.")] = False,
     out: Annotated[Path | None, typer.Option(metavar="FILE", help="Write to this .csv or .json file.")] = None,
     policy: options.PolicyName = None,
     data: options.Data = options.DEFAULT_DATA,
 ) -> None:
-    """Add up cost, tokens, bursts, failures and bytes saved, over every run."""
+    """Add up cost, tokens, bursts, failures and bytes saved."""
     import orjson
 
     from spanward_collector.commands import spreadsheet
@@ -52,7 +55,9 @@ def report(
     if out and not (as_json or as_csv):
         as_json, as_csv = (out.suffix.lower() == suffix for suffix in (".json", ".csv"))
     if as_json == as_csv and (as_json or out):
-        raise typer.BadParameter("choose one of --json and --csv")
+        raise typer.BadParameter(
+            "choose one of --json and --csv" + ("" if as_json else ", or end --out in .json or .csv")
+        )
     groups = list(dict.fromkeys(by.lower().replace(",", " ").split()))
     if not groups or not set(groups) <= set(_GROUPS):
         raise typer.BadParameter(f"expected some of {','.join(_GROUPS)}", param_hint="--by")

@@ -1,7 +1,7 @@
-from spanward_collector.commands.options import DEFAULT_DATA, Data, PolicyName
+from spanward_collector.commands.options import DEFAULT_DATA, Data, KeyPolicy
 
 
-def rotate_key(policy: PolicyName = None, data: Data = DEFAULT_DATA) -> None:
+def rotate_key(policy: KeyPolicy = None, data: Data = DEFAULT_DATA) -> None:
     """Replace the key in the spool's key file."""
     from spanward_collector.config.loading import find_policy, load_policy
     from spanward_collector.spool.folder import DataFolder

@@ -18,7 +18,7 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="Recorded OTLP or any 
 
 
 def scrub(file: File, policy: PolicyName = None, as_json: AsJson = False) -> None:
-    """Show what a policy would remove from a file, and by which rule. The values are printed."""
+    """Show what a policy would remove from a file. Prints each value and its rule."""
     from spanward_collector.config.loading import find_policy, load_policy
     from spanward_collector.scrubbing.child import build_scrubber
 

@@ -3,7 +3,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from spanward_collector.commands.options import Files
-from spanward_collector.commands.output import blindness, counted
+from spanward_collector.commands.output import blind_rule_notes, counted
 from spanward_collector.errors import UserError
 
 if TYPE_CHECKING:
@@ -14,7 +14,7 @@ _ENOUGH_SUCCESSES = 100
 
 
 def suggest(files: Files) -> None:
-    """Print a policy with a budget for each service, worked out from recorded runs."""
+    """Work out a budget for each service from recorded runs. Prints a policy."""
     from spanward_collector.dry_run import DryRun
     from spanward_processors.breaker.suggestion import suggest_budget
     from spanward_processors.policy import Policy
@@ -44,7 +44,7 @@ def _print_budget(service: str, suggestion: "Suggestion") -> None:
     notes = [f"Would have stopped {good} and {bad}."]
     if suggestion.successes.of < _ENOUGH_SUCCESSES:
         notes.append("That is too few runs to be sure: try it with `mode: observe` first.")
-    for note in (*notes, *blindness(suggestion.blind)):
+    for note in (*notes, *blind_rule_notes(suggestion.blind)):
         print(f"  # {note}")
     service = service.replace("$", "$$")  # or a policy would read it as a variable
     budget = {"name": service[:60] or "default"} | ({"when": {"service": glob.escape(service)}} if service else {})

@@ -2,17 +2,25 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data
+from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, must_be_utf8
 from spanward_collector.commands.output import Cell, clock_time, print_json, print_table, printable
 
 
 def traces(
     workspace: Annotated[
-        Literal["hot", "cold", "breaker"] | None, typer.Option(help="Only this one.", case_sensitive=False)
+        Literal["hot", "cold", "breaker"] | None,
+        typer.Option(help="Only the runs in this workspace.", case_sensitive=False),
     ] = None,
-    service: Annotated[str | None, typer.Option(help="Only this service's runs.")] = None,
-    reason: Annotated[str | None, typer.Option(help="Only runs kept for this reason, such as error.")] = None,
-    limit: Annotated[int, typer.Option(min=1, max=1_000_000, help="How many.")] = 20,
+    service: Annotated[
+        str | None, typer.Option(metavar="NAME", callback=must_be_utf8, help="Only this service's runs.")
+    ] = None,
+    reason: Annotated[
+        str | None,
+        typer.Option(metavar="NAME", callback=must_be_utf8, help="Only runs kept for this reason, such as error."),
+    ] = None,
+    limit: Annotated[
+        int, typer.Option(metavar="N", min=1, max=1_000_000, help="Only this many runs, the newest.")
+    ] = 20,
     as_json: AsJson = False,
     data: Data = DEFAULT_DATA,
 ) -> None:
@@ -30,7 +38,8 @@ def traces(
     elif runs:
         print_table(["trace", "started", "service", "run", "turns", "tokens", "reasons", "trip", "in"], map(_row, runs))
     else:
-        print("No runs yet. A failing run appears at once, and a success when it has settled.")
+        opening = "No run matches." if workspace or service or reason else "No runs yet."
+        print(f"{opening} A failing run appears at once, and a success when it has settled.")
 
 
 def _row(run: dict[str, Any]) -> list[Cell]:
@@ -42,7 +51,7 @@ def _row(run: dict[str, Any]) -> list[Cell]:
         printable(run["name"], 28),
         run["turns"],
         run["input_tokens"] + run["output_tokens"] if is_settled else None,
-        run["reasons"] if is_settled else "(not summed up)",
+        run["reasons"] if is_settled else "(no summary)",
         run["rule"],
         ",".join(run.get("workspaces", ())),
     ]

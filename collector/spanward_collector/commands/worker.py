@@ -16,11 +16,11 @@ def worker(
         str | None, typer.Option(metavar="URL", help="Where the other workers reach --http, if not at that address.")
     ] = None,
     receive_only: Annotated[
-        bool, typer.Option("--receive-only", help="Produce to Kafka and pass on checkpoints, and take no partitions.")
+        bool, typer.Option("--receive-only", help="Take no partitions: only write to Kafka and pass on checkpoints.")
     ] = False,
     allow_unauthenticated: options.AllowUnauthenticated = False,
 ) -> None:
-    """Run one of several gateways that share the work through Kafka."""
+    """Run one of several gateways that share work through Kafka."""
     from spanward_collector.logs import start_logging
 
     start_logging()

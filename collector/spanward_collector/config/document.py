@@ -10,6 +10,8 @@ import yaml
 Location = tuple[str | int, ...]
 
 _REFERENCE = re.compile(r"\$\$|\$\{(?:env:)?([A-Za-z_]\w*)(?::-([^}]*))?\}")
+_QUOTED = re.compile(r" '(?!<[a-z ]+>')[^']{3,}'")
+"""What YAML's errors quote from the file. Its names for tokens, such as '<block end>', stay."""
 _MERGE = "tag:yaml.org,2002:merge"
 _TYPED = {f"tag:yaml.org,2002:{kind}" for kind in ("null", "bool", "int", "float")}
 _MOST_VALUES = 200_000
@@ -29,7 +31,7 @@ class Document:
                 self.value = self._read(root, ())
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
-            problem = re.sub(r" '[^']{3,}'", "", error.problem or "").replace("character '\\t'", "a tab")
+            problem = _QUOTED.sub("", error.problem or "").replace("character '\\t'", "a tab")
             hint = "; the file has a non-breaking space" if "\N{NO-BREAK SPACE}".encode() in source else ""
             self.mistakes.append((line, f"not valid YAML: {problem}{hint}"))
         except yaml.reader.ReaderError as error:

@@ -105,7 +105,7 @@ class Recorded:
 
     def __init__(self, names: Sequence[str], policy: Policy) -> None:
         self.name, self._dry_run = ", ".join(names), DryRun(policy)
-        self._dry_run.read([str(file) for name in names for file in _files_at(name)])
+        self._dry_run.read(names)
         self.problems = self._dry_run.problems
         self.scrubbed_name = cache(self._dry_run.scrubbed_name)
         runs = (run for run in self._dry_run.settled_runs() if run.tally.parents)
@@ -147,12 +147,6 @@ def open_source(files: Sequence[str] | None, data: Path, policy: Policy) -> Sour
     if files and len(files) == 1 and DataFolder(Path(files[0])).spool.exists():
         return Stored(Path(files[0]), policy)
     return Recorded(files, policy) if files else Stored(data, policy)
-
-
-def _files_at(name: str) -> list[Path]:
-    if name == "-" or not Path(name).is_dir():
-        return [Path(name)]
-    return sorted(path for path in Path(name).iterdir() if path.is_file() and not path.name.startswith("."))
 
 
 def _is_named(pattern: str, name: str) -> bool:
