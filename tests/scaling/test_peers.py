@@ -17,6 +17,7 @@ from spanward_processors.run.records import Trip
 from spanward_processors.signals import Signal
 from tests.support.spans import new_trace
 
+REQUEST_SIZE = 2 << 20
 CHECKPOINT = Checkpoint(Question(new_trace(), "model"), b"")
 ABORT = Answer(Trip(1.0, "turns", 8, 9, "Too many.", True, bytes(200_000)), {})
 
@@ -28,7 +29,7 @@ async def carry_out(errand):
 @asynccontextmanager
 async def peers_and_owner():
     peers, app = Peers(ClusterSettings(secret="s" * 32)), web.Application()
-    app.add_routes([peers.route(carry_out)])
+    app.add_routes([peers.route(carry_out, lambda: REQUEST_SIZE)])
     async with Server(app, host="127.0.0.1") as owner:
         try:
             yield peers, f"http://127.0.0.1:{owner.port}"
@@ -56,3 +57,13 @@ def test_an_errand_that_cannot_be_read_is_refused(errand):
 
     with pytest.raises(BusyError, match="answered 400"):
         asyncio.run(ask())
+
+
+def test_a_body_that_no_gateway_would_send_is_refused():
+    async def ask(size):
+        async with peers_and_owner() as (peers, owner):
+            return await peers.ask(owner, Checkpoint(CHECKPOINT.question, bytes(size)), tuple[Answer, bool])
+
+    assert asyncio.run(ask(REQUEST_SIZE)) == (ABORT, True)
+    with pytest.raises(BusyError, match=r"limits\.request_size is smaller"):
+        asyncio.run(ask(2 * REQUEST_SIZE))

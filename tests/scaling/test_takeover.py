@@ -9,16 +9,20 @@ from base64 import b64decode
 from collections import defaultdict
 from itertools import count
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
+from spanward_collector.kafka import restoring
+from spanward_collector.kafka.clients import Cluster
 from spanward_collector.kafka.gateway import WorkerGateway
 from spanward_collector.kafka.mirror import Address, Mirror
 from spanward_collector.kafka.pages import Key
 from spanward_collector.kafka.rebuilding import rebuild
+from spanward_collector.kafka.settings import KafkaSettings
 from spanward_collector.kafka.shelf import Shelf
 from spanward_collector.kafka.starting import MARKER, open_worker
 from spanward_collector.spool.folder import DataFolder
@@ -46,7 +50,7 @@ class Partition:
         cleanup.callback(self._worker.close)
         self.take_over()
 
-    def take_over(self):
+    def take_over(self, wakes=True):
         self._worker.close()
         self.store = self._worker.enter_context(open_store(DataFolder(next(self._folders)), None))
         self.shelf, void = Shelf(self.store.folder.path / "shelf.db", self.store.sealer), set()
@@ -55,7 +59,8 @@ class Partition:
         self.gateway, self.next = WorkerGateway(POLICY, self.store, None, self.mirror), self.resume
         for key, body in self.state:
             self.shelf.load(Key.parse(0, key), body, void)
-        for trace in self.mirror.own(0, void):
+        unfinished = self.mirror.own(0, void)
+        for trace in unfinished if wakes else ():
             self.wake(trace)
 
     def wake(self, trace):
@@ -202,6 +207,49 @@ def test_a_long_run_takes_several_pages(tmp_path, cleanup):
     assert len(partition.state) > 2 and max(len(body) for _, body in partition.state) < 300_000
     partition.take_over()
     assert len(partition.gateway.pipeline.runs[trace].tally.spending.reservations) == 4000
+
+
+class Topic:
+    """Stands in for the restorer's Kafka client, and notes the bytes of each read."""
+
+    def __init__(self, records):
+        self.consumer, self.records, self.reads = self, records, []
+
+    async def call(self, work, *arguments):
+        return work(*arguments)
+
+    def assign(self, places):
+        self.offset = places[0].offset - 1
+        self.reads.append(0)
+
+    def poll(self, _):
+        offset = self.offset = self.offset + 1
+        self.reads[-1] += len(self.records[offset])
+        return SimpleNamespace(error=lambda: None, offset=lambda: offset, value=lambda: self.records[offset])
+
+    def unassign(self):
+        pass
+
+
+@pytest.mark.parametrize("runs_that_fit", [0, 3])
+def test_runs_are_restored_a_few_bytes_at_a_time(runs_that_fit, tmp_path, cleanup, monkeypatch):
+    partition, traces = Partition(tmp_path, cleanup), [new_trace() for _ in range(10)]
+    for trace in traces:
+        partition.produce(*turns(trace, 2))
+    partition.finish()
+    partition.take_over(wakes=False)
+    topic, size = Topic(partition.spans), max(map(len, partition.spans))
+    monkeypatch.setattr(restoring, "Tap", lambda *_, **__: topic)
+    monkeypatch.setattr(restoring, "_BYTES_AT_ONCE", runs_that_fit * size, raising=False)
+    restorer = restoring.Restorer(Cluster(KafkaSettings(brokers="127.0.0.1:1")), partition.gateway)
+
+    async def restore():
+        async with partition.store.committer.running():
+            await restorer.wake((0, trace) for trace in traces)
+
+    asyncio.run(restore())
+    assert max(topic.reads) <= (runs_that_fit + 1) * size and not restorer.lost
+    assert [len(partition.gateway.pipeline.runs[trace].tally.spending.turns) for trace in traces] == [2] * 10
 
 
 def test_pages_of_version_1_are_read_whole(tmp_path, cleanup):

@@ -73,7 +73,7 @@ class Member(Desk, ABC):
         return await self._at_owner(bytes.fromhex(errand.trace), errand, Json, _STEERING_SECONDS)
 
     def extend(self, receiver: web.Application) -> None:
-        receiver.add_routes([self._peers.route(self._carry_out)])
+        receiver.add_routes([self._peers.route(self._carry_out, lambda: self.gateway.policy.limits.request_size)])
 
     def collect(self) -> Iterator[Metric]:
         yield counter("forwarded", "Requests passed to the owner of a trace.", self._forwarded, "kind")

@@ -25,6 +25,9 @@ _LONGEST_WAIT_SECONDS = 8
 _LONGEST_REPLY = 128 << 20
 """An abort comes with its span, and so with the run's resource, however large that is."""
 
+_ROOM_BESIDE_SPANS = 1 << 20
+"""In a request that passes on as much as `limits.request_size` lets a sender send."""
+
 
 class NotHereError(Exception):
     """Nothing was done, since the trace's owner was not reached. It is safe to ask again."""
@@ -52,6 +55,7 @@ Errand = Export | Checkpoint | Steer
 
 _STATUSES: dict[type[Exception], int] = {UserError: 409, NotHereError: 421, BusyError: 503}
 _ERRORS = {status: kind for kind, status in _STATUSES.items()}
+_MISMATCHES = {401: "its cluster.secret differs", 413: "its limits.request_size is smaller"}
 _decode: Callable[[bytes], Errand] = msgspec.msgpack.Decoder(Errand).decode
 
 
@@ -76,15 +80,16 @@ class Peers:
             raise BusyError(f"{url} has the trace, and did not answer") from None
         if reply.status in _ERRORS:
             raise _ERRORS[reply.status](reply.body.decode(errors="replace"))
-        cause = "its cluster.secret differs" if reply.status == 401 else f"it answered {reply.status}"
+        cause = _MISMATCHES.get(reply.status, f"it answered {reply.status}")
         raise BusyError(f"{url} has the trace, and {cause}")
 
-    def route(self, carry_out: Callable[[Errand], Awaitable[Any]]) -> web.RouteDef:
+    def route(self, carry_out: Callable[[Errand], Awaitable[Any]], request_size: Callable[[], int]) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             if not is_admitted((self._token,), request.headers.get("Authorization", "")):
                 raise web.HTTPUnauthorized(text="this is for the gateways of one cluster\n")
+            body = await request.clone(client_max_size=request_size() + _ROOM_BESIDE_SPANS).read()
             try:
-                return web.Response(body=msgspec.msgpack.encode(await carry_out(_decode(await request.content.read()))))
+                return web.Response(body=msgspec.msgpack.encode(await carry_out(_decode(body))))
             except (msgspec.DecodeError, DecodeError):
                 raise web.HTTPBadRequest(text="this is no request of a gateway\n") from None
             except (UserError, NotHereError, BusyError) as error:

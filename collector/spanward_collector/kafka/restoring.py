@@ -1,10 +1,10 @@
 """Puts runs together again in the local spool, from their pages and the payloads that those point to."""
 
-import asyncio
 import logging
+import math
 import time
-from collections import defaultdict
-from collections.abc import Iterable
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
 
 from confluent_kafka import KafkaException, TopicPartition
 
@@ -18,10 +18,15 @@ from spanward_processors.signals import Signal
 
 log = logging.getLogger(__name__)
 
+_BYTES_AT_ONCE = 32 << 20
 _PATIENCE_SECONDS = 10
 _UNREADABLE = "the run cannot be read from Kafka just now"
 _WORTH_A_SEEK = 500
 """Fewer records than this between two that are wanted are quicker to read past."""
+
+
+class _TooMuchError(Exception):
+    pass
 
 
 class Restorer:
@@ -35,34 +40,46 @@ class Restorer:
         """Those that are dormant. Use them before anything else is awaited, or they may be dormant again."""
         holders = list(holders)
         while dormant := [holder for holder in holders if self._mirror.is_dormant(holder)]:
-            wanted = {holder: self._mirror.entries_of(holder) for holder in dormant}
-            payloads = await self._fetch(wanted)
+            if await self.wake_first(dormant) < len(dormant):
+                await self._gateway.store.committer.caught_up()
+
+    async def wake_first(self, holders: Sequence[Holder]) -> int:
+        """As many as have their payloads fit in memory together, and at least one. Returns how many."""
+        while True:
+            wanted = {holder: self._mirror.entries_of(holder) for holder in holders if self._mirror.is_dormant(holder)}
+            try:
+                payloads = await self._fetch(wanted, _BYTES_AT_ONCE if len(wanted) > 1 else math.inf)
+            except _TooMuchError:  # pages do not say how large a payload is, so only reading tells
+                holders = holders[: len(holders) // 2]
+                continue
             for holder, entries in wanted.items():
                 if self._mirror.is_dormant(holder) and self._mirror.entries_of(holder) == entries:
                     rebuild(self._gateway, holder, entries, payloads)
+            return len(holders)
 
     async def close(self) -> None:
         await self._tap.close()
 
-    async def _fetch(self, wanted: dict[Holder, list[Entry | None]]) -> dict[Address, bytes]:
+    async def _fetch(self, wanted: dict[Holder, list[Entry | None]], room: float) -> dict[Address, bytes]:
         offsets = defaultdict[tuple[Signal, int], set[int]](set)
         for (partition, _), entries in wanted.items():
             for entry in entries:
                 if isinstance(entry, Taken):
                     offsets[entry.signal, partition].add(entry.offset)
         payloads: dict[Address, bytes] = {}
+        missing = Counter[str]()
         for (signal, partition), own in offsets.items():
-            found = await self._tap.call(self._read, self._topics.of(signal), partition, sorted(own, reverse=True))
+            topic = self._topics.of(signal)
+            found = await self._tap.call(self._read, topic, partition, sorted(own, reverse=True), room)
             payloads |= {Address(signal, partition, offset): value for offset, value in found.items()}
-            if missing := len(own) - len(found):
-                self.lost += missing
-                log.error(
-                    "%s has deleted %d records that a run needs: raise its retention", self._topics.of(signal), missing
-                )
-            await asyncio.sleep(0)
+            missing[topic] += len(own) - len(found)
+            room -= sum(map(len, found.values()))
+        for topic, count in (+missing).items():
+            self.lost += count
+            log.error("%s has deleted %d records that a run needs: raise its retention", topic, count)
         return payloads
 
-    def _read(self, topic: str, partition: int, offsets: list[int]) -> dict[int, bytes]:
+    def _read(self, topic: str, partition: int, offsets: list[int], room: float) -> dict[int, bytes]:
         """Takes the offsets off the end of the list."""
         consumer, found, heard_at = self._tap.consumer, {}, time.monotonic()
         try:
@@ -79,6 +96,9 @@ class Restorer:
                 while offsets and offsets[-1] <= offset:
                     if offsets.pop() == offset:
                         found[offset] = message.value() or b""
+                        room -= len(found[offset])
+                if room < 0:
+                    raise _TooMuchError
                 if offsets and offsets[-1] - offset > _WORTH_A_SEEK:
                     consumer.seek(TopicPartition(topic, partition, offsets[-1]))
         except KafkaException as failure:  # or the record that woke the run would be set aside for it

@@ -13,6 +13,7 @@ from spanward_collector.kafka.clients import Cluster, Tap, is_end
 from spanward_collector.kafka.feed import Feed
 from spanward_collector.kafka.gateway import WorkerGateway
 from spanward_collector.kafka.group import Marks
+from spanward_collector.kafka.mirror import Holder
 from spanward_collector.kafka.pages import Key
 from spanward_collector.kafka.restoring import Restorer
 from spanward_collector.kafka.scribe import Scribe
@@ -89,18 +90,22 @@ class Tenancy:
         gateway.reread_pools()
         self.ready.add(partition)
         await self._feed.start(streams)
-        for first in range(0, len(unfinished), _RUNS_AT_ONCE):
-            await self._restore(partition, unfinished[first : first + _RUNS_AT_ONCE])
+        await self._restore([(partition, trace_id) for trace_id in unfinished])
         seconds = time.monotonic() - began
         log.info("took over partition %d, with %d unfinished runs, in %.1f s", partition, len(unfinished), seconds)
 
-    async def _restore(self, partition: int, runs: list[bytes]) -> None:
-        while True:
+    async def _restore(self, runs: list[Holder]) -> None:
+        at_once = _RUNS_AT_ONCE
+        while runs:
+            done = 0
             with suppress(BusyError):
                 if not self._gateway.room.shortage:
-                    await self._restorer.wake((partition, trace_id) for trace_id in runs)
-                    return await self._gateway.store.committer.caught_up()
-            await asyncio.sleep(_PAUSE_SECONDS)
+                    done = await self._restorer.wake_first(runs[:at_once])
+            if done:
+                runs, at_once = runs[done:], min(2 * done, _RUNS_AT_ONCE)
+                await self._gateway.store.committer.caught_up()
+            else:
+                await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _read_marks(self, streams: list[Stream]) -> None:
         places = [TopicPartition(self._cluster.settings.topics.of(one.signal), one.partition) for one in streams]
