@@ -36,6 +36,10 @@ class JournalError(Exception):
     """The journal cannot be used, or the run is not this process's to write."""
 
 
+def needs_extra(feature: str, extra: str) -> str:
+    return f"{feature} needs an extra: pip install 'spanward-guard[{extra}]'"
+
+
 def family_of(error: BaseException) -> list[BaseException]:
     """The error first, and then all that its traceback may show: its causes, and the members of a group."""
     family = [error]

@@ -14,7 +14,7 @@ from spanward_guard.gateway.address import find_address
 from spanward_guard.gateway.checkpoints import Checkpoints, OnUnavailable, Question, Remaining, Step
 from spanward_guard.gateway.connection import Connection
 from spanward_guard.journal.database import DEFAULT_URL
-from spanward_guard.journal.store import Journal
+from spanward_guard.journal.store import KEEP_DAYS, LEASE_SECONDS, Journal
 from spanward_guard.manner import AWAITING, BLOCKING, Function, finish
 from spanward_guard.runs.recovery import recover
 from spanward_guard.runs.run import Run, block
@@ -28,6 +28,8 @@ from spanward_guard.tools.retry import Retry
 
 
 class Guard:
+    """Opens runs, declares tools, and asks the gateway at `endpoint` before each step. One serves a whole process."""
+
     def __init__(
         self,
         endpoint: str | None = None,
@@ -37,12 +39,14 @@ class Guard:
         on_unavailable: OnUnavailable = "continue",
         timeout_seconds: float = 2.0,
         journal: str = DEFAULT_URL,
-        journal_key: str | None = None,
-        lease_seconds: float = 30,
-        keep_days: float = 30,
+        journal_key: str | bytes | None = None,
+        lease_seconds: float = LEASE_SECONDS,
+        keep_days: float = KEEP_DAYS,
         retry: Retry | None = None,
         classify: Classify | None = None,
     ) -> None:
+        if retry and not isinstance(retry, Retry):
+            raise ValueError("retry must be a Retry, such as Retry(attempts=3)")
         address = find_address(endpoint, headers, tls)
         self._connection = Connection(address) if address else None
         self._checkpoints = Checkpoints(self._connection, on_unavailable, timeout_seconds)
@@ -54,6 +58,10 @@ class Guard:
         """Exports the provider's spans to the gateway, and hands over the ended ones at each checkpoint."""
         if tracer_provider in self._providers:
             return
+        if self._checkpoints.outbox and not hasattr(tracer_provider, "add_span_processor"):
+            raise TypeError(
+                "instrument needs the SDK's provider: make one with opentelemetry.sdk.trace.TracerProvider()"
+            )
         self._providers.append(tracer_provider)
         self._kit.telemetry.use(tracer_provider)
         if self._checkpoints.outbox:
@@ -95,6 +103,8 @@ class Guard:
             raise ValueError("put a screen or a guardrail above guard.tool, so that an undo gets the real result")
         classifiers = tuple(filter(None, (options.pop("classify", None), self._classify)))
         defaults: dict[str, Any] = {"name": getattr(function, "__name__", ""), "retry": self._retry}
+        if isinstance(omitted := options.get("omit"), str):
+            options["omit"] = [omitted]
         tool = Tool(function=function, classifiers=classifiers, **defaults | options)
         if (known := self._kit.tools.get(tool.name)) and _origin(known) != _origin(tool):
             raise ValueError(f"two tools are named {tool.name}; give one a name=, so that recovery can tell them apart")

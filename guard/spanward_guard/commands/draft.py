@@ -18,7 +18,7 @@ from spanward_guard.tools.declaration import Tool
 _NOTICE = "A draft. It gates nothing until you have read it and put your name in reviewed_by."
 
 
-def draft(options: argparse.Namespace, tools: Mapping[str, Tool], history: History | None) -> None:
+def write_draft(options: argparse.Namespace, tools: Mapping[str, Tool], history: History | None) -> None:
     _check(options, tools, history)
     contracts = {name: Contract(tool.function, tool) for name, tool in tools.items()}
     outline = from_run(history) if history else from_contracts([contracts[name] for name in options.tool or tools])

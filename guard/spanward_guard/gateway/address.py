@@ -5,6 +5,7 @@ import os
 import ssl
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from urllib.parse import urlsplit
 
 from opentelemetry.util.re import parse_env_headers
@@ -25,7 +26,8 @@ def find_address(endpoint: str | None, headers: Mapping[str, str] | None, tls: s
         return None
     parts = urlsplit(url)
     if parts.scheme not in ("http", "https") or not parts.hostname or parts.username or parts.query:
-        raise ValueError("the endpoint must look like http://host:4318; give credentials in headers=")
+        source = "the endpoint" if endpoint else _name_of("ENDPOINT")
+        raise ValueError(f"{source} must look like http://host:4318; give credentials in headers=")
     if tls and parts.scheme == "http":
         raise ValueError("tls= needs an https:// endpoint")
     given = {name.lower(): value for name, value in (headers or {}).items()}
@@ -45,11 +47,19 @@ def _endpoint_from_environment() -> str:
 
 
 def _tls_from_environment() -> ssl.SSLContext:
+    for setting in ("CERTIFICATE", "CLIENT_CERTIFICATE"):
+        if (file := _variable(setting)) and not Path(file).exists():
+            raise FileNotFoundError(f"{_name_of(setting)} names {file}, which does not exist")
     context = ssl.create_default_context(cafile=_variable("CERTIFICATE") or None)
     if certificate := _variable("CLIENT_CERTIFICATE"):
         context.load_cert_chain(certificate, _variable("CLIENT_KEY") or None)
     return context
 
 
-def _variable(name: str) -> str:
-    return os.environ.get(f"OTEL_EXPORTER_OTLP_TRACES_{name}") or os.environ.get(f"OTEL_EXPORTER_OTLP_{name}", "")
+def _variable(setting: str) -> str:
+    return os.environ.get(_name_of(setting), "")
+
+
+def _name_of(setting: str) -> str:
+    for_traces = f"OTEL_EXPORTER_OTLP_TRACES_{setting}"
+    return for_traces if os.environ.get(for_traces) else f"OTEL_EXPORTER_OTLP_{setting}"

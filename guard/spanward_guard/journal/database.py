@@ -11,12 +11,13 @@ from pathlib import Path
 import sqlalchemy as sql
 from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
-from spanward_guard.errors import JournalError
+from spanward_guard.errors import JournalError, needs_extra
 from spanward_guard.forks import ProcessBound
 
 FORMAT = 1
 DEFAULT_URL = "sqlite:///.spanward/journal.db"
 _WAIT_SECONDS = 30
+_ASYNC_DRIVERS = ("aiosqlite", "asyncpg", "psycopg_async")
 
 tables = sql.MetaData()
 formats = sql.Table(
@@ -82,8 +83,13 @@ class Database(ProcessBound):
             self._engine.dispose(close=False)
 
     def before_fork(self) -> None:
-        if self._engine and self.file:
-            self._engine.dispose()  # SQLite's locks go wrong in a child that inherits an open file
+        if self.file:
+            self.disconnect()  # SQLite's locks go wrong in a child that inherits an open file
+
+    def disconnect(self) -> None:
+        """Closes the idle connections. The next use opens a new one."""
+        if self._engine:
+            self._engine.dispose()
 
     @property
     def exists(self) -> bool:
@@ -144,7 +150,7 @@ class Database(ProcessBound):
         try:
             engine = sql.create_engine(self._url, hide_parameters=True, pool_pre_ping=True, connect_args=patience)
         except ImportError as error:
-            raise JournalError("PostgreSQL needs `pip install spanward-guard[postgres]`") from error
+            raise JournalError(needs_extra("a PostgreSQL journal", "postgres")) from error
         sql.event.listen(engine, "connect", _prepare_postgresql)
         return engine
 
@@ -154,6 +160,8 @@ def _parse(text: str) -> sql.URL:
         url = sql.make_url(text)
     except ArgumentError:
         raise ValueError("the journal must be a URL, such as sqlite:///effects.db") from None
+    if (driver := url.drivername.partition("+")[2]) in _ASYNC_DRIVERS:
+        raise ValueError(f"the journal cannot use an async driver, and asyncio needs none: leave out +{driver}")
     if url.drivername in ("postgres", "postgresql"):
         return url.set(drivername="postgresql+psycopg")
     if url.get_backend_name() == "postgresql":

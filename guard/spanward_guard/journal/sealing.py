@@ -2,10 +2,13 @@
 
 import json
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from spanward_guard.binding import without_tokens
-from spanward_guard.errors import JournalError
+from spanward_guard.errors import JournalError, needs_extra
+
+if TYPE_CHECKING:
+    from cryptography.fernet import MultiFernet
 
 KEY_VARIABLE = "SPANWARD_JOURNAL_KEY"
 
@@ -17,14 +20,9 @@ class SealedError(JournalError):
 class Seal:
     """`keys` are Fernet keys with commas between. The first encrypts, and any decrypts."""
 
-    def __init__(self, keys: str | None) -> None:
-        self._cipher = None
-        if keys := keys or os.environ.get(KEY_VARIABLE):
-            try:
-                from cryptography.fernet import Fernet, MultiFernet
-            except ImportError as error:
-                raise JournalError("encryption needs `pip install spanward-guard[encryption]`") from error
-            self._cipher = MultiFernet([Fernet(key.strip()) for key in keys.split(",")])
+    def __init__(self, keys: str | bytes | None) -> None:
+        keys = keys or os.environ.get(KEY_VARIABLE)
+        self._cipher = _cipher_for(os.fsdecode(keys)) if keys else None
 
     def close(self, content: dict[str, Any]) -> str:
         text = without_tokens(json.dumps(content))
@@ -48,3 +46,14 @@ class Seal:
             return self._cipher.decrypt(token)
         except InvalidToken:
             raise SealedError("the run is encrypted with another key") from None
+
+
+def _cipher_for(keys: str) -> "MultiFernet":
+    try:
+        from cryptography.fernet import Fernet, MultiFernet
+    except ImportError as error:
+        raise JournalError(needs_extra("an encrypted journal", "encryption")) from error
+    try:
+        return MultiFernet([Fernet(key.strip()) for key in keys.split(",")])
+    except ValueError:
+        raise ValueError(f"journal_key or {KEY_VARIABLE} must hold keys from Fernet.generate_key()") from None

@@ -28,6 +28,8 @@ log = logging.getLogger("spanward_guard")
 Lease = Literal["keep", "rest", "hand_over"]
 """What becomes of the lease: it is renewed, or the run needs nobody, or it is recovery's at once."""
 
+LEASE_SECONDS = 30
+KEEP_DAYS = 30
 _FINISHED = (str(Phase.COMMITTED), str(Phase.ROLLED_BACK))
 _EXPIRE_EVERY_SECONDS = 3600
 _AT_A_TIME = 100
@@ -45,7 +47,13 @@ class Listed(NamedTuple):
 
 
 class Journal(ProcessBound):
-    def __init__(self, url: str, key: str | None = None, lease_seconds: float = 30, keep_days: float = 30) -> None:
+    def __init__(
+        self,
+        url: str,
+        key: str | bytes | None = None,
+        lease_seconds: float = LEASE_SECONDS,
+        keep_days: float = KEEP_DAYS,
+    ) -> None:
         if lease_seconds <= 0 or keep_days < 0:
             raise ValueError("lease_seconds must be above zero, and keep_days not below it")
         self.database, self.lease_seconds = Database(url), lease_seconds

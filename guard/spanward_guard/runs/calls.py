@@ -40,8 +40,9 @@ class Calls:
     closed: set[int] = field(default_factory=set)
     """The branches that take no more calls, with 0 for the run."""
     in_flight: set[int] = field(default_factory=set)
-    waiting_for_input: set[str] = field(default_factory=set)
-    """The tools whose latest call ended in a pause, which a framework may swallow, and "" after `Run.pause`."""
+    paused_tools: set[str] = field(default_factory=set)
+    """The tools whose latest call ended in a pause, which a framework may swallow."""
+    is_pause_requested: bool = False
     process: int = field(default_factory=os.getpid)
 
     def is_open(self, branch: int) -> bool:
@@ -75,12 +76,12 @@ class Calls:
             self.in_flight.add(action.number)
         if action.writes:
             note_inner_write(action)
-        self.waiting_for_input.discard(tool.name)
+        self.paused_tools.discard(tool.name)
         try:
             return await self._continue(job, action, live, partial(tool.function, *args, **kwargs))
         except BaseException as error:
             if self.is_pause(error):
-                self.waiting_for_input.add(tool.name)
+                self.paused_tools.add(tool.name)
             raise
         finally:
             self.in_flight.discard(action.number)

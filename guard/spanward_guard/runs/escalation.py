@@ -1,6 +1,7 @@
 """Tells a person what needs them."""
 
 import logging
+import shlex
 from typing import Any
 
 from opentelemetry.trace import StatusCode
@@ -29,7 +30,7 @@ def announce(job: Job) -> None:
             if (action.number, action.cause) in job.announced:
                 continue
             job.announced.add((action.number, action.cause))
-        record = f"spanward-guard show {history.run_id}"
+        record = f"spanward-guard show {shlex.quote(history.run_id)}"
         log.error("A person is needed for %s (%s): %s", action, action.cause, record)
         escalation: dict[str, Any] = {
             "cause": str(action.cause),
@@ -40,9 +41,8 @@ def announce(job: Job) -> None:
             "half_done": ", ".join(map(str, half_done(history))),
             "record": record,
         }
-        content = {name: history.content.get(name) for name in ("goal", "failure")} | {
-            "error": action.content.get("error")
-        }
+        content = {name: history.content.get(name) for name in ("goal", "failure")}
+        content["error"] = action.content.get("error")
         effect = {"number": action.number, "name": action.tool, "state": str(action.state)} | action.declared
         attributes = named("escalation", escalation) | named("effect", effect) | named("content", content)
         with job.kit.telemetry.span("escalation", attributes) as span:

@@ -23,9 +23,8 @@ from spanward_guard.runs.scope import Scope, current_scope
 from spanward_guard.runs.settling import hand_over, settle, tidy
 from spanward_guard.runs.wrapping import tool_behind
 from spanward_guard.telemetry import Telemetry, describe, ids_of, named
-from spanward_guard.tools.declaration import Tool
+from spanward_guard.tools.declaration import transaction_tool
 from spanward_guard.tools.job import Job, Kit
-from spanward_guard.tools.retry import Retry
 from spanward_guard.tools.vetting import in_trial
 
 log = logging.getLogger("spanward_guard")
@@ -55,6 +54,8 @@ class Run(Scope):
         self._kit, self._checkpoints, self._run = kit, checkpoints, self
         self._goal, self._id, self._pause_on, self._conversation = goal, run_id, tuple(pause_on), conversation
         self._trace_id = 0
+        if not all(map(_is_class, self._pause_on)):
+            raise TypeError("pause_on must be a list of exception classes, such as [GraphInterrupt]")
 
     @property
     def id(self) -> str:
@@ -86,19 +87,11 @@ class Run(Scope):
 
     def pause(self) -> None:
         """Makes the end of the block a pause, for a framework that returns when it needs a person's input."""
-        self._calls.waiting_for_input.add("")
+        self._calls.is_pause_requested = True
 
     def join(self, transaction: AnyTransaction) -> AnyTransaction:
         """Commits the transaction when the run commits, and rolls it back with the run or the current branch."""
-        tool = Tool(
-            function=lambda: None,
-            name=f"transaction:{type(transaction).__name__}",
-            undo=lambda _: transaction.rollback(),
-            capture=lambda _: transaction.commit(),
-            idempotent=True,
-            retry=Retry(attempts=1),
-            is_transaction=True,
-        )
+        tool = transaction_tool(f"transaction:{type(transaction).__name__}", transaction.commit, transaction.rollback)
         finish(self._calls.make(BLOCKING, self._innermost()._branch, tool, (), {}, replay=False))
         return transaction
 
@@ -179,7 +172,8 @@ class Run(Scope):
             if failure is not None:  # an exception that has a length can be false
                 job.note_phase(Phase.ROLLING_BACK, {"failure": describe(failure)})
             else:
-                job.note_phase(Phase.PAUSED if error is not None or calls.waiting_for_input else Phase.COMMITTING)
+                is_paused = error is not None or calls.is_pause_requested or calls.paused_tools
+                job.note_phase(Phase.PAUSED if is_paused else Phase.COMMITTING)
             if not is_quiet:
                 job = calls.job = await _fence_off_stragglers(job)
             if (obstacle := await settle(job)) is not None:
@@ -193,6 +187,15 @@ def block(checkpoints: Checkpoints, telemetry: Telemetry, trace_id: int, reason:
         span.set_status(StatusCode.ERROR)
     abort = Aborted(GUARDRAIL, message=reason)
     return checkpoints.refuse(trace_id, abort) if trace_id else abort
+
+
+def _is_class(value: object) -> bool:
+    """In the wide sense of `isinstance`, which also takes a union or a tuple."""
+    try:
+        isinstance(None, value)  # type: ignore[arg-type]
+    except TypeError:
+        return False
+    return True
 
 
 def _can_resume(history: History) -> bool:

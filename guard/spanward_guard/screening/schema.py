@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
+from spanward_guard.errors import needs_extra
+
 try:
     from jsonschema import Draft202012Validator, SchemaError
     from jsonschema.validators import validator_for
@@ -12,7 +14,7 @@ try:
     from referencing.exceptions import Unresolvable
     from referencing.jsonschema import DRAFT202012
 except ImportError as error:
-    raise ImportError("schema= needs the extra: pip install 'spanward-guard[schema]'") from error
+    raise ImportError(needs_extra("schema=", "schema")) from error
 
 
 class Schema:

@@ -34,7 +34,7 @@ def scratch_guard() -> Iterator[Guard]:
             yield guard
         finally:
             in_trial.reset(token)
-            guard._kit.journal.database.before_fork()  # which closes the file
+            guard._kit.journal.database.disconnect()
 
 
 @dataclass

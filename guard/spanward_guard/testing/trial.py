@@ -15,11 +15,10 @@ from spanward_guard.testing.cutting import Survey, followed
 from spanward_guard.testing.record import Plan, Played, Record, Undo
 from spanward_guard.testing.scenario import RESULT, Failure, Step, step_number
 from spanward_guard.testing.state import MISSING, Readers, call, look_up, picture, split_target
-from spanward_guard.tools.declaration import Call, Tool
+from spanward_guard.tools.declaration import HOOKS, UNDO_HOOKS, Call, Tool
 from spanward_guard.tools.job import current_call, in_hook
 from spanward_guard.tools.vetting import vetting
 
-_WAYS = ("undo", "compensate", "fallback")
 _MOST_ATTEMPTS = 5
 _INJECTED = "put in by the rollback harness"
 _ERRORS: dict[Failure, Callable[[], Exception]] = {
@@ -105,10 +104,9 @@ class Trial:
 
         def watched(name: str, given: Call) -> Any:
             hook = partial(getattr(tool, name), given)
-            return self._undo(name, given, hook) if name in _WAYS else call(hook)
+            return self._undo(name, given, hook) if name in UNDO_HOOKS else call(hook)
 
-        names = (*_WAYS, "probe", "verify", "snapshot", "capture", "approve")
-        hooks: dict[str, Any] = {name: partial(watched, name) for name in names if getattr(tool, name)}
+        hooks: dict[str, Any] = {name: partial(watched, name) for name in HOOKS if getattr(tool, name)}
         retry = replace(tool.retry, attempts=min(tool.retry.attempts, _MOST_ATTEMPTS), first_delay=0)
         return replace(tool, function=function, retry=retry, **hooks)
 

@@ -34,6 +34,9 @@ class NotLanded:
     """A probe's word that the call took no effect, and will take none."""
 
 
+UNDO_HOOKS = ("undo", "compensate", "fallback")
+HOOKS = (*UNDO_HOOKS, "probe", "verify", "snapshot", "capture", "approve")
+
 Effect = Literal["read", "write", "delete"]
 Hook = Callable[[Call], object]
 Probe = Callable[[Call], Landed | NotLanded | Awaitable[Landed | NotLanded]]
@@ -85,6 +88,8 @@ class Tool:
         function = self.function
         acts = self.reversal or self.probe or self.deferred or self.capture
         mistakes = {
+            **{f"needs a function for {name}=": (hook := getattr(self, name)) and not callable(hook) for name in HOOKS},
+            "needs a Retry for retry=": not isinstance(self.retry, Retry),
             "needs a name=": not self.name or self.name == "<lambda>",
             "is a generator, whose work would happen after the call": inspect.isgeneratorfunction(function)
             or inspect.isasyncgenfunction(function),
@@ -143,3 +148,16 @@ class Tool:
     @cached_property
     def _kwargs_name(self) -> str:
         return next((name for name, one in self._signature.parameters.items() if one.kind is one.VAR_KEYWORD), "")
+
+
+def transaction_tool(name: str, commit: Callable[[], object], rollback: Callable[[], object]) -> Tool:
+    """A transaction that has joined a run is a two-phase tool whose first phase is empty."""
+    return Tool(
+        function=lambda: None,
+        name=name,
+        undo=lambda _: rollback(),
+        capture=lambda _: commit(),
+        idempotent=True,
+        retry=Retry(attempts=1),
+        is_transaction=True,
+    )

@@ -17,7 +17,7 @@ from spanward_guard.journal.store import Journal, Lease
 from spanward_guard.journal.values import decode, encode, is_whole
 from spanward_guard.manner import BLOCKING, Manner
 from spanward_guard.telemetry import Telemetry, named
-from spanward_guard.tools.declaration import Call, Tool
+from spanward_guard.tools.declaration import Call, Tool, transaction_tool
 
 _running: ContextVar["tuple[Job, Action] | None"] = ContextVar("spanward_call", default=None)
 _step: ContextVar[Span | None] = ContextVar("spanward_step", default=None)
@@ -186,15 +186,8 @@ class Job:
                 self.ledger.flush()
 
 
-def _commit_lost(_: Call) -> None:
+def _commit_lost() -> None:
     raise JournalError("a transaction that joined the run ended with its connection")
 
 
-_LOST_TRANSACTION = Tool(
-    function=lambda: None,
-    name="transaction",
-    undo=lambda _: None,
-    capture=_commit_lost,
-    idempotent=True,
-    is_transaction=True,
-)
+_LOST_TRANSACTION = transaction_tool("transaction", commit=_commit_lost, rollback=lambda: None)

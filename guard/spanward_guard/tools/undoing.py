@@ -6,7 +6,7 @@ from spanward_guard.errors import Denied
 from spanward_guard.journal.history import Action, Cause, State
 from spanward_guard.telemetry import describe, mark_failed, named
 from spanward_guard.tools.attempts import STILL_AT_WORK, Attempts, ask_probe, error_of
-from spanward_guard.tools.declaration import Hook, NotLanded, Tool
+from spanward_guard.tools.declaration import UNDO_HOOKS, Hook, NotLanded, Tool
 from spanward_guard.tools.failures import UNRECOGNISED, Failure, judge
 from spanward_guard.tools.job import Job
 from spanward_guard.tools.retry import Backoff
@@ -103,9 +103,8 @@ class _Undo:
             return await job.move(action, State.UNDONE, by_way_of="check")
         if State.UNDOING in job.elsewhere(action):
             return await job.escalate(action, Cause.OUTCOME_UNKNOWN, error=STILL_AT_WORK)
-        ways = {"undo": tool.undo, "compensate": tool.compensate, "fallback": tool.fallback}
-        for way, hook in ways.items():
-            backoff = Backoff(tool.retry, job.manner)
+        for way in UNDO_HOOKS:
+            hook, backoff = getattr(tool, way), Backoff(tool.retry, job.manner)
             while hook:
                 failure = await self._attempt(way, hook, kept)
                 if not failure:
