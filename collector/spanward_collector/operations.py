@@ -103,20 +103,28 @@ def _backends_that_had(gateway: Gateway, trace_ids: set[bytes]) -> list[Json]:
     return [{"endpoint": endpoint, "form": form, "traces": ids} for (endpoint, form), ids in sorted(had.items())]
 
 
-def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
-    ledger, run = gateway.store.ledger, gateway.pipeline.runs[trace_id]
-    records = list(gateway.store.runs.read(trace_id, payloads=False))
-    ledger.add("settled", run.unsettled_spans)
+def undelivered_spans(gateway: Gateway, trace_id: bytes) -> dict[str, int]:
+    """By destination, the spans of a run that the ledger counts as neither queued nor pruned yet."""
+    run, waiting = gateway.pipeline.runs[trace_id], {}
+    records = gateway.store.runs.read(trace_id, payloads=False)
+    counts = [(position, record.count) for position, record in records if isinstance(record, Spans)]
     for route in gateway.pipeline.routes:
-        had = run.had[route.destination].upto[Form.METADATA] if route.destination in run.had else 0
-        accounted = max(had, run.passed_over if route.is_sampled else 0)
-        waiting = sum(
-            record.count for position, record in records if isinstance(record, Spans) and position > accounted
-        )
-        ledger.add("queued", waiting, route.destination)
-        ledger.add("dropped", waiting, route.destination)
+        if route.takes_runs:
+            had = run.had[route.destination].upto[Form.METADATA] if route.destination in run.had else 0
+            accounted = max(had, run.passed_over if route.is_sampled else 0)
+            waiting[route.destination] = sum(count for position, count in counts if position > accounted)
+    return waiting
+
+
+def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
+    """Returns whether the spool had the run."""
+    ledger, was_there = gateway.store.ledger, bool(list(gateway.store.runs.read(trace_id, payloads=False)))
+    ledger.add("settled", gateway.pipeline.runs[trace_id].unsettled_spans)
+    for destination, spans in undelivered_spans(gateway, trace_id).items():
+        ledger.add("queued", spans, destination)
+        ledger.add("dropped", spans, destination)
     gateway.pipeline.release(trace_id, None, time.time())
-    return bool(records)
+    return was_there
 
 
 async def _erase_from_outbox(gateway: Gateway, trace_ids: set[bytes]) -> dict[str, int]:

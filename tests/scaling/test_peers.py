@@ -22,8 +22,8 @@ CHECKPOINT = Checkpoint(Question(new_trace(), "model"), b"")
 ABORT = Answer(Trip(1.0, "turns", 8, 9, "Too many.", True, bytes(200_000)), {})
 
 
-async def carry_out(errand):
-    return by_trace(errand.signal, errand.wire) if isinstance(errand, Export) else (ABORT, True)
+async def carry_out(asked):
+    return by_trace(asked.signal, asked.wire) if isinstance(asked, Export) else (ABORT, True)
 
 
 @asynccontextmanager
@@ -49,11 +49,11 @@ def test_an_abort_with_a_large_span_arrives_while_many_wait_for_a_silent_peer():
         asyncio.run(ask(f"http://127.0.0.1:{listener.getsockname()[1]}"))
 
 
-@pytest.mark.parametrize("errand", [Steer("abort", "not hex", "me", ""), Export(Signal.TRACES, b"\xff\xff")])
-def test_an_errand_that_cannot_be_read_is_refused(errand):
+@pytest.mark.parametrize("asked", [Steer("abort", "not hex", "me", ""), Export(Signal.TRACES, b"\xff\xff")])
+def test_a_request_that_cannot_be_read_is_refused(asked):
     async def ask():
         async with peers_and_owner() as (peers, owner):
-            await peers.ask(owner, errand, dict)
+            await peers.ask(owner, asked, dict)
 
     with pytest.raises(BusyError, match="answered 400"):
         asyncio.run(ask())

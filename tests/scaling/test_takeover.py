@@ -1,4 +1,4 @@
-"""A worker's real mirror, shelf and pipeline on topics in memory, lost with its disk at seeded moments."""
+"""A worker's real mirror, page store and pipeline on topics in memory, lost with its disk at seeded moments."""
 
 import asyncio
 import contextlib
@@ -17,13 +17,13 @@ from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
 from spanward_collector.kafka import restoring
-from spanward_collector.kafka.clients import Cluster
+from spanward_collector.kafka.clients import Brokers
 from spanward_collector.kafka.gateway import WorkerGateway
-from spanward_collector.kafka.mirror import Address, Mirror
+from spanward_collector.kafka.mirror import Mirror, PayloadAddress
+from spanward_collector.kafka.page_store import PageStore
 from spanward_collector.kafka.pages import Key
 from spanward_collector.kafka.rebuilding import rebuild
 from spanward_collector.kafka.settings import KafkaSettings
-from spanward_collector.kafka.shelf import Shelf
 from spanward_collector.kafka.starting import MARKER, open_worker
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.outbox import BULK
@@ -50,22 +50,22 @@ class Partition:
         cleanup.callback(self._worker.close)
         self.take_over()
 
-    def take_over(self, wakes=True):
+    def take_over(self, restores=True):
         self._worker.close()
         self.store = self._worker.enter_context(open_store(DataFolder(next(self._folders)), None))
-        self.shelf, void = Shelf(self.store.folder.path / "shelf.db", self.store.sealer), set()
-        self._worker.callback(self.shelf.close)
-        self.mirror = Mirror(self.store.runs, self.shelf, 1)
+        self.page_store, void = PageStore(self.store.folder.path / "pages.db", self.store.sealer), set()
+        self._worker.callback(self.page_store.close)
+        self.mirror = Mirror(self.store.runs, self.page_store, 1)
         self.gateway, self.next = WorkerGateway(POLICY, self.store, None, self.mirror), self.resume
         for key, body in self.state:
-            self.shelf.load(Key.parse(0, key), body, void)
+            self.page_store.load(Key.parse(0, key), body, void)
         unfinished = self.mirror.own(0, void)
-        for trace in unfinished if wakes else ():
-            self.wake(trace)
+        for trace in unfinished if restores else ():
+            self.restore(trace)
 
-    def wake(self, trace):
-        if self.mirror.is_dormant(holder := (0, trace)):
-            payloads = {Address(Signal.TRACES, 0, offset): wire for offset, wire in enumerate(self.spans)}
+    def restore(self, trace):
+        if self.mirror.needs_restoring(holder := (0, trace)):
+            payloads = {PayloadAddress(Signal.TRACES, 0, offset): wire for offset, wire in enumerate(self.spans)}
             rebuild(self.gateway, holder, self.mirror.entries_of(holder), payloads)
 
     def produce(self, *spans):
@@ -74,14 +74,14 @@ class Partition:
     def read(self):
         for offset in range(self.next, len(self.spans)):
             message = REQUEST_TYPES[Signal.TRACES].FromString(self.spans[offset])
-            self.wake(next(spans_in(message)).trace_id)
-            with self.mirror.reading(Address(Signal.TRACES, 0, offset)):
+            self.restore(next(spans_in(message)).trace_id)
+            with self.mirror.reading(PayloadAddress(Signal.TRACES, 0, offset)):
                 self.gateway.take(message, Receipt(), self.now)
         self.next = len(self.spans)
 
     def ask(self, trace):
         self.read()
-        self.wake(trace)
+        self.restore(trace)
         return self.gateway.decide(control.Question(trace, "model")).abort
 
     def settle(self):
@@ -176,7 +176,7 @@ def test_whenever_a_worker_is_lost_every_run_arrives_whole_with_its_verdict(seed
     partition.write()
     partition.compact()
     assert {key for key, _ in partition.state} == {bytes(Key(0, trace, 0)) for trace in (failing, late, runaway)}
-    assert partition.shelf.first_offset(0, Signal.TRACES) is None
+    assert partition.page_store.first_offset(0, Signal.TRACES) is None
     partition.expire(8 * 86400)
     partition.compact()
     assert not partition.state
@@ -237,15 +237,15 @@ def test_runs_are_restored_a_few_bytes_at_a_time(runs_that_fit, tmp_path, cleanu
     for trace in traces:
         partition.produce(*turns(trace, 2))
     partition.finish()
-    partition.take_over(wakes=False)
+    partition.take_over(restores=False)
     topic, size = Topic(partition.spans), max(map(len, partition.spans))
-    monkeypatch.setattr(restoring, "Tap", lambda *_, **__: topic)
+    monkeypatch.setattr(restoring, "PartitionReader", lambda *_, **__: topic)
     monkeypatch.setattr(restoring, "_BYTES_AT_ONCE", runs_that_fit * size, raising=False)
-    restorer = restoring.Restorer(Cluster(KafkaSettings(brokers="127.0.0.1:1")), partition.gateway)
+    restorer = restoring.Restorer(Brokers(KafkaSettings(brokers="127.0.0.1:1")), partition.gateway)
 
     async def restore():
         async with partition.store.committer.running():
-            await restorer.wake((0, trace) for trace in traces)
+            await restorer.restore((0, trace) for trace in traces)
 
     asyncio.run(restore())
     assert max(topic.reads) <= (runs_that_fit + 1) * size and not restorer.lost

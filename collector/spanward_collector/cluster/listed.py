@@ -40,26 +40,26 @@ class ListedMember(Member):
                 rejected += Counter(outcome)
         return Receipt(rejected)
 
-    async def take_over(self, errand: Export) -> dict[str, int]:
-        self._must_own(by_trace(errand.signal, errand.wire))
+    async def accept_from_peer(self, asked: Export) -> dict[str, int]:
+        self._must_own(by_trace(asked.signal, asked.wire))
         with self.gateway.room.receiving() as hold:
-            hold(len(errand.wire))
-            return await self._hand_to(None, errand)
+            hold(len(asked.wire))
+            return await self._hand_to(None, asked)
 
     async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
         self._must_own([question.trace_id])
         spans = REQUEST_TYPES[Signal.TRACES].FromString(ended) if ended else None
         return await self.gateway.checkpoint(question, spans)
 
-    async def steer(self, errand: Steer) -> Json:
-        self._must_own([bytes.fromhex(errand.trace)])
-        return await OPERATIONS[errand.operation](self.gateway, trace=errand.trace, by=errand.by, reason=errand.reason)
+    async def steer(self, asked: Steer) -> Json:
+        self._must_own([bytes.fromhex(asked.trace)])
+        return await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
 
-    async def _hand_to(self, url: str | None, errand: Export) -> dict[str, int]:
+    async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
         if url:
-            return await self.forward(url, errand, dict[str, int])
-        request = REQUEST_TYPES[errand.signal].FromString(errand.wire)
-        return dict((await self.gateway.accept([(request, errand.wire)])).rejected)
+            return await self.forward(url, asked, dict[str, int])
+        request = REQUEST_TYPES[asked.signal].FromString(asked.wire)
+        return dict((await self.gateway.accept([(request, asked.wire)])).rejected)
 
     def _urls_of(self, trace_ids: Iterable[bytes]) -> list[str | None]:
         own = self.settings.name

@@ -10,7 +10,7 @@ from aiohttp import web
 from prometheus_client.core import Metric
 
 from spanward_collector.admin.families import counter
-from spanward_collector.cluster.peers import Checkpoint, Errand, Export, NotHereError, Peers, Reply, Steer
+from spanward_collector.cluster.peers import Checkpoint, Export, NotHereError, PeerRequest, Peers, Reply, Steer
 from spanward_collector.cluster.settings import ClusterSettings
 from spanward_collector.cluster.sorting import by_trace
 from spanward_collector.desk import Desk
@@ -43,20 +43,21 @@ class Member(Desk, ABC):
 
     @abstractmethod
     async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
-        """This and the next two raise `NotHereError` for a trace that is another's."""
+        """A checkpoint, on this gateway. This and the next two raise `NotHereError` for a trace that is another's."""
 
     @abstractmethod
-    async def steer(self, errand: Steer) -> Json: ...
+    async def steer(self, asked: Steer) -> Json:
+        """An abort or a lift, on this gateway."""
 
-    async def take_over(self, errand: Export) -> dict[str, int]:
+    async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         """Returns the items that it rejects, by cause."""
         raise NotHereError("a peer sent spans to a gateway that has no list of peers")
 
     async def checkpoint(self, question: Question, ended: Request | None) -> tuple[Answer, bool]:
         traces = by_trace(Signal.TRACES, ended.SerializeToString()) if ended else {}
-        errand = Checkpoint(question, wrap_all(traces.pop(question.trace_id, [])))
+        asked = Checkpoint(question, wrap_all(traces.pop(question.trace_id, [])))
         began = asyncio.get_running_loop().time()
-        answer, stored = await self._at_owner(question.trace_id, errand, tuple[Answer, bool], self.settings.timeout)
+        answer, stored = await self._at_owner(question.trace_id, asked, tuple[Answer, bool], self.settings.timeout)
         if others := wrap_all(item for items in traces.values() for item in items):
             try:
                 async with asyncio.timeout_at(began + self.settings.timeout):
@@ -69,8 +70,8 @@ class Member(Desk, ABC):
     async def operate(self, name: str, arguments: Json) -> Json:
         if name not in _STEERING:
             return await super().operate(name, arguments)
-        errand = Steer(name, **arguments)
-        return await self._at_owner(bytes.fromhex(errand.trace), errand, Json, _STEERING_SECONDS)
+        asked = Steer(name, **arguments)
+        return await self._at_owner(bytes.fromhex(asked.trace), asked, Json, _STEERING_SECONDS)
 
     def extend(self, receiver: web.Application) -> None:
         receiver.add_routes([self._peers.route(self._carry_out, lambda: self.gateway.policy.limits.request_size)])
@@ -81,12 +82,12 @@ class Member(Desk, ABC):
     async def close(self) -> None:
         await self._peers.close()
 
-    async def forward(self, url: str, errand: Errand, kind: type[Reply]) -> Reply:
-        reply = await self._peers.ask(url, errand, kind)
-        self._forwarded[type(errand).__name__.lower()] += 1
+    async def forward(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
+        reply = await self._peers.ask(url, asked, kind)
+        self._forwarded[type(asked).__name__.lower()] += 1
         return reply
 
-    async def _at_owner(self, trace_id: bytes, errand: Errand, kind: type[Reply], seconds: float) -> Reply:
+    async def _at_owner(self, trace_id: bytes, asked: PeerRequest, kind: type[Reply], seconds: float) -> Reply:
         """Waits out a restart or a change of owner, if that is short."""
         why = "the owner of the trace did not answer in time"
         try:
@@ -94,7 +95,7 @@ class Member(Desk, ABC):
                 while True:
                     try:
                         url = await self.owner_of(trace_id)
-                        reply: Reply = await (self.forward(url, errand, kind) if url else self._carry_out(errand))
+                        reply: Reply = await (self.forward(url, asked, kind) if url else self._carry_out(asked))
                         return reply
                     except NotHereError as error:
                         why = str(error)
@@ -102,15 +103,15 @@ class Member(Desk, ABC):
         except TimeoutError:
             raise BusyError(why) from None
 
-    async def _carry_out(self, errand: Errand) -> Any:
-        match errand:
+    async def _carry_out(self, asked: PeerRequest) -> Any:
+        match asked:
             case Export():
-                return await self.take_over(errand)
+                return await self.accept_from_peer(asked)
             case Checkpoint():
-                return await self.answer(errand.question, errand.ended)
-            case Steer() if errand.operation not in _STEERING:
+                return await self.answer(asked.question, asked.ended)
+            case Steer() if asked.operation not in _STEERING:
                 raise UserError("a peer may only abort and lift")
             case Steer():
-                return await self.steer(errand)
+                return await self.steer(asked)
             case _:
-                assert_never(errand)
+                assert_never(asked)

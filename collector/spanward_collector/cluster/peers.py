@@ -1,4 +1,7 @@
-"""What one gateway asks of another, on its OTLP/HTTP port. The one that is asked never passes it on."""
+"""What one gateway asks of another, on its OTLP/HTTP port. The one that is asked never passes it on.
+
+The names of the three request classes are on the wire, and are the `kind` of `spanward_forwarded_total`.
+"""
 
 from collections.abc import Awaitable, Callable
 from typing import Annotated, Any, TypeVar
@@ -45,18 +48,20 @@ class Checkpoint(Struct, tag=True):
 
 
 class Steer(Struct, tag=True):
+    """An abort or a lift."""
+
     operation: str
     trace: Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{32}\Z")]
     by: str
     reason: str
 
 
-Errand = Export | Checkpoint | Steer
+PeerRequest = Export | Checkpoint | Steer
 
 _STATUSES: dict[type[Exception], int] = {UserError: 409, NotHereError: 421, BusyError: 503}
 _ERRORS = {status: kind for kind, status in _STATUSES.items()}
 _MISMATCHES = {401: "its cluster.secret differs", 413: "its limits.request_size is smaller"}
-_decode: Callable[[bytes], Errand] = msgspec.msgpack.Decoder(Errand).decode
+_decode: Callable[[bytes], PeerRequest] = msgspec.msgpack.Decoder(PeerRequest).decode
 
 
 class Peers:
@@ -69,9 +74,9 @@ class Peers:
             timeout=aiohttp.ClientTimeout(total=_LONGEST_WAIT_SECONDS),
         )
 
-    async def ask(self, url: str, errand: Errand, kind: type[Reply]) -> Reply:
+    async def ask(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
         try:
-            reply = await post(self._session, url + _PATH, msgspec.msgpack.encode(errand), most=_LONGEST_REPLY)
+            reply = await post(self._session, url + _PATH, msgspec.msgpack.encode(asked), most=_LONGEST_REPLY)
             if reply.status == 200:
                 return msgspec.msgpack.decode(reply.body, type=kind)
         except aiohttp.ClientConnectorError as error:
@@ -83,7 +88,9 @@ class Peers:
         cause = _MISMATCHES.get(reply.status, f"it answered {reply.status}")
         raise BusyError(f"{url} has the trace, and {cause}")
 
-    def route(self, carry_out: Callable[[Errand], Awaitable[Any]], request_size: Callable[[], int]) -> web.RouteDef:
+    def route(
+        self, carry_out: Callable[[PeerRequest], Awaitable[Any]], request_size: Callable[[], int]
+    ) -> web.RouteDef:
         async def handle(request: web.Request) -> web.Response:
             if not is_admitted((self._token,), request.headers.get("Authorization", "")):
                 raise web.HTTPUnauthorized(text="this is for the gateways of one cluster\n")

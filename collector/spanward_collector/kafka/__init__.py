@@ -13,4 +13,7 @@ Invariants:
 - The committed offset is that of the oldest payload that a page points to. Its metadata says where to go on reading:
   every record before that is on a page, or was passed on or set aside.
 - A run is let go of only when the group has been told to go on reading from beyond its records.
+
+Where to read: `worker` wires the parts. `feed` reads records into the pipeline, `mirror` makes pages of what that
+decides, and `page_writer` sends them. `ownership` loads a new partition's pages, and `restoring` makes runs of them.
 """

@@ -25,7 +25,7 @@ LARGEST_PAGE = 16 << 20
 _QUIET_SECONDS = 30
 
 
-class Cluster:
+class Brokers:
     """How to reach the brokers, and what last went wrong with that."""
 
     def __init__(self, settings: KafkaSettings) -> None:
@@ -76,14 +76,14 @@ Sent = int | KafkaError
 
 
 class Producer:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, brokers: Brokers) -> None:
         # Ownership is confirmed for half a session, so this keeps a write from landing after a successor has read.
         self._producer = kafka.Producer(
-            cluster.config(
+            brokers.config(
                 enable_idempotence=True,
-                message_timeout_ms=round(min(cluster.settings.session_timeout / 2, 8) * 1000),
-                message_max_bytes=2 * max(cluster.settings.max_record_size, LARGEST_PAGE),
-                batch_size=min(int(cluster.settings.max_record_size), 1_000_000),
+                message_timeout_ms=round(min(brokers.settings.session_timeout / 2, 8) * 1000),
+                message_max_bytes=2 * max(brokers.settings.max_record_size, LARGEST_PAGE),
+                batch_size=min(int(brokers.settings.max_record_size), 1_000_000),
                 queue_buffering_max_kbytes=256 << 10,
                 queue_buffering_max_messages=0,
                 compression_type="lz4",
@@ -136,12 +136,12 @@ class Producer:
         self._producer.purge()
 
 
-class Tap:
+class PartitionReader:
     """A consumer that joins no group, on a thread of its own. Calls run in the order in which they are made."""
 
-    def __init__(self, cluster: Cluster, **more: Any) -> None:
+    def __init__(self, brokers: Brokers, **more: Any) -> None:
         usual = {
-            "group_id": cluster.settings.group,
+            "group_id": brokers.settings.group,
             "enable_auto_commit": False,
             "enable_partition_eof": True,
             "auto_offset_reset": "earliest",
@@ -150,7 +150,7 @@ class Tap:
             "fetch_queue_backoff_ms": 10,
             "fetch_error_backoff_ms": 100,
         }
-        self.consumer = kafka.Consumer(cluster.config(None, **usual | more))
+        self.consumer = kafka.Consumer(brokers.config(None, **usual | more))
         self._thread = ThreadPoolExecutor(1, "kafka-reader")
 
     async def call(self, work: Callable[..., Result], *arguments: Any) -> Result:

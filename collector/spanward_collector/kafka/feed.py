@@ -12,10 +12,10 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from spanward_collector.cluster.sorting import NO_TRACE, valid_or_none
 from spanward_collector.errors import BusyError, describe_safely
-from spanward_collector.kafka.clients import Cluster, Outgoing, Producer, Tap, is_end
+from spanward_collector.kafka.clients import Brokers, Outgoing, PartitionReader, Producer, is_end
 from spanward_collector.kafka.gateway import WorkerGateway
 from spanward_collector.kafka.group import Membership
-from spanward_collector.kafka.mirror import Address
+from spanward_collector.kafka.mirror import PayloadAddress
 from spanward_collector.kafka.placing import TooLargeToPlaceError, partition_of, place
 from spanward_collector.kafka.restoring import Restorer
 from spanward_collector.kafka.streams import Stream
@@ -31,20 +31,20 @@ _TURN_SECONDS, _PAUSE_SECONDS, _QUIET_SECONDS = 0.005, 0.1, 30
 
 class Feed:
     def __init__(
-        self, cluster: Cluster, gateway: WorkerGateway, producer: Producer, restorer: Restorer, membership: Membership
+        self, brokers: Brokers, gateway: WorkerGateway, producer: Producer, restorer: Restorer, membership: Membership
     ) -> None:
         self.outcomes = Counter[str]({"taken": 0, "passed_on": 0, "set_aside": 0})
         self.lost = 0
         """Records that Kafka deleted before they were read."""
-        self._cluster, self._gateway, self._producer = cluster, gateway, producer
+        self._brokers, self._gateway, self._producer = brokers, gateway, producer
         self._restorer, self._membership = restorer, membership
-        self._topics = cluster.settings.topics
-        self._tap = Tap(cluster, fetch_wait_max_ms=200)
+        self._topics = brokers.settings.topics
+        self._reader = PartitionReader(brokers, fetch_wait_max_ms=200)
         self._outgoing: list[Outgoing] = []
         self._warned_at = -math.inf
 
     async def start(self, streams: list[Stream]) -> None:
-        assigning = self._tap.call(self._tap.consumer.incremental_assign, self._places(streams))
+        assigning = self._reader.call(self._reader.consumer.incremental_assign, self._places(streams))
         for stream in streams:
             stream.is_read = True
         await assigning
@@ -53,10 +53,10 @@ class Feed:
         reading = [stream for stream in streams if stream.is_read]
         for stream in reading:
             stream.is_read = False
-        await self._tap.call(self._tap.consumer.incremental_unassign, self._places(reading))
+        await self._reader.call(self._reader.consumer.incremental_unassign, self._places(reading))
 
     async def close(self) -> None:
-        await self._tap.close()
+        await self._reader.close()
 
     async def run(self) -> None:
         streams = self._gateway.streams
@@ -64,12 +64,12 @@ class Feed:
             await self._room()
             reading = {(self._topics.of(one.signal), one.partition): one for one in streams if one.is_read}
             asked_at, reached = time.time(), dict[Stream, int]()
-            messages = await self._tap.call(self._tap.consumer.consume, _RECORDS_AT_ONCE, _GATHERING_SECONDS)
+            messages = await self._reader.call(self._reader.consumer.consume, _RECORDS_AT_ONCE, _GATHERING_SECONDS)
             turn_ends = time.monotonic() + _TURN_SECONDS
             for message in messages:
                 stream, offset = reading.get((message.topic() or "", message.partition() or 0)), message.offset() or 0
                 if (error := message.error()) and not is_end(message):
-                    self._cluster.note(error)
+                    self._brokers.note(error)
                 elif stream and stream.is_read:
                     self._note_gap(message, reached.get(stream, stream.next))
                     if error:
@@ -125,10 +125,10 @@ class Feed:
         if is_json or decoded.why or any(place_of(trace_id) != stream.partition for trace_id in traces):
             self._pass_on(signal, decoded)
             return decoded.why
-        await self._restorer.wake((stream.partition, trace_id) for trace_id in traces)
+        await self._restorer.restore((stream.partition, trace_id) for trace_id in traces)
         if not stream.is_read:
             raise BusyError
-        with gateway.mirror.reading(Address(signal, stream.partition, message.offset() or 0)):
+        with gateway.mirror.reading(PayloadAddress(signal, stream.partition, message.offset() or 0)):
             gateway.take(decoded.request, receipt := Receipt(), at, wire)
         if receipt.deferred:
             raise BusyError
@@ -138,7 +138,7 @@ class Feed:
     def _pass_on(self, signal: Signal, decoded: Decoded) -> None:
         """So that each trace is in its own partition, and a page points only to clean protobuf."""
         wire, gateway = decoded.request.SerializeToString(), self._gateway
-        largest, room = self._cluster.settings.max_record_size, gateway.policy.limits.request_size
+        largest, room = self._brokers.settings.max_record_size, gateway.policy.limits.request_size
         placed = list(place(signal, wire, gateway.mirror.partitions, largest, room))
         self._outgoing += [Outgoing(self._topics.of(signal), one.value, one.key, one.partition) for one in placed]
         self.outcomes["passed_on"] += 1
@@ -159,7 +159,7 @@ class Feed:
             for record, outcome in zip(sending, await self._producer.send(sending), strict=True):
                 if isinstance(outcome, int):
                     continue
-                self._cluster.note(outcome)
+                self._brokers.note(outcome)
                 if outcome.code() != KafkaError.MSG_SIZE_TOO_LARGE:
                     self._outgoing.append(record)
                 elif record.topic != self._topics.set_aside:

@@ -2,17 +2,17 @@
 
 import asyncio
 import math
-from collections import Counter
 from collections.abc import Callable
 
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.gateway import Gateway
 from spanward_collector.kafka.mirror import Mirror
 from spanward_collector.kafka.streams import Streams
+from spanward_collector.operations import undelivered_spans
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
 from spanward_processors.breaker.pools import Pools
-from spanward_processors.run.records import Form, Remembered, Spans
+from spanward_processors.run.records import Remembered
 from spanward_processors.run.state import Run
 
 
@@ -21,7 +21,7 @@ class WorkerGateway(Gateway):
         super().__init__(policy, store, scrubber, mirror)
         self.mirror = mirror
         self.streams = Streams()
-        self.trouble: Callable[[], str] = str
+        self.trouble: Callable[[], str] = lambda: ""
         """Says why the brokers cannot be used, if that is so."""
         store.outbox.observers.append(mirror.note_parcel)
         self.reread_pools()
@@ -42,7 +42,7 @@ class WorkerGateway(Gateway):
         self.pipeline.pools = Pools(self.policy.pools, self.mirror, run_of, self.policy.sampling.remember)
 
     def empty_spool(self) -> None:
-        """Of what an earlier process left. Its runs may have gone on elsewhere since."""
+        """Drops what an earlier process left, since its runs may have gone on elsewhere."""
         runs = self.store.runs
         for trace_id in runs.unfinished():
             self.hand_over(trace_id, is_unfinished=True)
@@ -52,7 +52,7 @@ class WorkerGateway(Gateway):
 
     def take_on(self, trace_id: bytes) -> None:
         """Accounts for a run that another worker began. What that one delivered is not this one's to send."""
-        waiting, ledger = self._waiting(trace_id), self.store.ledger
+        waiting, ledger = undelivered_spans(self, trace_id), self.store.ledger
         ledger.add("accepted", most := max(waiting.values(), default=0))
         ledger.add("settled", most - self.pipeline.runs[trace_id].unsettled_spans)
         for destination, spans in waiting.items():
@@ -61,20 +61,9 @@ class WorkerGateway(Gateway):
     def hand_over(self, trace_id: bytes, *, is_unfinished: bool) -> None:
         if is_unfinished:
             self.store.ledger.add("settled", self.pipeline.runs[trace_id].unsettled_spans)
-            for destination, spans in self._waiting(trace_id).items():
+            for destination, spans in undelivered_spans(self, trace_id).items():
                 self.store.ledger.add("pruned", spans, destination)
         self.pipeline.release(trace_id, None, 0)
-
-    def _waiting(self, trace_id: bytes) -> Counter[str]:
-        run, waiting = self.pipeline.runs[trace_id], Counter[str]()
-        records = self.store.runs.read(trace_id, payloads=False)
-        counts = [(position, record.count) for position, record in records if isinstance(record, Spans)]
-        for route in self.pipeline.routes:
-            had = run.had[route.destination].upto[Form.METADATA] if route.destination in run.had else 0
-            accounted = max(had, run.passed_over if route.is_sampled else 0)
-            if route.takes_runs:
-                waiting[route.destination] = sum(count for position, count in counts if position > accounted)
-        return waiting
 
     def _settling_time(self, now: float) -> float:
         # Without room nothing more is read, so only settling can make some.

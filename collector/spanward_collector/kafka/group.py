@@ -1,4 +1,4 @@
-"""The consumer group, which says who owns which partition. No protocol of our own is needed for that."""
+"""The consumer group, which says which worker owns which partition, and where to reach it."""
 
 import asyncio
 import math
@@ -15,20 +15,20 @@ from confluent_kafka.admin import AdminClient
 from spanward_collector.cluster.peers import NotHereError
 from spanward_collector.cluster.settings import peer_url
 from spanward_collector.errors import UserError
-from spanward_collector.kafka.clients import Cluster, Result
+from spanward_collector.kafka.clients import Brokers, Result
 from spanward_collector.kafka.streams import Mark, Progress, Streams
 from spanward_processors.signals import Signal
 
 _CLIENT_ID = "spanward@"
 _COMMIT_SECONDS, _POLL_SECONDS = 0.5, 0.1
 _DIRECTORY_SECONDS, _DIRECTORY_PAUSE_SECONDS = 5, 0.1
-_PASSING = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION)
-_HOPELESS = (KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.GROUP_AUTHORIZATION_FAILED)
+_TRANSIENT = (KafkaError.REBALANCE_IN_PROGRESS, KafkaError.ILLEGAL_GENERATION)
+_FATAL = (KafkaError.INVALID_SESSION_TIMEOUT, KafkaError.GROUP_AUTHORIZATION_FAILED)
 
 Marks = dict[tuple[Signal, int], Mark]
 
 
-class Tenant(Protocol):
+class PartitionOwner(Protocol):
     async def take_over(self, partitions: set[int]) -> None: ...
 
     async def give_up(self, partitions: set[int], *, in_good_order: bool) -> Marks: ...
@@ -37,9 +37,9 @@ class Tenant(Protocol):
 class Membership:
     """Its consumer reads nothing, so a worker that is held up by a backend is not thrown out of the group."""
 
-    def __init__(self, cluster: Cluster, streams: Streams) -> None:
+    def __init__(self, brokers: Brokers, streams: Streams) -> None:
         self.committed = Progress({})
-        self._cluster, self._streams = cluster, streams
+        self._brokers, self._streams = brokers, streams
         self._confirmed_at = -math.inf
         self._leaving = threading.Event()
         self._running: asyncio.Future[None] | None = None
@@ -47,10 +47,10 @@ class Membership:
     @property
     def is_confirmed(self) -> bool:
         """Whether the group cannot have given this worker's partitions to another. Only a member may commit."""
-        return time.monotonic() - self._confirmed_at < self._cluster.settings.session_timeout / 2
+        return time.monotonic() - self._confirmed_at < self._brokers.settings.session_timeout / 2
 
-    async def keep(self, url: str, tenant: Tenant) -> None:
-        self._running = asyncio.ensure_future(asyncio.to_thread(self._run, asyncio.get_running_loop(), url, tenant))
+    async def keep(self, url: str, owner: PartitionOwner) -> None:
+        self._running = asyncio.ensure_future(asyncio.to_thread(self._run, asyncio.get_running_loop(), url, owner))
         await asyncio.shield(self._running)
 
     async def leave(self) -> None:
@@ -59,23 +59,21 @@ class Membership:
         if self._running:
             await asyncio.wait([self._running])
 
-    def _run(self, loop: asyncio.AbstractEventLoop, url: str, tenant: Tenant) -> None:
+    def _run(self, loop: asyncio.AbstractEventLoop, url: str, owner: PartitionOwner) -> None:
         def on_loop(work: Coroutine[Any, Any, Result]) -> Result:
             return asyncio.run_coroutine_threadsafe(work, loop).result()
 
         def assigned(_: Consumer, given: list[TopicPartition]) -> None:
             consumer.incremental_assign(given)
             consumer.pause(given)
-            on_loop(tenant.take_over({one.partition for one in given}))
+            on_loop(owner.take_over({one.partition for one in given}))
 
         def taken(_: Consumer, gone: list[TopicPartition], *, in_good_order: bool) -> None:
-            self._commit(
-                consumer, on_loop(tenant.give_up({one.partition for one in gone}, in_good_order=in_good_order))
-            )
+            self._commit(consumer, on_loop(owner.give_up({one.partition for one in gone}, in_good_order=in_good_order)))
 
-        settings = self._cluster.settings
+        settings = self._brokers.settings
         consumer = Consumer(
-            self._cluster.config(
+            self._brokers.config(
                 client_id=_CLIENT_ID + url,
                 group_id=settings.group,
                 partition_assignment_strategy="cooperative-sticky",
@@ -94,15 +92,15 @@ class Membership:
 
     def _step(self, consumer: Consumer) -> None:
         if (event := consumer.poll(_POLL_SECONDS)) is not None and (error := event.error()):
-            if error.code() in _HOPELESS:
+            if error.code() in _FATAL:
                 raise UserError(f"cannot join kafka.group: {error.str()}")
-            self._cluster.note(error)
+            self._brokers.note(error)
         began, progress = time.monotonic(), self._streams.progress
         if began - self._confirmed_at >= _COMMIT_SECONDS and self._commit(consumer, progress.marks):
             self._confirmed_at, self.committed = began, progress
 
     def _commit(self, consumer: Consumer, marks: Marks) -> bool:
-        topics = self._cluster.settings.topics
+        topics = self._brokers.settings.topics
         offsets = [
             TopicPartition(topics.of(signal), partition, mark.oldest, mark.metadata)
             for (signal, partition), mark in marks.items()
@@ -110,17 +108,17 @@ class Membership:
         try:
             return bool(offsets) and not any(one.error for one in consumer.commit(offsets=offsets, asynchronous=False))
         except KafkaException as refusal:
-            if refusal.args[0].code() not in _PASSING:
-                self._cluster.note(refusal.args[0])
+            if refusal.args[0].code() not in _TRANSIENT:
+                self._brokers.note(refusal.args[0])
             return False
 
 
 class Directory:
     """Each member's client id has the URL at which it answers for its partitions."""
 
-    def __init__(self, cluster: Cluster) -> None:
-        self._group = cluster.settings.group
-        self._admin = AdminClient(cluster.config())
+    def __init__(self, brokers: Brokers) -> None:
+        self._group = brokers.settings.group
+        self._admin = AdminClient(brokers.config())
         self._urls: dict[int, str] = {}
         self._asked_at = -math.inf
         self._lookup: asyncio.Task[None] | None = None
@@ -136,7 +134,7 @@ class Directory:
             raise NotHereError(f"no worker has partition {partition} just now")
         return self._urls[partition]
 
-    def doubt(self, url: str) -> None:
+    def forget(self, url: str) -> None:
         self._urls = {partition: one for partition, one in self._urls.items() if one != url}
 
     async def _look_up(self) -> None:

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 from msgspec import Raw, Struct, field
 
-from spanward_collector.kafka.pages import Entry, Key, Page, Taken, decode_entry, encode, renumbered
+from spanward_collector.kafka.page_store import PageStore
+from spanward_collector.kafka.pages import Entry, Key, Page, PayloadPointer, decode_entry, encode, renumbered
 from spanward_collector.kafka.placing import partition_of
-from spanward_collector.kafka.shelf import Shelf
 from spanward_collector.spool.outbox import REJECTED, Queued
 from spanward_processors.run.records import Charge, Delivered, Learned, Record, Remembered, Telemetry, Untraced
 from spanward_processors.signals import Signal
@@ -30,7 +30,7 @@ Holder = tuple[int, bytes]
 """A partition, and a run or a pool in it. A pool's charges are in the partitions of the runs that made them."""
 
 
-class Address(NamedTuple):
+class PayloadAddress(NamedTuple):
     signal: Signal
     partition: int
     offset: int
@@ -47,25 +47,25 @@ class _Active(Struct, gc=False):
 
 
 class Mirror:
-    def __init__(self, local: Spool, shelf: Shelf, partitions: int) -> None:
+    def __init__(self, local: Spool, page_store: PageStore, partitions: int) -> None:
         self.partitions = partitions
         self.owned: set[int] = set()
         self._tombstones: list[Key] = []
-        self._local, self._shelf = local, shelf
+        self._local, self._page_store = local, page_store
         self._runs: dict[bytes, _Active] = {}
         self._pools: dict[Holder, _Active] = {}
         self._changed: set[bytes] = set()
         self._queued = Counter[tuple[bytes, str]]()
         """Parcels in the outbox, by run and destination."""
         self._parcels: set[int] = set()
-        self._source: Address | None = None
+        self._source: PayloadAddress | None = None
         self._is_restoring = False
 
     def append(self, trace_id: bytes, record: Record) -> int:
         if isinstance(record, Charge):
             partition = partition_of(record.trace_id, self.partitions)
             if (partition, trace_id) not in self._pools:
-                self._pools[partition, trace_id] = _Active(partition, self._shelf.count(partition, trace_id))
+                self._pools[partition, trace_id] = _Active(partition, self._page_store.count(partition, trace_id))
             self._pools[partition, trace_id].unpaged.append(record)
             return 0
         position = self._local.append(trace_id, record)
@@ -105,7 +105,7 @@ class Mirror:
         self._changed.discard(trace_id)
         for partition in self.owned:
             self._pools.pop((partition, trace_id), None)
-            self._bury(Key(partition, trace_id, 0))
+            self._delete_pages(Key(partition, trace_id, 0))
 
     def note_parcel(self, parcel: Queued, sign: int) -> None:
         """Told of each that enters or leaves the outbox."""
@@ -122,24 +122,24 @@ class Mirror:
     def is_cached(self, trace_id: bytes) -> bool:
         return trace_id in self._runs and bool(self._runs[trace_id].positions)
 
-    def is_dormant(self, holder: Holder) -> bool:
+    def needs_restoring(self, holder: Holder) -> bool:
         """Whether the run has records, and they are not in the local spool."""
         partition, trace_id = holder
         if self.is_cached(trace_id) or partition not in self.owned:
             return False
-        return trace_id in self._runs or self._shelf.count(partition, trace_id) > 0
+        return trace_id in self._runs or self._page_store.count(partition, trace_id) > 0
 
     def is_delivering(self, partitions: set[int]) -> bool:
         runs = (self._runs.get(trace_id) for trace_id, _ in self._queued)
         return any(run and run.partition in partitions for run in runs)
 
     def entries_of(self, holder: Holder) -> list[Entry | None]:
-        entries = [decode_entry(raw) for page in self._shelf.pages(*holder) for raw in page.entries]
+        entries = [decode_entry(raw) for page in self._page_store.pages(*holder) for raw in page.entries]
         active = self._pools.get(holder) or self._runs.get(holder[1])
         return [*entries, *active.unpaged, *active.held] if active else entries
 
     @contextmanager
-    def reading(self, source: Address) -> Iterator[None]:
+    def reading(self, source: PayloadAddress) -> Iterator[None]:
         """The payloads that are appended meanwhile are from there."""
         self._source = source
         try:
@@ -152,7 +152,7 @@ class Mirror:
         """What is appended meanwhile is on pages already. Yields a list to fill with the entries' new positions."""
         partition, trace_id = holder
         if not (run := self._runs.get(trace_id)):
-            pages = self._shelf.pages(*holder)
+            pages = self._page_store.pages(*holder)
             rest = None if pages[-1].until is None else Rest(pages[-1].until, True, pages[-1].keepsake)
             run = self._runs[trace_id] = _Active(partition, len(pages), rest=rest)
         self._is_restoring = True
@@ -173,12 +173,12 @@ class Mirror:
                 del self._runs[trace_id]
 
     def own(self, partition: int, void: set[Key]) -> list[bytes]:
-        """Once its pages are on the shelf. Returns its unfinished runs."""
-        unfinished, broken = self._shelf.loose_ends(partition)
+        """Once its pages are in the page store. Returns its unfinished runs."""
+        unfinished, broken = self._page_store.loose_ends(partition)
         self.owned.add(partition)
         self._tombstones += void
         for owner in broken:
-            self._bury(Key(partition, owner, 0))
+            self._delete_pages(Key(partition, owner, 0))
         return unfinished
 
     def disown(self, partitions: set[int]) -> dict[bytes, bool]:
@@ -191,7 +191,7 @@ class Mirror:
         self._pools = {holder: pool for holder, pool in self._pools.items() if holder[0] not in partitions}
         self._tombstones = [key for key in self._tombstones if key.partition not in partitions]
         for partition in partitions:
-            self._shelf.clear(partition)
+            self._page_store.clear(partition)
         return {trace_id: not run.rest for trace_id, run in gone.items() if run.positions}
 
     def rounds(self, only: Iterable[bytes] | None = None) -> Iterator[list[Write]]:
@@ -203,7 +203,7 @@ class Mirror:
                 yield [(key, None) for key in tombstones]
             writes = [self._page_of(owner, pool, math.inf) for (_, owner), pool in self._pools.items()]
             self._pools = {}
-            writes += [write for trace_id in due & self._changed if (write := self._turn_page(trace_id))]
+            writes += [write for trace_id in due & self._changed if (write := self._next_page(trace_id))]
             due &= self._changed
             yield writes
             if not due:
@@ -212,13 +212,13 @@ class Mirror:
     def expire(self, now: float, remember: float, most: int) -> list[Write]:
         """Lets go of runs whose rest is over, and leaves their keepsakes."""
         writes: list[Write] = []
-        for last, page in self._shelf.rested(now, most):
+        for last, page in self._page_store.rested(now, most):
             run, first = self._runs.get(last.owner), last._replace(number=0)
             if last.owner in self._changed or (run and run.held) or last[:2] in self._pools:
                 continue
             if self._runs.pop(last.owner, None):
                 self._local.release(last.owner)
-            keys = self._shelf.remove_from(first)
+            keys = self._page_store.remove_from(first)
             if page.keepsake:
                 writes.append(self._keep(first, page.keepsake, now + remember))
             else:
@@ -226,10 +226,10 @@ class Mirror:
             self._tombstones += keys[1:]
         return writes
 
-    def _bury(self, first: Key) -> None:
-        self._tombstones += self._shelf.remove_from(first)
+    def _delete_pages(self, first: Key) -> None:
+        self._tombstones += self._page_store.remove_from(first)
 
-    def _turn_page(self, trace_id: bytes) -> Write | None:
+    def _next_page(self, trace_id: bytes) -> Write | None:
         run = self._runs[trace_id]
         run.unpaged += [record for record in run.held if (trace_id, record.destination) not in self._queued]
         run.held = [record for record in run.held if (trace_id, record.destination) in self._queued]
@@ -242,7 +242,7 @@ class Mirror:
 
     def _keep(self, key: Key, keepsake: Remembered, until: float) -> Write:
         page = Page([Raw(encode(keepsake))], until=until)
-        self._shelf.put(key, page, body := encode(page))
+        self._page_store.put(key, page, body := encode(page))
         return key, body
 
     def _begin(self, trace_id: bytes, record: Record) -> _Active | None:
@@ -252,7 +252,7 @@ class Mirror:
         if is_local or len(trace_id) != _TRACE_ID_BYTES:
             return None
         partition = self._source.partition if self._source and is_untraced else partition_of(trace_id, self.partitions)
-        if partition not in self.owned or self._shelf.count(partition, trace_id):
+        if partition not in self.owned or self._page_store.count(partition, trace_id):
             return None
         return self._runs.setdefault(trace_id, _Active(partition))
 
@@ -260,13 +260,13 @@ class Mirror:
         if not isinstance(record, Telemetry):
             return renumbered(record, lambda position: bisect_right(run.positions, position))
         assert self._source, "a worker takes payloads from Kafka alone"
-        return Taken(record.at, self._source.signal, self._source.offset, record.subjects)
+        return PayloadPointer(record.at, self._source.signal, self._source.offset, record.subjects)
 
     def _page_of(self, owner: bytes, active: _Active, most: float) -> Write:
         page, size = Page(), 0
         for entry in active.unpaged:
             page.entries.append(raw := Raw(encode(entry)))
-            if isinstance(entry, Taken):
+            if isinstance(entry, PayloadPointer):
                 page.first[entry.signal] = min(entry.offset, page.first.get(entry.signal, entry.offset))
                 page.subjects.update(entry.subjects)
             if (size := size + len(raw)) >= most:
@@ -276,5 +276,5 @@ class Mirror:
             page.until, page.keepsake = active.rest.until, active.rest.keepsake
         key = Key(active.partition, owner, active.pages)
         active.pages += 1
-        self._shelf.put(key, page, body := encode(page))
+        self._page_store.put(key, page, body := encode(page))
         return key, body

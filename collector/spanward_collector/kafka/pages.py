@@ -20,7 +20,7 @@ _VERSION = 1
 _VERSIONED, _KEY = re.compile(rb"(\d{1,2})/"), re.compile(rb"%d/([0-9a-f]+)/(\d{1,15})" % _VERSION)
 
 
-class Taken(Struct, frozen=True, omit_defaults=True, tag="taken"):
+class PayloadPointer(Struct, frozen=True, omit_defaults=True, tag="taken"):
     """Stands for a record of spans, logs or metrics. The payload is at this offset of the page's own partition."""
 
     at: float
@@ -29,7 +29,7 @@ class Taken(Struct, frozen=True, omit_defaults=True, tag="taken"):
     subjects: tuple[str, ...] = ()
 
 
-Entry = Taken | Record
+Entry = PayloadPointer | Record
 
 
 class Page(Struct, omit_defaults=True):

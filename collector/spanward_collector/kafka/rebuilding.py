@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from spanward_collector.errors import describe_safely
 from spanward_collector.kafka.gateway import WorkerGateway
-from spanward_collector.kafka.mirror import Address, Holder
-from spanward_collector.kafka.pages import Entry, Taken, renumbered
+from spanward_collector.kafka.mirror import Holder, PayloadAddress
+from spanward_collector.kafka.pages import Entry, PayloadPointer, renumbered
 from spanward_processors.intake import Intake
 from spanward_processors.parts import Receipt
 from spanward_processors.run.records import Delivered, Record, Untraced
@@ -18,7 +18,7 @@ log = logging.getLogger(__name__)
 
 
 def rebuild(
-    gateway: WorkerGateway, holder: Holder, entries: Sequence[Entry | None], payloads: dict[Address, bytes]
+    gateway: WorkerGateway, holder: Holder, entries: Sequence[Entry | None], payloads: dict[PayloadAddress, bytes]
 ) -> None:
     """Nothing is judged or charged on the way: what was decided is among the entries."""
     (partition, trace_id), pipeline, mirror, local = holder, gateway.pipeline, gateway.mirror, gateway.store.runs
@@ -30,9 +30,9 @@ def rebuild(
         with mirror.restoring(holder) as positions:
             for entry in entries:
                 record: Record | None = None
-                if isinstance(entry, Taken):
-                    wire = payloads.get(Address(entry.signal, partition, entry.offset), b"")
-                    record = _taken_again(pipeline.intake, run, entry, wire)
+                if isinstance(entry, PayloadPointer):
+                    wire = payloads.get(PayloadAddress(entry.signal, partition, entry.offset), b"")
+                    record = _record_again(pipeline.intake, run, entry, wire)
                 elif entry:
                     record = renumbered(entry, lambda count: positions[min(count, len(positions)) - 1] if count else 0)
                 if record:
@@ -51,7 +51,7 @@ def rebuild(
         pipeline.recover([trace_id])
 
 
-def _taken_again(intake: Intake, run: Run, entry: Taken, wire: bytes) -> Record | None:
+def _record_again(intake: Intake, run: Run, entry: PayloadPointer, wire: bytes) -> Record | None:
     receipt = Receipt()
     try:
         if entry.signal is Signal.METRICS:

@@ -9,10 +9,10 @@ from collections.abc import Iterable, Sequence
 from confluent_kafka import KafkaException, TopicPartition
 
 from spanward_collector.errors import BusyError
-from spanward_collector.kafka.clients import Cluster, Tap, is_end
+from spanward_collector.kafka.clients import Brokers, PartitionReader, is_end
 from spanward_collector.kafka.gateway import WorkerGateway
-from spanward_collector.kafka.mirror import Address, Holder
-from spanward_collector.kafka.pages import Entry, Taken
+from spanward_collector.kafka.mirror import Holder, PayloadAddress
+from spanward_collector.kafka.pages import Entry, PayloadPointer
 from spanward_collector.kafka.rebuilding import rebuild
 from spanward_processors.signals import Signal
 
@@ -30,48 +30,50 @@ class _TooMuchError(Exception):
 
 
 class Restorer:
-    def __init__(self, cluster: Cluster, gateway: WorkerGateway) -> None:
+    def __init__(self, brokers: Brokers, gateway: WorkerGateway) -> None:
         self.lost = 0
         """Payloads that Kafka had deleted when they were needed."""
-        self._topics, self._gateway, self._mirror = cluster.settings.topics, gateway, gateway.mirror
-        self._tap = Tap(cluster, fetch_wait_max_ms=10, queued_max_messages_kbytes=2000)
+        self._topics, self._gateway, self._mirror = brokers.settings.topics, gateway, gateway.mirror
+        self._reader = PartitionReader(brokers, fetch_wait_max_ms=10, queued_max_messages_kbytes=2000)
 
-    async def wake(self, holders: Iterable[Holder]) -> None:
-        """Those that are dormant. Use them before anything else is awaited, or they may be dormant again."""
+    async def restore(self, holders: Iterable[Holder]) -> None:
+        """Those that need it. Use them before anything else is awaited, or they may be evicted again."""
         holders = list(holders)
-        while dormant := [holder for holder in holders if self._mirror.is_dormant(holder)]:
-            if await self.wake_first(dormant) < len(dormant):
+        while absent := [holder for holder in holders if self._mirror.needs_restoring(holder)]:
+            if await self.restore_first(absent) < len(absent):
                 await self._gateway.store.committer.caught_up()
 
-    async def wake_first(self, holders: Sequence[Holder]) -> int:
-        """As many as have their payloads fit in memory together, and at least one. Returns how many."""
+    async def restore_first(self, holders: Sequence[Holder]) -> int:
+        """As many of the first as fit in `_BYTES_AT_ONCE` together, and at least one. Returns how many."""
         while True:
-            wanted = {holder: self._mirror.entries_of(holder) for holder in holders if self._mirror.is_dormant(holder)}
+            wanted = {
+                holder: self._mirror.entries_of(holder) for holder in holders if self._mirror.needs_restoring(holder)
+            }
             try:
                 payloads = await self._fetch(wanted, _BYTES_AT_ONCE if len(wanted) > 1 else math.inf)
             except _TooMuchError:  # pages do not say how large a payload is, so only reading tells
                 holders = holders[: len(holders) // 2]
                 continue
             for holder, entries in wanted.items():
-                if self._mirror.is_dormant(holder) and self._mirror.entries_of(holder) == entries:
+                if self._mirror.needs_restoring(holder) and self._mirror.entries_of(holder) == entries:
                     rebuild(self._gateway, holder, entries, payloads)
             return len(holders)
 
     async def close(self) -> None:
-        await self._tap.close()
+        await self._reader.close()
 
-    async def _fetch(self, wanted: dict[Holder, list[Entry | None]], room: float) -> dict[Address, bytes]:
+    async def _fetch(self, wanted: dict[Holder, list[Entry | None]], room: float) -> dict[PayloadAddress, bytes]:
         offsets = defaultdict[tuple[Signal, int], set[int]](set)
         for (partition, _), entries in wanted.items():
             for entry in entries:
-                if isinstance(entry, Taken):
+                if isinstance(entry, PayloadPointer):
                     offsets[entry.signal, partition].add(entry.offset)
-        payloads: dict[Address, bytes] = {}
+        payloads: dict[PayloadAddress, bytes] = {}
         missing = Counter[str]()
         for (signal, partition), own in offsets.items():
             topic = self._topics.of(signal)
-            found = await self._tap.call(self._read, topic, partition, sorted(own, reverse=True), room)
-            payloads |= {Address(signal, partition, offset): value for offset, value in found.items()}
+            found = await self._reader.call(self._read, topic, partition, sorted(own, reverse=True), room)
+            payloads |= {PayloadAddress(signal, partition, offset): value for offset, value in found.items()}
             missing[topic] += len(own) - len(found)
             room -= sum(map(len, found.values()))
         for topic, count in (+missing).items():
@@ -81,7 +83,7 @@ class Restorer:
 
     def _read(self, topic: str, partition: int, offsets: list[int], room: float) -> dict[int, bytes]:
         """Takes the offsets off the end of the list."""
-        consumer, found, heard_at = self._tap.consumer, {}, time.monotonic()
+        consumer, found, heard_at = self._reader.consumer, {}, time.monotonic()
         try:
             consumer.assign([TopicPartition(topic, partition, offsets[-1])])
             while offsets:

@@ -27,19 +27,19 @@ async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes
     if not find_spec("confluent_kafka"):
         raise UserError("a worker needs the Kafka client: pip install 'spanward[kafka]'")
 
-    from spanward_collector.kafka.clients import Cluster
+    from spanward_collector.kafka.clients import Brokers
     from spanward_collector.kafka.gateway import WorkerGateway
     from spanward_collector.kafka.mirror import Mirror
-    from spanward_collector.kafka.shelf import Shelf
+    from spanward_collector.kafka.page_store import PageStore
     from spanward_collector.kafka.topics import prepare_topics
     from spanward_collector.kafka.worker import Worker
 
-    partitions = await asyncio.to_thread(prepare_topics, cluster := Cluster(policy.kafka))
+    partitions = await asyncio.to_thread(prepare_topics, brokers := Brokers(policy.kafka))
     marker.touch()
     if consumes and (local := [name for name, workspace in policy.workspaces if not workspace.backends]):
         log.warning("no backend is named for %s, so this worker's disk has the only copy", ", ".join(local))
-    shelf = Shelf(store.folder.path / "shelf.db", store.sealer)
+    page_store = PageStore(store.folder.path / "pages.db", store.sealer)
     scrubber = ScrubberProcess(policy.cluster.key_for("scrub"))
-    gateway = WorkerGateway(policy, store, scrubber, Mirror(store.runs, shelf, partitions))
+    gateway = WorkerGateway(policy, store, scrubber, Mirror(store.runs, page_store, partitions))
     gateway.empty_spool()
-    return Worker(gateway, cluster, shelf, url, consumes=consumes)
+    return Worker(gateway, brokers, page_store, url, consumes=consumes)

@@ -49,14 +49,14 @@ class Progress(NamedTuple):
     marks: dict[tuple[Signal, int], Mark]
     horizon: float = -math.inf
     """Every record from before this time is behind the marks."""
-    tenure: int = 0
+    epoch: int = 0
 
 
 class Streams:
     def __init__(self) -> None:
         self.progress = Progress({})
         """Replaced whole, since the group's thread reads it."""
-        self.tenure = 0
+        self.epoch = 0
         """Rises whenever a partition is added."""
         self.listened_at = -math.inf
         """A partition that is read to its end has no unread record from before this time."""
@@ -71,7 +71,7 @@ class Streams:
         return self._streams.get((signal, partition))
 
     def add(self, partition: int) -> list[Stream]:
-        self.tenure += 1
+        self.epoch += 1
         self._streams |= {(signal, partition): Stream(signal, partition) for signal in Signal}
         return self.of({partition})
 
@@ -100,20 +100,20 @@ class Streams:
         for stream, offset in reached.items():
             stream.next = offset
         self.listened_at = asked_at if is_all else max(self.listened_at, min(self._latest, asked_at))
-        self._reached = Progress({}, self.horizon(asked_at), self.tenure)
+        self._reached = Progress({}, self.horizon(asked_at), self.epoch)
 
     def snapshot(self) -> Callable[[Callable[[Stream], int | None]], None]:
         """Call the result once all that has been read by now is on pages, with each stream's oldest payload."""
         reached = [(stream, stream.next) for stream in self if stream.mark and stream.clock > -math.inf]
         then = self._reached
 
-        def settle(oldest_of: Callable[[Stream], int | None]) -> None:
+        def move_marks(oldest_of: Callable[[Stream], int | None]) -> None:
             for stream, resume in reached:
                 oldest = oldest_of(stream)
                 stream.mark = Mark(resume if oldest is None else min(oldest, resume), resume)
             self.progress = then._replace(marks=marks_of(self))
 
-        return settle
+        return move_marks
 
     def publish(self) -> None:
         self.progress = self.progress._replace(marks=marks_of(self))

@@ -9,29 +9,29 @@ from confluent_kafka.admin import AdminClient, ConfigResource, ResourceType  # t
 from confluent_kafka.cimpl import NewTopic
 
 from spanward_collector.errors import UserError
-from spanward_collector.kafka.clients import LARGEST_PAGE, Cluster
+from spanward_collector.kafka.clients import LARGEST_PAGE, Brokers
 
 log = logging.getLogger(__name__)
 
 _PATIENCE_SECONDS = 10
 _RECORD_OVERHEAD = 64 << 10
 _HOUR_MS = 3_600_000
-_HOPELESS = (KafkaError._AUTHENTICATION, KafkaError._SSL)
+_FATAL = (KafkaError._AUTHENTICATION, KafkaError._SSL)
 
 
-def prepare_topics(cluster: Cluster) -> int:
+def prepare_topics(brokers: Brokers) -> int:
     """Returns the number of partitions."""
     errors: list[KafkaError] = []
-    topics = cluster.settings.topics
+    topics = brokers.settings.topics
     try:
-        admin = AdminClient(cluster.config(on_error=errors.append))
+        admin = AdminClient(brokers.config(on_error=errors.append))
         found = _partition_counts(admin, errors)
         shared = [topics.traces, topics.logs, topics.metrics, topics.state]
-        count = next((found[name] for name in shared if name in found), cluster.settings.partitions)
+        count = next((found[name] for name in shared if name in found), brokers.settings.partitions)
         if different := [name for name in shared if found.get(name, count) != count]:
             counts = ", ".join(f"{name} has {found[name]}" for name in shared if name in found)
             raise UserError(f"the topic {different[0]} needs as many partitions as the others: {counts}")
-        _create(admin, [topic for topic in _wanted(cluster, count) if topic.topic not in found])
+        _create(admin, [topic for topic in _wanted(brokers, count) if topic.topic not in found])
         if topics.state in found:
             _check_compacted(admin, topics.state)
     except KafkaException as error:
@@ -47,13 +47,13 @@ def _partition_counts(admin: AdminClient, errors: list[KafkaError]) -> dict[str,
         except KafkaException as failure:
             admin.poll(0)
             causes = [failure.args[0], *(one for one in errors if one.code() != KafkaError._ALL_BROKERS_DOWN)]
-            if causes[-1].code() in _HOPELESS or time.monotonic() > deadline:
+            if causes[-1].code() in _FATAL or time.monotonic() > deadline:
                 raise UserError(f"cannot connect to kafka.brokers: {causes[-1].str()}") from None
 
 
-def _wanted(cluster: Cluster, partitions: int) -> list[Any]:
+def _wanted(brokers: Brokers, partitions: int) -> list[Any]:
     # Roomy, since the Collector's exporter does not split a trace's spans over records.
-    topics, largest = cluster.settings.topics, max(cluster.settings.max_record_size, LARGEST_PAGE) + _RECORD_OVERHEAD
+    topics, largest = brokers.settings.topics, max(brokers.settings.max_record_size, LARGEST_PAGE) + _RECORD_OVERHEAD
     telemetry = {"max.message.bytes": str(largest), "message.timestamp.type": "LogAppendTime"}
     # Only closed segments are compacted, and a worker reads all that is left when it takes over.
     state = {

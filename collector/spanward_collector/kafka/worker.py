@@ -11,18 +11,18 @@ from prometheus_client.core import Metric
 
 from spanward_collector.admin.families import counter, gauge
 from spanward_collector.cluster.member import Member
-from spanward_collector.cluster.peers import Errand, NotHereError, Reply, Steer
+from spanward_collector.cluster.peers import NotHereError, PeerRequest, Reply, Steer
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.kafka.clients import Cluster, Outgoing, Producer
+from spanward_collector.kafka.clients import Brokers, Outgoing, Producer
 from spanward_collector.kafka.feed import Feed
 from spanward_collector.kafka.gateway import WorkerGateway
 from spanward_collector.kafka.group import Directory, Membership
-from spanward_collector.kafka.mirror import Address
+from spanward_collector.kafka.mirror import PayloadAddress
+from spanward_collector.kafka.ownership import Ownership
+from spanward_collector.kafka.page_store import PageStore
+from spanward_collector.kafka.page_writer import PageWriter
 from spanward_collector.kafka.placing import Placed, TooLargeToPlaceError, partition_of, place
 from spanward_collector.kafka.restoring import Restorer
-from spanward_collector.kafka.scribe import Scribe
-from spanward_collector.kafka.shelf import Shelf
-from spanward_collector.kafka.tenancy import Tenancy
 from spanward_collector.listening import Addresses
 from spanward_collector.operations import OPERATIONS, Json
 from spanward_collector.receivers.door import TooLargeError
@@ -38,14 +38,16 @@ _UNCONFIRMED = "this worker has done it, and Kafka has not confirmed it yet: loo
 class Worker(Member):
     gateway: WorkerGateway
 
-    def __init__(self, gateway: WorkerGateway, cluster: Cluster, shelf: Shelf, url: str, *, consumes: bool) -> None:
+    def __init__(
+        self, gateway: WorkerGateway, brokers: Brokers, page_store: PageStore, url: str, *, consumes: bool
+    ) -> None:
         super().__init__(gateway)
-        self._cluster, self._shelf, self._url, self._consumes = cluster, shelf, url, consumes
-        self._producer, self._directory = Producer(cluster), Directory(cluster)
-        self._membership, self._restorer = Membership(cluster, gateway.streams), Restorer(cluster, gateway)
-        self._feed = Feed(cluster, gateway, self._producer, self._restorer, self._membership)
-        self._scribe = Scribe(cluster, gateway, shelf, self._producer, self._membership)
-        self._tenancy = Tenancy(cluster, gateway, shelf, self._feed, self._restorer, self._scribe)
+        self._brokers, self._page_store, self._url, self._consumes = brokers, page_store, url, consumes
+        self._producer, self._directory = Producer(brokers), Directory(brokers)
+        self._membership, self._restorer = Membership(brokers, gateway.streams), Restorer(brokers, gateway)
+        self._feed = Feed(brokers, gateway, self._producer, self._restorer, self._membership)
+        self._page_writer = PageWriter(brokers, gateway, page_store, self._producer, self._membership)
+        self._ownership = Ownership(brokers, gateway, page_store, self._feed, self._restorer, self._page_writer)
         self._refusal = -math.inf, ""
         gateway.trouble = self._trouble
 
@@ -56,9 +58,9 @@ class Worker(Member):
         if self._consumes:
             work += [
                 self._feed.run(),
-                self._scribe.run(),
-                self._tenancy.run(),
-                self._membership.keep(url, self._tenancy),
+                self._page_writer.run(),
+                self._ownership.run(),
+                self._membership.keep(url, self._ownership),
             ]
         loops = [tasks.create_task(one) for one in work]
         try:
@@ -71,8 +73,8 @@ class Worker(Member):
     async def close(self) -> None:
         await super().close()
         await self._membership.leave()
-        await asyncio.gather(*(part.close() for part in (self._producer, self._feed, self._restorer, self._tenancy)))
-        self._shelf.close()
+        await asyncio.gather(*(part.close() for part in (self._producer, self._feed, self._restorer, self._ownership)))
+        self._page_store.close()
 
     def push_back(self) -> str:
         return "the gateway is stopping" if self.gateway.is_stopping else ""
@@ -88,11 +90,11 @@ class Worker(Member):
             return None
         return await self._directory.url_of(partition)
 
-    async def forward(self, url: str, errand: Errand, kind: type[Reply]) -> Reply:
+    async def forward(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
         try:
-            return await super().forward(url, errand, kind)
+            return await super().forward(url, asked, kind)
         except (NotHereError, BusyError, asyncio.CancelledError):
-            self._directory.doubt(url)
+            self._directory.forget(url)
             raise
 
     async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
@@ -103,24 +105,24 @@ class Worker(Member):
         with suppress(BusyError, TimeoutError, TooLargeError):
             async with asyncio.timeout(_CHECKPOINT_PATIENCE):
                 produced = await self._produce(Signal.TRACES, ended, receipt)
-        await self._wake(trace_id)
+        await self._restore(trace_id)
         is_stored = produced is not None and not receipt.rejected
         if has_room := gateway.room.has_room_for_checkpoints:
             for placed, offset in produced or ():
-                with gateway.mirror.reading(Address(Signal.TRACES, placed.partition, offset)):
+                with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
                     spans = REQUEST_TYPES[Signal.TRACES].FromString(placed.value)
                     gateway.take(spans, Receipt(), time.time(), placed.value, admit=trace_id)
         if not (is_stored and has_room):
             gateway.pipeline.glance(REQUEST_TYPES[Signal.TRACES].FromString(ended), trace_id)
         answer = gateway.decide(question)
-        await self._scribe.written(trace_id, _CHECKPOINT_PATIENCE)
+        await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
         return answer, is_stored
 
-    async def steer(self, errand: Steer) -> Json:
-        await self._wake(trace_id := bytes.fromhex(errand.trace))
-        reply = await OPERATIONS[errand.operation](self.gateway, trace=errand.trace, by=errand.by, reason=errand.reason)
-        is_written = await self._scribe.written(trace_id, _OPERATION_PATIENCE)
-        if not is_written or self._partition_of(trace_id) not in self._tenancy.ready:
+    async def steer(self, asked: Steer) -> Json:
+        await self._restore(trace_id := bytes.fromhex(asked.trace))
+        reply = await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
+        is_written = await self._page_writer.written(trace_id, _OPERATION_PATIENCE)
+        if not is_written or self._partition_of(trace_id) not in self._ownership.ready:
             raise UserError(_UNCONFIRMED)
         return reply
 
@@ -131,9 +133,9 @@ class Worker(Member):
         register = self.gateway.store.register
         await self.gateway.store.committer.synced()
         runs = set(map(bytes.fromhex, arguments["traces"])).union(*map(register.traces_of, arguments["subjects"]))
-        await self._restorer.wake((self._partition_of(trace_id), trace_id) for trace_id in runs)
+        await self._restorer.restore((self._partition_of(trace_id), trace_id) for trace_id in runs)
         report = await super().operate(name, arguments)
-        if self._consumes and not await self._scribe.written(None, _OPERATION_PATIENCE):
+        if self._consumes and not await self._page_writer.written(None, _OPERATION_PATIENCE):
             raise UserError(_UNCONFIRMED)
         return report
 
@@ -142,13 +144,13 @@ class Worker(Member):
         now = time.time()
         lost = self._restorer.lost + self._feed.lost
         lag = now - self.gateway.streams.horizon(now)
-        yield gauge("kafka_partitions", "Partitions that this worker answers for.", len(self._tenancy.ready))
+        yield gauge("kafka_partitions", "Partitions that this worker answers for.", len(self._ownership.ready))
         yield gauge("kafka_lag_seconds", "How far behind its slowest partition is read.", lag)
         yield counter("kafka_records", "Records read, by what became of them.", self._feed.outcomes, "outcome")
         yield counter("kafka_records_lost", "Records that Kafka had deleted when they were needed.", lost)
 
     async def _produce(self, signal: Signal, wire: bytes, receipt: Receipt) -> list[tuple[Placed, int]]:
-        settings, kept = self._cluster.settings, list[Placed]()
+        settings, kept = self._brokers.settings, list[Placed]()
         largest, room = settings.max_record_size, self.gateway.policy.limits.request_size
         try:
             for placed in place(signal, wire, self.gateway.mirror.partitions, largest, room):
@@ -163,18 +165,18 @@ class Worker(Member):
         topic = settings.topics.of(signal)
         sent = await self._producer.send([Outgoing(topic, one.value, one.key, one.partition) for one in kept])
         if error := next((outcome for outcome in sent if isinstance(outcome, KafkaError)), None):
-            self._cluster.note(error)
+            self._brokers.note(error)
             self._refusal = time.monotonic(), f"Kafka has not taken it: {error.str()}"
             raise BusyError(self._refusal[1])
         return list(zip(kept, (offset for offset in sent if isinstance(offset, int)), strict=True))
 
-    async def _wake(self, trace_id: bytes) -> None:
+    async def _restore(self, trace_id: bytes) -> None:
         self._must_own(trace_id)
-        await self._restorer.wake([(self._partition_of(trace_id), trace_id)])
+        await self._restorer.restore([(self._partition_of(trace_id), trace_id)])
         self._must_own(trace_id)
 
     def _must_own(self, trace_id: bytes) -> None:
-        if (partition := self._partition_of(trace_id)) not in self._tenancy.ready:
+        if (partition := self._partition_of(trace_id)) not in self._ownership.ready:
             raise NotHereError(f"partition {partition} is moving to another worker")
         if not self._membership.is_confirmed:
             raise NotHereError(f"Kafka has not confirmed lately who owns partition {partition}")
@@ -183,7 +185,7 @@ class Worker(Member):
         return partition_of(trace_id, self.gateway.mirror.partitions)
 
     def _trouble(self) -> str:
-        if self._tenancy.ready and not self._membership.is_confirmed:
+        if self._ownership.ready and not self._membership.is_confirmed:
             return "Kafka has not confirmed this worker's partitions lately"
         when, why = self._refusal
         return why if time.monotonic() - when < _TROUBLE_SECONDS else ""

@@ -19,7 +19,7 @@ CREATE INDEX by_until ON pages (until) WHERE until IS NOT NULL;
 _ITS = "part = ? AND owner = ?"
 
 
-class Loose(NamedTuple):
+class LooseEnds(NamedTuple):
     """What a worker finds in a partition that it takes over."""
 
     unfinished: list[bytes]
@@ -28,7 +28,7 @@ class Loose(NamedTuple):
     """Those that lack a page: their deletion was cut short."""
 
 
-class Shelf:
+class PageStore:
     def __init__(self, path: Path, sealer: Sealer) -> None:
         path.unlink(missing_ok=True)
         self._sealer = sealer
@@ -78,12 +78,12 @@ class Shelf:
         first: int | None = self._run(query, (partition,)).get
         return first
 
-    def loose_ends(self, partition: int) -> Loose:
+    def loose_ends(self, partition: int) -> LooseEnds:
         query = """
             SELECT owner, count(*) <= max(number) AS is_broken FROM pages WHERE part = ? GROUP BY owner
             HAVING is_broken OR count(until) = 0 ORDER BY min(traces)
         """
-        loose = Loose([], [])
+        loose = LooseEnds([], [])
         for owner, is_broken in self._run(query, (partition,)):
             (loose.broken if is_broken else loose.unfinished).append(owner)
         return loose

@@ -9,15 +9,15 @@ import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message, TopicPartition
 
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.kafka.clients import Cluster, Tap, is_end
+from spanward_collector.kafka.clients import Brokers, PartitionReader, is_end
 from spanward_collector.kafka.feed import Feed
 from spanward_collector.kafka.gateway import WorkerGateway
 from spanward_collector.kafka.group import Marks
 from spanward_collector.kafka.mirror import Holder
+from spanward_collector.kafka.page_store import PageStore
+from spanward_collector.kafka.page_writer import PageWriter
 from spanward_collector.kafka.pages import Key
 from spanward_collector.kafka.restoring import Restorer
-from spanward_collector.kafka.scribe import Scribe
-from spanward_collector.kafka.shelf import Shelf
 from spanward_collector.kafka.streams import Mark, Stream, marks_of
 from spanward_processors.run.records import Untraced
 from spanward_processors.signals import Signal
@@ -28,15 +28,21 @@ _PAGES_AT_ONCE = _RUNS_AT_ONCE = 200
 _DELIVERY_SECONDS, _WRITING_SECONDS, _PAUSE_SECONDS = 1, 3, 0.05
 
 
-class Tenancy:
+class Ownership:
     def __init__(
-        self, cluster: Cluster, gateway: WorkerGateway, shelf: Shelf, feed: Feed, restorer: Restorer, scribe: Scribe
+        self,
+        brokers: Brokers,
+        gateway: WorkerGateway,
+        page_store: PageStore,
+        feed: Feed,
+        restorer: Restorer,
+        page_writer: PageWriter,
     ) -> None:
         self.ready: set[int] = set()
         """The partitions that it answers for."""
-        self._cluster, self._gateway, self._shelf = cluster, gateway, shelf
-        self._feed, self._restorer, self._scribe = feed, restorer, scribe
-        self._tap, self._reading_state = Tap(cluster, fetch_wait_max_ms=10), asyncio.Lock()
+        self._brokers, self._gateway, self._page_store = brokers, gateway, page_store
+        self._feed, self._restorer, self._page_writer = feed, restorer, page_writer
+        self._reader, self._reading_state = PartitionReader(brokers, fetch_wait_max_ms=10), asyncio.Lock()
         self._assigned = asyncio.Queue[int]()
         self._starting: dict[int, asyncio.Task[None] | None] = {}
 
@@ -66,7 +72,7 @@ class Tenancy:
                     async with asyncio.timeout(_DELIVERY_SECONDS):
                         while gateway.mirror.is_delivering(partitions):  # noqa: ASYNC110
                             await asyncio.sleep(_PAUSE_SECONDS)
-                await self._scribe.written(None, _WRITING_SECONDS)
+                await self._page_writer.written(None, _WRITING_SECONDS)
             gateway.streams.remove(partitions)
             for trace_id, is_unfinished in gateway.mirror.disown(partitions).items():
                 gateway.hand_over(trace_id, is_unfinished=is_unfinished)
@@ -76,7 +82,7 @@ class Tenancy:
         return marks_of(streams) if in_good_order else {}
 
     async def close(self) -> None:
-        await self._tap.close()
+        await self._reader.close()
 
     async def _start(self, partition: int) -> None:
         gateway, began = self._gateway, time.monotonic()
@@ -100,7 +106,7 @@ class Tenancy:
             done = 0
             with suppress(BusyError):
                 if not self._gateway.room.shortage:
-                    done = await self._restorer.wake_first(runs[:at_once])
+                    done = await self._restorer.restore_first(runs[:at_once])
             if done:
                 runs, at_once = runs[done:], min(2 * done, _RUNS_AT_ONCE)
                 await self._gateway.store.committer.caught_up()
@@ -108,15 +114,15 @@ class Tenancy:
                 await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _read_marks(self, streams: list[Stream]) -> None:
-        places = [TopicPartition(self._cluster.settings.topics.of(one.signal), one.partition) for one in streams]
+        places = [TopicPartition(self._brokers.settings.topics.of(one.signal), one.partition) for one in streams]
         while True:
             try:
-                found = await self._tap.call(self._tap.consumer.committed, places, 5)
+                found = await self._reader.call(self._reader.consumer.committed, places, 5)
                 if not (errors := [one.error for one in found if one.error]):
                     break
-                self._cluster.note(errors[0])
+                self._brokers.note(errors[0])
             except KafkaException as failure:
-                self._cluster.note(failure.args[0])
+                self._brokers.note(failure.args[0])
             await asyncio.sleep(_PAUSE_SECONDS)
         marks = {one.topic: Mark.committed_as(one.offset, one.metadata) for one in found}
         for stream, place in zip(streams, places, strict=True):
@@ -125,29 +131,29 @@ class Tenancy:
         self._gateway.streams.publish()
 
     async def _read_pages(self, partition: int) -> set[Key]:
-        """Onto the shelf. Returns those that are void and have no tombstone yet."""
-        consumer, void = self._tap.consumer, set[Key]()
+        """Into the page store. Returns those that are void and have no tombstone yet."""
+        consumer, void = self._reader.consumer, set[Key]()
 
         def more() -> list[Message]:
             return [] if (first := consumer.poll(0.2)) is None else [first, *consumer.consume(_PAGES_AT_ONCE, 0)]
 
         try:
-            topic = self._cluster.settings.topics.state
-            await self._tap.call(consumer.assign, [TopicPartition(topic, partition, OFFSET_BEGINNING)])
+            topic = self._brokers.settings.topics.state
+            await self._reader.call(consumer.assign, [TopicPartition(topic, partition, OFFSET_BEGINNING)])
             while True:
-                for message in await self._tap.call(more):
+                for message in await self._reader.call(more):
                     if is_end(message):
                         return void
                     if error := message.error():
-                        self._cluster.note(error)
+                        self._brokers.note(error)
                     else:
-                        self._shelve(partition, message, void)
+                        self._store_page(partition, message, void)
         finally:
-            await self._tap.call(consumer.unassign)
+            await self._reader.call(consumer.unassign)
 
-    def _shelve(self, partition: int, message: Message, void: set[Key]) -> None:
+    def _store_page(self, partition: int, message: Message, void: set[Key]) -> None:
         try:
-            page = self._shelf.load(key := Key.parse(partition, message.key() or b""), message.value(), void)
+            page = self._page_store.load(key := Key.parse(partition, message.key() or b""), message.value(), void)
         except (ValueError, msgspec.DecodeError):
             log.error("%s/%d/%s is no page, and is passed over", message.topic(), partition, message.offset())
             return

@@ -6,21 +6,26 @@ from contextlib import suppress
 
 from confluent_kafka import KafkaError
 
-from spanward_collector.kafka.clients import Cluster, Outgoing, Producer
+from spanward_collector.kafka.clients import Brokers, Outgoing, Producer
 from spanward_collector.kafka.gateway import WorkerGateway
 from spanward_collector.kafka.group import Membership
 from spanward_collector.kafka.mirror import Write
-from spanward_collector.kafka.shelf import Shelf
+from spanward_collector.kafka.page_store import PageStore
 
 _ROUND_SECONDS, _RETRY_SECONDS = 1, 0.1
 _EXPIRED_AT_ONCE = 300
 
 
-class Scribe:
+class PageWriter:
     def __init__(
-        self, cluster: Cluster, gateway: WorkerGateway, shelf: Shelf, producer: Producer, membership: Membership
+        self,
+        brokers: Brokers,
+        gateway: WorkerGateway,
+        page_store: PageStore,
+        producer: Producer,
+        membership: Membership,
     ) -> None:
-        self._cluster, self._gateway, self._shelf = cluster, gateway, shelf
+        self._brokers, self._gateway, self._page_store = brokers, gateway, page_store
         self._producer, self._membership = producer, membership
         self._waiting: list[tuple[bytes | None, asyncio.Event]] = []
         self._is_wanted = asyncio.Event()
@@ -52,7 +57,7 @@ class Scribe:
     async def _write_all(self) -> bool:
         """Returns whether more runs are due to expire."""
         gateway, committed, expired = self._gateway, self._membership.committed, []
-        if committed.tenure == gateway.streams.tenure:
+        if committed.epoch == gateway.streams.epoch:
             expired = gateway.mirror.expire(committed.horizon, gateway.policy.sampling.remember, _EXPIRED_AT_ONCE)
             for key, _ in expired:
                 gateway.pipeline.runs.forget(key.owner)
@@ -60,12 +65,12 @@ class Scribe:
         move_marks = gateway.streams.snapshot()
         for writes in gateway.mirror.rounds():
             await self._write(writes)
-        move_marks(lambda stream: self._shelf.first_offset(stream.partition, stream.signal))
+        move_marks(lambda stream: self._page_store.first_offset(stream.partition, stream.signal))
         return len(expired) > _EXPIRED_AT_ONCE // 2
 
     async def _write(self, writes: list[Write]) -> None:
-        """Until the broker has them, or their partitions are no longer held in the same tenure."""
-        streams, topic = self._gateway.streams, self._cluster.settings.topics.state
+        """Until the broker has them, or their partitions are no longer held in the same epoch."""
+        streams, topic = self._gateway.streams, self._brokers.settings.topics.state
         held = set(streams)
         while True:
             partitions = {stream.partition for stream in held.intersection(streams)}
@@ -74,7 +79,7 @@ class Scribe:
                 sent = await self._producer.send([Outgoing(topic, body, bytes(key), key[0]) for key, body in writes])
                 writes = [write for write, outcome in zip(writes, sent, strict=True) if not isinstance(outcome, int)]
                 if error := next((outcome for outcome in sent if isinstance(outcome, KafkaError)), None):
-                    self._cluster.note(error)
+                    self._brokers.note(error)
             if not writes:
                 return
             await asyncio.sleep(_RETRY_SECONDS)
