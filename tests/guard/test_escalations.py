@@ -7,6 +7,7 @@ import pytest
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
+from spanward_guard import Escalated
 from tests.guard.world import Afterwards, failing
 
 
@@ -125,3 +126,28 @@ def test_commands_refuse_what_they_cannot_do(guard, world, stuck, command):
         status, text = command(*arguments)
         assert (status, complaint in text) == (1, True)
     assert command("runs", source=("--journal", "sqlite:///typo.db"))[0] == 1
+
+
+@pytest.mark.parametrize("deferred", [False, True])
+def test_a_retry_that_is_refused_leaves_the_first_attempt_in_doubt(guard, world, command, outcomes, deferred):
+    make = world.tool(undo=world.remove, deferred=deferred)
+    world.fail("make a", Afterwards(TimeoutError()), FileExistsError())
+    with contextlib.suppress(Escalated), guard.run() as run, contextlib.suppress(TimeoutError):
+        make("a")
+    command("retry", run.id)
+    if not deferred:  # a commit that is refused rolls back by itself
+        command("rollback", run.id)
+    assert (world.things, outcomes(run)) == (["a"], ["unknown outcome_unknown"])
+    assert (command("rollback", run.id), world.things) == ((0, f"{run.id} rolled_back\n"), [])
+
+
+def test_a_retry_that_is_never_reached_leaves_its_call_in_doubt(guard, world, command, outcomes):
+    make = world.tool(undo=world.remove)
+    world.fail("make a", TimeoutError(), PermissionError())
+    world.fail("make b", Afterwards(TimeoutError()))
+    with guard.run() as run:
+        for thing in "ab":
+            with contextlib.suppress(TimeoutError):
+                make(thing)
+    command("retry", run.id), command("rollback", run.id)
+    assert (world.things, outcomes(run)[1]) == (["b"], "unknown outcome_unknown")

@@ -55,7 +55,7 @@ _CLEAR = {State.PLANNED, State.WAITING, State.DROPPED, State.FAILED, State.UNDON
 # Beyond these, an action may stay in its state, and a person may accept it. Any other move is a bug.
 NEXT: dict[State, set[State]] = {
     State.PLANNED: {State.WAITING, State.STARTED, State.DROPPED},
-    State.WAITING: {*LANDED, State.STARTED, State.DROPPED},
+    State.WAITING: {*LANDED, State.STARTED, State.DROPPED, State.UNKNOWN},
     State.DROPPED: {*LANDED, State.UNKNOWN},  # a stalled call ended after all
     State.STARTED: {*LANDED, State.FAILED, State.PARTIAL, State.UNKNOWN},
     State.FAILED: {*LANDED, State.STARTED, State.WAITING, State.DROPPED, State.UNKNOWN},
@@ -119,8 +119,8 @@ class Action:
 
     @property
     def is_presumed_harmless(self) -> bool:
-        """It counts as failed, so that the agent may call again, but nothing has shown that it changed nothing."""
-        return self.state is State.FAILED and bool(self.facts.get("presumed"))
+        """It may be called again, although nothing has shown that an earlier attempt changed nothing."""
+        return self.state in (State.FAILED, State.WAITING) and bool(self.facts.get("presumed"))
 
     @property
     def timing(self) -> str:

@@ -92,7 +92,8 @@ async def _reopen(job: Job, action: Action, decision: Decision, by: str) -> None
         case State.UNKNOWN if decision == "rollback" and tool.undo:
             state = State.UNDOING
         case State.UNKNOWN | State.FAILED if action.writes and not is_unwanted:
-            state = State.WAITING
+            # If the retry does not land, a rollback must still reckon with the attempt that may have.
+            return job.note(action, State.WAITING, overridden_by=by, presumed=action.state is State.UNKNOWN or None)
         case _:
             state = action.state
     return job.note(action, state, overridden_by=by)
