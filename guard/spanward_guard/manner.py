@@ -18,6 +18,8 @@ from spanward_guard.forks import ProcessBound
 T = TypeVar("T")
 Function = TypeVar("Function", bound=Callable[..., Any])
 
+_LOOP_THREAD = "spanward-loop"
+
 
 class Manner(Protocol):
     async def call(self, function: Callable[[], Any], *, in_this_thread: bool = False) -> Any:
@@ -50,10 +52,14 @@ class _Blocking(ProcessBound):
         async def result() -> T:
             return await awaitable
 
+        if threading.current_thread().name == _LOOP_THREAD:  # it would wait for itself for ever
+            if inspect.iscoroutine(awaitable):
+                awaitable.close()
+            raise RuntimeError("a coroutine hook cannot block on another coroutine: use `async with` and `await` in it")
         with self._lock:
             if not self._loop:
                 self._loop = asyncio.new_event_loop()
-                threading.Thread(target=self._loop.run_forever, name="spanward-loop", daemon=True).start()
+                threading.Thread(target=self._loop.run_forever, name=_LOOP_THREAD, daemon=True).start()
         future = asyncio.run_coroutine_threadsafe(result(), self._loop)
         try:
             return future.result()

@@ -320,3 +320,20 @@ def test_a_rolled_back_id_starts_again_under_new_keys(guard, world, make):
     with guard.run(id="job"):
         make("a")
     assert (world.things, len(set(world.keys))) == (["a"], 2)
+
+
+def test_a_coroutine_hook_that_blocks_on_another_is_refused_and_does_not_hang(guard, new_guard, world, audit):
+    async def remove(call):
+        world.remove(call)
+
+    async def end_the_subagent(_):
+        with subagent.run(id="task") as task:
+            task.rollback()
+
+    world.guard = subagent = new_guard()
+    with subagent.run(id="task") as task:
+        world.tool(undo=remove)("a"), task.pause()
+    with failing(guard.run()) as run:
+        guard.tool(lambda: None, name="delegate", undo=end_the_subagent)()
+    assert run.status == "escalated"
+    assert "async with" in audit("task")["actions"][0]["error"]
