@@ -224,7 +224,7 @@ def test_the_advice_that_an_alert_links_to_is_served(gateway, console, kind):
     assert f' id="{anchor}">' in gateway.fetch(f"{gateway.admin}/docs/{topic}", None, console.headers)[1].decode()
 
 
-def test_a_reader_that_dies_is_replaced(gateway, console):
+def test_a_view_process_that_dies_is_replaced(gateway, console):
     console.get("filters")
     for child in psutil.Process(gateway.process.pid).children():
         if "spanward_collector.console.child" in child.cmdline():

@@ -3,7 +3,7 @@
 import orjson
 import pytest
 
-from spanward_collector.console.asking import PageOfSpans
+from spanward_collector.console.parameters import PageOfSpans
 from spanward_collector.console.views.listing import row
 from spanward_collector.console.views.run import describe_run
 from spanward_collector.console.views.sources import Sources

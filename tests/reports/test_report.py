@@ -1,6 +1,8 @@
+import asyncio
 import csv
 import io
 import json
+import math
 from datetime import datetime
 
 import pytest
@@ -149,3 +151,14 @@ def test_golden_takes_only_runs_in_the_bucket(new_world, run):
     world.send(model(inside, 2), root(inside))
     world.store()
     assert json.loads(run("golden", "--data", world.folder.path).stdout)["trace_id"] == inside.hex()
+
+
+def test_an_escalation_does_not_hide_the_spans_that_came_with_it_once_payloads_expire(new_world, run):
+    world, trace = new_world(), new_trace()
+    world.send(model(trace, 2), tool(trace, 3, error="no"), span(trace, 4, name="spanward.escalation"), root(trace))
+    world.store()
+    asyncio.run(world.local["hot"].expire(math.inf))
+    asyncio.run(world.local["cold"].expire_payloads(math.inf, world.pipeline.intake.prune))
+    report = json.loads(run("report", world.folder.path, "--json").stdout)
+    assert [(row["service"], row["model"], row["turns"]) for row in report["usage"]] == [("shop", "big-model", 1)]
+    assert {row["kind"] for row in report["failures"]} == {"escalation", "tool"}

@@ -9,7 +9,7 @@ from spanward_collector.commands import options
 from spanward_collector.commands.output import Cell, Figure, counted, print_notes, print_table, printable, write_out
 
 if TYPE_CHECKING:
-    from spanward_processors.reports.ledger import Ledger, Table, Value
+    from spanward_processors.reports.tables import Table, Tables, Value
 
 Section = Literal["usage", "bursts", "failures", "pruning", "total"]
 
@@ -50,7 +50,7 @@ def report(
     from spanward_collector.commands import spreadsheet
     from spanward_collector.history.periods import between
     from spanward_collector.history.sources import Selection, open_source, policy_for
-    from spanward_processors.reports.ledger import Ledger, Table
+    from spanward_processors.reports.tables import Table, Tables
 
     if out and not (as_json or as_csv):
         as_json, as_csv = (out.suffix.lower() == suffix for suffix in (".json", ".csv"))
@@ -63,19 +63,19 @@ def report(
         raise typer.BadParameter(f"expected some of {','.join(_GROUPS)}", param_hint="--by")
     selection, settings = Selection(between(since, until, datetime.now()), service, agent), policy_for(policy)
     source = open_source(files, data, settings)
-    ledger, beyond_cold = Ledger(groups, settings.prices, source.scrubbed_name), 0
+    sums, beyond_cold = Tables(groups, settings.prices, source.scrubbed_name), 0
     for past in source.runs(selection):
-        ledger.add(past)
-        beyond_cold += not past.is_among_all and past.is_summed_up
+        sums.add(past)
+        beyond_cold += not past.source_has_every_run and past.is_summed_up
     is_complete = source.has_cold and not beyond_cold
-    notes = list(_notes(ledger, is_complete=is_complete))
-    tables: dict[str, Table] = {name: getattr(ledger, name)() for name in _TITLES if section in (None, name)}
+    notes = list(_notes(sums, is_complete=is_complete))
+    tables: dict[str, Table] = {name: getattr(sums, name)() for name in _TITLES if section in (None, name)}
     if as_csv:
         table = tables[section or "usage"]
         write_out(spreadsheet.as_csv(table.columns, table.rows[:limit]), out)
     elif as_json:
         objects = {name: table.as_objects()[:limit] for name, table in tables.items()}
-        whole = {**objects, "total": ledger.total().as_objects()[0], "complete": is_complete, "notes": notes}
+        whole = {**objects, "total": sums.total().as_objects()[0], "complete": is_complete, "notes": notes}
         write_out(orjson.dumps(whole, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE), out)
     else:
         for name, table in tables.items():
@@ -85,20 +85,20 @@ def report(
         raise typer.Exit(1)
 
 
-def _notes(ledger: "Ledger", *, is_complete: bool) -> Iterator[str]:
-    if not ledger.runs:
+def _notes(sums: "Tables", *, is_complete: bool) -> Iterator[str]:
+    if not sums.runs:
         yield "No run was found. A success appears when it has settled."
     if not is_complete:
         yield (
             "These totals are too low, and failures loom too large in them: only cold has every run, and it is not "
             "all here. `local: true` on cold keeps a copy."
         )
-    if ledger.unpriced_tokens:
-        yield f"No price is known for {counted(ledger.unpriced_tokens, 'token')}. --policy can give `prices`."
-    if ledger.unsettled_runs:
-        yield f"No summary is here for {counted(ledger.unsettled_runs, 'run')}, counted only as far as known."
-    if ledger.unmeasured_runs:
-        yield f"The bytes saved leave out {counted(ledger.unmeasured_runs, 'run')} with no size on record."
+    if sums.unpriced_tokens:
+        yield f"No price is known for {counted(sums.unpriced_tokens, 'token')}. --policy can give `prices`."
+    if sums.unsettled_runs:
+        yield f"No summary is here for {counted(sums.unsettled_runs, 'run')}, counted only as far as known."
+    if sums.unmeasured_runs:
+        yield f"The bytes saved leave out {counted(sums.unmeasured_runs, 'run')} with no size on record."
 
 
 def _print_for_people(title: str, table: "Table", most: int) -> None:

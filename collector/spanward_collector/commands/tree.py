@@ -8,6 +8,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from rich.text import Text
 
 from spanward_collector.commands.output import clock_time, console, counted, duration, printable
+from spanward_collector.history.span_tree import depth_first
 from spanward_collector.workspaces.reading import StoredRun
 from spanward_processors.dialects.attributes import AttributeReader
 from spanward_processors.dialects.reader import Reader
@@ -42,7 +43,7 @@ def print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None
     for name, said in findings.items():
         out.print(printable(f"{name} ({said.get('severity')}): {said.get('message')}", 500), style="magenta")
     print()
-    for span, lead, below in _depth_first(steps):
+    for span, lead, below in _drawn(steps):
         details = list(_details(span)) if with_attributes else []
         line = Text.assemble((f"{'+' + duration(span.start_time_unix_nano - began):>10}  {lead}", "dim"))
         marks = [f"  {name}" for name, said in findings.items() if span.span_id.hex() in str(said.get("span_ids"))]
@@ -76,22 +77,15 @@ def _verdict(summary: dict[str, Any] | None, run: StoredRun) -> Iterator[str]:
         )
 
 
-def _depth_first(spans: list[Span]) -> Iterator[tuple[Span, str, str]]:
-    """Each span with the branches to draw before it, and those to draw under it."""
-    unseen = {span.span_id: span for span in sorted(spans, key=lambda span: span.start_time_unix_nano)}
-    children: dict[bytes, list[Span]] = {}
-    for span in unseen.values():
-        children.setdefault(span.parent_span_id, []).append(span)
-    # Spans whose parents form a loop have no top, so any span may have to serve as one.
-    for top in sorted(unseen.values(), key=lambda span: span.parent_span_id in unseen):
-        stack = [(top, "", "")]
-        while stack:
-            span, lead, below = stack.pop()
-            if unseen.pop(span.span_id, None):
-                yield span, lead, below
-                below = below[: 3 * _DEEPEST_INDENT]
-                for index, child in enumerate(reversed(children.get(span.span_id, []))):
-                    stack.append((child, below + ("├─ " if index else "└─ "), below + ("│  " if index else "   ")))
+def _drawn(spans: list[Span]) -> Iterator[tuple[Span, str, str]]:
+    """Each span with the lines to draw before it, and those to draw under it."""
+    under: dict[int, str] = {}
+    for span, depth, is_last in depth_first(spans):
+        lead = below = under.get(depth - 1, "")
+        if depth:
+            lead, below = lead + ("└─ " if is_last else "├─ "), below + ("   " if is_last else "│  ")
+        under[depth] = below[: 3 * _DEEPEST_INDENT]
+        yield span, lead, below
 
 
 def _label(span: Span, reader: Reader) -> Text:

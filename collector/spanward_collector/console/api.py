@@ -1,4 +1,4 @@
-"""The JSON API. Each handler parses what is asked, adds what only the gateway knows, and relays a reader's answer."""
+"""The JSON API. Each handler parses what is asked, adds what only the gateway knows, and relays a view."""
 
 import logging
 from collections.abc import Awaitable, Callable
@@ -7,12 +7,12 @@ import orjson
 from aiohttp import web
 
 from spanward_collector.cluster.ring import Ring
-from spanward_collector.console import asking
-from spanward_collector.console.asking import hex_digits, parse
+from spanward_collector.console import parameters
 from spanward_collector.console.in_force import describe_policy
 from spanward_collector.console.live import LiveView
-from spanward_collector.console.reader import Reader
+from spanward_collector.console.parameters import hex_digits, parse
 from spanward_collector.console.refusal import RefusalError
+from spanward_collector.console.view_process import ViewProcess
 from spanward_collector.console.views import gaps, listing, overview, run, spans, what_if
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.desk import Desk
@@ -27,7 +27,7 @@ PREFIX = "/api/v1"
 
 class Api:
     def __init__(self, desk: Desk, addresses: Addresses) -> None:
-        self.reader, self._surveyor = Reader(), Reader()
+        self.views, self._slow_views = ViewProcess(), ViewProcess()
         """The second is for what reads many runs, so that nobody who was paged waits behind it."""
         self._desk, self._gateway = desk, desk.gateway
         self._addresses = addresses
@@ -55,8 +55,8 @@ class Api:
         ]
 
     async def close(self) -> None:
-        await self.reader.close()
-        await self._surveyor.close()
+        await self.views.close()
+        await self._slow_views.close()
 
     @property
     def _sources(self) -> Sources:
@@ -66,38 +66,38 @@ class Api:
         return Sources(self._gateway.store.folder, local, counting)
 
     async def _overview(self, request: web.Request) -> bytes:
-        period = parse(asking.Period, {**request.query, "since": request.query.get("since") or "24h"})
-        return await self.reader.ask(overview.overview, self._sources, period)
+        period = parse(parameters.Period, {**request.query, "since": request.query.get("since") or "24h"})
+        return await self.views.ask(overview.overview, self._sources, period)
 
     async def _health(self, _: web.Request) -> bytes:
         return orjson.dumps(self._live.health())
 
     async def _open_runs(self, request: web.Request) -> bytes:
-        runs, following = await self._live.open_runs(parse(asking.PageOfOpenRuns, request.query))
-        return await self.reader.ask(listing.open_runs, runs, following)
+        runs, following = await self._live.open_runs(parse(parameters.PageOfOpenRuns, request.query))
+        return await self.views.ask(listing.open_runs, runs, following)
 
     async def _filters(self, _: web.Request) -> bytes:
-        return await self.reader.ask(listing.filters, self._sources)
+        return await self.views.ask(listing.filters, self._sources)
 
     async def _runs(self, request: web.Request) -> bytes:
-        return await self.reader.ask(listing.runs, self._sources, parse(asking.Search, request.query))
+        return await self.views.ask(listing.runs, self._sources, parse(parameters.Search, request.query))
 
     async def _run(self, request: web.Request) -> bytes:
         trace_id, live = await self._find(request)
         try:
-            return await self.reader.ask(run.describe_run, self._sources, trace_id, live)
+            return await self.views.ask(run.describe_run, self._sources, trace_id, live)
         except RefusalError as refusal:
             if refusal.status == 404 and (owner := self._other_owner(trace_id)):
                 raise RefusalError(404, f"that trace id belongs to the gateway {owner}; ask its console") from None
             raise
 
     async def _spans(self, request: web.Request) -> bytes:
-        page = parse(asking.PageOfSpans, request.query)
-        return await self.reader.ask(spans.waterfall, self._sources, *await self._find(request), page)
+        page = parse(parameters.PageOfSpans, request.query)
+        return await self.views.ask(spans.waterfall, self._sources, *await self._find(request), page)
 
     async def _span(self, request: web.Request) -> bytes:
         span_id = request.match_info["span"].lower()
-        return await self.reader.ask(spans.describe_span, self._sources, *await self._find(request), span_id)
+        return await self.views.ask(spans.describe_span, self._sources, *await self._find(request), span_id)
 
     async def _policy(self, _: web.Request) -> bytes:
         if self._described is None or self._described[0] is not self._gateway.policy:
@@ -105,7 +105,7 @@ class Api:
         return self._described[1]
 
     async def _what_if(self, request: web.Request) -> bytes:
-        return await self._surveyor.ask(what_if.what_if, self._sources, parse(asking.WhatIf, request.query))
+        return await self._slow_views.ask(what_if.what_if, self._sources, parse(parameters.WhatIf, request.query))
 
     async def _setup(self, request: web.Request) -> bytes:
         access, addresses = self._gateway.policy.access, self._addresses
@@ -113,7 +113,7 @@ class Api:
             name: str(
                 request.url.origin()
                 .with_scheme("https" if access.tls else "http")
-                .with_host(request.url.host or "" if address.host in ("0.0.0.0", "::") else address.host)
+                .with_host(request.url.host or "" if address.is_wildcard else address.host)
                 .with_port(address.port)
             )
             for name, address in (("http", addresses.http), ("grpc", addresses.grpc))
@@ -122,13 +122,13 @@ class Api:
         return orjson.dumps({"endpoints": endpoints, "local_workspaces": self._sources.local, **needs})
 
     async def _gaps(self, _: web.Request) -> bytes:
-        return await self._surveyor.ask(gaps.gaps, self._sources)
+        return await self._slow_views.ask(gaps.gaps, self._sources)
 
     async def _act(self, request: web.Request) -> bytes:
         name, trace = request.match_info["action"], hex_digits(request.match_info["trace"])
         if len(trace) != 32:
             raise RefusalError(400, "an action takes the whole trace id")
-        action = parse(asking.Action, await request.read())
+        action = parse(parameters.Action, await request.read())
         try:
             await self._desk.operate(name, {"trace": trace, "by": action.by, "reason": action.reason})
         except UserError as error:
@@ -143,7 +143,7 @@ class Api:
         if len(digits) == 32:
             trace_id = bytes.fromhex(digits)
         else:
-            trace_id = await self.reader.ask(listing.complete, self._sources, digits)
+            trace_id = await self.views.ask(listing.whole_trace_id, self._sources, digits)
         return trace_id, await self._live.run(trace_id)
 
     def _other_owner(self, trace_id: bytes) -> str | None:

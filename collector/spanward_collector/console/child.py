@@ -1,4 +1,4 @@
-"""The reader's process. It answers one question at a time, and ends when the gateway does."""
+"""The inside of a `ViewProcess`. It answers one question at a time, and ends when the gateway does."""
 
 import gc
 import importlib

@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 from pydantic import BaseModel, ByteSize, RootModel, SecretStr
 from pydantic.fields import FieldInfo
 
-from spanward_collector.console.views.sources import Json
+from spanward_collector.console.views.values import Json
 from spanward_processors.policy import Policy
 from spanward_processors.settings import Duration, Share
 from spanward_processors.values import as_text

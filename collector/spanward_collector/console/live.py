@@ -8,8 +8,9 @@ import math
 import time
 from itertools import islice
 
-from spanward_collector.console.asking import PageOfOpenRuns
-from spanward_collector.console.views.sources import Allowance, Json, Live
+from spanward_collector.console.parameters import PageOfOpenRuns
+from spanward_collector.console.views.sources import Allowance, Live
+from spanward_collector.console.views.values import Json
 from spanward_collector.errors import BusyError
 from spanward_collector.gateway import Gateway
 from spanward_collector.spool.outbox import REJECTED

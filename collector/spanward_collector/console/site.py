@@ -1,4 +1,4 @@
-"""Puts the console together: its guards, its pages, signing in, and the API."""
+"""Puts the console together: its checks, its pages, signing in, and the API."""
 
 from collections.abc import Collection
 from urllib.parse import urlsplit
@@ -7,10 +7,10 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 
 from spanward_collector.config.access import is_admitted
-from spanward_collector.console import guards
+from spanward_collector.console import cross_site
 from spanward_collector.console.api import PREFIX, Api
-from spanward_collector.console.asking import SignIn, parse
 from spanward_collector.console.assets import Assets
+from spanward_collector.console.parameters import SignIn, parse
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sessions import Sessions
 from spanward_collector.console.views.manual import manual_page
@@ -23,10 +23,10 @@ _SESSION = f"{PREFIX}/session"
 
 
 def add_console(app: web.Application, desk: Desk, addresses: Addresses) -> None:
-    """Guards every path but those that the app has already."""
+    """Checks access to every path but those that the app has already."""
     api = Api(desk, addresses)
     site = _Site(desk.gateway, addresses, api, {resource.canonical for resource in app.router.resources()})
-    app.middlewares.append(site.guard)
+    app.middlewares.append(site.check_access)
     app.on_cleanup.append(lambda _: api.close())
     app.add_routes(
         [
@@ -41,17 +41,17 @@ def add_console(app: web.Application, desk: Desk, addresses: Addresses) -> None:
 
 
 class _Site:
-    def __init__(self, gateway: Gateway, addresses: Addresses, api: Api, unguarded: Collection[str]) -> None:
+    def __init__(self, gateway: Gateway, addresses: Addresses, api: Api, unchecked: Collection[str]) -> None:
         self.assets = Assets()
         self._gateway = gateway
         self._host = addresses.admin.host.lower()
         self._api = api
-        self._unguarded = unguarded
+        self._unchecked = unchecked
         self._sessions = Sessions(addresses.admin.port)
 
     @web.middleware
-    async def guard(self, request: web.Request, handler: Handler) -> web.StreamResponse:
-        if request.path in self._unguarded:
+    async def check_access(self, request: web.Request, handler: Handler) -> web.StreamResponse:
+        if request.path in self._unchecked:
             return await handler(request)
         try:
             self._check(request, is_public=request.match_info.handler in (self.assets.serve, self.sign_in))
@@ -60,7 +60,7 @@ class _Site:
             response = await self._refuse(request, refusal.status, str(refusal))
         except web.HTTPError as error:
             response = await self._refuse(request, error.status, error.reason.lower())
-        response.headers.update(guards.HEADERS)
+        response.headers.update(cross_site.HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
 
@@ -68,7 +68,7 @@ class _Site:
         return await self._empty_page(request, 200)
 
     async def manual(self, request: web.Request) -> web.Response:
-        page = await self._api.reader.ask(manual_page, request.match_info["topic"], self.assets.folder)
+        page = await self._api.views.ask(manual_page, request.match_info["topic"], self.assets.folder)
         return web.Response(body=page, content_type="text/html", charset="utf-8")
 
     async def sign_in(self, request: web.Request) -> web.Response:
@@ -85,8 +85,8 @@ class _Site:
 
     def _check(self, request: web.Request, *, is_public: bool) -> None:
         policy = self._gateway.policy
-        guards.check_host(request, (self._host, urlsplit(policy.alerts.console_url).hostname))
-        guards.check_origin(request, policy.alerts.console_url)
+        cross_site.check_host(request, (self._host, urlsplit(policy.alerts.console_url).hostname))
+        cross_site.check_origin(request, policy.alerts.console_url)
         if not (is_public or self._sessions.admits(request, policy.access)):
             raise RefusalError(401, "a valid admin token is needed")
 
@@ -102,5 +102,5 @@ class _Site:
         return response
 
     async def _empty_page(self, request: web.Request, status: int) -> web.Response:
-        await self._api.reader.get_ready()
+        await self._api.views.get_ready()
         return web.Response(status=status, text=self.assets.page(request.rel_url.raw_path), content_type="text/html")

@@ -1,1 +1,1 @@
-"""Where `report`, `gate` and `golden` get their runs: the local workspaces, or recorded files."""
+"""Reads runs that are over, from the local workspaces or from recorded files, for the commands that show them."""

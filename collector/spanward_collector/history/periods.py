@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spanward_collector.errors import UserError
 from spanward_processors.settings import parse_duration
 
-_END_OF_TIME = 2**63 - 1
+END_OF_TIME = 2**63 - 1
 _AGO = re.compile(r"(?:last[ -]?|-)?((?:\d+(?:\.\d+)? ?[smhdw])+)(?: ago)?")
 _MONTH, _DAY = re.compile(r"\d{4}-\d\d"), re.compile(r"\d{4}-?\d\d-?\d\d")
 _DAYS_BACK = {"today": 0, "yesterday": 1}
@@ -18,7 +18,7 @@ class Period(NamedTuple):
     """In nanoseconds since 1970. It holds its start, and not its end."""
 
     since: int = 0
-    until: int = _END_OF_TIME
+    until: int = END_OF_TIME
 
     def holds(self, at: int) -> bool:
         return self.since <= at < self.until
@@ -28,7 +28,7 @@ class Period(NamedTuple):
 
 
 def between(since: str | None, until: str | None, now: datetime) -> Period:
-    period = Period(_extent(since, now).since if since else 0, _extent(until, now).until if until else _END_OF_TIME)
+    period = Period(_extent(since, now).since if since else 0, _extent(until, now).until if until else END_OF_TIME)
     if period.since >= period.until:
         raise UserError(f"the period from {since or 'the beginning'} to {until or 'now'} ends before it starts")
     return period
@@ -51,7 +51,7 @@ def parse_period(text: str, now: datetime) -> Period:
 def _extent(text: str, now: datetime) -> Period:
     try:
         first, last = _bounds(text.strip().lower(), now)
-        return Period(*(min(max(round(at.timestamp() * 1e6) * 1000, 0), _END_OF_TIME) for at in (first, last)))
+        return Period(*(min(max(round(at.timestamp() * 1e6) * 1000, 0), END_OF_TIME) for at in (first, last)))
     except (ValueError, OverflowError):
         examples = "24h, 7d, yesterday, 2026-03, 2026-03-01 or 2026-03-01T14:30"
         raise UserError(f"{text!r} is not a time such as {examples}") from None

@@ -1,30 +1,25 @@
 """Yields each run once, counted by the pipeline's own tally."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 
-import apsw
 import zstandard
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from spanward_collector.config.loading import find_policy, load_policy
-from spanward_collector.database import open_for_reading
 from spanward_collector.dry_run import DryRun
 from spanward_collector.errors import UserError
 from spanward_collector.history.periods import Period
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.workspaces.local import SCHEMA
+from spanward_collector.workspaces.pieces import Connections, fullest_pieces, open_workspaces
 from spanward_processors.intake import Intake
 from spanward_processors.matching import matches
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import PastRun, logs_in
 from spanward_processors.run.owed import Workspace
 from spanward_processors.run.verdict import SAMPLED
-from spanward_processors.shipping import Content
-from spanward_processors.signals import Signal
 from spanward_processors.wire import Envelope
 
 
@@ -50,10 +45,9 @@ class Stored:
     def __init__(self, data: Path, policy: Policy) -> None:
         self.name, self._folder, self._intake = str(data), DataFolder(data), Intake(policy)
         self._folder.must_exist()
-        self._workspaces = [one for one in Workspace if self._folder.workspace(one).exists()]
-        if not self._workspaces:
+        if not any(self._folder.workspace(one).exists() for one in Workspace):
             raise UserError(f"{data} has no local copy of any workspace; `local: true` keeps one")
-        self.has_cold = Workspace.COLD in self._workspaces
+        self.has_cold = self._folder.workspace(Workspace.COLD).exists()
 
     def runs(self, selection: Selection, *, only_sampled: bool = False) -> Iterator[PastRun]:
         query = """
@@ -61,8 +55,7 @@ class Stored:
             WHERE started >= ? AND started < ? AND instr(',' || coalesce(reasons, '') || ',', ?) ORDER BY started
         """
         wanted = (*selection.period, f",{SAMPLED}," if only_sampled else ",")
-        with ExitStack() as stack:
-            connections = {name: stack.enter_context(self._open(name)) for name in self._workspaces}
+        with open_workspaces(self._folder) as connections:
             for trace_id in {row[0]: None for one in connections.values() for row in one.execute(query, wanted)}:
                 if (past := self._read(connections, trace_id)) and selection.has(past):
                     yield past
@@ -72,8 +65,8 @@ class Stored:
             SELECT id FROM pieces WHERE content = 'full' AND stored >= ? AND signal = 'logs'
             AND trace_id NOT IN (SELECT trace_id FROM runs)
         """
-        if self.has_cold:
-            with self._open(Workspace.COLD) as cold:
+        with open_workspaces(self._folder) as connections:
+            if cold := connections.get(Workspace.COLD):
                 for row in cold.execute(query, (period.since / 1e9,)).fetchall():
                     if data := cold.execute("SELECT data FROM pieces WHERE id = ?", row).get:
                         yield from logs_in(zstandard.decompress(data))
@@ -84,20 +77,13 @@ class Stored:
     def scrubbed_name(self, name: str) -> str:
         return name
 
-    def _open(self, name: Workspace) -> closing[apsw.Connection]:
-        return closing(open_for_reading(self._folder.workspace(name), SCHEMA))
-
-    def _read(self, connections: dict[Workspace, apsw.Connection], trace_id: bytes) -> PastRun | None:
-        pieces, holders = dict[int, tuple[str, str, bytes]](), set()
-        query = "SELECT position, signal, content, data FROM pieces WHERE trace_id = ?"
-        for name, connection in connections.items():
-            for position, signal, content, data in connection.execute(query, (trace_id,)):
-                holders.add(name)
-                if position not in pieces or pieces[position][1] == Content.METADATA:
-                    pieces[position] = signal, content, data
-        requests = [(Signal(signal), zstandard.decompress(data)) for _, (signal, _, data) in sorted(pieces.items())]
-        where = {"is_among_all": Workspace.COLD in holders, "is_among_whole": Workspace.HOT in holders}
-        return PastRun.recounted(self._intake, trace_id, requests, **where) if pieces else None
+    def _read(self, connections: Connections, trace_id: bytes) -> PastRun | None:
+        pieces, workspaces = fullest_pieces(connections, trace_id)
+        if not pieces:
+            return None
+        past = PastRun.recounted(self._intake, trace_id, [(piece.signal, piece.request()) for piece in pieces])
+        past.source_has_every_run, past.source_has_payloads = Workspace.COLD in workspaces, Workspace.HOT in workspaces
+        return past
 
 
 class Recorded:
@@ -115,7 +101,7 @@ class Recorded:
         self.has_cold = not sent_on or any(not past.reasons for past in sent_on)
         has_hot = not sent_on or any(past.reasons == {SAMPLED} and self._has_payload(past) for past in sent_on)
         for past in self._all:
-            past.is_among_all, past.is_among_whole = self.has_cold, has_hot
+            past.source_has_every_run, past.source_has_payloads = self.has_cold, has_hot
 
     def runs(self, selection: Selection, *, only_sampled: bool = False) -> Iterator[PastRun]:
         return (past for past in self._all if selection.has(past) and (SAMPLED in past.reasons or not only_sampled))

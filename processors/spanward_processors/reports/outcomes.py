@@ -36,7 +36,7 @@ def outcome_of(past: PastRun, by_response: Mapping[str, list[Result]]) -> Outcom
     calls = [call for turn in tally.spending.turns.in_order() for call in turn.calls]
     results = [*results_of(past)]
     results += [one for response in {call.response_id for call in calls} for one in by_response.get(response, ())]
-    if not (past.is_an_agents or results):
+    if not (past.is_agent_run or results):
         return None
     # A failed evaluation is a guardrail hit too, but it has a measure of its own.
     was_blocked = GUARDRAIL in past.reasons and not any(one.is_hit for one in results)
@@ -50,8 +50,8 @@ def outcome_of(past: PastRun, by_response: Mapping[str, list[Result]]) -> Outcom
             models.setdefault(asked[span.span_id], set()).update(versions)
     return Outcome(
         was_blocked or not past.reasons.isdisjoint({ERROR, BREAKER, ESCALATION}),
-        sum(one.turns for one in spent) if past.is_an_agents else None,
-        sum(one.usage.tokens for one in spent) if past.is_an_agents else None,
+        sum(one.turns for one in spent) if past.is_agent_run else None,
+        sum(one.usage.tokens for one in spent) if past.is_agent_run else None,
         fair,
         start=tally.start,
         models=models,

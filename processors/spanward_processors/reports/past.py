@@ -25,10 +25,10 @@ Requests = Sequence[tuple[Signal, bytes]]
 class PastRun:
     run: Run
     requests: Requests
-    is_among_all: bool = True
+    source_has_every_run: bool = True
     """It comes from a place that has every run, as cold does and hot does not."""
-    is_among_whole: bool = True
-    """It comes from a place that has the payloads of every run in the bucket, as hot does and cold does not."""
+    source_has_payloads: bool = True
+    """It comes from a place that has the payloads of every sampled run, as hot does and cold does not."""
     _summaries: list[dict[str, Any]] = field(init=False)
 
     def __post_init__(self) -> None:
@@ -36,12 +36,12 @@ class PastRun:
         self._summaries = [one for one in said if isinstance(one.get("spanward.reasons"), list)]
 
     @classmethod
-    def recounted(cls, intake: Intake, trace_id: bytes, requests: Requests, **where: bool) -> "PastRun":
+    def recounted(cls, intake: Intake, trace_id: bytes, requests: Requests) -> "PastRun":
         run = Run(trace_id)
         for signal, data in requests:
             is_spans = signal is Signal.TRACES
             intake.recount(run, records.Spans(0, 0, b"", data) if is_spans else records.Logs(0, 0, b"", data))
-        return cls(run, requests, **where)
+        return cls(run, requests)
 
     @cached_property
     def spans(self) -> list[Span]:
@@ -64,7 +64,7 @@ class PastRun:
         return {one.name for one in tally.agents.values()} | {turn.agent for turn in tally.spending.turns.in_order()}
 
     @property
-    def is_an_agents(self) -> bool:
+    def is_agent_run(self) -> bool:
         """By the metrics' rule. Other traces, such as a web server's, are no runs."""
         tally, spending = self.run.tally, self.run.tally.spending
         has_calls = spending.turns or spending.tool_calls or spending.reported or self.recorded("turns")
@@ -96,13 +96,15 @@ class PastRun:
 
     @property
     def is_fair(self) -> bool:
-        """Whether it would be at hand however it had ended. The bucket takes no notice of that."""
-        return self.is_among_all or SAMPLED in self.reasons
+        """Whether it would be at hand however it had ended. The sample is chosen by trace id alone."""
+        return self.source_has_every_run or SAMPLED in self.reasons
 
     @property
     def has_fair_payloads(self) -> bool:
         """The same, for what pruning removes."""
-        return self.is_among_whole and (SAMPLED in self.reasons or (self.is_among_all and not self.is_summed_up))
+        return self.source_has_payloads and (
+            SAMPLED in self.reasons or (self.source_has_every_run and not self.is_summed_up)
+        )
 
     def recorded(self, figure: str) -> float:
         """The highest that a summary gives, or zero."""

@@ -1,1 +1,1 @@
-"""What the console shows. These functions run in a reader's process, and only ever see scrubbed data."""
+"""What the console shows. These functions run in a `ViewProcess`, and only ever see scrubbed data."""

@@ -2,8 +2,8 @@
 
 from collections import Counter
 
-from spanward_collector.console.views.sources import Json, shortened
-from spanward_collector.console.views.stored import Step, StoredRun
+from spanward_collector.console.views.stored import LoadedRun, Step
+from spanward_collector.console.views.values import Json, shortened
 from spanward_processors.values import as_text
 
 _MOST_LISTED, _MOST_UNDOS = 200, 10
@@ -20,7 +20,7 @@ _FATES = {
 _GRAVEST_FIRST = ("stranded", "in_doubt", "stands", "undone", "no_change")
 
 
-def side_effects(run: StoredRun) -> Json | None:
+def side_effects(run: LoadedRun) -> Json | None:
     """None if the agent has no guard, as nothing then says which of its calls were writes."""
     steps = [step for step in run.spans.steps.values() if step.span.name.startswith("spanward.")]
     if not any(step.said("effect.run") for step in steps):

@@ -6,8 +6,9 @@ from contextlib import suppress
 
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.messages import messages_of
-from spanward_collector.console.views.sources import Json, Sources, names
-from spanward_collector.console.views.stored import StoredRun, load_run
+from spanward_collector.console.views.sources import Sources
+from spanward_collector.console.views.stored import LoadedRun, load_run
+from spanward_collector.console.views.values import Json, names
 from spanward_collector.workspaces.index import Entry
 from spanward_collector.workspaces.search import Query, find_runs
 from spanward_processors.run.verdict import SAMPLED
@@ -61,7 +62,7 @@ def gaps(sources: Sources) -> Json:
     }
 
 
-def _gaps_in(entry: Entry, run: StoredRun, sources: Sources) -> Iterator[str]:
+def _gaps_in(entry: Entry, run: LoadedRun, sources: Sources) -> Iterator[str]:
     steps = run.spans.steps
     if not run.spans.recounted.tally.spending.turns and not entry.turns:
         yield "no_model_calls"
@@ -78,7 +79,7 @@ def _gaps_in(entry: Entry, run: StoredRun, sources: Sources) -> Iterator[str]:
         yield "missing_spans"
 
 
-def _lacks_content(entry: Entry, run: StoredRun) -> bool:
+def _lacks_content(entry: Entry, run: LoadedRun) -> bool:
     if "no_progress" in names(run.said("breaker.blind")):
         return True
     calls = [step for key, step in run.spans.steps.items() if run.spans.facts[key].model_call]

@@ -5,12 +5,14 @@ from itertools import islice
 
 import apsw
 
-from spanward_collector.console.asking import Search
+from spanward_collector.console.parameters import Search
 from spanward_collector.console.refusal import RefusalError
-from spanward_collector.console.views.sources import Json, Live, Sources, names, timestamp
+from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import own_steps
+from spanward_collector.console.views.values import Json, names, split, timestamp
 from spanward_collector.errors import UserError
 from spanward_collector.workspaces.index import TOTALS, Entry, tag
+from spanward_collector.workspaces.pieces import open_workspaces
 from spanward_collector.workspaces.reading import find_trace
 from spanward_collector.workspaces.search import Query, find_runs
 from spanward_processors.run.owed import Workspace
@@ -54,17 +56,13 @@ def cursor(entry: Entry) -> str:
     return f"{entry.started}-{entry.trace_id.hex()}"
 
 
-def split(joined: str | None) -> list[str]:
-    return joined.split(",") if joined else []
-
-
 def open_runs(found: list[Live], following: int | None) -> Json:
     return {"runs": list(map(_open_row, found)), "next": following}
 
 
 def _open_row(live: Live) -> Json:
     """There is no summary while the scrubber is down, and so no names."""
-    summary = next((step for step in own_steps(live.made) if step.span.name == SUMMARY), None)
+    summary = next((step for step in own_steps(live.own_spans) if step.span.name == SUMMARY), None)
     return {
         "trace_id": live.trace_id.hex(),
         "started": summary and timestamp(summary.span.start_time_unix_nano),
@@ -78,8 +76,8 @@ def _open_row(live: Live) -> Json:
 
 def filters(sources: Sources) -> Json:
     found = {kind: set[str]() for kind in _KINDS}
-    for workspace in sources.on_disk:
-        with sources.opened(workspace) as connection:
+    with open_workspaces(sources.folder) as connections:
+        for connection in connections.values():
             for kind, values in found.items():
                 values.update(islice(_values_of(connection, kind), _MOST_CHOICES))
     return {kind: sorted(one for one in values if len(one) <= _LONGEST_NAME) for kind, values in found.items()}
@@ -92,7 +90,7 @@ def _values_of(connection: apsw.Connection, kind: str) -> Iterator[str]:
         yield last.removeprefix(prefix)
 
 
-def complete(sources: Sources, digits: str) -> bytes:
+def whole_trace_id(sources: Sources, digits: str) -> bytes:
     try:
         return find_trace(sources.folder, digits)
     except UserError as error:

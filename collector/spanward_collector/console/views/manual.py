@@ -16,7 +16,7 @@ _TOPIC = re.compile(r"([a-z0-9-]+)\.md(#.*)?")
 
 
 def manual_page(topic: str, static: str) -> bytes:
-    from markdown_it import MarkdownIt  # only the reader's process needs it
+    from markdown_it import MarkdownIt  # the gateway's own process does not need it
 
     pages = {page.stem: page for page in (_CONSOLE / "docs").glob("*.md")}
     if (page := pages.get(topic.removesuffix(".md"))) is None:

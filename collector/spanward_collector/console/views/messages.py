@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-from spanward_collector.console.views.sources import Json, shortened
 from spanward_collector.console.views.stored import Step
+from spanward_collector.console.views.values import Json, shortened
 from spanward_processors.dialects.keys import KEYS, Field
 from spanward_processors.facts import Facts
 from spanward_processors.values import as_text, decoded, plain, plain_attributes

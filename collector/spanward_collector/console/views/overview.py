@@ -3,9 +3,9 @@
 import time
 from collections import Counter
 
-from spanward_collector.console.asking import Period
-from spanward_collector.console.views.listing import split
-from spanward_collector.console.views.sources import Json, Sources, timestamp
+from spanward_collector.console.parameters import Period
+from spanward_collector.console.views.sources import Sources
+from spanward_collector.console.views.values import Json, split, timestamp
 from spanward_collector.workspaces.index import MINUTE
 from spanward_collector.workspaces.search import Query, Slice, find_runs, over_time
 from spanward_processors.run.verdict import BREAKER, Verdict, verdict

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 
 from spanward_collector.console.views.messages import tool_content
-from spanward_collector.console.views.sources import Json, number, shortened
-from spanward_collector.console.views.stored import Step, StoredRun
+from spanward_collector.console.views.stored import LoadedRun, Step
+from spanward_collector.console.views.values import Json, number, shortened
 from spanward_processors.breaker.budget import Budget, LoopSettings
 from spanward_processors.breaker.loops import standstill
 from spanward_processors.breaker.similarity import similar_arguments
@@ -16,7 +16,7 @@ _SHOWN, _LOOKED_BACK, _LONGEST_TEXT = 3, 200, 4000
 _WORTH_SHOWING = 3
 
 
-def repeated_calls(run: StoredRun, trip: Step | None, budget: Budget) -> Json | None:
+def repeated_calls(run: LoadedRun, trip: Step | None, budget: Budget) -> Json | None:
     """Those that tripped a loop rule; or else those of the tool that was called most, if that was often."""
     calls = run.spans.recounted.tally.spending.tool_calls.in_order
     culprits, shown = _culprits(run, trip, budget) if trip else ([], 0)
@@ -32,7 +32,7 @@ def repeated_calls(run: StoredRun, trip: Step | None, budget: Budget) -> Json | 
     }
 
 
-def _culprits(run: StoredRun, trip: Step, budget: Budget) -> tuple[list[ToolCall], int]:
+def _culprits(run: LoadedRun, trip: Step, budget: Budget) -> tuple[list[ToolCall], int]:
     """And how many show the repeat. A loop rule's trip bears the time of the call that completed the loop."""
     spending, rule = run.spans.recounted.tally.spending, trip.said("breaker.rule")
     at, times = trip.span.start_time_unix_nano, max(int(number(trip.said("breaker.observed"))), 2)
@@ -61,7 +61,7 @@ def _most_called(calls: Sequence[ToolCall]) -> list[ToolCall]:
     return max((some for some in by_tool.values() if len(some) >= _WORTH_SHOWING), key=len, default=[])
 
 
-def _described(run: StoredRun, call: ToolCall, place: int) -> Json:
+def _described(run: LoadedRun, call: ToolCall, place: int) -> Json:
     recorded = tool_content(run.spans.steps[call.span_id])["result"]
     result, _ = unwrap_result(whole := decoded(recorded))
     # The tally has the arguments out of their envelope, and also those that only the model's messages tell.

@@ -2,16 +2,17 @@
 
 from itertools import accumulate
 
-from spanward_collector.console.views import story
+from spanward_collector.console.views import explanations
 from spanward_collector.console.views.effects import side_effects
 from spanward_collector.console.views.repeats import repeated_calls
-from spanward_collector.console.views.sources import Json, Live, Sources, names, number, shortened, timestamp
-from spanward_collector.console.views.stored import Step, StoredRun, load_run
+from spanward_collector.console.views.sources import Live, Sources
+from spanward_collector.console.views.stored import LoadedRun, Step, load_run
+from spanward_collector.console.views.values import Json, names, number, shortened, timestamp
 from spanward_collector.workspaces.index import TOTALS
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.run import spans as made
 from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict
-from spanward_processors.values import as_text, plain_attributes
+from spanward_processors.values import as_text
 
 _MOST_TURNS = 5000
 _REASONS = {made.ABORT: BREAKER, made.WOULD_ABORT: WOULD_ABORT}
@@ -37,8 +38,8 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         "workspaces": run.workspaces,
         "verdict": verdict(reasons).name.lower(),
         "reasons": reasons,
-        "why": story.why(run, reasons, trip, findings, is_open=is_open),
-        "why_no_payloads": story.why_no_payloads(sources, run, reasons, is_open=is_open),
+        "why": explanations.why(run, reasons, trip, findings, is_open=is_open),
+        "why_no_payloads": explanations.why_no_payloads(sources, run, reasons, is_open=is_open),
         "is_open": is_open,
         "is_stopped": bool(live and live.is_stopped),
         "agent_told": told if isinstance(told, bool) else None,
@@ -55,12 +56,12 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
     }
 
 
-def _reasons(run: StoredRun) -> tuple[str, ...]:
+def _reasons(run: LoadedRun) -> tuple[str, ...]:
     summed_up = {reason for one in run.summaries for reason in names(one.said("reasons"))}
     return gravest_first(summed_up | {_REASONS[one.span.name] for one in run.decisions if one.span.name in _REASONS})
 
 
-def _trip(run: StoredRun) -> Step | None:
+def _trip(run: LoadedRun) -> Step | None:
     """The last abort, or else the last that was only observed."""
     return next((one for name in _REASONS for one in reversed(run.decisions) if one.span.name == name), None)
 
@@ -74,7 +75,7 @@ def _decision(step: Step) -> Json:
     }
 
 
-def _totals(sources: Sources, run: StoredRun) -> Json:
+def _totals(sources: Sources, run: LoadedRun) -> Json:
     """The gateway's own figures, unless spans have come since its summary. A cost stays at the prices of its day."""
     tally = run.spans.recounted.tally
     if not (run.summary or tally.parents):
@@ -93,7 +94,7 @@ def _limits(budget: Budget | None, trip: Step | None) -> Json:
     return limits
 
 
-def _by_turn(run: StoredRun) -> list[Json]:
+def _by_turn(run: LoadedRun) -> list[Json]:
     turns = [turn for turn in run.spans.recounted.tally.spending.turns.in_order() if turn.answered][:_MOST_TURNS]
     return [
         {
@@ -107,13 +108,10 @@ def _by_turn(run: StoredRun) -> list[Json]:
     ]
 
 
-def _findings(run: StoredRun) -> list[Json]:
-    found = {}
-    for event in (event for one in run.summaries for event in one.span.events if event.name == made.FINDING):
-        said = {
-            key.removeprefix(f"{made.FINDING}."): value for key, value in plain_attributes(event.attributes).items()
-        }
-        finding: Json = {key: as_text(said.pop(key, None)) for key in ("name", "severity", "message")}
+def _findings(run: LoadedRun) -> list[Json]:
+    found = []
+    for name, said in made.findings_in(one.span for one in run.summaries).items():
+        finding: Json = {"name": name, **{key: as_text(said.pop(key, None)) for key in ("severity", "message")}}
         finding["span_ids"] = names(said.pop("span_ids", None))
-        found[finding["name"]] = finding | {"evidence": {key: shortened(value, 1000) for key, value in said.items()}}
-    return list(found.values())
+        found.append(finding | {"evidence": {key: shortened(value, 1000) for key, value in said.items()}})
+    return found

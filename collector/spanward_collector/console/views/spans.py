@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator
 
-from spanward_collector.console.asking import PageOfSpans
+from spanward_collector.console.parameters import PageOfSpans
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.messages import LONGEST_TEXT, error_of, messages_of, tool_content
-from spanward_collector.console.views.sources import Json, Live, Sources, shortened, timestamp
-from spanward_collector.console.views.stored import Step, StoredRun, load_run
+from spanward_collector.console.views.sources import Live, Sources
+from spanward_collector.console.views.stored import LoadedRun, Step, load_run
+from spanward_collector.console.views.values import Json, shortened, timestamp
+from spanward_collector.history.span_tree import depth_first
 from spanward_processors.facts import Agent, Facts, Origin
 from spanward_processors.values import plain, plain_attributes
 
@@ -16,7 +18,7 @@ _LONGEST_LINE = 300
 
 def waterfall(sources: Sources, trace_id: bytes, live: Live | None, page: PageOfSpans) -> Json:
     run = load_run(sources, trace_id, live)
-    ordered, end = list(depth_first(run)), page.after + page.limit
+    ordered, end = list(steps_depth_first(run)), page.after + page.limit
     began = min((step.span.start_time_unix_nano for step, _ in ordered if step.span.start_time_unix_nano), default=0)
     rows = [
         _brief(run, step, _LONGEST_LINE)
@@ -28,7 +30,7 @@ def waterfall(sources: Sources, trace_id: bytes, live: Live | None, page: PageOf
 
 def describe_span(sources: Sources, trace_id: bytes, live: Live | None, span_id: str) -> Json:
     run = load_run(sources, trace_id, live)
-    step = next((one for one in _every_step(run) if one.span.span_id.hex() == span_id), None)
+    step = next((one for one in (*run.decisions, *run.spans.steps.values()) if one.span.span_id.hex() == span_id), None)
     if step is None:
         raise RefusalError(404, "the run has no such span")
     brief = _brief(run, step, LONGEST_TEXT)
@@ -48,27 +50,13 @@ def describe_span(sources: Sources, trace_id: bytes, live: Live | None, span_id:
     }
 
 
-def depth_first(run: StoredRun) -> Iterator[tuple[Step, int]]:
-    by_start = sorted(_every_step(run), key=lambda step: (step.span.start_time_unix_nano, step.is_ours))
-    unseen = {step.span.span_id: step for step in by_start}
-    children: dict[bytes, list[Step]] = {}
-    for step in unseen.values():
-        children.setdefault(step.span.parent_span_id, []).append(step)
-    # Spans whose parents form a loop have no top, so any span may have to serve as one.
-    for top in sorted(unseen.values(), key=lambda step: step.span.parent_span_id in unseen):
-        stack = [(top, 0)]
-        while stack:
-            step, depth = stack.pop()
-            if unseen.pop(step.span.span_id, None):
-                yield step, depth
-                stack += ((child, depth + 1) for child in reversed(children.get(step.span.span_id, [])))
+def steps_depth_first(run: LoadedRun) -> Iterator[tuple[Step, int]]:
+    """Each with its depth. A trip follows the call whose time it bears."""
+    steps = {step.span.span_id: step for step in (*run.spans.steps.values(), *run.decisions)}
+    return ((steps[span.span_id], depth) for span, depth, _ in depth_first(step.span for step in steps.values()))
 
 
-def _every_step(run: StoredRun) -> list[Step]:
-    return [*run.decisions, *run.spans.steps.values()]
-
-
-def _brief(run: StoredRun, step: Step, longest: int) -> Json:
+def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
     span = step.span
     facts = _NO_FACTS if step.is_ours else run.spans.facts[span.span_id]
     kind, subject = _kind(step, facts)

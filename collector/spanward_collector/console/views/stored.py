@@ -5,19 +5,20 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
-import zstandard
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.console.refusal import RefusalError
-from spanward_collector.console.views.sources import Json, Live, Sources, number
+from spanward_collector.console.views.sources import Live, Sources
+from spanward_collector.console.views.values import Json, number
+from spanward_collector.workspaces.pieces import StoredPiece, fullest_pieces, open_workspaces
 from spanward_processors.dialects.attributes import AttributeReader
 from spanward_processors.dialects.reader import Reader
 from spanward_processors.facts import Facts, Origin
 from spanward_processors.intake import Intake
 from spanward_processors.policy import Policy
+from spanward_processors.reports.past import logs_in
 from spanward_processors.run import records
 from spanward_processors.run import spans as made
 from spanward_processors.run.owed import Workspace
@@ -27,14 +28,13 @@ from spanward_processors.shipping import Content
 from spanward_processors.signals import Signal
 from spanward_processors.values import as_text, plain_attributes
 
-_Row = tuple[str, str, bytes]
-"""A piece's signal, content and compressed request."""
-
 _DECISIONS = (made.ABORT, made.WOULD_ABORT, made.LIFT)
 
 
 @dataclass
 class Step:
+    """A span, with what the views need to know beside it."""
+
     span: Span
     service: str
     is_full: bool = False
@@ -47,12 +47,13 @@ class Step:
         return plain_attributes(self.span.attributes)
 
     def said(self, key: str) -> Any:
+        """The attribute `spanward.<key>`, or None."""
         return self.attributes.get(f"spanward.{key}")
 
 
 @dataclass(frozen=True)
-class Spans:
-    """The agent's own."""
+class AgentSpans:
+    """By span id. The gateway's own spans are not among them."""
 
     steps: dict[bytes, Step]
     facts: dict[bytes, Facts]
@@ -60,8 +61,8 @@ class Spans:
 
 
 @dataclass(frozen=True)
-class StoredRun:
-    spans: Spans
+class LoadedRun:
+    spans: AgentSpans
     decisions: list[Step]
     """Trips and lifts, in the order in which they were made."""
     summaries: list[Step]
@@ -73,52 +74,38 @@ class StoredRun:
         return max(reversed(self.summaries), key=lambda one: number(one.said("run.spans")), default=None)
 
     def said(self, key: str) -> Any:
+        """By its summary."""
         return self.summary and self.summary.said(key)
 
 
-def load_run(sources: Sources, trace_id: bytes, live: Live | None) -> StoredRun:
-    rows, workspaces = _fullest_pieces(sources, trace_id)
-    if not (rows or live):
+def load_run(sources: Sources, trace_id: bytes, live: Live | None) -> LoadedRun:
+    with open_workspaces(sources.folder) as connections:
+        pieces, workspaces = fullest_pieces(connections, trace_id)
+    if not (pieces or live):
         raise RefusalError(404, _not_here(sources))
-    ours = [zstandard.decompress(data) for _, content, data in rows if content in (Content.SUMMARY, Content.NOTICE)]
-    steps = own_steps([*ours, *(live.made if live else ())])
+    ours = [piece.request() for piece in pieces if piece.content in (Content.SUMMARY, Content.NOTICE)]
+    steps = own_steps([*ours, *(live.own_spans if live else ())])
     decisions = {step.span.span_id: step for step in steps if step.span.name in _DECISIONS}
     summaries = [step for step in steps if step.span.name == made.SUMMARY]
-    spans = _read(tuple(row for row in rows if row[1] != Content.SUMMARY))
-    return StoredRun(spans, list(decisions.values()), summaries, workspaces)
+    spans = _read(tuple(piece for piece in pieces if piece.content != Content.SUMMARY))
+    return LoadedRun(spans, list(decisions.values()), summaries, workspaces)
 
 
 def own_steps(requests: Iterable[bytes]) -> list[Step]:
     return [Step(span, service, is_ours=True) for data in requests for span, service, _ in _spans_in(data)]
 
 
-def _fullest_pieces(sources: Sources, trace_id: bytes) -> tuple[list[_Row], list[Workspace]]:
-    pieces: dict[int, _Row] = {}
-    workspaces: dict[Workspace, None] = {}
-    query = "SELECT position, signal, content, data FROM pieces WHERE trace_id = ?"
-    for workspace in sources.on_disk:
-        with sources.opened(workspace) as connection:
-            for position, signal, content, data in connection.execute(query, (trace_id,)):
-                workspaces[workspace] = None
-                if position not in pieces or content == Content.FULL:
-                    pieces[position] = signal, content, data
-    return [row for _, row in sorted(pieces.items())], list(workspaces)
-
-
 @lru_cache(maxsize=2)  # a page asks several times about one run
-def _read(rows: tuple[_Row, ...]) -> Spans:
+def _read(pieces: tuple[StoredPiece, ...]) -> AgentSpans:
     intake = Intake(Policy.model_validate({"findings": {"disabled": "schema_violation"}}))
     run, logs = Run(b""), list[LogRecord]()
     steps: dict[bytes, Step] = {}
     origins: dict[bytes, Origin] = {}
-    for signal, content, compressed in rows:
-        data = zstandard.decompress(compressed)
+    for piece in pieces:
+        signal, content, data = piece.signal, piece.content, piece.request()
         if signal == Signal.LOGS:
             intake.recount(run, records.Logs(0, 0, b"", data))
-            groups = (
-                one for outer in ExportLogsServiceRequest.FromString(data).resource_logs for one in outer.scope_logs
-            )
-            logs += (log for group in groups for log in group.log_records)
+            logs += logs_in(data)
         elif signal == Signal.TRACES:
             if content != Content.NOTICE:
                 intake.recount(run, records.Spans(0, 0, b"", data))
@@ -130,7 +117,7 @@ def _read(rows: tuple[_Row, ...]) -> Spans:
         if step := steps.get(log.span_id):
             step.logs.append(log)
     shallow = [(shallow_span(step.span.SerializeToString()), origins[key]) for key, step in steps.items()]
-    return Spans(steps, dict(zip(steps, Reader(AttributeReader()).read_spans(shallow), strict=True)), run)
+    return AgentSpans(steps, dict(zip(steps, Reader(AttributeReader()).read_spans(shallow), strict=True)), run)
 
 
 def _spans_in(request: bytes) -> Iterator[tuple[Span, str, str]]:

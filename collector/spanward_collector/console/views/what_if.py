@@ -11,11 +11,13 @@ from typing import NamedTuple
 import apsw
 import zstandard
 
-from spanward_collector.console.asking import WhatIf
-from spanward_collector.console.views.listing import cursor, row, split
-from spanward_collector.console.views.sources import Json, Sources, number
+from spanward_collector.console.parameters import WhatIf
+from spanward_collector.console.views.listing import cursor, row
+from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.stored import own_steps
+from spanward_collector.console.views.values import Json, number, split
 from spanward_collector.workspaces.index import Entry
+from spanward_collector.workspaces.pieces import open_workspaces
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.prices import Prices
 from spanward_processors.breaker.rules import Crossing, Evidence, crossings
@@ -78,7 +80,8 @@ def _judged(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]
         ORDER BY started DESC, trace_id DESC LIMIT {MOST_RUNS}
     """
     crossed = _rules_of(asked)
-    with sources.opened(sources.widest) as connection:
+    with open_workspaces(sources.folder) as connections:
+        connection = connections[sources.widest]
         for values in connection.execute(query, (asked.since, asked.until, asked.service)):
             yield (entry := Entry(*values)), _outcome(connection, entry, asked, crossed)
 

@@ -1,4 +1,4 @@
-"""What every request to the console has to pass, and the headers of every answer."""
+"""Keeps other sites out of the console: the checks of every request, and the headers of every answer."""
 
 import ipaddress
 from collections.abc import Collection

@@ -58,7 +58,7 @@ class _Sum:
         return (*(getattr(self, name) for name in _SPENT[:-1]), None if self.cost is None else round(self.cost, 9))
 
 
-class Ledger:
+class Tables:
     def __init__(self, by: Sequence[str], prices: Prices, scrubbed: Callable[[str], str]) -> None:
         """`by` has some of service, agent and model. Every name goes through `scrubbed`."""
         self._scrubbed = scrubbed
@@ -75,7 +75,7 @@ class Ledger:
 
     def add(self, past: PastRun) -> None:
         trace_id, service, spent = past.run.trace_id, self._scrubbed(past.service), expenses(past, self._prices)
-        if spent or past.is_an_agents:
+        if spent or past.is_agent_run:
             self._total.add_run(trace_id, spent)
         groups, minutes = defaultdict[tuple[str, ...], list[Expense]](list), defaultdict[int, list[Expense]](list)
         for one in spent:
@@ -89,7 +89,7 @@ class Ledger:
         for cause in {Cause(*map(self._scrubbed, cause)) for cause in causes(past)}:
             self._failures[key := (service, cause)] += 1
             self._latest[key] = max(self._latest.get(key, (0, b"")), (past.run.tally.start, trace_id))
-        self.unsettled_runs += not (past.is_summed_up or past.is_among_all)
+        self.unsettled_runs += not (past.is_summed_up or past.source_has_every_run)
         self._measure(past, service)
 
     def total(self) -> Table:

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 from itertools import chain, repeat
 
 from spanward_collector.console.views.messages import error_of
-from spanward_collector.console.views.sources import Json, Sources, shortened
-from spanward_collector.console.views.spans import depth_first
-from spanward_collector.console.views.stored import Step, StoredRun
+from spanward_collector.console.views.sources import Sources
+from spanward_collector.console.views.spans import steps_depth_first
+from spanward_collector.console.views.stored import LoadedRun, Step
+from spanward_collector.console.views.values import Json, shortened
 from spanward_processors.run import verdict
 from spanward_processors.run.owed import Workspace
 
@@ -21,7 +22,7 @@ _NEEDS_A_PERSON = {
 
 
 def why(
-    run: StoredRun, reasons: Sequence[str], trip: Step | None, findings: list[Json], *, is_open: bool
+    run: LoadedRun, reasons: Sequence[str], trip: Step | None, findings: list[Json], *, is_open: bool
 ) -> list[Json]:
     """One for each reason, gravest first, with the span that shows it."""
     if told := [reason for reason in reasons if reason != verdict.SAMPLED] or reasons:
@@ -31,7 +32,7 @@ def why(
     return [{"reason": None, "sentence": sentence, "span_id": None}]
 
 
-def why_no_payloads(sources: Sources, run: StoredRun, reasons: Sequence[str], *, is_open: bool) -> str | None:
+def why_no_payloads(sources: Sources, run: LoadedRun, reasons: Sequence[str], *, is_open: bool) -> str | None:
     steps = run.spans.steps.values()
     if steps and all(step.is_full for step in steps):
         return None
@@ -53,7 +54,7 @@ def why_no_payloads(sources: Sources, run: StoredRun, reasons: Sequence[str], *,
     return "Its payloads have been deleted, because their retention is over."
 
 
-def _because(opening: str, reason: str, run: StoredRun, trip: Step | None, findings: list[Json]) -> Json:
+def _because(opening: str, reason: str, run: LoadedRun, trip: Step | None, findings: list[Json]) -> Json:
     step = span_id = None
     if reason in (verdict.BREAKER, verdict.WOULD_ABORT):
         sentence, step = _tripped(reason, trip), trip
@@ -92,10 +93,10 @@ def _as_clause(sentence: str) -> str:
     return sentence[:1].lower() + sentence[1:]
 
 
-def _last_failure(run: StoredRun) -> Step | None:
+def _last_failure(run: LoadedRun) -> Step | None:
     """The run got over the earlier ones. It is the innermost, but a call of a tool or a model counts as a whole."""
     last, call_depth = None, math.inf
-    for step, depth in depth_first(run):
+    for step, depth in steps_depth_first(run):
         if depth <= call_depth and not step.is_ours and step.span.name not in _AFTERMATH:
             facts, call_depth = run.spans.facts[step.span.span_id], math.inf
             if facts.failed:
@@ -103,7 +104,7 @@ def _last_failure(run: StoredRun) -> Step | None:
     return last
 
 
-def _failed(run: StoredRun, step: Step) -> str:
+def _failed(run: LoadedRun, step: Step) -> str:
     facts = run.spans.facts[step.span.span_id]
     error = error_of(step, facts, _LONGEST) or {}
     tool = facts.tool_call.name if facts.tool_call else _text(step, "effect.name")

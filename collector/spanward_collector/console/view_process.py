@@ -18,8 +18,8 @@ _LONGEST_WAIT_SECONDS, _HUNG_AFTER_SECONDS, _IDLE_SECONDS = 20, 60, 1800
 Arguments = ParamSpec("Arguments")
 
 
-class Reader:
-    """Its process starts with the first question and ends when idle, so an unused console costs nothing."""
+class ViewProcess:
+    """It starts with the first question and ends when idle, so an unused console costs nothing."""
 
     def __init__(self) -> None:
         self._process: asyncio.subprocess.Process | None = None
@@ -36,8 +36,10 @@ class Reader:
             async with asyncio.timeout(_HUNG_AFTER_SECONDS):
                 status, body = await self._exchange(pickle.dumps((view, args, kwargs)))
         except (OSError, asyncio.IncompleteReadError):
-            log.error("the console's reader has died or hung, and starts again with the next request")
-            raise RefusalError(503, "the console's reader stopped before it answered; try again") from None
+            log.error(
+                "the process that builds the console's views has died or hung, and starts again with the next request"
+            )
+            raise RefusalError(503, "the process that builds this view stopped; try again") from None
         finally:
             self._turn.release()
         if status != 200:

@@ -9,9 +9,8 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, model_validator
 
 from spanward_collector.console.refusal import RefusalError
+from spanward_collector.history.periods import END_OF_TIME
 from spanward_processors.settings import Count, parse_duration
-
-END_OF_TIME = 2**63 - 1
 
 
 def _nanoseconds(text: str) -> int:
@@ -38,11 +37,11 @@ Cursor = Annotated[tuple[int, bytes], BeforeValidator(_place)]
 Limit = Annotated[Count, Field(le=END_OF_TIME)]
 
 
-class Asked(BaseModel, extra="forbid", frozen=True, defer_build=True):
+class Parameters(BaseModel, extra="forbid", frozen=True, defer_build=True):
     pass
 
 
-class Period(Asked):
+class Period(Parameters):
     since: Moment = 0
     until: Moment = END_OF_TIME
     service: str | None = None
@@ -78,29 +77,29 @@ class WhatIf(PageOfRuns):
         return self
 
 
-class PageOfOpenRuns(Asked):
+class PageOfOpenRuns(Parameters):
     limit: int = Field(20, ge=1, le=50)
     after: int = Field(0, ge=0)
 
 
-class PageOfSpans(Asked):
+class PageOfSpans(Parameters):
     limit: int = Field(1000, ge=1, le=5000)
     after: int = Field(0, ge=0)
 
 
-class Action(Asked):
+class Action(Parameters):
     by: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=100)]
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
-class SignIn(Asked):
+class SignIn(Parameters):
     token: str = Field(max_length=8192)
 
 
-Question = TypeVar("Question", bound=Asked)
+Parsed = TypeVar("Parsed", bound=Parameters)
 
 
-def parse(kind: type[Question], given: Mapping[str, str] | bytes) -> Question:
+def parse(kind: type[Parsed], given: Mapping[str, str] | bytes) -> Parsed:
     """From a query, where an empty value is no value, or from a body."""
     try:
         if isinstance(given, bytes):
