@@ -1,4 +1,8 @@
-"""Stops an AI agent that is over its budget, and undoes what it did."""
+"""Stops an AI agent that is over its budget, and undoes what it did.
+
+The public API is what `__all__` lists: here, in `guardrails`, `identity`, `screening`, `state` and `testing`, and in
+each module of `adapters`. Every other module is internal, and may change in any release.
+"""
 
 from spanward_guard.errors import Aborted, Denied, Escalated, JournalError, NoRunError
 from spanward_guard.guard import Guard

@@ -4,7 +4,7 @@ import os
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 
-from spanward_guard.carrying import carried
+from spanward_guard.context_vars import carried
 
 
 @dataclass(frozen=True)
@@ -21,7 +21,7 @@ current_binding: ContextVar[Binding | None] = carried(ContextVar("spanward_bindi
 
 
 def current_user() -> list[str] | None:
-    """As the journal has it. A forked worker has none, since it may go on to serve other users."""
+    """The issuer and the user's id. A forked worker has none, since it may go on to serve other users."""
     binding = current_binding.get()
     return [binding.issuer, binding.user] if binding and binding.process == os.getpid() else None
 

@@ -7,6 +7,8 @@ from collections.abc import Callable
 
 
 class ProcessBound:
+    """An object with locks, threads or connections, all of which a forked child must make anew."""
+
     def __init__(self) -> None:
         self.start_afresh()
         _bound.add(self)

@@ -11,19 +11,19 @@ from typing_extensions import Unpack
 
 from spanward_guard.boundary.wrapping import is_checked
 from spanward_guard.gateway.address import find_address
-from spanward_guard.gateway.checkpoints import Checkpoints, OnUnavailable, Question, Remaining, Step
+from spanward_guard.gateway.checkpoints import CheckpointRequest, Checkpoints, OnUnavailable, Remaining, Step
 from spanward_guard.gateway.connection import Connection
 from spanward_guard.journal.database import DEFAULT_URL
 from spanward_guard.journal.store import KEEP_DAYS, LEASE_SECONDS, Journal
-from spanward_guard.manner import AWAITING, BLOCKING, Function, finish
 from spanward_guard.runs.recovery import recover
 from spanward_guard.runs.run import Run, block
 from spanward_guard.runs.scope import current_scope
 from spanward_guard.runs.wrapping import wrap
+from spanward_guard.runtime import ASYNCIO, BLOCKING, Function, run_blocking
 from spanward_guard.telemetry import Telemetry
 from spanward_guard.tools.declaration import Tool, ToolOptions
 from spanward_guard.tools.failures import Classify
-from spanward_guard.tools.job import Kit
+from spanward_guard.tools.job import Services
 from spanward_guard.tools.retry import Retry
 
 
@@ -50,7 +50,7 @@ class Guard:
         address = find_address(endpoint, headers, tls)
         self._connection = Connection(address) if address else None
         self._checkpoints = Checkpoints(self._connection, on_unavailable, timeout_seconds)
-        self._kit = Kit(Journal(journal, journal_key, lease_seconds, keep_days), Telemetry())
+        self._services = Services(Journal(journal, journal_key, lease_seconds, keep_days), Telemetry())
         self._retry, self._classify = retry or Retry(), classify
         self._providers: list[TracerProvider] = []
 
@@ -63,7 +63,7 @@ class Guard:
                 "instrument needs the SDK's provider: make one with opentelemetry.sdk.trace.TracerProvider()"
             )
         self._providers.append(tracer_provider)
-        self._kit.telemetry.use(tracer_provider)
+        self._services.telemetry.use(tracer_provider)
         if self._checkpoints.outbox:
             tracer_provider.add_span_processor(self._checkpoints.outbox)
 
@@ -76,18 +76,18 @@ class Guard:
         conversation: str | None = None,
     ) -> Run:
         """An exception undoes the run, unless it is one of `pause_on`. The same `id` resumes a run."""
-        return Run(self._kit, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation)
+        return Run(self._services, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation)
 
     def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
         """Asks for the current run, or else the current trace. Returns what is left, or raises `Aborted`."""
-        return self._checkpoints.ask(_question(step, call_id))
+        return self._checkpoints.ask(_request(step, call_id))
 
     async def acheckpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
-        return await self._checkpoints.ask_async(_question(step, call_id))
+        return await self._checkpoints.ask_async(_request(step, call_id))
 
     def block(self, reason: str) -> NoReturn:
         """`Run.block` for the current run, or else the current trace."""
-        raise block(self._checkpoints, self._kit.telemetry, _question("none", None).trace_id, reason)
+        raise block(self._checkpoints, self._services.telemetry, _request("none", None).trace_id, reason)
 
     @overload
     def tool(self, function: Function, /, **options: Unpack[ToolOptions]) -> Function: ...
@@ -106,23 +106,23 @@ class Guard:
         if isinstance(omitted := options.get("omit"), str):
             options["omit"] = [omitted]
         tool = Tool(function=function, classifiers=classifiers, **defaults | options)
-        if (known := self._kit.tools.get(tool.name)) and _origin(known) != _origin(tool):
+        if (known := self._services.tools.get(tool.name)) and _origin(known) != _origin(tool):
             raise ValueError(f"two tools are named {tool.name}; give one a name=, so that recovery can tell them apart")
-        self._kit.tools[tool.name] = tool
-        return wrap(self._kit, tool)
+        self._services.tools[tool.name] = tool
+        return wrap(self._services, tool)
 
     def recover(self) -> dict[str, str]:
         """Finishes or undoes the runs whose lease has run out. Returns the status of each, by its id."""
-        return finish(recover(self._kit, BLOCKING))
+        return run_blocking(recover(self._services, BLOCKING))
 
     async def arecover(self) -> dict[str, str]:
-        return await recover(self._kit, AWAITING)
+        return await recover(self._services, ASYNCIO)
 
 
-def _question(step: Step, call_id: str | None) -> Question:
+def _request(step: Step, call_id: str | None) -> CheckpointRequest:
     if scope := current_scope.get():
-        return scope._run._question(step, call_id)
-    return Question(trace.get_current_span().get_span_context().trace_id, step, call_id, None)
+        return scope._run._request(step, call_id)
+    return CheckpointRequest(trace.get_current_span().get_span_context().trace_id, step, call_id, None)
 
 
 def _origin(tool: Tool) -> tuple[str, ...]:

@@ -28,7 +28,7 @@ class Telemetry:
         return Resource.create()
 
     def agent(self) -> dict[str, str]:
-        """Its name and version, as OpenTelemetry has them."""
+        """The agent's name and version, as OpenTelemetry has them."""
         resource = getattr(self.provider or trace.get_tracer_provider(), "resource", None) or self._from_environment
         name, version = (str(resource.attributes.get(f"service.{key}", "")) for key in ("name", "version"))
         return {"agent": name, "version": version}
@@ -55,7 +55,8 @@ def ids_of(span: trace.Span) -> dict[str, str]:
     return {"trace_id": f"{ids.trace_id:032x}", "span_id": f"{ids.span_id:016x}"}
 
 
-def named(namespace: str, values: Mapping[str, Any]) -> dict[str, Any]:
+def prefixed(namespace: str, values: Mapping[str, Any]) -> dict[str, Any]:
+    """Span attributes named `spanward.NAMESPACE.KEY`, without the values that are None."""
     return {
         f"spanward.{namespace}.{name}": without_tokens(value) if type(value) is str else value
         for name, value in values.items()
@@ -63,7 +64,7 @@ def named(namespace: str, values: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def describe(error: BaseException) -> str:
+def describe_error(error: BaseException) -> str:
     try:
         return without_tokens(f"{type(error).__name__}: {error}")[:_LONGEST_ERROR].removesuffix(": ")
     except Exception:  # a broken __str__ must not stop a rollback
@@ -72,7 +73,7 @@ def describe(error: BaseException) -> str:
 
 def mark_failed(span: trace.Span, error: BaseException) -> None:
     span.set_status(trace.StatusCode.ERROR)
-    span.set_attributes({"error.type": type(error).__name__, "spanward.content.error": describe(error)})
+    span.set_attributes({"error.type": type(error).__name__, "spanward.content.error": describe_error(error)})
 
 
 def _stand_in(trace_id: int, span_id: int) -> trace.Span:

@@ -21,8 +21,8 @@ from spanward_guard import Escalated, Guard, JournalError, Landed, NotLanded, Re
 from spanward_guard.commands.audit import record
 from spanward_guard.journal.database import runs
 from spanward_guard.journal.store import Journal
-from spanward_guard.manner import BLOCKING, finish
 from spanward_guard.runs.recovery import decide
+from spanward_guard.runtime import BLOCKING, run_blocking
 
 JOURNAL = FOLDER = None
 
@@ -93,18 +93,18 @@ class World:
 
     def expire_lease(self):
         """Spares each case the wait. The scenario `stall` lets a lease run out by itself."""
-        with self.guard._kit.journal.database.transaction() as connection:
+        with self.guard._services.journal.database.transaction() as connection:
             connection.execute(runs.update().where(runs.c.holder.is_not(None)).values(lease_until=0))
 
     def await_death(self):
         """PostgreSQL takes a moment to notice that a client has gone."""
-        journal, deadline = self.guard._kit.journal, time.monotonic() + 30
-        while (history := journal.read(self.run_id)) and not all(map(journal.presence.is_dead, history.at_work)):
+        journal, deadline = self.guard._services.journal, time.monotonic() + 30
+        while (run := journal.read(self.run_id)) and not all(map(journal.liveness.is_dead, run.unfinished_holders)):
             assert time.monotonic() < deadline
             time.sleep(0.002)
 
     def outcome(self):
-        history, log = self.guard._kit.journal.read(self.run_id), FOLDER / f"{self.run_id}.log"
+        history, log = self.guard._services.journal.read(self.run_id), FOLDER / f"{self.run_id}.log"
         run = record(history) if history else {"status": "unrecorded", "half_done": []}
         return {
             "status": run["status"],
@@ -294,11 +294,11 @@ def stall_then(*cases):
                     globals()[agent](world)
             meanwhile = world.outcome()
             if sequel == "is retried":
-                finish(decide(world.guard._kit, BLOCKING, world.run_id, "retry", "ann", ""))
+                run_blocking(decide(world.guard._services, BLOCKING, world.run_id, "retry", "ann", ""))
             if sequel in ("dies", "is retried"):
                 os.kill(process, signal.SIGKILL)
         world.guard.recover()
-        assert not world.guard._kit.journal.watched()
+        assert not world.guard._services.journal.waiting_for_stalled()
         yield meanwhile, world.outcome()
 
 

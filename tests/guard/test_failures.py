@@ -20,8 +20,8 @@ import requests
 import sqlalchemy
 
 from spanward_guard import Retry
-from spanward_guard.manner import finish
-from spanward_guard.tools.failures import judge
+from spanward_guard.runtime import run_blocking
+from spanward_guard.tools.failures import classify_error
 from spanward_guard.tools.retry import Backoff
 from tests.support.backend import GrpcBackend
 
@@ -55,7 +55,7 @@ def judged(action, *arguments):
     try:
         action(*arguments)
     except Exception as error:
-        return judge(error)
+        return classify_error(error)
     pytest.fail("nothing was raised")
 
 
@@ -175,7 +175,7 @@ def test_a_tools_own_second_try_does_not_hide_the_time_out_of_its_first():
     ids=repr,
 )
 def test_a_time_out_or_a_lost_connection_of_any_library_is_ambiguous(error):
-    assert judge(error).kind == "ambiguous"
+    assert classify_error(error).kind == "ambiguous"
 
 
 def test_delays_double_with_jitter_up_to_a_ceiling_and_come_on_top_of_retry_after():
@@ -185,8 +185,8 @@ def test_delays_double_with_jitter_up_to_a_ceiling_and_come_on_top_of_retry_afte
         delays.append(seconds)
 
     backoff = Backoff(Retry(attempts=6, seconds=1000, first_delay=1, longest_delay=8), SimpleNamespace(sleep=sleep))
-    assert not finish(backoff.wait(at_least=2000))
-    while finish(backoff.wait(at_least=100)):
+    assert not run_blocking(backoff.wait(at_least=2000))
+    while run_blocking(backoff.wait(at_least=100)):
         pass
     assert all(100 + most / 2 <= delay <= 100 + most for delay, most in zip(delays, [1, 2, 4, 8, 8], strict=True))
     assert len(set(delays)) == 5

@@ -74,7 +74,7 @@ def test_a_live_run_keeps_its_lease_while_it_waits(new_guard, world):
     world.guard = guard = new_guard(lease_seconds=0.9)
 
     def lease():
-        with guard._kit.journal.database.transaction() as connection:
+        with guard._services.journal.database.transaction() as connection:
             return connection.exec_driver_sql("select lease_until from spanward_runs").scalar_one()
 
     with guard.run():

@@ -20,7 +20,7 @@ def state(guard):
 @pytest.fixture
 def sql(guard):
     def execute(statement):
-        with guard._kit.journal.database.transaction() as connection:
+        with guard._services.journal.database.transaction() as connection:
             result = connection.exec_driver_sql(statement)
             return result.all() if result.returns_rows else None
 

@@ -31,7 +31,7 @@ def test_a_crashed_run_in_format_1_is_recovered(guard, restore):
 def test_shared_state_can_be_added_to_a_journal_in_format_1(guard, restore):
     restore("journal-format-1.sql")
     assert State(guard).update("count", lambda count: count + 1, 0) == Document(1, 1)
-    assert [run.id for run in guard._kit.journal.find()] == ["trip"]
+    assert [run.id for run in guard._services.journal.find()] == ["trip"]
 
 
 def test_shared_state_in_format_1_is_read(guard, restore):

@@ -1,1 +1,1 @@
-"""What screening and guardrails share: reading content, standing round a tool, and recording a check."""
+"""Internal: what screening and guardrails share. It reads content, wraps a tool and records a check."""

@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 from opentelemetry.trace import Span
 
-from spanward_guard.telemetry import Telemetry, named
+from spanward_guard.telemetry import Telemetry, prefixed
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Evaluation:
         """The gateway keeps a run that has the label `fail`."""
         result = {"name": self.name, "score.label": label, "score.value": score, "explanation": reason or None}
         attributes = {f"gen_ai.evaluation.{key}": value for key, value in result.items() if value is not None}
-        latency = named("guardrail", {"latency_ms": (time.perf_counter() - self.started) * 1000})
+        latency = prefixed("guardrail", {"latency_ms": (time.perf_counter() - self.started) * 1000})
         self.span.add_event("gen_ai.evaluation.result", attributes | latency)
 
 
@@ -44,7 +44,7 @@ def evaluating(
         "gen_ai.guardian.name": name,
         "gen_ai.security.target.type": hop.kind,
         **({"gen_ai.tool.name": hop.tool} if hop.tool else {}),
-        **named("guardrail", {"inline": inline, "enforced": enforced}),
+        **prefixed("guardrail", {"inline": inline, "enforced": enforced}),
     }
     with telemetry.span(kind, attributes) as span:
         yield Evaluation(span, name)

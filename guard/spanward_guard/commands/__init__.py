@@ -14,7 +14,7 @@ from spanward_guard.guard import Guard
 from spanward_guard.journal.database import DEFAULT_URL
 from spanward_guard.journal.store import Journal
 from spanward_guard.telemetry import Telemetry
-from spanward_guard.tools.job import Kit
+from spanward_guard.tools.job import Services
 
 _DECISIONS = {
     "retry": "try a run's escalated calls, undos or commit again",
@@ -22,16 +22,16 @@ _DECISIONS = {
     "accept": "close a run's escalations, and leave their effects as they are",
 }
 
-Command = Callable[[Kit, argparse.Namespace], int]
+Command = Callable[[Services, argparse.Namespace], int]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
     try:
-        kit = _load(options.app)._kit if options.app else Kit(Journal(options.journal), Telemetry())
+        services = _load(options.app)._services if options.app else Services(Journal(options.journal), Telemetry())
         logging.basicConfig(format="%(message)s")
         command: Command = options.command
-        return command(kit, options)
+        return command(services, options)
     except (JournalError, ValueError) as error:
         handlers.complain(error)
         return 1

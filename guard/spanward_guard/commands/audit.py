@@ -6,7 +6,7 @@ from datetime import datetime, timezone
 from typing import Any
 
 from spanward_guard.journal.history import Action, Event, History
-from spanward_guard.journal.store import Listed
+from spanward_guard.journal.store import RunSummary
 from spanward_guard.runs.escalation import half_done
 
 Record = dict[str, Any]
@@ -53,7 +53,7 @@ def trail(run: Record) -> str:
     return "\n\n".join(map(_table, tables))
 
 
-def list_runs(runs: Iterable[Listed]) -> str:
+def list_runs(runs: Iterable[RunSummary]) -> str:
     rows = [
         (run.id, _time(run.started_at), run.agent, run.status + ", awaits recovery" * run.awaits_recovery)
         for run in runs

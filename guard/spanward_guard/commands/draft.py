@@ -5,12 +5,12 @@ import json
 import sys
 from collections.abc import Mapping
 
-from spanward_guard.commands.asking import Commission
 from spanward_guard.commands.chat import Chat
-from spanward_guard.commands.outlines import Values, from_contracts, from_run
+from spanward_guard.commands.outlines import Values, from_run, from_tools
+from spanward_guard.commands.prompting import DraftRequest
 from spanward_guard.journal.history import History
-from spanward_guard.testing.catalogue import Catalogue, Contract
-from spanward_guard.testing.document import as_yaml
+from spanward_guard.testing.catalogue import Catalogue, RegisteredTool
+from spanward_guard.testing.parsing import as_yaml
 from spanward_guard.testing.scenario import Scenario
 from spanward_guard.testing.spelling import hint
 from spanward_guard.tools.declaration import Tool
@@ -20,16 +20,16 @@ _NOTICE = "A draft. It gates nothing until you have read it and put your name in
 
 def write_draft(options: argparse.Namespace, tools: Mapping[str, Tool], history: History | None) -> None:
     _check(options, tools, history)
-    contracts = {name: Contract(tool.function, tool) for name, tool in tools.items()}
-    outline = from_run(history) if history else from_contracts([contracts[name] for name in options.tool or tools])
+    registered = {name: RegisteredTool(tool.function, tool) for name, tool in tools.items()}
+    outline = from_run(history) if history else from_tools([registered[name] for name in options.tool or tools])
     try:
         if options.describe:
             catalogue = Catalogue(
-                {step["tool"]: contracts.get(step["tool"]) for step in outline["steps"]}, options.state
+                {step["tool"]: registered.get(step["tool"]) for step in outline["steps"]}, options.state
             )
-            commission = Commission(options.describe, catalogue, outline, history, options.send_inputs)
+            request = DraftRequest(options.describe, catalogue, outline, history, options.send_inputs)
             chat = Chat.at(options.endpoint, options.model, options.key_from)
-            values, author = commission.carry_out(chat, options.log), f"the model {options.model}"
+            values, author = request.send(chat, options.log), f"the model {options.model}"
         else:
             assertions = [{"target": name, "operator": "unchanged"} for name in options.state]
             values, author = outline | {"assertions": assertions}, "spanward-guard draft"

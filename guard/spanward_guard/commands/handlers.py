@@ -9,34 +9,34 @@ from argparse import Namespace
 from spanward_guard.commands import audit
 from spanward_guard.errors import JournalError
 from spanward_guard.journal.store import Journal
-from spanward_guard.manner import BLOCKING, finish
 from spanward_guard.runs import recovery
-from spanward_guard.tools.job import Kit
+from spanward_guard.runtime import BLOCKING, run_blocking
+from spanward_guard.tools.job import Services
 
 NEEDS_A_PERSON = 3
 
 
-def runs(kit: Kit, options: Namespace) -> int:
-    found = _existing_journal(kit).find(limit=max(options.limit, 0))
+def runs(services: Services, options: Namespace) -> int:
+    found = _existing_journal(services).find(limit=max(options.limit, 0))
     print(json.dumps([run._asdict() for run in found], indent=2) if options.json else audit.list_runs(found))
     return 0
 
 
-def escalations(kit: Kit, options: Namespace) -> int:
-    records = [_record(kit, run.id) for run in _existing_journal(kit).find(status="escalated")]
+def escalations(services: Services, options: Namespace) -> int:
+    records = [_record(services, run.id) for run in _existing_journal(services).find(status="escalated")]
     print(json.dumps(records, indent=2) if options.json else audit.list_escalations(records))
     return NEEDS_A_PERSON if records else 0
 
 
-def show(kit: Kit, options: Namespace) -> int:
-    record = _record(kit, _run_id(kit, options.run))
+def show(services: Services, options: Namespace) -> int:
+    record = _record(services, _run_id(services, options.run))
     print(json.dumps(record, indent=2) if options.json else audit.trail(record))
     return 0
 
 
-def recover(kit: Kit, options: Namespace) -> int:
+def recover(services: Services, options: Namespace) -> int:
     def once() -> int:
-        statuses = finish(recovery.recover(kit, BLOCKING))
+        statuses = run_blocking(recovery.recover(services, BLOCKING))
         for run_id, status in statuses.items():
             print(run_id, status, flush=True)
         return NEEDS_A_PERSON if "escalated" in statuses.values() else 0
@@ -50,27 +50,27 @@ def recover(kit: Kit, options: Namespace) -> int:
     return once()
 
 
-def decide(kit: Kit, options: Namespace) -> int:
-    run_id, by = _run_id(kit, options.run), options.by or _login_name()
-    status = finish(recovery.decide(kit, BLOCKING, run_id, options.name, by, options.reason))
+def decide(services: Services, options: Namespace) -> int:
+    run_id, by = _run_id(services, options.run), options.by or _login_name()
+    status = run_blocking(recovery.decide(services, BLOCKING, run_id, options.name, by, options.reason))
     print(run_id, status)
     return NEEDS_A_PERSON if status == "escalated" else 0
 
 
-def erase(kit: Kit, options: Namespace) -> int:
-    if not kit.journal.erase(run_id := _run_id(kit, options.run)):
+def erase(services: Services, options: Namespace) -> int:
+    if not services.journal.erase(run_id := _run_id(services, options.run)):
         raise JournalError(f"run {run_id} is not finished: recover it, roll it back or accept it first")
     print(run_id, "erased")
     return 0
 
 
-def draft(kit: Kit, options: Namespace) -> int:
+def draft(services: Services, options: Namespace) -> int:
     try:
         from spanward_guard.commands.draft import write_draft
     except ModuleNotFoundError as error:  # only this command needs the extra
         raise ValueError(str(error)) from None
-    history = None if options.run is None else kit.journal.read(_run_id(kit, options.run))
-    write_draft(options, kit.tools, history)
+    history = None if options.run is None else services.journal.read(_run_id(services, options.run))
+    write_draft(options, services.tools, history)
     return 0
 
 
@@ -78,15 +78,15 @@ def complain(error: Exception) -> None:
     print(f"spanward-guard: {error}", file=sys.stderr)
 
 
-def _existing_journal(kit: Kit) -> Journal:
+def _existing_journal(services: Services) -> Journal:
     """A mistyped path must not pass for a journal with nothing in it."""
-    if not (database := kit.journal.database).exists:
+    if not (database := services.journal.database).exists:
         raise JournalError(f"there is no journal at {database}; name the agent's with --journal URL or --app")
-    return kit.journal
+    return services.journal
 
 
-def _run_id(kit: Kit, run_or_trace: str) -> str:
-    found = [run.id for run in _existing_journal(kit).find(run_or_trace=run_or_trace)]
+def _run_id(services: Services, run_or_trace: str) -> str:
+    found = [run.id for run in _existing_journal(services).find(run_or_trace=run_or_trace)]
     if not found:
         raise JournalError(f"the journal has no run {run_or_trace}")
     if len(found) > 1 and run_or_trace not in found:
@@ -94,8 +94,8 @@ def _run_id(kit: Kit, run_or_trace: str) -> str:
     return run_or_trace if run_or_trace in found else found[0]
 
 
-def _record(kit: Kit, run_id: str) -> audit.Record:
-    if not (history := kit.journal.read(run_id, content_is_optional=True)):
+def _record(services: Services, run_id: str) -> audit.Record:
+    if not (history := services.journal.read(run_id, content_is_optional=True)):
         raise JournalError(f"the journal has no run {run_id}")
     return audit.record(history)
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from spanward_guard.journal.history import LANDED, Action, Event, History, State
 from spanward_guard.journal.values import Unrecorded, decode
-from spanward_guard.testing.catalogue import Contract
-from spanward_guard.testing.scenario import MOST_STEPS, RESULT, Failure
+from spanward_guard.testing.catalogue import RegisteredTool
+from spanward_guard.testing.scenario import MOST_STEPS, RESULT, InjectedFailure
 from spanward_guard.testing.state import plain
 
 Values = dict[str, Any]
@@ -30,10 +30,10 @@ class _Step:
         return self.declared["reversibility"] in ("reversible", "compensable") and self.declared["timing"] != "deferred"
 
 
-def from_contracts(contracts: Sequence[Contract]) -> Values:
+def from_tools(registered: Sequence[RegisteredTool]) -> Values:
     steps = [
         _Step({"tool": one.tool.name, "arguments": _samples(one)}, one.tool.declared, bool(one.tool.snapshot))
-        for one in contracts
+        for one in registered
     ]
     return _outline(steps)
 
@@ -56,7 +56,7 @@ def from_run(history: History) -> Values:
 
 
 def _outline(
-    steps: list[_Step], number: int = 0, failure: Failure = "authorization_error", *, has_landed: bool = False
+    steps: list[_Step], number: int = 0, failure: InjectedFailure = "authorization_error", *, has_landed: bool = False
 ) -> Values:
     immediate = [index for index, step in enumerate(steps, 1) if step.declared["timing"] != "deferred"]
     number = number or max(immediate, default=1)
@@ -75,7 +75,7 @@ def _outline(
     }
 
 
-def _failure(history: History, action: Action) -> Failure | None:
+def _failure(history: History, action: Action) -> InjectedFailure | None:
     """The harness's nearest match for the action's first failed attempt."""
     failed = next((one for one in _events(history, action) if "failure" in one.facts), None)
     if not failed or State(failed.state) in _AFTER_THE_CALL:  # what failed was its capture or its undo
@@ -127,13 +127,13 @@ def _ids(path: str, value: Any) -> Iterator[tuple[str, str | int]]:
         yield path, value
 
 
-def _samples(contract: Contract) -> Values:
+def _samples(registered: RegisteredTool) -> Values:
     def sample(parameter: inspect.Parameter) -> object:
         kind = getattr(parameter.annotation, "__origin__", parameter.annotation)
         return _SAMPLES.get(kind, f"some {parameter.name}") if isinstance(kind, type) else f"some {parameter.name}"
 
     return {
         name: sample(one)
-        for name, one in contract.parameters.items()
+        for name, one in registered.parameters.items()
         if one.default is one.empty and one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)
     }

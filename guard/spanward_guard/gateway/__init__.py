@@ -1,1 +1,1 @@
-"""Everything that talks to the gateway."""
+"""Internal: everything that talks to the gateway."""

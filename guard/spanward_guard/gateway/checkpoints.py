@@ -25,13 +25,13 @@ Remaining = dict[str, float]
 
 UNAVAILABLE = "unavailable"
 GUARDRAIL = "guardrail"
-_REST_SECONDS = 5.0
+_SKIP_SECONDS = 5.0
 _REMEMBERED_TRACES = 10_000
 _LONGEST_ID = 200
 
 
 @dataclass(frozen=True)
-class Question:
+class CheckpointRequest:
     trace_id: int
     step: Step
     call_id: str | None
@@ -69,7 +69,7 @@ class Checkpoints(ProcessBound):
         self.outbox = Outbox(connection) if connection else None
         self._connection, self._on_unavailable, self._seconds = connection, on_unavailable, seconds
         self._refusals: dict[int, _Refusal] = {}
-        self._resting_until = 0.0
+        self._skip_until = 0.0
         super().__init__()
 
     def start_afresh(self) -> None:
@@ -77,39 +77,39 @@ class Checkpoints(ProcessBound):
         # Not the loop's own executor, which an agent's blocking tools may fill.
         self._threads = ThreadPoolExecutor(KEPT_CONNECTIONS, "spanward-checkpoint")
 
-    def ask(self, question: Question) -> Remaining:
-        if (block := self.refusal(question.trace_id)) and block.rule == GUARDRAIL:
-            raise self.refuse(question.trace_id, block)
-        if not (self._connection and self.outbox and question.trace_id):
+    def ask(self, request: CheckpointRequest) -> Remaining:
+        if (block := self.refusal(request.trace_id)) and block.rule == GUARDRAIL:
+            raise self.refuse(request.trace_id, block)
+        if not (self._connection and self.outbox and request.trace_id):
             return {}
-        if time.monotonic() < self._resting_until:
-            return self._without_gateway(question.trace_id)
+        if time.monotonic() < self._skip_until:
+            return self._without_gateway(request.trace_id)
         asked_at = time.perf_counter_ns()
         try:
-            answer = self._exchange(self._connection, self.outbox, question)
+            answer = self._exchange(self._connection, self.outbox, request)
         except UnavailableError as error:
             self._connection.note_outage(error)
             if self._on_unavailable == "continue":
-                self._resting_until = time.monotonic() + _REST_SECONDS
-            return self._without_gateway(question.trace_id)
+                self._skip_until = time.monotonic() + _SKIP_SECONDS
+            return self._without_gateway(request.trace_id)
         if isinstance(answer, Aborted):
-            raise self.refuse(question.trace_id, answer)
-        self._note_lift(question.trace_id, asked_at)
+            raise self.refuse(request.trace_id, answer)
+        self._note_lift(request.trace_id, asked_at)
         return answer
 
-    async def ask_async(self, question: Question) -> Remaining:
+    async def ask_async(self, request: CheckpointRequest) -> Remaining:
         if not self._connection:
-            return self.ask(question)
-        return await asyncio.get_running_loop().run_in_executor(self._threads, self.ask, question)
+            return self.ask(request)
+        return await asyncio.get_running_loop().run_in_executor(self._threads, self.ask, request)
 
     def refusal(self, trace_id: int, since: int = 0) -> Aborted | None:
         """The trace's standing refusal, if it was last given after `since` on `time.perf_counter_ns`."""
         refusal = self._refusals.get(trace_id)
         return copy.copy(refusal.abort) if refusal and refusal.at >= since else None
 
-    def _exchange(self, connection: Connection, outbox: Outbox, question: Question) -> Aborted | Remaining:
-        path = question.as_path()
-        ended: list[ReadableSpan] = outbox.of_trace(question.trace_id)
+    def _exchange(self, connection: Connection, outbox: Outbox, request: CheckpointRequest) -> Aborted | Remaining:
+        path = request.as_path()
+        ended: list[ReadableSpan] = outbox.of_trace(request.trace_id)
         try:
             body = connection.post(path, ended, self._seconds)
         except UnacceptableError:
@@ -135,6 +135,7 @@ class Checkpoints(ProcessBound):
         return {}
 
     def refuse(self, trace_id: int, abort: Aborted) -> Aborted:
+        """Remembers the refusal, and returns the exception to raise."""
         with self._lock:
             self._refusals[trace_id] = _Refusal(abort, time.perf_counter_ns())
             if len(self._refusals) > _REMEMBERED_TRACES:
@@ -142,7 +143,7 @@ class Checkpoints(ProcessBound):
         return copy.copy(abort)  # the one that is raised gathers a traceback, which would pin the agent's frames
 
     def _note_lift(self, trace_id: int, asked_at: int) -> None:
-        """Only a question that was put after the refusal shows that a person has lifted it."""
+        """Only a checkpoint that was sent after the refusal shows that a person has lifted it."""
         with self._lock:
             refusal = self._refusals.get(trace_id)
             if refusal and refusal.at < asked_at and refusal.abort.rule not in (UNAVAILABLE, GUARDRAIL):

@@ -24,11 +24,11 @@ class Scrubbed:
 def scrub(connection: Connection | None, text: str, tool: str, run: object | None, seconds: float) -> Scrubbed:
     """Raises `UnavailableError`. What is remembered for `run` lasts as long as that object does."""
     if not connection:
-        raise UnavailableError("the guard has no gateway's endpoint")
+        raise UnavailableError("Guard was given no endpoint, and OTEL_EXPORTER_OTLP_ENDPOINT names none")
     known = _known.setdefault(run, {}) if run else {}
     oldest = dict(islice(known.copy().items(), _MOST_KNOWN))
-    question = json.dumps({"text": text, "tool": tool, "known": oldest}, ensure_ascii=False)
-    body = connection.post_json("/v1/screen", question.encode(errors="replace"), seconds)
+    request = json.dumps({"text": text, "tool": tool, "known": oldest}, ensure_ascii=False)
+    body = connection.post_json("/v1/screen", request.encode(errors="replace"), seconds)
     with suppress(ValueError, LookupError, TypeError):
         match json.loads(body):
             case {"text": str(scrubbed), "found": list(found), "learned": dict(learned)}:

@@ -11,11 +11,11 @@ from typing import Any, Literal, get_args, overload
 from spanward_guard.binding import without_tokens
 from spanward_guard.boundary.content import UnreadableError, to_plain, to_text
 from spanward_guard.boundary.evaluation import Evaluation, Hop, evaluating
-from spanward_guard.boundary.wrapping import name_of, surround
-from spanward_guard.carrying import present
+from spanward_guard.boundary.wrapping import name_of, wrap_in_check
+from spanward_guard.context_vars import capture_context
 from spanward_guard.guard import Guard
 from spanward_guard.guardrails.background import Background
-from spanward_guard.manner import AWAITING, BLOCKING, Function, Manner, finish
+from spanward_guard.runtime import ASYNCIO, BLOCKING, Function, Runtime, run_blocking
 from spanward_guard.telemetry import mark_failed
 
 log = logging.getLogger("spanward_guard")
@@ -23,6 +23,8 @@ log = logging.getLogger("spanward_guard")
 
 @dataclass(frozen=True)
 class Verdict:
+    """A check's answer. The reason and the score go in the trace."""
+
     passed: bool
     reason: str = ""
     score: float | None = None
@@ -51,10 +53,10 @@ class Guardrail:
 
     def prompt(self, content: object) -> None:
         """Checks a prompt, or any other content. Raises `Aborted` if that is blocked."""
-        finish(self._apply(BLOCKING, Hop("prompt"), content))
+        run_blocking(self._apply(BLOCKING, Hop("prompt"), content))
 
     async def aprompt(self, content: object) -> None:
-        await self._apply(AWAITING, Hop("prompt"), content)
+        await self._apply(ASYNCIO, Hop("prompt"), content)
 
     @overload
     def arguments(self, function: Function, /, *, only: Collection[str] = ()) -> Function: ...
@@ -72,56 +74,56 @@ class Guardrail:
             raise ValueError(f"{hop.tool} has no argument {', '.join(sorted(unknown))}")
         chosen = chosen or signature.parameters.keys() - {"self"}
 
-        async def before(manner: Manner, call: "partial[Any]") -> Any:
+        async def before(runtime: Runtime, call: "partial[Any]") -> Any:
             bound = signature.bind(*call.args, **call.keywords)
             bound.apply_defaults()
-            await self._apply(manner, hop, {name: value for name, value in bound.arguments.items() if name in chosen})
-            return await manner.call(call, in_this_thread=True)
+            await self._apply(runtime, hop, {name: value for name, value in bound.arguments.items() if name in chosen})
+            return await runtime.call(call, in_this_thread=True)
 
-        return surround(function, before)
+        return wrap_in_check(function, before)
 
     def result(self, function: Function, /) -> Function:
         """Checks what the tool returns."""
         hop = Hop("tool_result", name_of(function))
 
-        async def after(manner: Manner, call: "partial[Any]") -> Any:
-            result = await manner.call(call, in_this_thread=True)
-            await self._apply(manner, hop, result)
+        async def after(runtime: Runtime, call: "partial[Any]") -> Any:
+            result = await runtime.call(call, in_this_thread=True)
+            await self._apply(runtime, hop, result)
             return result
 
-        return surround(function, after)
+        return wrap_in_check(function, after)
 
     def flush(self, timeout_seconds: float = 30) -> bool:
         """Waits for the checks in the background. False if some have still not finished."""
         return self._background.wait(timeout_seconds)
 
-    async def _apply(self, manner: Manner, hop: Hop, content: object) -> None:
+    async def _apply(self, runtime: Runtime, hop: Hop, content: object) -> None:
         text = _read(content)  # now, since the agent may go on to change it
         if self._mode == "background":
             self._queue(hop, text)
             return
-        verdict = await self._evaluate(manner, hop, text)
+        verdict = await self._evaluate(runtime, hop, text)
         if self._mode == "enforce" and not verdict.passed:
             self._guard.block(f"{self._name}: {verdict.reason or 'the check did not pass'}")
 
     def _queue(self, hop: Hop, text: str | UnreadableError) -> None:
-        as_here = present()
+        as_here = capture_context()
 
         def work() -> None:
             with as_here():
-                finish(self._evaluate(BLOCKING, hop, text))
+                run_blocking(self._evaluate(BLOCKING, hop, text))
 
         if not self._background.add(work):
             log.warning("The guardrail %s is too far behind, and skips a check.", self._name)
             with self._evaluating(hop) as evaluation:
                 evaluation.record("skipped")
 
-    async def _evaluate(self, manner: Manner, hop: Hop, text: str | UnreadableError) -> Verdict:
+    async def _evaluate(self, runtime: Runtime, hop: Hop, text: str | UnreadableError) -> Verdict:
         with self._evaluating(hop) as evaluation:
             try:
                 if isinstance(text, UnreadableError):
                     raise text
-                verdict = _as_verdict(await manner.call(partial(self._check, text)))
+                verdict = _as_verdict(await runtime.call(partial(self._check, text)))
             except Exception as error:
                 why = f"the check failed with {type(error).__name__}"
                 log.warning("The guardrail %s has no verdict: %s", self._name, why)
@@ -133,7 +135,9 @@ class Guardrail:
 
     def _evaluating(self, hop: Hop) -> AbstractContextManager[Evaluation]:
         inline, enforced = self._mode != "background", self._mode == "enforce"
-        return evaluating(self._guard._kit.telemetry, "guardrail", self._name, hop, inline=inline, enforced=enforced)
+        return evaluating(
+            self._guard._services.telemetry, "guardrail", self._name, hop, inline=inline, enforced=enforced
+        )
 
 
 def _read(content: object) -> str | UnreadableError:

@@ -10,16 +10,16 @@ from typing import Any
 from opentelemetry import propagate
 
 from spanward_guard.binding import Binding, current_binding, current_user
-from spanward_guard.carrying import carried, holding
+from spanward_guard.context_vars import carried, overriding
 from spanward_guard.errors import IdentityError
 from spanward_guard.guard import Guard
 from spanward_guard.identity.cache import TokenCache
 from spanward_guard.identity.issuer import Exchanged, Flow, Issuer, Settings
 from spanward_guard.identity.leaks import take_tokens_out_of
-from spanward_guard.identity.session import USER_HEADER, Session, mark_of
-from spanward_guard.manner import AWAITING, Function, in_place_of
+from spanward_guard.identity.session import USER_HEADER, Session, user_digest
 from spanward_guard.runs.wrapping import is_tool
-from spanward_guard.telemetry import mark_failed, named
+from spanward_guard.runtime import ASYNCIO, Function, wrapper_for
+from spanward_guard.telemetry import mark_failed, prefixed
 from spanward_guard.tools.job import note_acting_as, running_history
 
 
@@ -36,6 +36,8 @@ _grant: ContextVar[_Grant | None] = carried(ContextVar("spanward_grant", default
 
 
 class Identity:
+    """Verifies users' tokens, and exchanges them at one issuer for the tokens that tools need."""
+
     def __init__(
         self,
         guard: Guard,
@@ -63,7 +65,7 @@ class Identity:
             allow_opaque=allow_opaque,
             timeout_seconds=timeout_seconds,
         )
-        self._issuer, self._cache, self._telemetry = Issuer(settings), TokenCache(), guard._kit.telemetry
+        self._issuer, self._cache, self._telemetry = Issuer(settings), TokenCache(), guard._services.telemetry
 
     def user(self, token: str) -> Session:
         """Verifies a user's access token for this service. Runs that open inside the block are bound to that user."""
@@ -78,13 +80,13 @@ class Identity:
         """Headers for a subagent in another process. If it is another service, name its scope or audience."""
         binding = self._binding()
         token = self._exchanged(binding, scope, audience) if scope or audience else binding.token
-        headers = {"authorization": f"Bearer {token}", USER_HEADER: mark_of(binding)}
+        headers = {"authorization": f"Bearer {token}", USER_HEADER: user_digest(binding)}
         propagate.inject(headers)
         note_acting_as("user")
         return headers
 
     async def ahandoff(self, scope: str = "", *, audience: str | None = None) -> dict[str, str]:
-        return dict(await AWAITING.call(functools.partial(self.handoff, scope, audience=audience)))
+        return dict(await ASYNCIO.call(functools.partial(self.handoff, scope, audience=audience)))
 
     def requires(self, scope: str = "", *, audience: str | None = None) -> Callable[[Function], Function]:
         """For a tool or a hook. It does not start without the user's token for that scope, which `token` returns."""
@@ -101,14 +103,15 @@ class Identity:
                     return function(*args, **kwargs)
 
             async def awaiting(*args: Any, **kwargs: Any) -> Any:
-                with _using(await AWAITING.call(grant)):
+                with _using(await ASYNCIO.call(grant)):
                     return await function(*args, **kwargs)
 
-            return _under_tool(function, blocking, awaiting)
+            return _wrapper_under_tool(function, blocking, awaiting)
 
         return decorate
 
     def token(self) -> str:
+        """The user's token for the scope that the running function `requires`."""
         grant = _grant.get()
         if not grant or grant.user != current_user():
             raise IdentityError("there is a token only inside a function with @identity.requires")
@@ -125,7 +128,7 @@ class Identity:
         async def awaiting(*args: Any, **kwargs: Any) -> Any:
             return await blocking(*args, **kwargs)
 
-        return _under_tool(function, blocking, awaiting)
+        return _wrapper_under_tool(function, blocking, awaiting)
 
     def _binding(self) -> Binding:
         binding = current_binding.get()
@@ -140,7 +143,7 @@ class Identity:
 
         def exchange() -> Exchanged:
             asked = {"operation": "exchange", "scope": scope or None, "audience": audience}
-            with self._telemetry.span("identity", named("identity", asked)) as span:
+            with self._telemetry.span("identity", prefixed("identity", asked)) as span:
                 try:
                     return self._issuer.exchange(binding.user, binding.token, scope, audience)
                 except IdentityError as error:
@@ -156,7 +159,7 @@ class Identity:
 def _using(grant: _Grant) -> Iterator[None]:
     note_acting_as("user")
     try:
-        with holding({_grant: grant}):
+        with overriding({_grant: grant}):
             yield
     except Exception as error:
         take_tokens_out_of(error)
@@ -165,7 +168,7 @@ def _using(grant: _Grant) -> Iterator[None]:
         note_acting_as("service")
 
 
-def _under_tool(function: Function, blocking: Callable[..., Any], awaiting: Callable[..., Any]) -> Function:
+def _wrapper_under_tool(function: Function, blocking: Callable[..., Any], awaiting: Callable[..., Any]) -> Function:
     if is_tool(function):
         raise TypeError("put this decorator under @guard.tool, so that retries and deferred calls go through it")
-    return in_place_of(function, blocking, awaiting)
+    return wrapper_for(function, blocking, awaiting)

@@ -60,8 +60,8 @@ class Settings:
         mistakes = {
             "flow must be 'entra' or 'rfc8693'": self.flow not in get_args(Flow),
             "issuer, audience and client_id must not be empty": not (self.issuer and self.audience and self.client_id),
-            "token_url must be https, or on loopback": not _is_private(self.token_url),
-            "keys_url must be https, or on loopback": not _is_private(self.keys_url),
+            "token_url must be https, or on loopback": not _is_secure(self.token_url),
+            "keys_url must be https, or on loopback": not _is_secure(self.keys_url),
             "give one of client_secret and client_assertion": bool(self.client_secret) == bool(self.client_assertion),
             "timeout_seconds must be above zero": self.timeout_seconds <= 0,
         }
@@ -180,7 +180,7 @@ def _entra_codes(refusal: Claims) -> list[str]:
     return [f"AADSTS{code}" for code in codes if isinstance(code, int)] if isinstance(codes, list) else []
 
 
-def _is_private(url: str) -> bool:
+def _is_secure(url: str) -> bool:
     parts = urlsplit(url)
     with suppress(ValueError):
         if parts.scheme == "http":

@@ -1,1 +1,1 @@
-"""The durable record of what each run did."""
+"""Internal: the durable record of what each run did."""

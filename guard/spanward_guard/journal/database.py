@@ -32,7 +32,7 @@ runs = sql.Table(
     sql.Column("status", sql.Text, nullable=False, index=True),
     sql.Column("started_at", sql.Double, nullable=False),
     sql.Column("holder", sql.Text, index=True),
-    # Null for a run at rest. A time in the past makes the run recovery's. Below zero, it waits for a stalled call.
+    # Null if the run needs no process. In the past, it is due for recovery. Below zero, it waits for a stalled call.
     sql.Column("lease_until", sql.Double, index=True),
     sql.Column("has_late_result", sql.Boolean, nullable=False, default=False),
     sql.Column("expires_at", sql.Double, index=True),
@@ -146,9 +146,9 @@ class Database(ProcessBound):
         return engine
 
     def _postgresql_engine(self) -> sql.Engine:
-        patience = {} if "connect_timeout" in self._url.query else {"connect_timeout": 10}
+        limit = {} if "connect_timeout" in self._url.query else {"connect_timeout": 10}
         try:
-            engine = sql.create_engine(self._url, hide_parameters=True, pool_pre_ping=True, connect_args=patience)
+            engine = sql.create_engine(self._url, hide_parameters=True, pool_pre_ping=True, connect_args=limit)
         except ImportError as error:
             raise JournalError(needs_extra("a PostgreSQL journal", "postgres")) from error
         sql.event.listen(engine, "connect", _prepare_postgresql)

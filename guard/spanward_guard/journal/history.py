@@ -23,6 +23,8 @@ class Phase(_Word):
 
 
 class State(_Word):
+    """Where an action stands."""
+
     PLANNED = "planned"
     WAITING = "waiting"  # for the commit
     DROPPED = "dropped"  # never started, and never will
@@ -101,7 +103,7 @@ class Action:
     attempts: int = 0
     may_be_captured: bool = False
     facts: dict[str, Any] = field(default_factory=dict)
-    """The latest of each."""
+    """The latest value of each fact in its events."""
     content: dict[str, Any] = field(default_factory=dict)
     begun: dict[str, State] = field(default_factory=dict)
     """Each holder that has begun an attempt, a capture or an undo and not recorded its end, and which of these."""
@@ -114,7 +116,7 @@ class Action:
 
     @property
     def may_stand(self) -> bool:
-        """Whether it has, or may have, an effect that the guard answers for."""
+        """Whether it has, or may have, an effect that a rollback would have to undo."""
         return self.writes and self.state not in _CLEAR
 
     @property
@@ -172,11 +174,11 @@ class History:
                 self.actions[event.number - 1].late_results.append(event)
 
     def _has_had(self, late: Event) -> bool:
-        """A write that seemed to fail may have gone through."""
+        """Whether it is on record already, as when a journal write seemed to fail and had gone through."""
         return sum((one.at, one.number, one.state) == (late.at, late.number, late.state) for one in self.events) > 1
 
     @property
-    def at_work(self) -> set[str]:
+    def unfinished_holders(self) -> set[str]:
         """The holders whose calls have not ended, as far as the history knows and still cares."""
         return {holder for action in self.actions if action.state is not State.ACCEPTED for holder in action.begun}
 
@@ -212,6 +214,7 @@ class History:
         return "snapshot" in action.content or any(one.snapshot == action.tool for one in self.lineage(action.branch))
 
     def is_unwanted(self, action: Action) -> bool:
+        """Whether its branch was abandoned or its run is rolled back."""
         abandoned = any(branch.state == "abandoned" for branch in self.lineage(action.branch))
         return abandoned or self.phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK)
 

@@ -8,7 +8,7 @@ had begun have ended.
 import threading
 
 from spanward_guard.binding import current_binding
-from spanward_guard.carrying import holding
+from spanward_guard.context_vars import overriding
 from spanward_guard.errors import JournalError
 from spanward_guard.journal.history import Event, History
 from spanward_guard.journal.store import Journal, Lease
@@ -20,7 +20,7 @@ class Ledger:
         self.lock = threading.RLock()
         self.is_stored = False
         self.unwritten: list[Event] = []
-        self.holder = journal.presence.new_holder()
+        self.holder = journal.liveness.new_holder()
         self.dead: set[str] = set()
         """The earlier holders that died in the middle of a call."""
         self._as_its_user = {current_binding: current_binding.get()}  # whose tokens are left out, whoever flushes
@@ -34,14 +34,14 @@ class Ledger:
         if not journal.claim(run_id, ledger.holder, only_if_due=only_if_due):
             return None
         ledger.history, ledger.is_stored = journal.read(run_id) or ledger.history, True
-        ledger.dead = set(filter(journal.presence.is_dead, ledger.history.at_work))
+        ledger.dead = set(filter(journal.liveness.is_dead, ledger.history.unfinished_holders))
         if ledger.dead:  # one may have reported just before it exited
             ledger.history = journal.read(run_id) or ledger.history
         journal.keep_renewing(ledger.holder, ledger)
         return ledger
 
     @classmethod
-    def unkept(cls, journal: Journal) -> "Ledger":
+    def unstored(cls, journal: Journal) -> "Ledger":
         """For a read outside any run."""
         ledger = cls(journal, "")
         ledger.end("there is no run")
@@ -57,7 +57,7 @@ class Ledger:
             self.unwritten.append(event)
 
     def flush(self, lease: Lease = "keep") -> None:
-        with self._writing, holding(self._as_its_user):
+        with self._writing, overriding(self._as_its_user):
             with self.lock:
                 events, self.unwritten = self.unwritten, []
             if self._ended:
@@ -72,7 +72,7 @@ class Ledger:
                     self.end(str(error))
                     self._report_late(events)
                 else:
-                    self._take_stock(events)
+                    self._resync_after_interrupt(events)
                 raise
             self.is_stored = True
             if lease == "keep":
@@ -87,7 +87,7 @@ class Ledger:
             elif "ended_by" in event.facts:
                 self.journal.append_late_result(self.history.run_id, event)
 
-    def _take_stock(self, events: list[Event]) -> None:
+    def _resync_after_interrupt(self, events: list[Event]) -> None:
         """After Ctrl-C in the middle of a flush, finds out whether it went through, so that rollback can go on."""
         self._ended = "a write to the journal was interrupted"
         self.journal.stop_renewing(self.holder)

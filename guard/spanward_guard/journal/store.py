@@ -19,14 +19,14 @@ from sqlalchemy.exc import IntegrityError
 from spanward_guard.errors import JournalError
 from spanward_guard.forks import ProcessBound, start_daemon
 from spanward_guard.journal.database import Database, events, runs
+from spanward_guard.journal.encryption import ContentCipher
 from spanward_guard.journal.history import Event, History, Phase
-from spanward_guard.journal.presence import Presence
-from spanward_guard.journal.sealing import Seal
+from spanward_guard.journal.liveness import Liveness
 
 log = logging.getLogger("spanward_guard")
 
 Lease = Literal["keep", "rest", "hand_over"]
-"""What becomes of the lease: it is renewed, or the run needs nobody, or it is recovery's at once."""
+"""What an append does with the lease: renew it, release it, or release it and have recovery take the run at once."""
 
 LEASE_SECONDS = 30
 KEEP_DAYS = 30
@@ -34,10 +34,10 @@ _FINISHED = (str(Phase.COMMITTED), str(Phase.ROLLED_BACK))
 _EXPIRE_EVERY_SECONDS = 3600
 _AT_A_TIME = 100
 _DAY = 86_400
-_WATCHED = -1.0
+_WAITS_FOR_STALLED = -1.0
 
 
-class Listed(NamedTuple):
+class RunSummary(NamedTuple):
     id: str
     trace_id: str
     agent: str
@@ -57,7 +57,7 @@ class Journal(ProcessBound):
         if lease_seconds <= 0 or keep_days < 0:
             raise ValueError("lease_seconds must be above zero, and keep_days not below it")
         self.database, self.lease_seconds = Database(url), lease_seconds
-        self.presence, self.seal = Presence(self.database), Seal(key)
+        self.liveness, self.cipher = Liveness(self.database), ContentCipher(key)
         self._keep_seconds = keep_days * _DAY
         self._next_expiry = 0.0
         self._renewed = self.database.now + lease_seconds
@@ -72,7 +72,7 @@ class Journal(ProcessBound):
 
     def append(self, history: History, new: list[Event], holder: str, lease: Lease, *, is_first: bool) -> None:
         if is_first:
-            self.presence.show()
+            self.liveness.prove_alive()
         columns = {"status": history.status} | self._lease_columns(lease, history)
         with self.database.transaction() as connection:
             if is_first:
@@ -93,19 +93,19 @@ class Journal(ProcessBound):
     def claim(self, run_id: str, holder: str, *, only_if_due: bool) -> bool:
         is_free = self._is_due if only_if_due else self._is_due | runs.c.lease_until.is_(None)
         taken = {"holder": holder, "lease_until": self._renewed, "has_late_result": False}
-        self.presence.show()
+        self.liveness.prove_alive()
         with self.database.transaction() as connection:
             return bool(connection.execute(runs.update().where(runs.c.id == run_id, is_free).values(taken)).rowcount)
 
     def read(self, run_id: str, *, content_is_optional: bool = False) -> History | None:
-        content = self.seal.open_if_possible if content_is_optional else self.seal.open
+        content = self.cipher.decrypt_if_possible if content_is_optional else self.cipher.decrypt
         rows = self._select(events.select().where(events.c.run_id == run_id).order_by(events.c.id))
         found = [Event(r.subject, r.number, r.state, json.loads(r.facts), content(r.content), r.at) for r in rows]
         return History(run_id, found) if found else None
 
     def find(
         self, *, run_or_trace: str | None = None, status: str | None = None, due: bool = False, limit: int | None = None
-    ) -> list[Listed]:
+    ) -> list[RunSummary]:
         """Newest first."""
         query = sql.select(*runs.c["id", "trace_id", "agent", "status", "started_at"], self._is_due)
         if run_or_trace is not None:
@@ -113,13 +113,13 @@ class Journal(ProcessBound):
         if status:
             query = query.where(runs.c.status == status)
         if due:
-            query = query.where(self._is_due, runs.c.lease_until != _WATCHED)
+            query = query.where(self._is_due, runs.c.lease_until != _WAITS_FOR_STALLED)
         rows = self._select(query.order_by(runs.c.started_at.desc()).limit(limit))
-        return [Listed._make((*row[:-1], bool(row[-1]))) for row in rows]
+        return [RunSummary._make((*row[:-1], bool(row[-1]))) for row in rows]
 
-    def watched(self) -> list[str]:
+    def waiting_for_stalled(self) -> list[str]:
         """The runs that are settled but for a call that a stalled process had begun."""
-        return [row.id for row in self._select(sql.select(runs.c.id).where(runs.c.lease_until == _WATCHED))]
+        return [row.id for row in self._select(sql.select(runs.c.id).where(runs.c.lease_until == _WAITS_FOR_STALLED))]
 
     def erase(self, run_id: str) -> bool:
         """False for a run that is not finished."""
@@ -159,7 +159,7 @@ class Journal(ProcessBound):
             for row in unreported:
                 self._report(row)
             try:
-                self.presence.show()
+                self.liveness.prove_alive()
                 with self.database.transaction() as connection:
                     held = runs.update().where(runs.c.holder.in_(holders))
                     connection.execute(held.values(lease_until=self._renewed))
@@ -181,7 +181,9 @@ class Journal(ProcessBound):
     def _lease_columns(self, lease: Lease, history: History) -> dict[str, Any]:
         if lease == "keep":
             return {"lease_until": self._renewed}
-        at_rest = sql.case((runs.c.has_late_result, 0.0), else_=_WATCHED if history.at_work else None)
+        at_rest = sql.case(
+            (runs.c.has_late_result, 0.0), else_=_WAITS_FOR_STALLED if history.unfinished_holders else None
+        )
         return {
             "holder": None,
             "lease_until": 0.0 if lease == "hand_over" else at_rest,
@@ -198,7 +200,7 @@ class Journal(ProcessBound):
             raise JournalError(f"another process has begun a run with the id {history.run_id}") from None
 
     def _row(self, run_id: str, event: Event) -> dict[str, Any]:
-        written = {"facts": json.dumps(event.facts), "content": self.seal.close(event.content)}
+        written = {"facts": json.dumps(event.facts), "content": self.cipher.encrypt(event.content)}
         return vars(event) | written | {"run_id": run_id}
 
     def _select(self, query: sql.Executable) -> list[Any]:

@@ -1,1 +1,1 @@
-"""The life of a run: its scopes, its end, and what happens when its process is gone."""
+"""Internal: a run's scopes, its end, and what happens when its process is gone."""

@@ -4,9 +4,9 @@ from contextlib import ExitStack
 
 from spanward_guard.errors import Escalated, NoRunError
 from spanward_guard.journal.history import State
-from spanward_guard.manner import Manner
 from spanward_guard.runs.scope import Scope
-from spanward_guard.telemetry import named
+from spanward_guard.runtime import Runtime
+from spanward_guard.telemetry import prefixed
 from spanward_guard.tools.declaration import Tool
 
 
@@ -18,7 +18,7 @@ class Branch(Scope):
             raise ValueError("a branch's snapshot must be a tool with undo= and idempotent=True")
         self._owner, self._name, self._snapshot = owner, name, snapshot
 
-    async def _open(self, manner: Manner, opened: ExitStack) -> None:
+    async def _open(self, runtime: Runtime, opened: ExitStack) -> None:
         parent = self._owner._innermost()
         calls, history = parent._calls, parent._calls.job.history
         if not calls.is_open(parent._branch):
@@ -31,17 +31,17 @@ class Branch(Scope):
         saved_by = {"snapshot": self._snapshot.name} if self._snapshot else {}
         self._begin_branch(calls, parent._branch, self._name, **saved_by)
         identity = {"name": self._name, "number": self._branch, "parent": parent._branch}
-        attributes = named("branch", identity) | named("effect", {"run": history.run_id})
-        self._span = opened.enter_context(calls.job.kit.telemetry.span("branch", attributes))
+        attributes = prefixed("branch", identity) | prefixed("effect", {"run": history.run_id})
+        self._span = opened.enter_context(calls.job.services.telemetry.span("branch", attributes))
         standing = {action.tool for action in history.writes_in(self._branch) if action.state is State.DONE}
         if self._snapshot and self._snapshot.name not in standing:
             try:
-                await calls.make(manner, self._branch, self._snapshot, (), {}, replay=False)
+                await calls.make(runtime, self._branch, self._snapshot, (), {}, replay=False)
             except BaseException as error:
-                await self._close(manner, error)
+                await self._close(runtime, error)
                 raise
 
-    async def _close(self, manner: Manner, error: BaseException | None) -> None:
-        outcome = await self._end_branch(manner, self._calls.refusal() if error is None else error)
-        left = len(self._left()) if outcome == "abandoned" else None
-        self._span.set_attributes(named("branch", {"outcome": outcome, "left": left}))
+    async def _close(self, runtime: Runtime, error: BaseException | None) -> None:
+        outcome = await self._end_branch(runtime, self._calls.refusal() if error is None else error)
+        left = len(self._left_standing()) if outcome == "abandoned" else None
+        self._span.set_attributes(prefixed("branch", {"outcome": outcome, "left": left}))

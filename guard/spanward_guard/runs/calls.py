@@ -12,13 +12,13 @@ from typing import Any
 from spanward_guard.errors import Aborted, Denied, Escalated, NoRunError
 from spanward_guard.journal.history import IN_DOUBT, LANDED, Action, Cause, Event, State
 from spanward_guard.journal.values import encode, is_whole, unrecorded
-from spanward_guard.manner import Manner
 from spanward_guard.runs.escalation import announce
-from spanward_guard.telemetry import describe
+from spanward_guard.runtime import Runtime
+from spanward_guard.telemetry import describe_error
 from spanward_guard.tools.attempts import Attempts
 from spanward_guard.tools.declaration import Tool
-from spanward_guard.tools.job import Job, Live, note_inner_write
-from spanward_guard.tools.undoing import take_back
+from spanward_guard.tools.job import Job, LiveCall, note_inner_write
+from spanward_guard.tools.undoing import undo_action
 from spanward_guard.tools.vetting import vetted
 
 QUEUED = "Queued. It is carried out when the task has finished."
@@ -28,7 +28,7 @@ _POLL_SECONDS = 0.005
 
 @dataclass
 class Calls:
-    """Shared by a run and its branches."""
+    """The calls of one open run. The run and its branches share it."""
 
     job: Job
     refusal: Callable[[], Aborted | None] = lambda: None
@@ -56,7 +56,7 @@ class Calls:
 
     async def make(
         self,
-        manner: Manner,
+        runtime: Runtime,
         branch: int,
         tool: Tool,
         args: tuple[Any, ...],
@@ -65,9 +65,9 @@ class Calls:
         replay: bool = True,
     ) -> Any:
         tool = vetted(tool)
-        job, arguments = self.job.using(manner), tool.by_name(args, kwargs)
+        job, arguments = self.job.using(runtime), tool.by_name(args, kwargs)
         written = {name: unrecorded(value) if name in tool.omit else encode(value) for name, value in arguments.items()}
-        live = Live(tool, {name: value for name, value in arguments.items() if not is_whole(written[name])})
+        live = LiveCall(tool, {name: value for name, value in arguments.items() if not is_whole(written[name])})
         self._admit(branch, tool)  # before the lock, which a forked child may have inherited as held
         with job.ledger.lock:
             self._admit(branch, tool)
@@ -88,13 +88,13 @@ class Calls:
             if job.history.run_id:
                 announce(job)
 
-    async def drain(self, manner: Manner, branch: int) -> bool:
+    async def drain(self, runtime: Runtime, branch: int) -> bool:
         """Waits, for as long as a lease lasts, for the branch's writes that other threads and tasks have in flight."""
-        deadline = time.monotonic() + self.job.kit.journal.lease_seconds
+        deadline = time.monotonic() + self.job.services.journal.lease_seconds
         while any(action.number in self.in_flight for action in self.job.history.writes_in(branch)):
             if time.monotonic() > deadline:
                 return False
-            await manner.sleep(_POLL_SECONDS)
+            await runtime.sleep(_POLL_SECONDS)
         return True
 
     @contextmanager
@@ -115,7 +115,8 @@ class Calls:
         if tool.effect != "read" and not self.is_open(branch):
             raise NoRunError(f"{tool.name} writes, and its run or branch has ended or belongs to another process")
 
-    def _action_for(self, branch: int, live: Live, written: dict[str, Any], replay: bool) -> Action:
+    def _action_for(self, branch: int, live: LiveCall, written: dict[str, Any], replay: bool) -> Action:
+        """An earlier action that this call repeats or replays, or else a new one."""
         job, tool = self.job, live.tool
         same = [
             action
@@ -126,7 +127,7 @@ class Calls:
             and "repeated_as" not in action.facts
         ]
         for action in same if tool.effect != "read" else ():
-            may_yet_land = action.state is State.FAILED and job.elsewhere(action) and not tool.is_safe_to_repeat
+            may_yet_land = action.state is State.FAILED and job.begun_elsewhere(action) and not tool.is_safe_to_repeat
             if action.state in IN_DOUBT or may_yet_land or (replay and self._is_replay(action, branch)):
                 self.replayable.discard(action.number)
                 job.live.setdefault(action.number, live)
@@ -135,17 +136,16 @@ class Calls:
                 return action
         number = len(job.history.actions) + 1
         failed = next((one for one in same if one.state is State.FAILED and self._had_objects_of(one, live)), None)
-        facts = {"tool": tool.name, "key": failed.key if failed else str(uuid.uuid4()), "branch": branch}
-        job.ledger.note(
-            Event("action", number, str(State.PLANNED), facts | {"declared": tool.declared}, {"arguments": written})
-        )
+        key = failed.key if failed else str(uuid.uuid4())
+        facts = {"tool": tool.name, "key": key, "branch": branch, "declared": tool.declared}
+        job.ledger.note(Event("action", number, str(State.PLANNED), facts, {"arguments": written}))
         if failed:  # which also closes its escalation
             job.note(failed, State.FAILED, repeated_as=number)
         job.live[number] = live
         return job.history.actions[-1]
 
-    def _had_objects_of(self, action: Action, live: Live) -> bool:
-        """For a call that another process made, only the journal's word counts."""
+    def _had_objects_of(self, action: Action, live: LiveCall) -> bool:
+        """Whether the arguments that the journal cannot hold are equal too. Another process's are assumed to be."""
         return self.job.live.get(action.number, live).has_arguments_of(live)
 
     def _is_replay(self, action: Action, branch: int) -> bool:
@@ -153,7 +153,7 @@ class Calls:
         stands = action.number in self.replayable and action.state in {*LANDED, State.WAITING}
         return stands and history.path(action.branch) == history.path(branch)
 
-    async def _continue(self, job: Job, action: Action, live: Live, function: Callable[[], Any]) -> Any:
+    async def _continue(self, job: Job, action: Action, live: LiveCall, function: Callable[[], Any]) -> Any:
         attempts = Attempts(job, action, live.tool, self.is_pause)
         if action.state is State.PLANNED:
             await self._prepare(job, action, live.tool)
@@ -167,7 +167,7 @@ class Calls:
             return await attempts.carry_out(function)
         except Exception:
             if action.state is State.PARTIAL and not job.ledger.has_ended:
-                await take_back(job, action)
+                await undo_action(job, action)
             raise
         finally:
             if len(job.ledger.unwritten) > _MOST_UNWRITTEN and not job.ledger.has_ended:
@@ -176,22 +176,23 @@ class Calls:
     async def _prepare(self, job: Job, action: Action, tool: Tool) -> None:
         try:
             if tool.approve:
-                if not (approver := await job.ask(action, tool.approve)):
+                if not (approver := await job.call_hook(action, tool.approve)):
                     raise Denied(f"{tool.name} needs a person's approval, and did not get it")
                 job.note(action, State.PLANNED, approved_by=str(approver))
             if tool.snapshot:
-                job.note(action, State.PLANNED, job.written(action, "snapshot", await job.ask(action, tool.snapshot)))
+                snapshot = await job.call_hook(action, tool.snapshot)
+                job.note(action, State.PLANNED, job.encode_output(action, "snapshot", snapshot))
             self._admit(action.branch, tool)  # a person may have taken long
         except BaseException as error:
-            job.note(action, State.DROPPED, {"error": describe(error)})
+            job.note(action, State.DROPPED, {"error": describe_error(error)})
             if isinstance(error, Denied) and not job.ledger.has_ended:
                 await job.flush()
             raise
         if tool.deferred:
             await job.move(action, State.WAITING)
 
-    async def _clear_doubt(self, attempts: Attempts, live: Live) -> None:
-        """The agent asks again for a call that may have landed. A model retries as blindly as any loop."""
+    async def _clear_doubt(self, attempts: Attempts, live: LiveCall) -> None:
+        """The agent repeats a call that may have landed. Raises `Escalated` unless it is safe to go on."""
         action = attempts.action
         if action.state is not State.DISPUTED and not self.job.history.is_unwanted(action):
             # With other objects it may be a repeat or a new call, and the earlier one's outcome cannot say which.

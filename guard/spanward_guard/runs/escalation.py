@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.trace import StatusCode
 
 from spanward_guard.journal.history import Action, History, Phase, State
-from spanward_guard.telemetry import named
+from spanward_guard.telemetry import prefixed
 from spanward_guard.tools.job import Job
 
 log = logging.getLogger("spanward_guard")
@@ -44,8 +44,8 @@ def announce(job: Job) -> None:
         content = {name: history.content.get(name) for name in ("goal", "failure")}
         content["error"] = action.content.get("error")
         effect = {"number": action.number, "name": action.tool, "state": str(action.state)} | action.declared
-        attributes = named("escalation", escalation) | named("effect", effect) | named("content", content)
-        with job.kit.telemetry.span("escalation", attributes) as span:
+        attributes = prefixed("escalation", escalation) | prefixed("effect", effect) | prefixed("content", content)
+        with job.services.telemetry.span("escalation", attributes) as span:
             span.set_status(StatusCode.ERROR)
 
 

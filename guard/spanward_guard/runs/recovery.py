@@ -8,54 +8,53 @@ from spanward_guard.errors import JournalError
 from spanward_guard.journal.history import IN_DOUBT, Action, Event, History, Phase, State
 from spanward_guard.journal.ledger import Ledger
 from spanward_guard.journal.store import Journal
-from spanward_guard.manner import Manner
 from spanward_guard.runs.settling import hand_over, is_owed, settle
-from spanward_guard.telemetry import named
+from spanward_guard.runtime import Runtime
+from spanward_guard.telemetry import prefixed
 from spanward_guard.tools.attempts import Attempts
-from spanward_guard.tools.job import Job, Kit
+from spanward_guard.tools.job import Job, Services
 
 log = logging.getLogger("spanward_guard")
 
 Decision = Literal["retry", "rollback", "accept"]
 
 
-async def recover(kit: Kit, manner: Manner) -> dict[str, str]:
+async def recover(services: Services, runtime: Runtime) -> dict[str, str]:
     """The status in which each recovered run ended, by its id. One run's trouble does not hold up the others."""
     statuses = {}
-    for run_id in await manner.call(partial(_due, kit.journal)):
+    for run_id in await runtime.call(partial(_due, services.journal)):
         try:
-            history = await manner.call(partial(kit.journal.read, run_id))
-            if not history or not _is_ours(kit, history):
+            history = await runtime.call(partial(services.journal.read, run_id))
+            if not history or not _is_ours(services, history):
                 continue
-            if ledger := await manner.call(partial(Ledger.claim, kit.journal, run_id, only_if_due=True)):
-                statuses[run_id] = await _settle_in_its_trace(Job(kit, ledger, manner))
+            if ledger := await runtime.call(partial(Ledger.claim, services.journal, run_id, only_if_due=True)):
+                statuses[run_id] = await _settle_in_its_trace(Job(services, ledger, runtime))
         except Exception as error:
             log.warning("Run %s was not recovered: %s", run_id, error, exc_info=not isinstance(error, JournalError))
-    while await manner.call(kit.journal.expire_some):
+    while await runtime.call(services.journal.expire_some):
         pass
     return statuses
 
 
-async def decide(kit: Kit, manner: Manner, run_id: str, decision: Decision, by: str, reason: str) -> str:
+async def decide(services: Services, runtime: Runtime, run_id: str, decision: Decision, by: str, reason: str) -> str:
     """Carries out a person's decision on a run, and returns its status."""
-    history = await manner.call(partial(kit.journal.read, run_id))
+    history = await runtime.call(partial(services.journal.read, run_id))
     if not history:
         raise JournalError(f"the journal has no run {run_id}")
     if decision != "rollback" and not history.escalated:
         raise JournalError(f"run {run_id} has no open escalation")
-    if not (ledger := await manner.call(partial(Ledger.claim, kit.journal, run_id))):
+    if not (ledger := await runtime.call(partial(Ledger.claim, services.journal, run_id))):
         raise JournalError(f"run {run_id} is still held by a process")
-    job = Job(kit, ledger, manner)
+    job = Job(services, ledger, runtime)
     try:
         ledger.note(Event("decision", 0, decision, {"by": by}, {"reason": reason}))
         if decision == "rollback" or job.history.phase is Phase.OPEN:
-            job.note_phase(
-                Phase.ROLLING_BACK, {"failure": job.history.content.get("failure") or f"{by} rolled it back"}
-            )
+            failure = job.history.content.get("failure") or f"{by} rolled it back"
+            job.note_phase(Phase.ROLLING_BACK, {"failure": failure})
         for action in job.history.escalated:
             await _reopen(job, action, decision, by)
         await job.flush()
-        if decision == "accept" and _unknown_tools(kit, job.history):
+        if decision == "accept" and _unknown_tools(services, job.history):
             return job.history.status  # what remains is for a process that has the tools
         return await _settle_in_its_trace(job)
     finally:
@@ -67,9 +66,9 @@ def _due(journal: Journal) -> list[str]:
 
     def has_lost_a_process(run_id: str) -> bool:
         history = journal.read(run_id, content_is_optional=True)
-        return bool(history and any(map(journal.presence.is_dead, history.at_work)))
+        return bool(history and any(map(journal.liveness.is_dead, history.unfinished_holders)))
 
-    return [*(run.id for run in journal.find(due=True)), *filter(has_lost_a_process, journal.watched())]
+    return [*(run.id for run in journal.find(due=True)), *filter(has_lost_a_process, journal.waiting_for_stalled())]
 
 
 async def _reopen(job: Job, action: Action, decision: Decision, by: str) -> None:
@@ -100,25 +99,27 @@ async def _reopen(job: Job, action: Action, decision: Decision, by: str) -> None
 
 
 async def _settle_in_its_trace(job: Job) -> str:
-    with job.kit.telemetry.span("recovery", named("effect", {"run": job.history.run_id}), job.history.facts) as span:
+    with job.services.telemetry.span(
+        "recovery", prefixed("effect", {"run": job.history.run_id}), job.history.facts
+    ) as span:
         await settle(job)
         span.set_attribute("spanward.effect.status", job.history.status)
     return job.history.status
 
 
-def _is_ours(kit: Kit, history: History) -> bool:
+def _is_ours(services: Services, history: History) -> bool:
     """Agents may share a journal. A run of this very agent is taken even if a tool is gone, so that it escalates."""
-    agent, missing = history.facts["agent"], _unknown_tools(kit, history)
-    if not missing or (agent == kit.telemetry.agent()["agent"] and not agent.startswith("unknown_service")):
+    agent, missing = history.facts["agent"], _unknown_tools(services, history)
+    if not missing or (agent == services.telemetry.agent()["agent"] and not agent.startswith("unknown_service")):
         return True
-    if history.run_id not in kit.passed_over:
-        kit.passed_over.add(history.run_id)
+    if history.run_id not in services.passed_over:
+        services.passed_over.add(history.run_id)
         log.warning("Run %s is left to a process that has these tools: %s", history.run_id, ", ".join(sorted(missing)))
     return False
 
 
-def _unknown_tools(kit: Kit, history: History) -> set[str]:
-    """Of the tools that settling the run may need."""
+def _unknown_tools(services: Services, history: History) -> set[str]:
+    """The tools that settling the run may need, and that this process has not declared."""
 
     def is_at_rest(action: Action) -> bool:
         is_wanted = history.phase is not Phase.OPEN and not history.is_unwanted(action)
@@ -130,4 +131,4 @@ def _unknown_tools(kit: Kit, history: History) -> set[str]:
         return action.state is State.STRANDED or not action.may_stand
 
     needed = [action for action in history.writes_in() if action.timing != "transaction" and not is_at_rest(action)]
-    return {action.tool for action in needed} - kit.tools.keys()
+    return {action.tool for action in needed} - services.tools.keys()

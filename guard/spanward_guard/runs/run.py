@@ -13,19 +13,19 @@ from opentelemetry.trace import StatusCode
 
 from spanward_guard.binding import current_user
 from spanward_guard.errors import Aborted, JournalError
-from spanward_guard.gateway.checkpoints import GUARDRAIL, Checkpoints, Question, Remaining, Step
+from spanward_guard.gateway.checkpoints import GUARDRAIL, CheckpointRequest, Checkpoints, Remaining, Step
 from spanward_guard.journal.history import History, Phase
 from spanward_guard.journal.ledger import Ledger
-from spanward_guard.manner import BLOCKING, Manner, finish
 from spanward_guard.runs.branch import Branch
 from spanward_guard.runs.calls import Calls
 from spanward_guard.runs.scope import Scope, current_scope
-from spanward_guard.runs.settling import hand_over, settle, tidy
+from spanward_guard.runs.settling import hand_over, settle, undo_unwanted
 from spanward_guard.runs.wrapping import tool_behind
-from spanward_guard.telemetry import Telemetry, describe, ids_of, named
+from spanward_guard.runtime import BLOCKING, Runtime, run_blocking
+from spanward_guard.telemetry import Telemetry, describe_error, ids_of, prefixed
 from spanward_guard.tools.declaration import transaction_tool
-from spanward_guard.tools.job import Job, Kit
-from spanward_guard.tools.vetting import in_trial
+from spanward_guard.tools.job import Job, Services
+from spanward_guard.tools.vetting import in_harness
 
 log = logging.getLogger("spanward_guard")
 
@@ -44,14 +44,14 @@ class Run(Scope):
 
     def __init__(
         self,
-        kit: Kit,
+        services: Services,
         checkpoints: Checkpoints,
         goal: str,
         run_id: str | None,
         pause_on: Iterable[type[BaseException]],
         conversation: str | None,
     ) -> None:
-        self._kit, self._checkpoints, self._run = kit, checkpoints, self
+        self._services, self._checkpoints, self._run = services, checkpoints, self
         self._goal, self._id, self._pause_on, self._conversation = goal, run_id, tuple(pause_on), conversation
         self._trace_id = 0
         if not all(map(_is_class, self._pause_on)):
@@ -59,6 +59,7 @@ class Run(Scope):
 
     @property
     def id(self) -> str:
+        """The name of the run in the journal, by which it can be resumed."""
         return self._calls.job.history.run_id
 
     @property
@@ -72,14 +73,14 @@ class Run(Scope):
 
     def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
         """Returns what is left of each limit, or raises `Aborted`."""
-        return self._checkpoints.ask(self._question(step, call_id))
+        return self._checkpoints.ask(self._request(step, call_id))
 
     async def acheckpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
-        return await self._checkpoints.ask_async(self._question(step, call_id))
+        return await self._checkpoints.ask_async(self._request(step, call_id))
 
     def block(self, reason: str) -> NoReturn:
-        """Stops the run on a guardrail's word. It is rolled back even if the `Aborted` is swallowed."""
-        raise block(self._checkpoints, self._kit.telemetry, self._trace_id, reason)
+        """Stops the run, as a guardrail does. It is rolled back even if the `Aborted` is swallowed."""
+        raise block(self._checkpoints, self._services.telemetry, self._trace_id, reason)
 
     def branch(self, name: str, *, snapshot: Callable[[], object] | None = None) -> Branch:
         """`snapshot` is a tool that returns the present state, with an undo that restores `call.result`."""
@@ -92,47 +93,49 @@ class Run(Scope):
     def join(self, transaction: AnyTransaction) -> AnyTransaction:
         """Commits the transaction when the run commits, and rolls it back with the run or the current branch."""
         tool = transaction_tool(f"transaction:{type(transaction).__name__}", transaction.commit, transaction.rollback)
-        finish(self._calls.make(BLOCKING, self._innermost()._branch, tool, (), {}, replay=False))
+        run_blocking(self._calls.make(BLOCKING, self._innermost()._branch, tool, (), {}, replay=False))
         return transaction
 
-    def _question(self, step: Step, call_id: str | None) -> Question:
-        return Question(self._trace_id, step, call_id, self._conversation)
+    def _request(self, step: Step, call_id: str | None) -> CheckpointRequest:
+        return CheckpointRequest(self._trace_id, step, call_id, self._conversation)
 
     def _refusal(self) -> Aborted | None:
         return self._checkpoints.refusal(self._trace_id, since=self._opened_at)
 
-    async def _open(self, manner: Manner, opened: ExitStack) -> None:
+    async def _open(self, runtime: Runtime, opened: ExitStack) -> None:
         self._opened_at = time.perf_counter_ns()
         user = current_user()
-        attributes = named("content", {"goal": self._goal}) | named("identity", {"bound": bool(user) or None})
-        self._span = opened.enter_context(self._kit.telemetry.span("run", attributes))
+        attributes = prefixed("content", {"goal": self._goal}) | prefixed("identity", {"bound": bool(user) or None})
+        self._span = opened.enter_context(self._services.telemetry.span("run", attributes))
         self._trace_id = self._span.get_span_context().trace_id
         outer = current_scope.get()
-        is_same_guard = outer and (outer._run._kit is self._kit or in_trial.get())  # the harness stands in for it
+        is_same_guard = outer and (
+            outer._run._services is self._services or in_harness.get()
+        )  # the harness stands in for it
         if outer and is_same_guard and self._id is None and outer._calls.is_open(outer._branch):
             self._conversation = self._conversation or outer._run._conversation
             self._begin_branch(outer._calls, outer._branch, "run")
             self._calls.pause_on += self._pause_on
             return
         run_id = self._id or f"{self.trace_id}-{secrets.token_hex(4)}"
-        resumed = await manner.call(partial(self._resume, run_id)) if self._id else None
-        job = Job(self._kit, resumed or Ledger(self._kit.journal, run_id), manner)
+        resumed = await runtime.call(partial(self._resume, run_id)) if self._id else None
+        job = Job(self._services, resumed or Ledger(self._services.journal, run_id), runtime)
         history = job.history
-        self._shared = Calls(job, self._refusal, self._pause_on)
-        self._shared.replayable = {action.number for action in history.actions}
-        self._shared.resumable = {branch.number for branch in history.branches if branch.state == "open"}
+        self._open_calls = Calls(job, self._refusal, self._pause_on)
+        self._open_calls.replayable = {action.number for action in history.actions}
+        self._open_calls.resumable = {branch.number for branch in history.branches if branch.state == "open"}
         content = {"goal": self._goal, "failure": None, **({"user": user} if user else {})}
-        job.note_phase(Phase.OPEN, content, **ids_of(self._span), **self._kit.telemetry.agent())
+        job.note_phase(Phase.OPEN, content, **ids_of(self._span), **self._services.telemetry.agent())
         if resumed:
             try:
                 await job.flush()
-                await tidy(job)
+                await undo_unwanted(job)
             except BaseException:
                 hand_over(job)
                 raise
 
     def _resume(self, run_id: str) -> Ledger | None:
-        journal = self._kit.journal
+        journal = self._services.journal
         if not (history := journal.read(run_id)):
             return None
         history.check_user(current_user())
@@ -144,33 +147,33 @@ class Run(Scope):
             ledger.flush("hand_over")
         raise JournalError(f"run {run_id} is {history.status}, and cannot be resumed")
 
-    async def _close(self, manner: Manner, error: BaseException | None) -> None:
+    async def _close(self, runtime: Runtime, error: BaseException | None) -> None:
         try:
             if self._branch:
-                await self._end_branch(manner, self._refusal() or error)
+                await self._end_branch(runtime, self._refusal() or error)
             else:
-                await self._end(manner, error)
+                await self._end(runtime, error)
         except JournalError as trouble:
             if error is None and not self._refusal():
                 raise
             log.error("Run %s is left to recovery: %s", self.id, trouble)
         finally:
-            self._span.set_attributes(named("effect", {"run": self.id, "status": self.status}))
+            self._span.set_attributes(prefixed("effect", {"run": self.id, "status": self.status}))
         # Frameworks swallow an abort, or wrap it in an exception of their own.
         if (refusal := self._refusal()) and type(error) is not Aborted and isinstance(error, Exception | None):
             raise refusal from error
 
-    async def _end(self, manner: Manner, error: BaseException | None) -> None:
-        calls, job = self._calls, self._calls.job.using(manner)
+    async def _end(self, runtime: Runtime, error: BaseException | None) -> None:
+        calls, job = self._calls, self._calls.job.using(runtime)
         if not calls.is_open(0):
             return  # a forked child is leaving its parent's block
         with job.ledger.lock:
             calls.closed.add(0)
         try:
-            is_quiet = await calls.drain(manner, 0)
+            is_quiet = await calls.drain(runtime, 0)
             failure = self._refusal() or (None if calls.is_pause(error) else error)
             if failure is not None:  # an exception that has a length can be false
-                job.note_phase(Phase.ROLLING_BACK, {"failure": describe(failure)})
+                job.note_phase(Phase.ROLLING_BACK, {"failure": describe_error(failure)})
             else:
                 is_paused = error is not None or calls.is_pause_requested or calls.paused_tools
                 job.note_phase(Phase.PAUSED if is_paused else Phase.COMMITTING)
@@ -183,7 +186,7 @@ class Run(Scope):
 
 
 def block(checkpoints: Checkpoints, telemetry: Telemetry, trace_id: int, reason: str) -> Aborted:
-    with telemetry.span("block", {"guardrail.blocked": True} | named("content", {"reason": reason})) as span:
+    with telemetry.span("block", {"guardrail.blocked": True} | prefixed("content", {"reason": reason})) as span:
         span.set_status(StatusCode.ERROR)
     abort = Aborted(GUARDRAIL, message=reason)
     return checkpoints.refuse(trace_id, abort) if trace_id else abort
@@ -205,6 +208,6 @@ def _can_resume(history: History) -> bool:
 async def _fence_off_stragglers(job: Job) -> Job:
     """Takes the run under a new lease, so that calls which are still in flight can only report late."""
     await job.flush("hand_over")
-    if not (ledger := await job.manner.call(partial(Ledger.claim, job.kit.journal, job.history.run_id))):
+    if not (ledger := await job.runtime.call(partial(Ledger.claim, job.services.journal, job.history.run_id))):
         raise JournalError(f"recovery has taken over run {job.history.run_id}")
     return replace(job, ledger=ledger)

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 from opentelemetry.trace import Span
 
-from spanward_guard.carrying import holding, present
+from spanward_guard.context_vars import capture_context, overriding
 from spanward_guard.errors import Escalated, NoRunError
 from spanward_guard.journal.history import Action, Event
-from spanward_guard.manner import AWAITING, BLOCKING, Function, Manner, finish, in_place_of
 from spanward_guard.runs.calls import Calls
 from spanward_guard.runs.escalation import announce
-from spanward_guard.telemetry import describe, mark_failed
-from spanward_guard.tools.undoing import take_back
+from spanward_guard.runtime import ASYNCIO, BLOCKING, Function, Runtime, run_blocking, wrapper_for
+from spanward_guard.telemetry import describe_error, mark_failed
+from spanward_guard.tools.undoing import undo_action
 
 if TYPE_CHECKING:
     from spanward_guard.runs.run import Run
@@ -28,32 +28,33 @@ class Scope(ABC):
     _run: "Run"
     _span: Span
     _branch = 0
-    _shared: Calls | None = None
+    _open_calls: Calls | None = None
+    """None until the block is entered."""
 
     def __enter__(self: AnyScope) -> AnyScope:
-        finish(self._enter(BLOCKING))
+        run_blocking(self._enter(BLOCKING))
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        finish(self._leave(BLOCKING, error))
+        run_blocking(self._leave(BLOCKING, error))
 
     async def __aenter__(self: AnyScope) -> AnyScope:
-        await self._enter(AWAITING)
+        await self._enter(ASYNCIO)
         return self
 
     async def __aexit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
-        await self._leave(AWAITING, error)
+        await self._leave(ASYNCIO, error)
 
     def rollback(self) -> None:
         """Undoes what was done in the block so far. The block goes on. Raises `Escalated` if something is left."""
-        finish(self._rollback(BLOCKING))
+        run_blocking(self._rollback(BLOCKING))
 
     async def arollback(self) -> None:
-        await self._rollback(AWAITING)
+        await self._rollback(ASYNCIO)
 
     def bind(self, function: Function) -> Function:
         """The function, carrying this run and the current branch, span, user and locks into any thread."""
-        as_here = present({current_scope: self._innermost()})
+        as_here = capture_context({current_scope: self._innermost()})
 
         def blocking(*args: Any, **kwargs: Any) -> Any:
             with as_here():
@@ -63,40 +64,40 @@ class Scope(ABC):
             with as_here():
                 return await function(*args, **kwargs)
 
-        return in_place_of(function, blocking, awaiting)
+        return wrapper_for(function, blocking, awaiting)
 
     @abstractmethod
-    async def _open(self, manner: Manner, opened: ExitStack) -> None: ...
+    async def _open(self, runtime: Runtime, opened: ExitStack) -> None: ...
 
     @abstractmethod
-    async def _close(self, manner: Manner, error: BaseException | None) -> None: ...
+    async def _close(self, runtime: Runtime, error: BaseException | None) -> None: ...
 
     @property
     def _calls(self) -> Calls:
-        if not self._shared:
+        if not self._open_calls:
             raise NoRunError("use it in a `with` or `async with` block")
-        return self._shared
+        return self._open_calls
 
     def _innermost(self) -> "Scope":
         current = current_scope.get()
-        return current if current and current._shared is self._calls and self._holds(current._branch) else self
+        return current if current and current._open_calls is self._calls and self._contains(current._branch) else self
 
-    def _holds(self, branch: int) -> bool:
+    def _contains(self, branch: int) -> bool:
         return self._calls.job.history.is_within(branch, self._branch)
 
-    async def _enter(self, manner: Manner) -> None:
-        if self._shared:
+    async def _enter(self, runtime: Runtime) -> None:
+        if self._open_calls:
             raise RuntimeError("a run or a branch can be entered only once")
         with ExitStack() as opened:
-            await self._open(manner, opened)
-            opened.enter_context(holding({current_scope: self}))
+            await self._open(runtime, opened)
+            opened.enter_context(overriding({current_scope: self}))
             self._opened = opened.pop_all()
 
-    async def _leave(self, manner: Manner, error: BaseException | None) -> None:
+    async def _leave(self, runtime: Runtime, error: BaseException | None) -> None:
         with self._opened:
             try:
-                closing = self._close(manner, error)
-                await (manner.shield(closing) if self._calls.job.history.writes_in(self._branch) else closing)
+                closing = self._close(runtime, error)
+                await (runtime.shield(closing) if self._calls.job.history.writes_in(self._branch) else closing)
             except BaseException as raised:
                 error = raised
                 raise
@@ -111,41 +112,41 @@ class Scope(ABC):
             left_open = (
                 one for one in branches if one.number in calls.resumable and (one.parent, one.name) == (parent, name)
             )
-            self._shared, self._branch = calls, next((one.number for one in left_open), len(branches) + 1)
+            self._open_calls, self._branch = calls, next((one.number for one in left_open), len(branches) + 1)
             calls.resumable.discard(self._branch)
             calls.closed.discard(self._branch)
             calls.job.ledger.note(Event("branch", self._branch, "open", {"name": name, "parent": parent, **facts}))
 
-    async def _end_branch(self, manner: Manner, error: BaseException | None) -> str:
+    async def _end_branch(self, runtime: Runtime, error: BaseException | None) -> str:
         """Its outcome: paused, kept or abandoned."""
-        calls, job = self._calls, self._calls.job.using(manner)
+        calls, job = self._calls, self._calls.job.using(runtime)
         if calls.is_pause(error):
             calls.resumable.add(self._branch)
             return "paused"
         if error is None:
             job.ledger.note(Event("branch", self._branch, "kept"))
             return "kept"
-        job.ledger.note(Event("branch", self._branch, "abandoned", {}, {"failure": describe(error)}))
+        job.ledger.note(Event("branch", self._branch, "abandoned", {}, {"failure": describe_error(error)}))
         calls.closed.add(self._branch)
         if calls.is_open(0) and not job.ledger.has_ended:  # otherwise the run's own end sees to it
-            await self._undo(manner)
+            await self._undo(runtime)
         return "abandoned"
 
-    async def _rollback(self, manner: Manner) -> None:
+    async def _rollback(self, runtime: Runtime) -> None:
         if not self._calls.is_open(self._branch):
             raise NoRunError("the run or branch has ended")
-        await self._undo(manner)
-        if left := self._left():
+        await self._undo(runtime)
+        if left := self._left_standing():
             raise Escalated(f"The rollback left {', '.join(map(str, left))}. A person has been told.")
 
-    async def _undo(self, manner: Manner) -> None:
-        calls, job = self._calls, self._calls.job.using(manner)
-        await calls.drain(manner, self._branch)
+    async def _undo(self, runtime: Runtime) -> None:
+        calls, job = self._calls, self._calls.job.using(runtime)
+        await calls.drain(runtime, self._branch)
         for action in reversed(job.history.writes_in(self._branch)):
             with calls.alone_with(action) as is_alone:
                 if is_alone:
-                    await take_back(job, action)
+                    await undo_action(job, action)
         announce(job)
 
-    def _left(self) -> list[Action]:
+    def _left_standing(self) -> list[Action]:
         return [action for action in self._calls.job.history.writes_in(self._branch) if action.may_stand]

@@ -1,4 +1,4 @@
-"""Brings a run to rest. Each step is chosen from the history alone, so any process can take up where another died."""
+"""Commits or rolls back a run. Each step follows from the history alone, so any process can finish another's work."""
 
 import logging
 from collections.abc import Iterable
@@ -8,10 +8,10 @@ from spanward_guard.errors import Escalated, JournalError
 from spanward_guard.journal.history import IN_DOUBT, Action, Cause, Phase, State
 from spanward_guard.runs.catching_up import catch_up
 from spanward_guard.runs.escalation import announce
-from spanward_guard.telemetry import describe
+from spanward_guard.telemetry import describe_error
 from spanward_guard.tools.attempts import Attempts, error_of
 from spanward_guard.tools.job import Job
-from spanward_guard.tools.undoing import UNKNOWN_TOOL, find_out, must_wait, take_back
+from spanward_guard.tools.undoing import UNKNOWN_TOOL, must_wait, resolve_or_escalate, undo_action
 
 log = logging.getLogger("spanward_guard")
 
@@ -25,10 +25,10 @@ async def settle(job: Job) -> Exception | None:
     try:
         if history.phase is Phase.OPEN:
             job.note_phase(Phase.ROLLING_BACK, {"failure": "its process stopped before the run ended"})
-        is_tidy = await tidy(job)
-        if is_tidy and history.phase in (Phase.COMMITTING, Phase.COMMITTED):
+        is_undone = await undo_unwanted(job)
+        if is_undone and history.phase in (Phase.COMMITTING, Phase.COMMITTED):
             obstacle = await _commit(job)
-        if is_tidy and history.phase is Phase.ROLLING_BACK:
+        if is_undone and history.phase is Phase.ROLLING_BACK:
             job.note_phase(Phase.ROLLED_BACK)
         announce(job)
         await _record_end(job)
@@ -37,20 +37,20 @@ async def settle(job: Job) -> Exception | None:
     return obstacle
 
 
-async def tidy(job: Job) -> bool:
+async def undo_unwanted(job: Job) -> bool:
     """Undoes what the run does not want, newest first, and finishes any undo that was begun. False if it must wait."""
     for action in job.history.writes_in():
         catch_up(job, action)
     for action in reversed(job.history.writes_in()):
         if job.history.is_unwanted(action) or action.state in (State.UNDOING, State.PARTIAL):
-            await take_back(job, action)
+            await undo_action(job, action)
             if must_wait(job, action):
                 return False
     return True
 
 
 def hand_over(job: Job) -> None:
-    """If the work was cut short, recovery need not wait for the lease to run out."""
+    """Gives up a lease that is still held, so that recovery need not wait for it to run out."""
     if job.ledger.is_stored and not job.ledger.has_ended:
         with suppress(JournalError):
             job.ledger.flush("hand_over")
@@ -71,21 +71,21 @@ async def _commit(job: Job) -> Exception | None:
     wanted = [action for action in job.history.writes_in() if not job.history.is_unwanted(action)]
     for action in wanted:
         if action.state in IN_DOUBT and not action.cause and action.timing != "deferred":
-            await find_out(job, action)
+            await resolve_or_escalate(job, action)
             if action.state is State.PARTIAL:
-                await take_back(job, action)
+                await undo_action(job, action)
     for action in sorted(filter(is_owed, wanted), key=lambda action: _COMMIT_ORDER.index(action.timing)):
         if (error := await error_of(job, _deliver(job, action))) is None:
             continue
         is_refused = action.state in (State.FAILED, State.HELD) and not action.cause
         if is_refused and job.history.phase is Phase.COMMITTING and not _any_delivered(wanted):
-            job.note_phase(Phase.ROLLING_BACK, {"failure": f"{action} failed at the commit: {describe(error)}"})
-            await tidy(job)
+            job.note_phase(Phase.ROLLING_BACK, {"failure": f"{action} failed at the commit: {describe_error(error)}"})
+            await undo_unwanted(job)
             return error
         if not action.cause:
             cause = Cause.OUTCOME_UNKNOWN if action.state in {*IN_DOUBT, State.CAPTURING} else Cause.NO_CLEAN_ROLLBACK
-            await job.escalate(action, cause, error=describe(error))
-        escalated = Escalated(f"the commit of run {job.history.run_id} stopped at {action}: {describe(error)}")
+            await job.escalate(action, cause, error=describe_error(error))
+        escalated = Escalated(f"the commit of run {job.history.run_id} stopped at {action}: {describe_error(error)}")
         escalated.__cause__ = error
         return escalated
     if job.history.phase is Phase.COMMITTING:
@@ -94,6 +94,7 @@ async def _commit(job: Job) -> Exception | None:
 
 
 def is_owed(action: Action) -> bool:
+    """Whether the commit has still to make or capture the call."""
     unsent = action.timing == "deferred" and action.state in {*IN_DOUBT, State.FAILED}
     return unsent or action.state in (State.WAITING, State.HELD, State.CAPTURING)
 

@@ -5,28 +5,28 @@ from typing import Any
 
 from spanward_guard.errors import NoRunError
 from spanward_guard.journal.ledger import Ledger
-from spanward_guard.manner import AWAITING, BLOCKING, Manner, finish, in_place_of
 from spanward_guard.runs.calls import Calls
 from spanward_guard.runs.scope import current_scope
+from spanward_guard.runtime import ASYNCIO, BLOCKING, Runtime, run_blocking, wrapper_for
 from spanward_guard.tools.declaration import Tool
-from spanward_guard.tools.job import Job, Kit, in_hook
+from spanward_guard.tools.job import Job, Services, in_hook
 from spanward_guard.tools.vetting import vetted
 
 _ATTRIBUTE = "_spanward_tool"
 
 
-def wrap(kit: Kit, tool: Tool) -> Callable[..., Any]:
+def wrap(services: Services, tool: Tool) -> Callable[..., Any]:
     def blocking(*args: Any, **kwargs: Any) -> Any:
         if in_hook.get():
             return vetted(tool).function(*args, **kwargs)
-        return finish(_call(kit, tool, BLOCKING, args, kwargs))
+        return run_blocking(_call(services, tool, BLOCKING, args, kwargs))
 
     async def awaiting(*args: Any, **kwargs: Any) -> Any:
         if in_hook.get():
             return await vetted(tool).function(*args, **kwargs)
-        return await _call(kit, tool, AWAITING, args, kwargs)
+        return await _call(services, tool, ASYNCIO, args, kwargs)
 
-    wrapper = in_place_of(tool.function, blocking, awaiting)
+    wrapper = wrapper_for(tool.function, blocking, awaiting)
     setattr(wrapper, _ATTRIBUTE, tool)
     return wrapper
 
@@ -41,10 +41,10 @@ def tool_behind(function: Callable[..., Any]) -> Tool:
     return tool
 
 
-async def _call(kit: Kit, tool: Tool, manner: Manner, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+async def _call(services: Services, tool: Tool, runtime: Runtime, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     scope = current_scope.get()
     if scope and (tool.effect != "read" or scope._calls.is_open(0)):
-        return await scope._calls.make(manner, scope._branch, tool, args, kwargs)
+        return await scope._calls.make(runtime, scope._branch, tool, args, kwargs)
     if tool.effect != "read":
         raise NoRunError(f"{tool.name} writes, so call it inside `with guard.run()`; in a thread, use run.bind")
-    return await Calls(Job(kit, Ledger.unkept(kit.journal))).make(manner, 0, tool, args, kwargs)
+    return await Calls(Job(services, Ledger.unstored(services.journal))).make(runtime, 0, tool, args, kwargs)

@@ -11,15 +11,15 @@ from typing import Any, Literal, get_args, overload
 from spanward_guard.binding import without_tokens
 from spanward_guard.boundary.content import UnreadableError, to_plain, to_text
 from spanward_guard.boundary.evaluation import Hop, evaluating
-from spanward_guard.boundary.wrapping import name_of, surround
+from spanward_guard.boundary.wrapping import name_of, wrap_in_check
 from spanward_guard.gateway.connection import UnavailableError
 from spanward_guard.gateway.screens import scrub
 from spanward_guard.guard import Guard
-from spanward_guard.manner import AWAITING, BLOCKING, Function, Manner, finish
 from spanward_guard.runs.calls import QUEUED
 from spanward_guard.runs.scope import current_scope
-from spanward_guard.screening import failures
-from spanward_guard.telemetry import named
+from spanward_guard.runtime import ASYNCIO, BLOCKING, Function, Runtime, run_blocking
+from spanward_guard.screening import exceptions
+from spanward_guard.telemetry import prefixed
 
 log = logging.getLogger("spanward_guard")
 
@@ -43,6 +43,8 @@ class Withheld(Exception):  # noqa: N818
 
 
 class Screen:
+    """Has the gateway scrub what a model is about to see. Without its answer the content is withheld."""
+
     def __init__(
         self,
         guard: Guard,
@@ -73,56 +75,55 @@ class Screen:
         if function is None:
             return partial(self.tool, name=name)
         own_name = name_of(function)
-        return surround(function, partial(self._call, name or own_name))
+        return wrap_in_check(function, partial(self._call, name or own_name))
 
     def handoff(self, content: object, *, to: str = "") -> Screened:
         """Screens what a subagent is to be given, or raises `Withheld`."""
-        return finish(self._screen(BLOCKING, Hop("handoff", to), content))
+        return run_blocking(self._screen(BLOCKING, Hop("handoff", to), content))
 
     async def ahandoff(self, content: object, *, to: str = "") -> Screened:
-        return await self._screen(AWAITING, Hop("handoff", to), content)
+        return await self._screen(ASYNCIO, Hop("handoff", to), content)
 
-    async def _call(self, tool: str, manner: Manner, call: Callable[[], Any]) -> Any:
+    async def _call(self, tool: str, runtime: Runtime, call: Callable[[], Any]) -> Any:
         try:
-            result = await manner.call(call, in_this_thread=True)
+            result = await runtime.call(call, in_this_thread=True)
         except Exception as error:
-            if failures.steers_the_run(error) or (stand_in := await self._stand_in(manner, tool, error)) is None:
+            if exceptions.is_control_flow(error) or (stand_in := await self._stand_in(runtime, tool, error)) is None:
                 raise
         else:
             try:
                 hop = Hop("tool_result", tool)
-                return result if result is QUEUED else (await self._screen(manner, hop, result)).content
+                return result if result is QUEUED else (await self._screen(runtime, hop, result)).content
             except Withheld as why:
                 # Not an exception: a model that is told of a failure makes the call again.
                 return f"The call succeeded, so do not repeat it. Its result is withheld: {why}."
         raise stand_in from None  # outside the handler, so that the original is not its context
 
-    async def _stand_in(self, manner: Manner, tool: str, error: Exception) -> Exception | None:
+    async def _stand_in(self, runtime: Runtime, tool: str, error: Exception) -> Exception | None:
         """None if the exception may be seen as it is."""
         try:
-            screened = await self._screen(manner, Hop("tool_error", tool), failures.texts_of(error))
+            screened = await self._screen(runtime, Hop("tool_error", tool), exceptions.texts_of(error))
         except Withheld as why:
-            return failures.like(error, f"The call failed. Its error is withheld: {why}.")
+            return exceptions.replacement_for(error, f"The call failed. Its error is withheld: {why}.")
         if self._mode == "label" or not screened.labels:
             return None
         texts = screened.content
-        return failures.like(error, str(texts[0] if isinstance(texts, list) and texts else texts))
+        return exceptions.replacement_for(error, str(texts[0] if isinstance(texts, list) and texts else texts))
 
-    async def _screen(self, manner: Manner, hop: Hop, content: object) -> Screened:
-        with evaluating(self._guard._kit.telemetry, "screen", "screening", hop) as evaluation:
+    async def _screen(self, runtime: Runtime, hop: Hop, content: object) -> Screened:
+        with evaluating(self._guard._services.telemetry, "screen", "screening", hop) as evaluation:
 
             def note(outcome: str, labels: tuple[str, ...]) -> None:
-                evaluation.span.set_attributes(named("screen", {"outcome": outcome, "labels": labels or None}))
+                evaluation.span.set_attributes(prefixed("screen", {"outcome": outcome, "labels": labels or None}))
 
             try:
-                screened: Screened = await manner.call(partial(self._decide, hop, content))
+                screened: Screened = await runtime.call(partial(self._decide, hop, content))
             except Withheld as why:
                 note("withheld", why.labels)
                 evaluation.record("fail", str(why))
                 raise
-            note(
-                "clean" if not screened.labels else "labelled" if self._mode == "label" else "redacted", screened.labels
-            )
+            outcome = "labelled" if self._mode == "label" else "redacted"
+            note(outcome if screened.labels else "clean", screened.labels)
             evaluation.record("pass")
             return screened
 

@@ -4,8 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 from spanward_guard.guard import Guard
-from spanward_guard.manner import AWAITING, BLOCKING, finish
-from spanward_guard.state.documents import DELETED, Access, Document
+from spanward_guard.runtime import ASYNCIO, BLOCKING, run_blocking
+from spanward_guard.state.documents import DELETED, Document, DocumentAccess
 from spanward_guard.state.locks import Lock, sweep
 from spanward_guard.state.tables import Store
 
@@ -14,20 +14,20 @@ class State:
     """Inside a lock's block, every write is refused once that lock's lease has ended."""
 
     def __init__(self, guard: Guard) -> None:
-        self._store = Store(guard._kit.journal, guard._kit.telemetry)
+        self._store = Store(guard._services.journal, guard._services.telemetry)
 
     def get(self, name: str, default: Any = None) -> Document:
-        return finish(Access(self._store, BLOCKING, name).get(default))
+        return run_blocking(DocumentAccess(self._store, BLOCKING, name).get(default))
 
     def set(self, name: str, value: Any, *, version: int | None) -> int:
         """Replaces that version and returns the new one, or raises `Conflict`. `None` replaces any."""
-        return finish(Access(self._store, BLOCKING, name).set(value, version))
+        return run_blocking(DocumentAccess(self._store, BLOCKING, name).set(value, version))
 
     def update(
         self, name: str, change: Callable[[Any], Any], default: Any = None, *, wait_seconds: float = 60
     ) -> Document:
         """Stores `change(value)`. After a conflict `change` is called again, so it must do nothing else."""
-        return finish(Access(self._store, BLOCKING, name).update(change, default, wait_seconds))
+        return run_blocking(DocumentAccess(self._store, BLOCKING, name).update(change, default, wait_seconds))
 
     def delete(self, name: str, *, version: int | None) -> None:
         self.set(name, DELETED, version=version)
@@ -40,18 +40,18 @@ class State:
         return sweep(self._store)
 
     async def aget(self, name: str, default: Any = None) -> Document:
-        return await Access(self._store, AWAITING, name).get(default)
+        return await DocumentAccess(self._store, ASYNCIO, name).get(default)
 
     async def aset(self, name: str, value: Any, *, version: int | None) -> int:
-        return await Access(self._store, AWAITING, name).set(value, version)
+        return await DocumentAccess(self._store, ASYNCIO, name).set(value, version)
 
     async def aupdate(
         self, name: str, change: Callable[[Any], Any], default: Any = None, *, wait_seconds: float = 60
     ) -> Document:
-        return await Access(self._store, AWAITING, name).update(change, default, wait_seconds)
+        return await DocumentAccess(self._store, ASYNCIO, name).update(change, default, wait_seconds)
 
     async def adelete(self, name: str, *, version: int | None) -> None:
         await self.aset(name, DELETED, version=version)
 
     async def asweep(self) -> list[str]:
-        return list(await AWAITING.call(self.sweep))
+        return list(await ASYNCIO.call(self.sweep))

@@ -13,7 +13,7 @@ import sqlalchemy as sql
 from sqlalchemy.dialects import postgresql, sqlite
 
 from spanward_guard.journal.store import Journal
-from spanward_guard.manner import Manner
+from spanward_guard.runtime import Runtime
 from spanward_guard.telemetry import Telemetry
 from spanward_guard.tools.retry import Backoff, Retry
 
@@ -41,7 +41,7 @@ locks = _table(
 
 class Store:
     def __init__(self, journal: Journal, telemetry: Telemetry) -> None:
-        self.telemetry, self.seal, self.now = telemetry, journal.seal, journal.database.now
+        self.telemetry, self.cipher, self.now = telemetry, journal.cipher, journal.database.now
         self._database = journal.database
         self._has_tables = False
 
@@ -67,5 +67,5 @@ def digest_of(name: str) -> str:
     return hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
 
 
-def patience(seconds: float, manner: Manner) -> Backoff:
-    return Backoff(Retry(attempts=2**62, seconds=seconds, first_delay=0.02, longest_delay=0.5), manner)
+def backoff_within(seconds: float, runtime: Runtime) -> Backoff:
+    return Backoff(Retry(attempts=2**62, seconds=seconds, first_delay=0.02, longest_delay=0.5), runtime)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 from spanward_guard.testing.scenario import WITHOUT_VALUE, Assertion, Operator
-from spanward_guard.testing.state import MISSING, Picture, Unordered, look_up, plain, shown
+from spanward_guard.testing.state import MISSING, StateCopy, Unordered, look_up, plain, shown
 
 
 def _equals(found: Any, value: Any) -> bool:
@@ -32,7 +32,7 @@ _COMPARISONS: dict[Operator, Callable[[Any, Any], bool]] = {
 }
 
 
-def objection(assertion: Assertion, before: Picture, after: Picture) -> str | None:
+def objection(assertion: Assertion, before: StateCopy, after: StateCopy) -> str | None:
     """Why the assertion does not hold, if it does not."""
     found, note = look_up(after, assertion.target), ""
     if assertion.operator == "unchanged":

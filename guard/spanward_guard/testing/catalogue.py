@@ -7,7 +7,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from spanward_guard.testing.document import Location, Mistake
+from spanward_guard.testing.parsing import Location, Mistake
 from spanward_guard.testing.scenario import RESULT, Assertion, Scenario, Section, Step, step_number
 from spanward_guard.testing.spelling import hint
 from spanward_guard.testing.state import split_target
@@ -15,7 +15,7 @@ from spanward_guard.tools.declaration import Tool
 
 
 @dataclass(frozen=True)
-class Contract:
+class RegisteredTool:
     """A tool, as the test calls it."""
 
     function: Callable[..., Any]
@@ -48,7 +48,7 @@ class Contract:
 
 @dataclass(frozen=True)
 class Catalogue:
-    tools: Mapping[str, Contract | None]
+    tools: Mapping[str, RegisteredTool | None]
     """None for a tool that is known only from a journal."""
     state: Collection[str]
 
@@ -79,8 +79,8 @@ class Catalogue:
                     step_number(split_target(reference, earlier)[0], earlier)
                 except ValueError as error:
                     yield (*at, "arguments", argument), f"{RESULT} must name an earlier step: {error}"
-        if contract := self.tools.get(str(name)):
-            yield from _in_arguments((*at, "arguments"), contract, arguments)
+        if registered := self.tools.get(str(name)):
+            yield from _in_arguments((*at, "arguments"), registered, arguments)
 
     def _in_failure(self, scenario: dict[str, Any], called: list[str]) -> Iterator[Mistake]:
         for key, other in (("failure", "failing_step"), ("failing_step", "failure")):
@@ -99,15 +99,15 @@ class Catalogue:
                 yield (key, index), f"{name} is neither a registered tool nor the undo of one; {hint(name, valid)}"
 
 
-def _in_arguments(at: Location, contract: Contract, arguments: Mapping[str, Any]) -> Iterator[Mistake]:
-    parameters = contract.parameters.values()
+def _in_arguments(at: Location, registered: RegisteredTool, arguments: Mapping[str, Any]) -> Iterator[Mistake]:
+    parameters = registered.parameters.values()
     named = {one.name: one for one in parameters if one.kind not in (one.VAR_KEYWORD, one.VAR_POSITIONAL)}
     for name, value in arguments.items():
         if name not in named and not any(one.kind is one.VAR_KEYWORD for one in parameters):
-            yield (*at, name), f"{contract.tool.name} has no such argument; {hint(name, named)}"
+            yield (*at, name), f"{registered.tool.name} has no such argument; {hint(name, named)}"
         elif not any(_references(value)):
             try:
-                contract.converted(name, value)
+                registered.converted(name, value)
             except ValidationError as invalid:
                 yield from (((*at, name, *error["loc"]), error["msg"]) for error in invalid.errors())
     for name, parameter in named.items():
@@ -124,7 +124,7 @@ def _references(value: Any) -> Iterator[str]:
 
 
 def _fields(section: type[Section], given: Any) -> dict[str, Any]:
-    return dict(section.tidy(given)) if isinstance(given, Mapping) else {}
+    return dict(section.normalised(given)) if isinstance(given, Mapping) else {}
 
 
 def _items(given: Any) -> list[Any]:

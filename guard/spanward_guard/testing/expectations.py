@@ -4,14 +4,16 @@ from collections.abc import Collection, Iterator, Mapping
 
 from spanward_guard.journal.history import Phase
 from spanward_guard.testing.assertions import objection, stated
-from spanward_guard.testing.catalogue import Contract
-from spanward_guard.testing.record import Record
+from spanward_guard.testing.catalogue import RegisteredTool
+from spanward_guard.testing.record import TrialRecord
 from spanward_guard.testing.report import Finding
 from spanward_guard.testing.scenario import Scenario
 from spanward_guard.testing.state import MISSING, changed, contrast, look_up, split_target
 
 
-def unmet(scenario: Scenario, tools: Mapping[str, Contract], record: Record, rehearsal: Record) -> Iterator[Finding]:
+def unmet(
+    scenario: Scenario, tools: Mapping[str, RegisteredTool], record: TrialRecord, rehearsal: TrialRecord
+) -> Iterator[Finding]:
     ran, expected = record.compensations, scenario.compensations
     if expected is None:
         if ran:
@@ -25,11 +27,11 @@ def unmet(scenario: Scenario, tools: Mapping[str, Contract], record: Record, reh
     for name in scenario.idempotency_checks:
         if name not in repeated:
             yield Finding(kind="wrong_compensations", message=f"{name} was not undone, so it was not run twice")
-    pictures = [record.after, rehearsal.before, rehearsal.after, *(step.after for step in rehearsal.steps)]
+    copies = [record.after, rehearsal.before, rehearsal.after, *(step.after for step in rehearsal.steps)]
     for assertion in scenario.assertions:
         if why := objection(assertion, record.before, record.after):
             yield Finding(kind="failed_assertion", message=why)
-        elif all(look_up(picture, assertion.target) is MISSING for picture in pictures):
+        elif all(look_up(copy_state, assertion.target) is MISSING for copy_state in copies):
             yield Finding(kind="unobserved", message=f"{stated(assertion)} holds only because that never exists")
     yield from (Finding(kind="criterion", message=text) for text in scenario.pass_criteria)
     yield from (Finding(kind="degradation", message=text) for text in scenario.degradation_notes)
@@ -40,14 +42,14 @@ def asserted(scenario: Scenario, state: Collection[str]) -> set[str]:
     return {split_target(assertion.target, state)[0] for assertion in scenario.assertions}
 
 
-def out_of_order(record: Record, usual: Record) -> Iterator[Finding]:
+def out_of_order(record: TrialRecord, usual: TrialRecord) -> Iterator[Finding]:
     """A failing undo must not keep the older ones from being tried."""
     if record.compensations != usual.compensations:
         what = f"expected {_listed(usual.compensations)}; got {_listed(record.compensations)}"
         yield Finding(kind="wrong_compensations", message=what)
 
 
-def _without_rollback(scenario: Scenario, record: Record) -> Iterator[Finding]:
+def _without_rollback(scenario: Scenario, record: TrialRecord) -> Iterator[Finding]:
     is_declared = scenario.compensations or record.undos or any(step.irreversible for step in scenario.steps)
     left = changed(record.before, record.after) - asserted(scenario, record.before)
     if left and not is_declared and record.phase is Phase.ROLLED_BACK:

@@ -7,11 +7,11 @@ from typing import Any
 from unittest import SkipTest
 
 from spanward_guard.runs.wrapping import tool_behind
-from spanward_guard.testing.catalogue import Catalogue, Contract
+from spanward_guard.testing.catalogue import Catalogue, RegisteredTool
 from spanward_guard.testing.loading import ScenarioError, Source, read, validate
 from spanward_guard.testing.report import Report, RollbackError
 from spanward_guard.testing.scenario import Scenario, awaits_review
-from spanward_guard.testing.session import Session, scratch_guard
+from spanward_guard.testing.series import TrialSeries, scratch_guard
 
 log = logging.getLogger("spanward_guard.testing")
 
@@ -19,6 +19,8 @@ _UNREVIEWED = "is a draft, which gates nothing until a person has read it and pu
 
 
 class Harness:
+    """Plays scenarios against real guarded tools, and checks the state that each rollback leaves."""
+
     def __init__(
         self,
         *,
@@ -27,10 +29,10 @@ class Harness:
         reset: Callable[[], object],
     ) -> None:
         """`tools` are all that may run, `state` reads what they change, and `reset` is called before each trial."""
-        self._tools: dict[str, Contract] = {}
+        self._tools: dict[str, RegisteredTool] = {}
         for function in tools:
             tool = tool_behind(function.func if isinstance(function, partial) else function)
-            if self._tools.setdefault(tool.name, Contract(function, tool)).tool is not tool:
+            if self._tools.setdefault(tool.name, RegisteredTool(function, tool)).tool is not tool:
                 raise ValueError(f"two tools are named {tool.name}")
         if not state:
             raise ValueError("declare some state, or nothing can show whether a rollback worked")
@@ -44,14 +46,14 @@ class Harness:
         With `check`, a problem raises `RollbackError`, and a draft that nobody has reviewed skips the test.
         """
         __tracebackhide__ = True
-        return self._hold(Session.run, scenario, check)
+        return self._check(TrialSeries.run, scenario, check)
 
     def sweep(self, scenario: Source, *, check: bool = True) -> Report:
         """Tries every failure at every one of the scenario's steps, and each undo failing. `check` is as in `run`."""
         __tracebackhide__ = True
-        return self._hold(Session.sweep, scenario, check)
+        return self._check(TrialSeries.sweep, scenario, check)
 
-    def _hold(self, trials: Callable[[Session], None], source: Source, check: bool) -> Report:
+    def _check(self, trials: Callable[[TrialSeries], None], source: Source, check: bool) -> Report:
         __tracebackhide__ = True
         document = read(source)
         is_draft = check and awaits_review(document.value)
@@ -68,8 +70,8 @@ class Harness:
             log.warning("Rollback needs review: %s", " ".join(str(finding).split()))
         return report
 
-    def _report(self, trials: Callable[[Session], None], scenario: Scenario) -> Report:
+    def _report(self, trials: Callable[[TrialSeries], None], scenario: Scenario) -> Report:
         with scratch_guard() as guard:
-            session = Session(guard, self._tools, self._readers, self._reset, scenario)
-            trials(session)
-        return session.report()
+            series = TrialSeries(guard, self._tools, self._readers, self._reset, scenario)
+            trials(series)
+        return series.report()

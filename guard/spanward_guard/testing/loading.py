@@ -9,7 +9,7 @@ from pydantic import ValidationError
 from pydantic_core import ErrorDetails
 
 from spanward_guard.testing.catalogue import Catalogue
-from spanward_guard.testing.document import Document, Location, Mistake, UnreadableError, parse
+from spanward_guard.testing.parsing import Location, Mistake, ParsedFile, ParseError, parse
 from spanward_guard.testing.scenario import Assertion, Scenario, Section, Step
 from spanward_guard.testing.spelling import hint
 
@@ -31,31 +31,31 @@ class ScenarioError(ValueError):
     """The scenario is wrong. The message has a line for each mistake."""
 
 
-def read(source: Source) -> Document:
+def read(source: Source) -> ParsedFile:
     if isinstance(source, Mapping):
-        return Document(source)
+        return ParsedFile(source)
     path = Path(source)
     try:
         with path.open("rb") as file:
             content = file.read(_LARGEST_FILE + 1)
         if len(content) > _LARGEST_FILE:
-            raise UnreadableError("it is larger than a scenario may be (1 MiB)")
+            raise ParseError("it is larger than a scenario may be (1 MiB)")
         return parse(content, is_json=path.suffix.lower() == ".json")
     except OSError as error:
         raise ScenarioError(f"cannot read {path}: {error.strerror}") from None
-    except UnreadableError as error:
+    except ParseError as error:
         raise ScenarioError(f"{path}:{error.line}: {error}") from None
 
 
-def validate(source: Source, document: Document, catalogue: Catalogue) -> Scenario:
+def validate(source: Source, document: ParsedFile, catalogue: Catalogue) -> Scenario:
     if mistakes := sorted(find_mistakes(document, catalogue), key=lambda mistake: document.line_of(mistake[0])):
         place = "" if isinstance(source, Mapping) else f"{os.fspath(source)}:"
-        lines = [(place and f"{place}{document.line_of(at)}: ") + describe(at, what) for at, what in mistakes]
+        lines = [(place and f"{place}{document.line_of(at)}: ") + describe_mistake(at, what) for at, what in mistakes]
         raise ScenarioError("\n".join(lines))
     return Scenario.model_validate(document.value)
 
 
-def find_mistakes(document: Document, catalogue: Catalogue) -> list[Mistake]:
+def find_mistakes(document: ParsedFile, catalogue: Catalogue) -> list[Mistake]:
     mistakes = [*document.mistakes, *catalogue.mistakes_in(document.value)]
     try:
         Scenario.model_validate(document.value)
@@ -64,7 +64,7 @@ def find_mistakes(document: Document, catalogue: Catalogue) -> list[Mistake]:
     return mistakes
 
 
-def describe(location: Location, what: str) -> str:
+def describe_mistake(location: Location, what: str) -> str:
     """Items are counted from 1, as steps are everywhere."""
     where = ".".join(str(part + 1 if isinstance(part, int) else part) for part in location)
     return f"{where}: {what}" if where else what

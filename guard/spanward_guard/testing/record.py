@@ -4,22 +4,23 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from spanward_guard.journal.history import Action, Phase
-from spanward_guard.testing.catalogue import Contract
-from spanward_guard.testing.scenario import Failure, Step
-from spanward_guard.testing.state import Picture
+from spanward_guard.testing.catalogue import RegisteredTool
+from spanward_guard.testing.scenario import InjectedFailure, Step
+from spanward_guard.testing.state import StateCopy
 
 
 @dataclass(frozen=True)
 class Plan:
-    """With no step, the run fails after its last. A rehearsal does not fail, and commits."""
+    """The failure that one trial puts in. With no step, the run fails after its last."""
 
     step: int = 0
-    failure: Failure | None = None
+    failure: InjectedFailure | None = None
     cut: int | None = None
     """Where a partial write stops, if the tool makes several changes."""
     failing_undo: int = 0
     """The step whose undo fails."""
     is_rehearsal: bool = False
+    """Nothing fails and the run commits, to show what the steps normally do."""
     finds_cuts: bool = False
 
     def __str__(self) -> str:
@@ -30,44 +31,44 @@ class Plan:
 
 
 @dataclass
-class Undo:
+class UndoRecord:
     """One attempt to take a call back, and its repetition."""
 
     tool: str
     key: str
     way: str
-    before: Picture
-    after: Picture
+    before: StateCopy
+    after: StateCopy
     error: Exception | None = None
-    after_repeat: Picture | None = None
+    after_repeat: StateCopy | None = None
     repeat_error: Exception | None = None
 
 
 @dataclass
-class Played:
+class StepRecord:
     """One step of a trial, with the calls that its tool made in turn."""
 
     number: int
     step: Step
-    contract: Contract
-    before: Picture
-    after: Picture
-    attempts: list[Picture] = field(default_factory=list)
+    registered: RegisteredTool
+    before: StateCopy
+    after: StateCopy
+    attempts: list[StateCopy] = field(default_factory=list)
     """The state after each time that the tool's own code ran."""
     cut: int | None = None
     result: Any = None
     error: Exception | None = None
     actions: list[Action] = field(default_factory=list)
-    undos: list[Undo] = field(default_factory=list)
+    undos: list[UndoRecord] = field(default_factory=list)
 
 
 @dataclass
-class Record:
+class TrialRecord:
     plan: Plan
-    before: Picture
-    after: Picture
-    steps: list[Played] = field(default_factory=list)
-    undos: list[Undo] = field(default_factory=list)
+    before: StateCopy
+    after: StateCopy
+    steps: list[StepRecord] = field(default_factory=list)
+    undos: list[UndoRecord] = field(default_factory=list)
     refused: list[str] = field(default_factory=list)
     """The tools that were called and are not registered."""
     error: Exception | None = None

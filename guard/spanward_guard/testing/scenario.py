@@ -7,7 +7,9 @@ from pydantic import BaseModel, BeforeValidator, Field, model_validator
 
 from spanward_guard.testing.spelling import hint, respelled
 
-Failure = Literal["timeout", "timeout_before_write", "authorization_error", "malformed_response", "partial_write"]
+InjectedFailure = Literal[
+    "timeout", "timeout_before_write", "authorization_error", "malformed_response", "partial_write"
+]
 Operator = Literal[
     "equals",
     "not_equals",
@@ -22,7 +24,7 @@ Operator = Literal[
     "absent",
     "unchanged",
 ]
-FAILURES: tuple[Failure, ...] = get_args(Failure)
+FAILURES: tuple[InjectedFailure, ...] = get_args(InjectedFailure)
 WITHOUT_VALUE = ("exists", "absent", "unchanged")
 RESULT = "$result"
 MOST_STEPS = 200
@@ -43,20 +45,20 @@ Names = Annotated[list[str], BeforeValidator(lambda value: [value] if isinstance
 class Section(BaseModel, extra="forbid", frozen=True):
     @model_validator(mode="before")
     @classmethod
-    def _tidied(cls, given: Any) -> Any:
-        return cls.tidy(given)
+    def _normalise(cls, given: Any) -> Any:
+        return cls.normalised(given)
 
     @classmethod
-    def tidy(cls, given: Any) -> Any:
+    def normalised(cls, given: Any) -> Any:
         """A key with nothing after it is as good as left out, but for an assertion's null."""
         if not isinstance(given, Mapping):
             return given
-        tidy: dict[str, Any] = {}
+        fields: dict[str, Any] = {}
         for key, value in given.items():
-            name = respelled(str(key), cls.model_fields.keys() - tidy.keys() - given.keys())
+            name = respelled(str(key), cls.model_fields.keys() - fields.keys() - given.keys())
             if value is not None or name == "value" or name not in cls.model_fields:
-                tidy[name] = value
-        return tidy
+                fields[name] = value
+        return fields
 
 
 class Step(Section, frozen=True):
@@ -93,7 +95,7 @@ class Scenario(Section, frozen=True):
         min_length=1, max_length=MOST_STEPS, description="The tool calls of a run that goes well."
     )
     failing_step: Any = Field(default=None, description="The number of a step, from 1.")
-    failure: Annotated[Failure, _one_of(FAILURES)] | None = Field(
+    failure: Annotated[InjectedFailure, _one_of(FAILURES)] | None = Field(
         default=None,
         description="timeout and malformed_response come after the call has taken effect, and partial_write half-way.",
     )
@@ -130,5 +132,7 @@ def step_number(reference: object, tools: list[str]) -> int:
 
 def awaits_review(given: Any) -> bool:
     """Goes by the raw values, since not even a mistake in a draft may fail a build."""
-    tidy = Scenario.tidy(given)
-    return isinstance(tidy, dict) and bool(tidy.get("drafted_by")) and not str(tidy.get("reviewed_by") or "").strip()
+    fields = Scenario.normalised(given)
+    return (
+        isinstance(fields, dict) and bool(fields.get("drafted_by")) and not str(fields.get("reviewed_by") or "").strip()
+    )

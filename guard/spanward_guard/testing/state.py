@@ -10,10 +10,10 @@ from enum import Enum
 from itertools import islice
 from typing import Any
 
-from spanward_guard.manner import BLOCKING, finish
+from spanward_guard.runtime import BLOCKING, run_blocking
 
 Readers = Mapping[str, Callable[[], object]]
-Picture = dict[str, Any]
+StateCopy = dict[str, Any]
 """Each piece of state at one moment, by its name."""
 
 MISSING: Any = object()
@@ -24,16 +24,16 @@ class Unordered(list[Any]):
     """A set, sorted."""
 
 
-def call(function: Callable[[], Any]) -> Any:
+def call_blocking(function: Callable[[], Any]) -> Any:
     """The result of a function that may be a coroutine."""
-    return finish(BLOCKING.call(function))
+    return run_blocking(BLOCKING.call(function))
 
 
-def picture(readers: Readers) -> Picture:
-    return {name: plain(call(reader)) for name, reader in readers.items()}
+def copy_state(readers: Readers) -> StateCopy:
+    return {name: plain(call_blocking(reader)) for name, reader in readers.items()}
 
 
-def glimpse(readers: Readers) -> Picture:
+def copy_readable_state(readers: Readers) -> StateCopy:
     """What can be read in the middle of a tool, where no coroutine can run."""
     seen = {}
     for name, reader in readers.items():
@@ -93,7 +93,7 @@ def look_up(value: Any, path: str) -> Any:
     return value
 
 
-def changed(one: Picture, other: Picture) -> set[str]:
+def changed(one: StateCopy, other: StateCopy) -> set[str]:
     return {name for name in one if one[name] != other[name]}
 
 
@@ -114,7 +114,7 @@ def resembles(value: Any, one: Any, other: Any) -> bool:
     return all(any(resembles(item, *pair) for item in value) for pair in zip(one, other, strict=True))
 
 
-def contrast(names: Iterable[str], found: Picture, expected: Picture) -> str:
+def contrast(names: Iterable[str], found: StateCopy, expected: StateCopy) -> str:
     differences = (one for name in sorted(names) for one in _differences(name, found[name], expected[name]))
     return "; ".join(islice(differences, 3))
 

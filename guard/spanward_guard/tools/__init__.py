@@ -1,1 +1,1 @@
-"""Calls tools, retries what is safe, and undoes what was done."""
+"""Internal: calls tools, retries what is safe, and undoes what was done."""

@@ -1,4 +1,4 @@
-"""Carries out a call: the intent first, then the effect, then the outcome. Nothing is ever retried blind."""
+"""Carries out a call: the intent first, then the effect, then the outcome. It retries only what is safe."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
@@ -9,9 +9,9 @@ from opentelemetry.trace import Span
 from spanward_guard.errors import Aborted, Escalated, JournalError
 from spanward_guard.journal.history import Action, Cause, State
 from spanward_guard.journal.values import is_whole
-from spanward_guard.telemetry import describe, mark_failed, named
+from spanward_guard.telemetry import describe_error, mark_failed, prefixed
 from spanward_guard.tools.declaration import Landed, NotLanded, Tool
-from spanward_guard.tools.failures import UNRECOGNISED, Failure, is_slip, judge
+from spanward_guard.tools.failures import UNRECOGNISED, Failure, classify_error, is_unexpected_reply
 from spanward_guard.tools.job import Job
 from spanward_guard.tools.retry import Backoff
 
@@ -27,6 +27,8 @@ class _Failed:
 
 @dataclass(frozen=True)
 class Attempts:
+    """The attempts, probes and captures of one action."""
+
     job: Job
     action: Action
     tool: Tool
@@ -36,8 +38,8 @@ class Attempts:
         """The result, or the last attempt's error. With no function, the call is rebuilt from the journal."""
         action, tool = self.action, self.tool
         if not tool.is_safe_to_repeat:
-            await self._yield_to_stalled(State.STARTED, State.UNKNOWN)
-        backoff = Backoff(tool.retry, self.job.manner)
+            await self._refuse_if_begun_elsewhere(State.STARTED, State.UNKNOWN)
+        backoff = Backoff(tool.retry, self.job.runtime)
         while isinstance(outcome := await self._attempt(function), _Failed):
             if outcome.failure.kind == "genuine":
                 await self._after_refusal(outcome)
@@ -64,11 +66,11 @@ class Attempts:
             case Landed(result):
                 await self._land(result, rule="probe")
             case NotLanded():
-                await self.job.move(self.action, self._missed, rule="probe")
+                await self.job.move(self.action, self._state_if_not_landed, rule="probe")
         return answer
 
     async def give_up(self, cause: Cause = Cause.OUTCOME_UNKNOWN) -> None:
-        """On an unknown outcome. With a snapshot no person is needed: restoring it is right either way."""
+        """Escalates an unknown outcome, unless there is a snapshot: restoring that is right either way."""
         if self.tool.snapshot:
             await self.job.move(self.action, State.PARTIAL)
         elif not self.action.cause:
@@ -78,17 +80,17 @@ class Attempts:
         """The second phase. It must be safe to repeat, except for a transaction, which can be committed only once."""
         job, action, tool = self.job, self.action, self.tool
         assert tool.capture
-        await self._yield_to_stalled(State.CAPTURING, action.state)
-        backoff, attempt = Backoff(tool.retry, job.manner), 0
+        await self._refuse_if_begun_elsewhere(State.CAPTURING, action.state)
+        backoff, attempt = Backoff(tool.retry, job.runtime), 0
         while True:
             was_in_doubt = action.state is State.CAPTURING
             attempt += 1
             with job.span("capture", action, attempt) as span:
                 await job.begin(action, State.CAPTURING)
                 try:
-                    await job.ask(action, tool.capture)
+                    await job.call_hook(action, tool.capture)
                 except Exception as error:
-                    failed = _Failed(error, judge(error, tool.classifiers))
+                    failed = _Failed(error, classify_error(error, tool.classifiers))
                 else:
                     return await job.move(action, State.DONE)
                 in_doubt = was_in_doubt or failed.failure.kind == "ambiguous"
@@ -99,13 +101,13 @@ class Attempts:
                 await job.escalate(action, Cause.RETRY_BUDGET_SPENT)
                 raise failed.error
 
-    async def _yield_to_stalled(self, step: State, meanwhile: State) -> None:
-        if step in self.job.elsewhere(self.action):
+    async def _refuse_if_begun_elsewhere(self, step: State, meanwhile: State) -> None:
+        if step in self.job.begun_elsewhere(self.action):
             await self.job.escalate(self.action, Cause.OUTCOME_UNKNOWN, meanwhile, error=STILL_AT_WORK)
             raise Escalated(f"{self.action.tool} is not called again: {STILL_AT_WORK}. A person has been told.")
 
     @property
-    def _missed(self) -> State:
+    def _state_if_not_landed(self) -> State:
         return State.PARTIAL if self.tool.snapshot else State.FAILED
 
     async def _attempt(self, function: Callable[[], Any] | None) -> Any:
@@ -130,7 +132,7 @@ class Attempts:
             return result
 
     async def _pause(self, was_in_doubt: bool) -> None:
-        """It may have written first. A framework calls it again on resuming, and only a probe can spare that."""
+        """The tool may have written before it paused. Only a probe can keep it from writing again on resuming."""
         if was_in_doubt or (self.tool.probe and not self.tool.is_safe_to_repeat):
             await self.job.move(self.action, State.UNKNOWN, rule="paused", cut_short=True)
         else:  # with nothing to check it by, it is trusted to have asked before it acted
@@ -138,20 +140,20 @@ class Attempts:
             await self.job.move(self.action, State.FAILED, rule="paused", presumed=is_checked_later or None)
 
     async def _after_error(self, error: Exception, was_in_doubt: bool, span: Span) -> _Failed | None:
-        tool, failure = self.tool, judge(error, self.tool.classifiers)
+        tool, failure = self.tool, classify_error(error, self.tool.classifiers)
         if was_in_doubt and failure.is_not_found and tool.effect == "delete":
             await self._land(None, rule="already_deleted")
             return None
         in_doubt = self.action.writes and (was_in_doubt or failure.kind == "ambiguous")
         is_aborted, is_unrecognised = isinstance(error, Aborted), failure.rule == UNRECOGNISED
         needs_probe = (is_aborted or is_unrecognised) and tool.probe and not tool.snapshot
-        may_have_written = self.action.writes and (is_aborted or (is_unrecognised and is_slip(error)))
+        may_have_written = self.action.writes and (is_aborted or (is_unrecognised and is_unexpected_reply(error)))
         if failure.kind != "genuine" and (live := self.job.live.get(self.action.number)) and live.inner_writes:
             failure = Failure("genuine", "inner_writes")  # another attempt would make them again
         elif failure.kind == "ambiguous" and tool.is_safe_to_repeat:
             failure = replace(failure, kind="transient")
         failed = _Failed(error, failure, in_doubt)
-        state = State.UNKNOWN if in_doubt or needs_probe else self._missed
+        state = State.UNKNOWN if in_doubt or needs_probe else self._state_if_not_landed
         await self._record(failed, state, span, presumed=(may_have_written and state is State.FAILED) or None)
         return failed
 
@@ -170,7 +172,7 @@ class Attempts:
             await self.give_up()
 
     async def _probe(self) -> Landed | NotLanded | None:
-        backoff, attempt = Backoff(self.tool.retry, self.job.manner), 0
+        backoff, attempt = Backoff(self.tool.retry, self.job.runtime), 0
         while self.tool.probe:
             attempt += 1
             with self.job.span("probe", self.action, attempt) as span:
@@ -178,7 +180,7 @@ class Attempts:
                     answer = await ask_probe(self.job, self.action, self.tool)
                 except Exception as error:
                     mark_failed(span, error)
-                    retry_after = judge(error).retry_after
+                    retry_after = classify_error(error).retry_after
                 else:
                     span.set_attribute("spanward.effect.landed", isinstance(answer, Landed))
                     return answer
@@ -189,14 +191,14 @@ class Attempts:
     async def _land(self, result: Any, rule: str | None = None) -> None:
         job, action = self.job, self.action
         state = State.HELD if self.tool.capture else State.DONE
-        content = job.written(action, "result", result) if action.writes else {}
+        content = job.encode_output(action, "result", result) if action.writes else {}
         await job.move(action, state, content, rule=rule, seen_landed=rule == "probe" or None)
 
     async def _record(self, failed: _Failed, state: State, span: Span, **facts: Any) -> None:
         judgement = {"failure": failed.failure.kind, "rule": failed.failure.rule}
         mark_failed(span, failed.error)
-        span.set_attributes(named("effect", judgement))
-        await self.job.move(self.action, state, {"error": describe(failed.error)}, **judgement, **facts)
+        span.set_attributes(prefixed("effect", judgement))
+        await self.job.move(self.action, state, {"error": describe_error(failed.error)}, **judgement, **facts)
 
     def _rebuilt(self) -> Callable[[], Any]:
         written = self.action.content["arguments"]
@@ -207,7 +209,7 @@ class Attempts:
 
 
 async def error_of(job: Job, step: Awaitable[object]) -> Exception | None:
-    """A tool's failure is recorded by then, and the work can go on. The journal's failure ends it."""
+    """Returns a tool's error, which is on record by then. If the journal has failed, the error is raised."""
     try:
         await step
     except Exception as error:
@@ -219,7 +221,7 @@ async def error_of(job: Job, step: Awaitable[object]) -> Exception | None:
 
 async def ask_probe(job: Job, action: Action, tool: Tool) -> Landed | NotLanded:
     assert tool.probe
-    answer = await job.ask(action, tool.probe)
+    answer = await job.call_hook(action, tool.probe)
     if not isinstance(answer, Landed | NotLanded):
         raise TypeError(f"the probe of {tool.name} must return Landed(result) or NotLanded()")
     return answer

@@ -24,14 +24,14 @@ class Call:
 
 @dataclass(frozen=True)
 class Landed:
-    """A probe's word that the call took effect."""
+    """A probe's answer: the call took effect, with this result."""
 
     result: Any = None
 
 
 @dataclass(frozen=True)
 class NotLanded:
-    """A probe's word that the call took no effect, and will take none."""
+    """A probe's answer: the call took no effect, and will take none."""
 
 
 UNDO_HOOKS = ("undo", "compensate", "fallback")

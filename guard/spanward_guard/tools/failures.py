@@ -1,4 +1,4 @@
-"""Judges an error: is it worth another attempt, and may the call have taken effect?
+"""Classifies an error: is it worth another attempt, and may the call have taken effect?
 
 Libraries are recognised by the names of their classes, so that none of them has to be installed.
 """
@@ -68,12 +68,12 @@ _BY_SQLSTATE: dict[Kind, tuple[str, ...]] = {
 class Failure:
     kind: Kind
     rule: str
-    """What gave the kind."""
+    """Which rule decided the kind, such as `http.503`."""
     retry_after: float = 0
     is_not_found: bool = False
 
 
-def judge(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
+def classify_error(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
     """`ambiguous` here means that the call may have landed. Whether that matters is up to the tool's declaration."""
     failure = Failure("genuine", UNRECOGNISED)
     with suppress(Exception):  # looking into an error runs its code, whose failure must not take its place
@@ -91,8 +91,8 @@ def judge(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
     return failure
 
 
-def is_slip(error: Exception) -> bool:
-    """Whether it is what code raises when a reply is not as expected, and not how a tool says no."""
+def is_unexpected_reply(error: Exception) -> bool:
+    """Such an error comes from reading a reply, so the write may have happened. Others are how tools refuse."""
     is_invalid = type(error).__name__ == "ValidationError" and type(error).__module__.startswith("pydantic")
     return is_invalid or isinstance(error, KeyError | IndexError | TypeError | AttributeError | UnicodeDecodeError)
 
@@ -101,19 +101,19 @@ def _by_rules(error: Exception) -> Failure | None:
     causes = list(_causes(error))
     found = [failure for cause in causes if (failure := _recognise(cause))]
     if not found:
-        return _swallowed_doubt(error) or next(filter(None, map(_suspect, causes)), None)
+        return _by_caught_error(error) or next(filter(None, map(_by_signs, causes)), None)
     failure = found[0]
     if failure.rule in ("requests.ConnectionError", "urllib.URLError"):  # these wrap errors of every kind
         failure = next((inner for inner in found if inner.kind != "ambiguous"), failure)
     if failure.kind == "transient" and error.__context__ not in causes:  # the tool may have tried twice by itself
-        return _swallowed_doubt(error) or failure
+        return _by_caught_error(error) or failure
     return failure
 
 
-def _suspect(error: BaseException) -> Failure | None:
+def _by_signs(error: BaseException) -> Failure | None:
     """Signs, in an error that no rule knows, that the call may have landed."""
     if members := getattr(error, "exceptions", None):
-        return next((failure for failure in map(judge, members) if failure.kind == "ambiguous"), None)
+        return next((failure for failure in map(classify_error, members) if failure.kind == "ambiguous"), None)
     if isinstance(error, OSError) and error.errno in _AMBIGUOUS_ERRNO:
         return Failure("ambiguous", "network")
     if any(_AMBIGUOUS_NAME.search(kind.__name__) for kind in type(error).__mro__):
@@ -130,12 +130,12 @@ def _causes(error: BaseException) -> Iterator[BaseException]:
         error = inner
 
 
-def _swallowed_doubt(error: Exception) -> Failure | None:
+def _by_caught_error(error: Exception) -> Failure | None:
     """A tool that catches a time-out and raises an error of its own has still timed out."""
     caught = error.__context__
     frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     if isinstance(caught, Exception) and caught.__traceback__ and caught.__traceback__.tb_frame in frames:
-        failure = judge(caught)
+        failure = classify_error(caught)
         return failure if failure.kind == "ambiguous" else None
     return None
 
@@ -188,9 +188,8 @@ def _database(error: Any, names: list[str]) -> Failure | None:
         kinds = (kind for kind, prefixes in _BY_SQLSTATE.items() if state.startswith(prefixes))
         return Failure(next(kinds, "genuine"), f"sqlstate.{state}")
     if type(driver_error).__module__ == "sqlite3":
-        return (
-            Failure("transient", "sqlite.locked") if "is locked" in str(driver_error) else Failure("genuine", "sqlite")
-        )
+        is_locked = "is locked" in str(driver_error)
+        return Failure("transient", "sqlite.locked") if is_locked else Failure("genuine", "sqlite")
     if getattr(error, "connection_invalidated", False) or type(driver_error).__name__ == "OperationalError":
         return Failure("ambiguous", "database.connection")
     return Failure("genuine", "database")

@@ -1,4 +1,4 @@
-"""What every step on a run needs: its ledger, its tools, spans, and a manner of waiting."""
+"""What every step on a run needs: its ledger, its tools, its spans and a runtime."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -9,20 +9,20 @@ from typing import Any, Literal
 
 from opentelemetry.trace import Span
 
-from spanward_guard.carrying import holding
+from spanward_guard.context_vars import overriding
 from spanward_guard.errors import JournalError
 from spanward_guard.journal.history import NEXT, Action, Cause, Event, History, Phase, State
 from spanward_guard.journal.ledger import Ledger
 from spanward_guard.journal.store import Journal, Lease
 from spanward_guard.journal.values import decode, encode, is_whole
-from spanward_guard.manner import BLOCKING, Manner
-from spanward_guard.telemetry import Telemetry, named
+from spanward_guard.runtime import BLOCKING, Runtime
+from spanward_guard.telemetry import Telemetry, prefixed
 from spanward_guard.tools.declaration import Call, Tool, transaction_tool
 
 _running: ContextVar["tuple[Job, Action] | None"] = ContextVar("spanward_call", default=None)
 _step: ContextVar[Span | None] = ContextVar("spanward_step", default=None)
 in_hook: ContextVar[bool] = ContextVar("spanward_in_hook", default=False)
-"""A tool that an undo or a probe calls is a plain function there: the hook answers for it."""
+"""True inside an undo, a probe or another hook. A tool that is called there runs as a plain function."""
 
 
 def current_call() -> Call:
@@ -34,7 +34,7 @@ def current_call() -> Call:
 
 
 def running_history() -> History | None:
-    """Of the run whose tool or hook is running."""
+    """The history of the run whose tool or hook is running."""
     running = _running.get()
     return running[0].history if running else None
 
@@ -54,7 +54,7 @@ def note_inner_write(inner: Action) -> None:
 
 
 @dataclass(frozen=True)
-class Kit:
+class Services:
     """What the runs of one guard share."""
 
     journal: Journal
@@ -65,15 +65,15 @@ class Kit:
 
 
 @dataclass(frozen=True)
-class Live:
-    """What only the process that made a call has: its very tool, and the values that the journal cannot hold."""
+class LiveCall:
+    """What only the process that made a call has: the tool object, and the values that the journal cannot hold."""
 
     tool: Tool
     arguments: dict[str, Any] = field(default_factory=dict)
     outputs: dict[str, Any] = field(default_factory=dict)
     inner_writes: list[Action] = field(default_factory=list)
 
-    def has_arguments_of(self, other: "Live") -> bool:
+    def has_arguments_of(self, other: "LiveCall") -> bool:
         """Two objects that the journal cannot hold look alike in it, and need not be."""
         names = (self.arguments.keys() | other.arguments.keys()) - set(self.tool.omit)
         with suppress(Exception):  # arrays, for one, refuse to be compared
@@ -83,23 +83,25 @@ class Live:
 
 @dataclass(frozen=True)
 class Job:
-    kit: Kit
+    """This process's work on one run, which it either opened or has taken over."""
+
+    services: Services
     ledger: Ledger
-    manner: Manner = BLOCKING
-    live: dict[int, Live] = field(default_factory=dict)
+    runtime: Runtime = BLOCKING
+    live: dict[int, LiveCall] = field(default_factory=dict)
     announced: set[tuple[int, Cause | None]] = field(default_factory=set)
 
     @property
     def history(self) -> History:
         return self.ledger.history
 
-    def using(self, manner: Manner) -> "Job":
-        return replace(self, manner=manner)
+    def using(self, runtime: Runtime) -> "Job":
+        return replace(self, runtime=runtime)
 
     def tool_of(self, action: Action) -> Tool | None:
         if live := self.live.get(action.number):
             return live.tool
-        return _LOST_TRANSACTION if action.timing == "transaction" else self.kit.tools.get(action.tool)
+        return _LOST_TRANSACTION if action.timing == "transaction" else self.services.tools.get(action.tool)
 
     def call_of(self, action: Action) -> Call:
         live = self.live.get(action.number)
@@ -109,14 +111,15 @@ class Job:
             arguments, outputs = arguments | live.arguments, outputs | live.outputs
         return Call(tool=action.tool, key=action.key, arguments=arguments, **outputs)
 
-    def written(self, action: Action, name: str, value: Any) -> dict[str, Any]:
-        """A result or a snapshot as an event's content."""
+    def encode_output(self, action: Action, name: str, value: Any) -> dict[str, Any]:
+        """A result or a snapshot as an event's content. What the journal cannot hold is kept in memory."""
         encoded = encode(value)
         if (live := self.live.get(action.number)) and not is_whole(encoded):
             live.outputs[name] = value
         return {name: encoded}
 
     def note(self, action: Action, state: State, content: Mapping[str, Any] | None = None, **facts: Any) -> None:
+        """Changes the action's state in memory. The next flush stores it."""
         assert state in {action.state, State.ACCEPTED, *NEXT[action.state]}, f"{action}: {action.state} to {state}"
         if step := action.begun.get(self.ledger.holder):
             facts |= {"ended_by": self.ledger.holder, "step": str(step)}
@@ -124,7 +127,7 @@ class Job:
         self.ledger.note(Event("action", action.number, str(state), known, dict(content or {})))
 
     async def move(self, action: Action, state: State, content: Mapping[str, Any] | None = None, **facts: Any) -> None:
-        """Durable on return. A read changes nothing, so its events can wait for the next write."""
+        """`note` and then flush, except for a read, whose events can wait for the next write."""
         self.note(action, state, content, **facts)
         if action.writes:
             await self.flush()
@@ -133,7 +136,7 @@ class Job:
         """Comes before an attempt, a capture or an undo. This job's next event for the action is that call's end."""
         await self.move(action, step, begun_by=self.ledger.holder if action.writes else None, **facts)
 
-    def elsewhere(self, action: Action) -> set[State]:
+    def begun_elsewhere(self, action: Action) -> set[State]:
         """The steps that earlier holders of the run have begun, and may yet carry out."""
         return {step for holder, step in action.begun.items() if holder != self.ledger.holder}
 
@@ -147,29 +150,28 @@ class Job:
         self.ledger.note(Event("run", 0, str(phase), facts, dict(content or {})))
 
     async def flush(self, lease: Lease = "keep") -> None:
-        await self.manner.call(partial(self.ledger.flush, lease))
+        await self.runtime.call(partial(self.ledger.flush, lease))
 
     async def invoke(self, action: Action, function: Callable[[], Any], *, as_hook: bool) -> Any:
-        """Runs the user's code."""
+        """Runs the user's code, with `current_call` set."""
         call, hook = _running.set((self, action)), in_hook.set(as_hook)
         try:
-            return await self.manner.call(function, in_this_thread=action.timing == "transaction")
+            return await self.runtime.call(function, in_this_thread=action.timing == "transaction")
         finally:
             _running.reset(call)
             in_hook.reset(hook)
 
-    async def ask(self, action: Action, hook: Callable[[Call], Any]) -> Any:
+    async def call_hook(self, action: Action, hook: Callable[[Call], Any]) -> Any:
         return await self.invoke(action, partial(hook, self.call_of(action)), as_hook=True)
 
     @contextmanager
     def span(self, name: str, action: Action, attempt: int) -> Iterator[Span]:
-        """Ends with the state that the action is then in."""
+        """The span of one attempt, probe, capture or undo. It records the action's state at its end."""
         branch = self.history.lineage(action.branch)[-1].name if action.branch else None
         identity = {"run": self.history.run_id, "number": action.number, "name": action.tool, "key": action.key}
-        attributes = named("effect", identity | action.declared | {"attempt": attempt}) | named(
-            "branch", {"name": branch}
-        )
-        with self.kit.telemetry.span(name, attributes) as span, holding({_step: span}):
+        attributes = prefixed("effect", identity | action.declared | {"attempt": attempt})
+        attributes |= prefixed("branch", {"name": branch})
+        with self.services.telemetry.span(name, attributes) as span, overriding({_step: span}):
             if name == "attempt" and action.timing != "transaction" and "user" in self.history.content:
                 note_acting_as("service")  # until it shows otherwise
             try:

@@ -4,11 +4,13 @@ import random
 import time
 from dataclasses import dataclass
 
-from spanward_guard.manner import Manner
+from spanward_guard.runtime import Runtime
 
 
 @dataclass(frozen=True, kw_only=True)
 class Retry:
+    """How often and for how long a call, a probe or an undo is tried. Times are in seconds."""
+
     attempts: int = 4
     """The first one included."""
     seconds: float = 30.0
@@ -22,8 +24,8 @@ class Retry:
 
 
 class Backoff:
-    def __init__(self, retry: Retry, manner: Manner) -> None:
-        self._retry, self._manner = retry, manner
+    def __init__(self, retry: Retry, runtime: Runtime) -> None:
+        self._retry, self._runtime = retry, runtime
         self._deadline = time.monotonic() + retry.seconds
         self._attempts_left, self._ceiling = retry.attempts - 1, retry.first_delay
 
@@ -34,5 +36,5 @@ class Backoff:
             return False
         self._attempts_left -= 1
         self._ceiling *= 2
-        await self._manner.sleep(delay)
+        await self._runtime.sleep(delay)
         return True

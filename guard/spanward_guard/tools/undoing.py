@@ -1,13 +1,13 @@
-"""Takes back one call, whatever state it is in."""
+"""Undoes one call, whatever state it is in."""
 
 from contextlib import suppress
 
 from spanward_guard.errors import Denied
 from spanward_guard.journal.history import Action, Cause, State
-from spanward_guard.telemetry import describe, mark_failed, named
+from spanward_guard.telemetry import describe_error, mark_failed, prefixed
 from spanward_guard.tools.attempts import STILL_AT_WORK, Attempts, ask_probe, error_of
 from spanward_guard.tools.declaration import UNDO_HOOKS, Hook, NotLanded, Tool
-from spanward_guard.tools.failures import UNRECOGNISED, Failure, judge
+from spanward_guard.tools.failures import UNRECOGNISED, Failure, classify_error
 from spanward_guard.tools.job import Job
 from spanward_guard.tools.retry import Backoff
 from spanward_guard.tools.vetting import vetting
@@ -25,7 +25,7 @@ class UncheckedError(Exception):
     """The undo returned, and the check cannot tell whether it worked."""
 
 
-async def take_back(job: Job, action: Action) -> None:
+async def undo_action(job: Job, action: Action) -> None:
     """Leaves the action without effect, or escalated."""
     tool = job.tool_of(action)
     if action.is_presumed_harmless and not _has_landed_since(job, action):
@@ -35,13 +35,13 @@ async def take_back(job: Job, action: Action) -> None:
     if action.state is State.WAITING or (action.state is State.FAILED and action.timing == "deferred"):
         await job.move(action, State.DROPPED)
     if action.state in (State.STARTED, State.UNKNOWN):
-        await find_out(job, action)
+        await resolve_or_escalate(job, action)
     if action.state is State.UNKNOWN and tool and _can_repeat_for_its_result(job, action, tool):
         with vetting(_only_reads):
             await error_of(job, Attempts(job, action, tool).carry_out())
     if action.state not in TO_UNDO:
         return None
-    if obstacle := _obstacle(action, tool):
+    if obstacle := _why_not_undoable(action, tool):
         await job.escalate(action, Cause.NO_CLEAN_ROLLBACK, State.STRANDED, error=obstacle)
     elif tool:
         await _Undo(job, action, tool).run()
@@ -49,11 +49,11 @@ async def take_back(job: Job, action: Action) -> None:
 
 
 def must_wait(job: Job, action: Action) -> bool:
-    """A snapshot that is restored out of turn brings back what older undos have removed."""
-    return action.may_stand and bool(job.elsewhere(action)) and job.history.is_undone_by_snapshot(action)
+    """Whether older undos must wait for a stalled process, whose late snapshot would bring back what they remove."""
+    return action.may_stand and bool(job.begun_elsewhere(action)) and job.history.is_undone_by_snapshot(action)
 
 
-async def find_out(job: Job, action: Action) -> None:
+async def resolve_or_escalate(job: Job, action: Action) -> None:
     """Resolves an unknown outcome, or escalates it."""
     if not (tool := job.tool_of(action)):
         await job.escalate(action, Cause.OUTCOME_UNKNOWN, State.UNKNOWN, error=UNKNOWN_TOOL)
@@ -71,7 +71,7 @@ def _has_landed_since(job: Job, action: Action) -> bool:
 
 def _can_repeat_for_its_result(job: Job, action: Action, tool: Tool) -> bool:
     """The undo needs the result. A call that was stopped must not go further, and a stalled one could land again."""
-    is_harmless = tool.is_safe_to_repeat and not action.facts.get("cut_short") and not job.elsewhere(action)
+    is_harmless = tool.is_safe_to_repeat and not action.facts.get("cut_short") and not job.begun_elsewhere(action)
     return bool(is_harmless and tool.undo and not tool.probe)
 
 
@@ -81,7 +81,7 @@ def _only_reads(inner: Tool) -> Tool:
     return inner
 
 
-def _obstacle(action: Action, tool: Tool | None) -> str | None:
+def _why_not_undoable(action: Action, tool: Tool | None) -> str | None:
     if action.may_be_captured:
         return "it is past the point at which it could be released"
     if not tool:
@@ -101,10 +101,10 @@ class _Undo:
         kept = str(action.cause) if action.state is State.PARTIAL and action.cause else None
         if self._may_be_gone and await self._is_surely_clean():
             return await job.move(action, State.UNDONE, by_way_of="check")
-        if State.UNDOING in job.elsewhere(action):
+        if State.UNDOING in job.begun_elsewhere(action):
             return await job.escalate(action, Cause.OUTCOME_UNKNOWN, error=STILL_AT_WORK)
         for way in UNDO_HOOKS:
-            hook, backoff = getattr(tool, way), Backoff(tool.retry, job.manner)
+            hook, backoff = getattr(tool, way), Backoff(tool.retry, job.runtime)
             while hook:
                 failure = await self._attempt(way, hook, kept)
                 if not failure:
@@ -129,11 +129,12 @@ class _Undo:
             try:
                 await self._undo_and_check(way, hook)
             except Exception as error:
-                failure = _UNCHECKED if isinstance(error, UncheckedError) else judge(error, self._tool.classifiers)
+                is_unchecked = isinstance(error, UncheckedError)
+                failure = _UNCHECKED if is_unchecked else classify_error(error, self._tool.classifiers)
                 self._may_be_gone |= failure.kind == "ambiguous" or failure.rule == UNRECOGNISED
-                self._error, judgement = describe(error), {"failure": failure.kind, "rule": failure.rule}
+                self._error, judgement = describe_error(error), {"failure": failure.kind, "rule": failure.rule}
                 mark_failed(span, error)
-                span.set_attributes(named("effect", judgement))
+                span.set_attributes(prefixed("effect", judgement))
                 job.note(action, State.UNDOING, {"error": self._error}, **judgement)
                 return failure
             await job.move(action, State.UNDONE, verified=self._has_check, cause=cause)
@@ -141,9 +142,9 @@ class _Undo:
 
     async def _undo_and_check(self, way: str, hook: Hook) -> None:
         try:
-            await self._job.ask(self._action, hook)
+            await self._job.call_hook(self._action, hook)
         except Exception as error:
-            is_repeated_delete = way == "undo" and self._may_be_gone and judge(error).is_not_found
+            is_repeated_delete = way == "undo" and self._may_be_gone and classify_error(error).is_not_found
             if await self._is_surely_clean() or (is_repeated_delete and not self._has_check):
                 return
             raise
@@ -151,13 +152,15 @@ class _Undo:
             raise NotUndoneError(f"the {way} of {self._action.tool} returned, and the effect is still there")
 
     async def _has_worked(self, way: str) -> bool:
-        backoff = Backoff(self._tool.retry, self._job.manner)
+        backoff = Backoff(self._tool.retry, self._job.runtime)
         while True:
             try:
                 return await self._is_clean()
             except Exception as error:
-                if not await backoff.wait(judge(error).retry_after):
-                    raise UncheckedError(f"the {way} returned, and its check failed: {describe(error)}") from error
+                if not await backoff.wait(classify_error(error).retry_after):
+                    raise UncheckedError(
+                        f"the {way} returned, and its check failed: {describe_error(error)}"
+                    ) from error
 
     @property
     def _has_check(self) -> bool:
@@ -167,7 +170,7 @@ class _Undo:
 
     async def _is_clean(self) -> bool:
         if self._tool.verify:
-            return bool(await self._job.ask(self._action, self._tool.verify))
+            return bool(await self._job.call_hook(self._action, self._tool.verify))
         return isinstance(await ask_probe(self._job, self._action, self._tool), NotLanded)
 
     async def _is_surely_clean(self) -> bool:

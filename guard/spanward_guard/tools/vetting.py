@@ -4,20 +4,20 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 
-from spanward_guard.carrying import carried, holding
+from spanward_guard.context_vars import carried, overriding
 from spanward_guard.tools.declaration import Tool
 
 Vet = Callable[[Tool], Tool]
 """Returns the tool to call, or raises."""
 
-in_trial: ContextVar[bool] = carried(ContextVar("spanward_in_trial", default=False))
+in_harness: ContextVar[bool] = carried(ContextVar("spanward_in_harness", default=False))
 """The rollback harness is calling the tools."""
 
 _vets: ContextVar[tuple[Vet, ...]] = carried(ContextVar("spanward_vets", default=()))
 
 
 def vetting(vet: Vet) -> AbstractContextManager[None]:
-    return holding({_vets: (*_vets.get(), vet)})
+    return overriding({_vets: (*_vets.get(), vet)})
 
 
 def vetted(tool: Tool) -> Tool:

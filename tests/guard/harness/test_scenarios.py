@@ -8,8 +8,8 @@ import pytest
 
 from spanward_guard.testing import Harness, ScenarioError
 from spanward_guard.testing.catalogue import Catalogue
-from spanward_guard.testing.document import as_yaml, parse
 from spanward_guard.testing.loading import read, validate
+from spanward_guard.testing.parsing import as_yaml, parse
 from tests.guard.harness.bank import STEPS, Bank
 
 SCENARIO = {

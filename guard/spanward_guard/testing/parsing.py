@@ -39,14 +39,14 @@ class _Dumper(yaml.SafeDumper):
     yaml_implicit_resolvers = yaml.SafeDumper.yaml_implicit_resolvers | _Loader.yaml_implicit_resolvers
 
 
-class UnreadableError(ValueError):
+class ParseError(ValueError):
     def __init__(self, what: str, line: int = 1) -> None:
         super().__init__(what)
         self.line = line
 
 
 @dataclass
-class Document:
+class ParsedFile:
     value: Any
     lines: dict[Location, int] = field(default_factory=dict)
     mistakes: list[Mistake] = field(default_factory=list)
@@ -57,29 +57,29 @@ class Document:
         return next((self.lines[one] for one in around if one in self.lines), 1)
 
 
-def parse(source: bytes, *, is_json: bool) -> Document:
+def parse(source: bytes, *, is_json: bool) -> ParsedFile:
     try:
         text = source.decode(json.detect_encoding(source))
         if not is_json:
             document = _outline(text)
             document.value = yaml.load(text, _Loader)
             return document
-        document = Document(json.loads(text))
+        document = ParsedFile(json.loads(text))
         with suppress(yaml.YAMLError):  # it only supplies the lines, and nearly all JSON is YAML
             outline = _outline(text.replace("\t", " "))
             document.lines, document.mistakes = outline.lines, outline.mistakes
         return document
     except UnicodeDecodeError as error:
-        raise UnreadableError("this is not UTF-8; save it as that", source.count(b"\n", 0, error.start) + 1) from None
+        raise ParseError("this is not UTF-8; save it as that", source.count(b"\n", 0, error.start) + 1) from None
     except json.JSONDecodeError as error:
-        raise UnreadableError(f"this is not JSON: {error.msg}", error.lineno) from None
+        raise ParseError(f"this is not JSON: {error.msg}", error.lineno) from None
     except yaml.MarkedYAMLError as error:
         what = ", ".join(filter(None, (error.context, error.problem)))
-        raise UnreadableError(f"this is not YAML: {what}", getattr(error.problem_mark, "line", 0) + 1) from None
+        raise ParseError(f"this is not YAML: {what}", getattr(error.problem_mark, "line", 0) + 1) from None
     except yaml.YAMLError as error:
-        raise UnreadableError(f"this is not YAML: {str(error).splitlines()[0]}") from None
+        raise ParseError(f"this is not YAML: {str(error).splitlines()[0]}") from None
     except RecursionError:
-        raise UnreadableError("it is nested too deeply") from None
+        raise ParseError("it is nested too deeply") from None
 
 
 def as_yaml(value: Any) -> str:
@@ -87,13 +87,13 @@ def as_yaml(value: Any) -> str:
     return yaml.dump(unshared, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
 
 
-def _outline(text: str) -> Document:
-    document, seen = Document(None), set()
+def _outline(text: str) -> ParsedFile:
+    document, seen = ParsedFile(None), set()
     for count, (location, line) in enumerate(_walk(yaml.compose(text, _Loader), ())):
         if len(location) > _DEEPEST:
             raise RecursionError
         if count > _MOST_VALUES:
-            raise UnreadableError(f"it has more than {_MOST_VALUES:,} values")
+            raise ParseError(f"it has more than {_MOST_VALUES:,} values")
         if location in seen and location[:-1] not in (where for where, _ in document.mistakes):
             document.mistakes.append((location, "is given twice"))
         seen.add(location)

@@ -42,7 +42,7 @@ class _Locks(Protocol):
     def is_held(self, number: int) -> bool: ...
 
 
-class Presence:
+class Liveness:
     def __init__(self, database: Database) -> None:
         self._database = database
         self._locks: _Locks = _FileLocks.beside(database.file) if database.file else _SessionLocks(database)
@@ -50,7 +50,7 @@ class Presence:
     def new_holder(self) -> str:
         return f"{_this_process.number:x}-{secrets.token_hex(6)}"
 
-    def show(self) -> None:
+    def prove_alive(self) -> None:
         """Safe to repeat, and takes the lock again if it was lost."""
         with self._database.naming_failures():
             if not self._database.exists:

@@ -13,42 +13,42 @@ if TYPE_CHECKING:
 KEY_VARIABLE = "SPANWARD_JOURNAL_KEY"
 
 
-class SealedError(JournalError):
+class NoKeyError(JournalError):
     """None of the keys opens this content."""
 
 
-class Seal:
+class ContentCipher:
     """`keys` are Fernet keys with commas between. The first encrypts, and any decrypts."""
 
     def __init__(self, keys: str | bytes | None) -> None:
         keys = keys or os.environ.get(KEY_VARIABLE)
-        self._cipher = _cipher_for(os.fsdecode(keys)) if keys else None
+        self._fernet = _fernet_for(os.fsdecode(keys)) if keys else None
 
-    def close(self, content: dict[str, Any]) -> str:
+    def encrypt(self, content: dict[str, Any]) -> str:
         text = without_tokens(json.dumps(content))
-        return self._cipher.encrypt(text.encode()).decode() if self._cipher and content else text
+        return self._fernet.encrypt(text.encode()).decode() if self._fernet and content else text
 
-    def open(self, stored: str) -> dict[str, Any]:
-        return dict(json.loads(stored if stored.startswith("{") else self._decrypt(stored)))
+    def decrypt(self, stored: str) -> dict[str, Any]:
+        return dict(json.loads(stored if stored.startswith("{") else self._decrypt_token(stored)))
 
-    def open_if_possible(self, stored: str) -> dict[str, Any]:
+    def decrypt_if_possible(self, stored: str) -> dict[str, Any]:
         try:
-            return self.open(stored)
-        except SealedError:
+            return self.decrypt(stored)
+        except NoKeyError:
             return {"encrypted": True}
 
-    def _decrypt(self, token: str) -> bytes:
-        if not self._cipher:
-            raise SealedError(f"the run is encrypted, and {KEY_VARIABLE} is not set")
+    def _decrypt_token(self, token: str) -> bytes:
+        if not self._fernet:
+            raise NoKeyError(f"the run is encrypted, and {KEY_VARIABLE} is not set")
         from cryptography.fernet import InvalidToken
 
         try:
-            return self._cipher.decrypt(token)
+            return self._fernet.decrypt(token)
         except InvalidToken:
-            raise SealedError("the run is encrypted with another key") from None
+            raise NoKeyError("the run is encrypted with another key") from None
 
 
-def _cipher_for(keys: str) -> "MultiFernet":
+def _fernet_for(keys: str) -> "MultiFernet":
     try:
         from cryptography.fernet import Fernet, MultiFernet
     except ImportError as error:

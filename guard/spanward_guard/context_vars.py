@@ -14,19 +14,20 @@ _carried: list[ContextVar[Any]] = []
 
 
 def carried(variable: ContextVar[T]) -> ContextVar[T]:
+    """Marks the variable as one that `capture_context` takes along."""
     _carried.append(variable)
     return variable
 
 
-def present(more: Values | None = None) -> Callable[[], AbstractContextManager[None]]:
-    """Makes blocks, in any thread, that have the span and the values which are current now."""
+def capture_context(more: Values | None = None) -> Callable[[], AbstractContextManager[None]]:
+    """Returns a function that opens a block, in any thread, with the span and the carried values of this moment."""
     values, trace_context = {variable: variable.get() for variable in _carried}, context.get_current()
 
     @contextmanager
     def block() -> Iterator[None]:
         token = context.attach(trace_context)
         try:
-            with holding({**values, **(more or {})}):
+            with overriding({**values, **(more or {})}):
                 yield
         finally:
             context.detach(token)
@@ -35,7 +36,7 @@ def present(more: Values | None = None) -> Callable[[], AbstractContextManager[N
 
 
 @contextmanager
-def holding(values: Values) -> Iterator[None]:
+def overriding(values: Values) -> Iterator[None]:
     # Not tokens: an async generator may be closed in another context than it was started in.
     before = {variable: variable.get() for variable in values}
     _set(values)

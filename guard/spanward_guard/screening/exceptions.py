@@ -7,8 +7,8 @@ from spanward_guard.errors import Aborted, Denied, NoRunError, family_of
 from spanward_guard.runs.scope import current_scope
 
 
-def steers_the_run(error: Exception) -> bool:
-    """Such an exception is for the guard or the framework, which need it as it is."""
+def is_control_flow(error: Exception) -> bool:
+    """An abort, a denial or a pause is for the guard or the framework, which need it as it is."""
     scope = current_scope.get()
     return isinstance(error, Aborted | Denied | NoRunError) or bool(scope and scope._calls.is_pause(error))
 
@@ -24,7 +24,7 @@ def texts_of(error: BaseException) -> list[str]:
     return texts
 
 
-def like(error: Exception, text: str) -> Exception:
+def replacement_for(error: Exception, text: str) -> Exception:
     """An exception that holds only the text. Frameworks choose by its type whether to tell the model or to stop."""
     with suppress(Exception):
         if text in str(copy := type(error)(text)):

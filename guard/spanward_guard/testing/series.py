@@ -10,16 +10,16 @@ from opentelemetry.trace import NoOpTracerProvider
 
 from spanward_guard.guard import Guard
 from spanward_guard.testing import expectations
-from spanward_guard.testing.catalogue import Contract
+from spanward_guard.testing.catalogue import RegisteredTool
 from spanward_guard.testing.judging import FOR_REVIEW, Judge, in_rehearsal
-from spanward_guard.testing.record import Plan, Record
+from spanward_guard.testing.record import Plan, TrialRecord
 from spanward_guard.testing.report import Finding, Report, merged
-from spanward_guard.testing.scenario import FAILURES, Failure, Scenario
-from spanward_guard.testing.state import Readers, call
+from spanward_guard.testing.scenario import FAILURES, InjectedFailure, Scenario
+from spanward_guard.testing.state import Readers, call_blocking
 from spanward_guard.testing.trial import Trial
-from spanward_guard.tools.vetting import in_trial
+from spanward_guard.tools.vetting import in_harness
 
-logging.getLogger("spanward_guard").addFilter(lambda record: record.levelno < logging.ERROR or not in_trial.get())
+logging.getLogger("spanward_guard").addFilter(lambda record: record.levelno < logging.ERROR or not in_harness.get())
 
 
 @contextmanager
@@ -27,20 +27,20 @@ def scratch_guard() -> Iterator[Guard]:
     """Its failures are made up, so it sends no span and calls no person."""
     with tempfile.TemporaryDirectory(prefix="spanward-") as folder:
         guard = Guard(journal=f"sqlite:///{folder}/journal.db")
-        guard._kit.journal.database.is_durable = False
-        guard._kit.telemetry.use(NoOpTracerProvider())
-        token = in_trial.set(True)
+        guard._services.journal.database.is_durable = False
+        guard._services.telemetry.use(NoOpTracerProvider())
+        token = in_harness.set(True)
         try:
             yield guard
         finally:
-            in_trial.reset(token)
-            guard._kit.journal.database.disconnect()
+            in_harness.reset(token)
+            guard._services.journal.database.disconnect()
 
 
 @dataclass
-class Session:
+class TrialSeries:
     guard: Guard
-    tools: Mapping[str, Contract]
+    tools: Mapping[str, RegisteredTool]
     readers: Readers
     reset: Callable[[], object]
     scenario: Scenario
@@ -73,7 +73,7 @@ class Session:
             needs_review=tuple(one for one in findings if one.kind in FOR_REVIEW),
         )
 
-    def _rehearse(self, *, finds_cuts: bool) -> tuple[Record, Record] | None:
+    def _rehearse(self, *, finds_cuts: bool) -> tuple[TrialRecord, TrialRecord] | None:
         """Twice, to learn which parts of the state differ from run to run. None if the steps do not work at all."""
         first = self._play(Plan(is_rehearsal=True, finds_cuts=finds_cuts))
         self._note(first, in_rehearsal(first))
@@ -87,25 +87,25 @@ class Session:
             raise ValueError("the steps work only once, so reset does not put everything back") from second.error
         return first, second
 
-    def _fail_each_undo(self, judge: Judge, usual: Record) -> None:
+    def _fail_each_undo(self, judge: Judge, usual: TrialRecord) -> None:
         for step in reversed(usual.steps):
             if step.undos:
                 record = self._try(judge, replace(usual.plan, failing_undo=step.number))
                 self._note(record, expectations.out_of_order(record, usual))
 
-    def _try(self, judge: Judge, plan: Plan) -> Record:
+    def _try(self, judge: Judge, plan: Plan) -> TrialRecord:
         record = self._play(plan)
         self._note(record, judge.findings(record))
         return record
 
-    def _play(self, plan: Plan) -> Record:
-        call(self.reset)
+    def _play(self, plan: Plan) -> TrialRecord:
+        call_blocking(self.reset)
         self.trials.append(str(plan))
         return Trial(self.guard, self.tools, self.readers, plan).play(self.scenario.steps)
 
-    def _note(self, record: Record, findings: Iterable[Finding]) -> None:
+    def _note(self, record: TrialRecord, findings: Iterable[Finding]) -> None:
         self.findings += [replace(one, trials=(str(record.plan),)) for one in findings]
 
 
-def _plan(rehearsal: Record, step: int, failure: Failure | None) -> Plan:
+def _plan(rehearsal: TrialRecord, step: int, failure: InjectedFailure | None) -> Plan:
     return Plan(step, failure, rehearsal.steps[step - 1].cut if failure == "partial_write" else None)

@@ -1,7 +1,7 @@
 """One body of logic for blocking and for asyncio callers.
 
-The logic is written as coroutines that wait only through a `Manner`. `BLOCKING` never suspends, so `finish` can
-take such a coroutine to its end in the caller's thread with no event loop.
+The logic is written as coroutines that wait only through a `Runtime`. `BLOCKING` never suspends, so `run_blocking`
+can take such a coroutine to its end in the caller's thread with no event loop.
 """
 
 import asyncio
@@ -21,7 +21,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 _LOOP_THREAD = "spanward-loop"
 
 
-class Manner(Protocol):
+class Runtime(Protocol):
     async def call(self, function: Callable[[], Any], *, in_this_thread: bool = False) -> Any:
         """The result of a function that may block, or may be a coroutine."""
 
@@ -67,7 +67,7 @@ class _Blocking(ProcessBound):
             future.cancel()
 
 
-class _Awaiting:
+class _Asyncio:
     def __init__(self) -> None:
         self._shielded: set[asyncio.Task[Any]] = set()  # the loop holds its tasks only weakly
 
@@ -85,11 +85,12 @@ class _Awaiting:
         return await asyncio.shield(task)
 
 
-BLOCKING: Manner = _Blocking()
-AWAITING: Manner = _Awaiting()
+BLOCKING: Runtime = _Blocking()
+ASYNCIO: Runtime = _Asyncio()
 
 
-def finish(work: Coroutine[Any, Any, T]) -> T:
+def run_blocking(work: Coroutine[Any, Any, T]) -> T:
+    """The result of a coroutine that waits only through `BLOCKING`."""
     try:
         work.send(None)
     except StopIteration as end:
@@ -99,7 +100,7 @@ def finish(work: Coroutine[Any, Any, T]) -> T:
         if str(error) == "coroutine raised StopIteration" and error.__cause__:
             raise error.__cause__ from None
         raise
-    raise AssertionError("work in the blocking manner was suspended")
+    raise AssertionError("a coroutine waited on something other than the BLOCKING runtime")
 
 
 def _for_future(function: Callable[[], T]) -> T:
@@ -114,8 +115,8 @@ def is_async(function: Callable[..., Any]) -> bool:
     return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(type(function).__call__)
 
 
-def in_place_of(function: Function, blocking: Callable[..., Any], awaiting: Callable[..., Any]) -> Function:
-    """The wrapper of the function's own kind, made to look to a framework just like that function."""
+def wrapper_for(function: Function, blocking: Callable[..., Any], awaiting: Callable[..., Any]) -> Function:
+    """`awaiting` for a coroutine function and `blocking` for any other, with the function's name and signature."""
     wrapper = functools.update_wrapper(awaiting if is_async(function) else blocking, function)
     with suppress(Exception):  # AutoGen looks up postponed annotations in the wrapper's module, not the function's
         wrapper.__annotations__ = inspect.get_annotations(function, eval_str=True)

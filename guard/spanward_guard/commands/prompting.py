@@ -12,9 +12,9 @@ from typing import Any
 from spanward_guard.commands.chat import Chat, Message
 from spanward_guard.commands.outlines import Values
 from spanward_guard.journal.history import History
-from spanward_guard.testing.catalogue import Catalogue, Contract
-from spanward_guard.testing.document import Document
-from spanward_guard.testing.loading import describe, find_mistakes
+from spanward_guard.testing.catalogue import Catalogue, RegisteredTool
+from spanward_guard.testing.loading import describe_mistake, find_mistakes
+from spanward_guard.testing.parsing import ParsedFile
 from spanward_guard.testing.scenario import Scenario
 
 _NOT_THE_MODELS = ("version", "drafted_by", "reviewed_by")
@@ -26,7 +26,7 @@ tools and the state that you are given. Reply with one JSON object and nothing e
 
 
 @dataclass(frozen=True)
-class Commission:
+class DraftRequest:
     description: str
     catalogue: Catalogue
     outline: Values
@@ -34,10 +34,10 @@ class Commission:
     """With a recorded run the steps are settled, so the model needs none of its inputs."""
     sends_inputs: bool
 
-    def carry_out(self, chat: Chat, log: Path) -> Values:
+    def send(self, chat: Chat, log: Path) -> Values:
         messages = [
             {"role": "system", "content": _INSTRUCTIONS + json.dumps(self._schema())},
-            {"role": "user", "content": json.dumps(self._brief(), ensure_ascii=False)},
+            {"role": "user", "content": json.dumps(self._task(), ensure_ascii=False)},
         ]
         for attempt in (1, 2):
             _log(log, chat, attempt, sent=messages)
@@ -56,29 +56,31 @@ class Commission:
 
     @property
     def _keys(self) -> list[str]:
-        return [key for key in Scenario.model_fields if key not in _NOT_THE_MODELS + ("steps",) * bool(self.history)]
+        """The keys that the model is to write."""
+        settled = (*_NOT_THE_MODELS, "steps") if self.history else _NOT_THE_MODELS
+        return [key for key in Scenario.model_fields if key not in settled]
 
     def _schema(self) -> Values:
         schema = Scenario.model_json_schema()
         return schema | {"properties": {key: schema["properties"][key] for key in self._keys}, "required": self._keys}
 
-    def _brief(self) -> Values:
+    def _task(self) -> Values:
         declared = {action.tool: action.declared for action in self.history.actions} if self.history else {}
-        tools = {name: _contract(one) if one else declared[name] for name, one in self.catalogue.tools.items()}
-        brief: Values = {"description": self.description, "tools": tools, "state": list(self.catalogue.state)}
+        tools = {name: _described(one) if one else declared[name] for name, one in self.catalogue.tools.items()}
+        task: Values = {"description": self.description, "tools": tools, "state": list(self.catalogue.state)}
         if not self.history:
-            return brief
+            return task
         steps = [step if self.sends_inputs else {"tool": step["tool"]} for step in self.outline["steps"]]
-        brief["recorded_run"] = self.outline | {"steps": steps}
+        task["recorded_run"] = self.outline | {"steps": steps}
         if self.sends_inputs:
             errors = {action.tool: error for action in self.history.actions if (error := action.content.get("error"))}
-            brief["recorded_run"] |= {"goal": self.history.content.get("goal"), "errors": errors}
-        return brief
+            task["recorded_run"] |= {"goal": self.history.content.get("goal"), "errors": errors}
+        return task
 
     def _read(self, reply: str) -> tuple[Values, list[str]]:
         answer = reply.rpartition("</think>")[2]
         try:  # models like to put a fence or a sentence round it
-            given = Scenario.tidy(json.JSONDecoder().raw_decode(answer, max(answer.find("{"), 0))[0])
+            given = Scenario.normalised(json.JSONDecoder().raw_decode(answer, max(answer.find("{"), 0))[0])
         except (ValueError, RecursionError) as error:
             return {}, [f"the reply is not JSON: {error}"]
         if not isinstance(given, dict):
@@ -89,20 +91,20 @@ class Commission:
         if self.history:
             values["steps"] = self.outline["steps"]
         # A mistake in recorded steps is not the model's, and its text could quote them.
-        found = find_mistakes(Document(values), self.catalogue)
-        mistakes += [describe(at, what) for at, what in found if not (self.history and at[:1] == ("steps",))]
+        found = find_mistakes(ParsedFile(values), self.catalogue)
+        mistakes += [describe_mistake(at, what) for at, what in found if not (self.history and at[:1] == ("steps",))]
         return values, mistakes
 
 
-def _contract(contract: Contract) -> Mapping[str, Any]:
+def _described(registered: RegisteredTool) -> Mapping[str, Any]:
     """Without the arguments' defaults, which could be secrets."""
-    tool = contract.tool
+    tool = registered.tool
     return tool.declared | {
         "description": inspect.getdoc(tool.function) or "",
         "arguments": {
             name: {"type": "any" if one.annotation is one.empty else inspect.formatannotation(one.annotation)}
             | {"required": one.default is one.empty}
-            for name, one in contract.parameters.items()
+            for name, one in registered.parameters.items()
         },
         "has_probe": bool(tool.probe),
         "has_snapshot": bool(tool.snapshot),

@@ -9,18 +9,18 @@ from functools import partial
 from types import FrameType
 from typing import Any
 
-from spanward_guard.manner import is_async
-from spanward_guard.testing.state import Readers, call, glimpse
+from spanward_guard.runtime import is_async
+from spanward_guard.testing.state import Readers, call_blocking, copy_readable_state
 
 OnLine = Callable[[int, FrameType], None]
 _MOST_LINES = 1000
 
 
-class Survey:
+class CutFinder:
     """Watches a call that goes well, and finds the line that makes its second change."""
 
     def __init__(self, readers: Readers) -> None:
-        self._readers, self._state = readers, glimpse(readers)
+        self._readers, self._state = readers, copy_readable_state(readers)
         self._line, self._can_fail, self._has_changed = 0, False, False
         self.cut: int | None = None
         """That line, counted in the order in which the lines ran."""
@@ -32,16 +32,16 @@ class Survey:
         self._line, self._can_fail = count, not text.startswith(("with ", "async with "))
 
     def look(self) -> None:
-        """At what the line that has just run did."""
+        """Notes whether the line that has just run changed the state."""
         if self.cut or self._line > _MOST_LINES:
             return
-        before, self._state = self._state, glimpse(self._readers)
+        before, self._state = self._state, copy_readable_state(self._readers)
         if self._state != before:
             self.cut = self._line if self._has_changed and self._can_fail else None
             self._has_changed = True
 
 
-def followed(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], on_line: OnLine) -> Any:
+def call_traced(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any], on_line: OnLine) -> Any:
     """Calls the function, and `on_line` before each line of its body. What that raises, the line raises."""
 
     async def awaited() -> Any:
@@ -49,9 +49,9 @@ def followed(function: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[s
             return await function(*args, **kwargs)
 
     if is_async(function):
-        return call(awaited)  # it runs in another thread, and a trace function belongs to its thread
+        return call_blocking(awaited)  # it runs in another thread, and a trace function belongs to its thread
     with _tracing(function, on_line):
-        return call(partial(function, *args, **kwargs))
+        return call_blocking(partial(function, *args, **kwargs))
 
 
 @contextmanager
