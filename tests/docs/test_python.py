@@ -15,7 +15,8 @@ from unittest.mock import AsyncMock, Mock
 import pytest
 from pydantic import BaseModel
 
-from spanward_guard import Aborted, Guard
+from spanward_guard import Guard
+from spanward_guard.commands import main as spanward_guard
 from spanward_guard.screening import Withheld
 from tests.docs.pages import DEFAULT_GATEWAY, PAGES, ROOT, blocks_of, yaml_blocks
 from tests.guard.oauth import AGENT, Issuer, Server
@@ -41,20 +42,9 @@ class Page:
             self.cleanup.callback(provider.shutdown)
         return names
 
-    def guard(self):
-        return Guard(self.gateway.http)
-
 
 def checks(page):
     return lambda function: CHECKS.setdefault(page, function)
-
-
-def undecorated(function):
-    return function
-
-
-def chat_service():
-    return Mock(**{"create_team.return_value.id": "team-1"})
 
 
 @pytest.mark.parametrize("name", [page for page in PAGES if blocks_of(page, "python") and page not in IN_INTEGRATION])
@@ -71,57 +61,56 @@ def test_every_check_has_its_page():
 
 @checks("guard/README.md")
 def a_run_within_its_budget_is_kept(page):
-    page.run(chat=(chat := chat_service()))
+    page.run(chat=(chat := Mock(**{"create_team.return_value.id": "team-1"})))
     chat.create_team.assert_called_once_with("acme")
     chat.delete_team.assert_not_called()
 
 
 @checks("docs/guard.md")
-def an_endless_loop_is_stopped(page, capsys):
-    page.run(done=Mock(side_effect=[False] * 20), call_model=(call_model := Mock()))
-    assert [call.kwargs["wrap_up"] for call in call_model.call_args_list] == [False] * 7 + [True]
-    assert capsys.readouterr().out.startswith("turns 8 9 ")
+def a_loop_is_stopped(page, capsys):
+    page.run()
+    *turns, abort = capsys.readouterr().out.splitlines()
+    assert "".join(turn[-1] for turn in turns) == "76543210"
+    assert abort.startswith("turns 8 9 ")
 
 
 @checks("docs/undo.md")
-def work_is_kept_paused_and_undone(page):
-    chat, graph = chat_service(), Mock(**{"invoke.return_value": {"__interrupt__": []}})
-    interrupt = type("GraphInterrupt", (Exception,), {})
-    names = page.run(chat=chat, graph=graph, GraphInterrupt=interrupt, thread_id="trip-1", given={}, config={})
-    chat.create_team.assert_called_once_with("acme")
-    assert names["run"].status == "paused"
+def work_is_undone_kept_and_paused(page, capsys):
+    graph, interrupt = Mock(**{"invoke.return_value": {"__interrupt__": []}}), type("GraphInterrupt", (Exception,), {})
+    names = page.run(graph=graph, GraphInterrupt=interrupt, thread_id="trip-1", given={}, config={})
+    assert capsys.readouterr().out == "rolled_back False\n"
+    assert (Path("shared").exists(), Path("own").exists(), names["run"].status) == (False, True, "paused")
 
-    chat.find_team.return_value = None
-    names["write_report"] = lambda: names["create_team"]("report")
+    names["write_report"] = lambda: names["make_folder"]("report")
     names["work"]("task-1")
-    chat.delete_team.assert_not_called()
+    assert Path("report").exists()
     names["end"]("task-1", keep=False)
-    chat.delete_team.assert_called_once_with("team-1")
+    assert not Path("report").exists()
+
+
+@checks("docs/journal.md")
+def an_escalation_is_listed_as_shown_and_accepted(page, capsys):
+    page.run()
+    assert spanward_guard(["escalations"]) == 3
+    assert capsys.readouterr().out == blocks_of(page.name, "text")[0].source
+    assert spanward_guard(["accept", "job-7", "--by", "ann"]) == 0
 
 
 @checks("docs/guardrails.md")
-def a_harmful_post_is_blocked(page):
-    moderation = Mock(analyze=lambda text, timeout: 6 if "insult" in text else 0)
-    guard, agent = page.guard(), Mock()
-    names = page.run(
-        guard=guard, moderation=moderation, function_tool=undecorated, delete_post=Mock(), agent=agent, question="Hi"
-    )
-    agent.run.assert_called_once_with("Hi")
-    with pytest.raises(Aborted, match="severity 6"), guard.run():
-        names["publish"]("an insult")
+def a_promise_is_blocked(page, capsys):
+    page.run()
+    assert capsys.readouterr().out == "guardrail no_promises: we promise no returns\n"
 
 
 @checks("docs/screening.md")
-def an_address_reaches_neither_model_nor_subagent(page):
+def an_address_reaches_neither_model_nor_subagent(page, capsys):
     class Customer(BaseModel):
         id: int
 
-    guard, billing = page.guard(), AsyncMock()
-    handed_over = {"question": "Why?", "customer": {"email": "ines@example.org"}, "billing": billing}
-    names = page.run(guard=guard, function_tool=undecorated, delete_customer=Mock(), Customer=Customer, **handed_over)
+    billing = AsyncMock()
+    names = page.run(Customer=Customer, question="Why?", customer={"email": "ines@example.org"}, billing=billing)
+    assert capsys.readouterr().out == "{'id': 81, 'contact': {'email': '<EMAIL_ADDRESS>'}}\n"
     billing.run.assert_awaited_once_with('{"question": "Why?", "customer": {"email": "<EMAIL_ADDRESS>"}}')
-    with guard.run():
-        assert names["create_customer"]("Ines") == {"id": 81, "contact": {"email": "<EMAIL_ADDRESS>"}}
     with pytest.raises(Withheld):
         names["screen"].handoff({"id": "not a number"}, to="billing")
 
@@ -141,7 +130,9 @@ def the_harness_passes_every_scenario_shown(page, monkeypatch):
     assert yaml_blocks("scenario")
     for block in yaml_blocks("scenario"):
         (scenario := Path(f"{block.line}.rollback.yaml")).write_text(block.source)
-        assert not harness.run(scenario).problems
+        # With `check`, the scenario's pass criteria would be logged, and listed at the end of our own test run.
+        report = harness.run(scenario, check=False)
+        assert (report.problems, [finding.kind for finding in report.needs_review]) == ((), ["criterion"])
 
 
 class Entra(Issuer):
