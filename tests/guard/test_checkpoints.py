@@ -13,6 +13,7 @@ from opentelemetry import propagate
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
+from spanward_collector.commands.lift import lift
 from spanward_guard import Aborted, Guard
 from tests.guard.world import failing
 from tests.support.backend import Backend
@@ -143,7 +144,7 @@ def test_a_lifted_run_goes_on_and_commits(guard, gateway, call_model):
     with guard.run() as run:
         call_model(50_001)
         assert not admitted(run.checkpoint)
-        gateway.command("lift", run.trace_id, "--reason", "a big job")
+        lift(run.trace_id, by="ann", data=gateway.data)
         assert admitted(run.checkpoint)
     assert run.status == "committed"
 
