@@ -1,7 +1,7 @@
 """Answers from the run index alone, so quickly at any size. The workspaces must have the present format."""
 
 from collections.abc import Mapping
-from contextlib import ExitStack, closing
+from contextlib import closing
 from dataclasses import dataclass, field
 
 import apsw
@@ -10,6 +10,7 @@ from spanward_collector.database import open_for_reading
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.workspaces.index import MINUTE, SUMS, Entry, tag
 from spanward_collector.workspaces.local import SCHEMA
+from spanward_collector.workspaces.pieces import open_workspaces
 from spanward_processors.run.owed import Workspace
 
 Place = tuple[int, bytes]
@@ -56,12 +57,7 @@ class Slice:
 
 def find_runs(folder: DataFolder, query: Query, most: int, after: Place | None = None) -> list[Listed]:
     """The newest first, each once. For the next page, give the place of the last."""
-    with ExitStack() as stack:
-        connections = {
-            name: stack.enter_context(closing(open_for_reading(folder.workspace(name), SCHEMA)))
-            for name in Workspace
-            if folder.workspace(name).exists()
-        }
+    with open_workspaces(folder) as connections:
         below, found = min(after or (query.until, b""), (query.until, b"")), list[Listed]()
         while len(found) < most:
             places = {place for one in connections.values() for place in _places(one, query, below, most)}
