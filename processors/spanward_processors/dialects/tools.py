@@ -36,7 +36,9 @@ def canonical_arguments(arguments: Any) -> bytes | None:
     canonical = _canonical(arguments)
     if len(canonical) > _LONGEST_ARGUMENTS and isinstance(arguments, dict):
         canonical = _canonical({key: _abridged(value) for key, value in arguments.items()})
-    return canonical if len(canonical) <= _LONGEST_ARGUMENTS else _canonical(_abridged(arguments))
+    if len(canonical) > _LONGEST_ARGUMENTS:
+        canonical = _canonical(_abridged(arguments))
+    return bytes(memoryview(canonical))  # a copy, since orjson's own holds on to some kilobytes to spare
 
 
 def unwrap_result(result: Any) -> tuple[Any, bool]:
