@@ -22,6 +22,8 @@ Result = TypeVar("Result")
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 0.25, 1
 _PAUSE_SECONDS, _LONGEST_GATHERING_SECONDS = 0.001, 0.05
+_UNASKED_SECONDS = 0.1
+"""How long writes that nobody waits for may wait for company."""
 _ROWS_A_STATEMENT = 32
 
 
@@ -39,8 +41,8 @@ class Committer:
         self._rows: defaultdict[str, list[Parameters]] = defaultdict(list)
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._committed = 0
-        self._is_urgent = False
-        self._has_work = asyncio.Event()
+        self._is_urgent = self._is_growing = False
+        self._has_work, self._is_awaited = asyncio.Event(), asyncio.Event()
         self._used_bytes, self.free_bytes = self._measure()
         self._unwritten_bytes = 0
 
@@ -59,11 +61,18 @@ class Committer:
         self._unwritten_bytes += size
         self._has_work.set()
 
+    def expect(self) -> None:
+        """Asks for a batch on behalf of what will be written in `before_batch`."""
+        self._is_growing = True
+        self._has_work.set()
+
     async def synced(self) -> None:
         """Returns when everything written so far would survive a power cut."""
         if self.failure:
             raise BusyError(self.failure)
         needed = self.batch if self._has_work.is_set() else self.batch - 1
+        if needed == self.batch:
+            self._is_awaited.set()
         if needed > self._committed:
             self._waiters.append((needed, waiter := asyncio.get_running_loop().create_future()))
             await waiter
@@ -126,12 +135,16 @@ class Committer:
                 self._succeed(batch)
 
     async def _gather(self) -> None:
-        """Waits while requests keep coming, since a commit costs much the same for one as for several."""
-        until, gathered = time.monotonic() + _LONGEST_GATHERING_SECONDS, 0
-        while gathered < self._unwritten_bytes and not self._is_urgent and time.monotonic() < until:
-            gathered = self._unwritten_bytes
+        """Waits to be asked, and then while requests keep coming: a commit costs much the same for one as for many."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_UNASKED_SECONDS):
+                await self._is_awaited.wait()
+        until = time.monotonic() + _LONGEST_GATHERING_SECONDS
+        while self._is_growing and not self._is_urgent and time.monotonic() < until:
+            self._is_growing = False
             await asyncio.sleep(_PAUSE_SECONDS)
-        self._is_urgent = False
+        self._is_urgent = self._is_growing = False
+        self._is_awaited.clear()
 
     def close(self) -> None:
         self._thread.shutdown()

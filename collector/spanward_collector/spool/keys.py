@@ -11,7 +11,7 @@ import itertools
 import logging
 import os
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -62,8 +62,15 @@ class Sealer:
         self._compressor, self._decompressor = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
 
     def seal(self, data: bytes, owner: bytes) -> bytes:
-        nonce = next(self._nonces).to_bytes(_NONCE)
-        return self._generation + nonce + self._ciphers[-1].encrypt(nonce, self._compressor.compress(data), owner)
+        return self.seal_all([(data, owner)])[0]
+
+    def seal_all(self, owned: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+        """Each comes with its owner, without whom it cannot be opened."""
+        encrypt, sealed = self._ciphers[-1].encrypt, []
+        for data, owner in [(self._compressor.compress(data), owner) for data, owner in owned]:
+            nonce = next(self._nonces).to_bytes(_NONCE)
+            sealed.append(self._generation + nonce + encrypt(nonce, data, owner))
+        return sealed
 
     def open(self, sealed: bytes, owner: bytes) -> bytes:
         view = memoryview(sealed)

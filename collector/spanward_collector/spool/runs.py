@@ -27,6 +27,7 @@ _READ = "SELECT position, body, {} FROM records WHERE trace_id = ? AND position 
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
 )
+_BYTES_SEALED_AT_ONCE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[bytes], Record] = msgspec.msgpack.Decoder(Record).decode
@@ -52,6 +53,10 @@ class RunStore:
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._unwritten: dict[bytes, _Unwritten] = {}
         self._present = Sieve(self._every_id)
+        self._unsealed: list[tuple[int, bytes, bytes, bytes]] = []
+        """Rows of `records`. Sealing many in a row takes a good deal less than sealing each as it comes."""
+        self._unsealed_bytes = 0
+        committer.before_batch.append(self._seal)
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -60,13 +65,15 @@ class RunStore:
     def append(self, trace_id: bytes, record: Record) -> int:
         # Following the clock keeps positions unique in the workspaces after the spool has been empty.
         self._position = max(self._position + 1, int(record.at * 1e6))
-        body, payload = record, None
         if isinstance(record, Telemetry):
-            body, payload = msgspec.structs.replace(record, payload=b""), self._sealer.seal(record.payload, trace_id)
-        sealed = self._sealer.seal(_encode(body), trace_id)
-        self._committer.put(
-            "records", self._position, trace_id, sealed, payload, size=len(sealed) + len(payload or b"")
-        )
+            body, payload = _encode(msgspec.structs.replace(record, payload=b"")), record.payload
+        else:
+            body, payload = _encode(record), b""
+        self._unsealed.append((self._position, trace_id, body, payload))
+        self._unsealed_bytes += len(body) + len(payload)
+        self._committer.expect()
+        if self._unsealed_bytes >= _BYTES_SEALED_AT_ONCE:
+            self._seal()
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
             self._present.add(trace_id)
@@ -103,6 +110,8 @@ class RunStore:
             self._committer.put("runs", trace_id, rest.until, order, keepsake)
 
     def release(self, trace_id: bytes) -> None:
+        if trace_id in self._unwritten:
+            self._seal()
         self._unfinished.discard(trace_id)
         unwritten = self._changing(trace_id)
         unwritten.released_upto, unwritten.records = self._position, []
@@ -123,9 +132,18 @@ class RunStore:
     def give_up_payloads(self, runs: int) -> int:
         """Of runs at rest, successes first and the oldest first. Returns how many runs there were."""
         if found := len(self._reader.execute(_FIRST_TO_GIVE_UP, (runs,)).fetchall()):
+            self._seal()
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
                 self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
         return found
+
+    def _seal(self) -> None:
+        rows, self._unsealed, self._unsealed_bytes = self._unsealed, [], 0
+        bodies = self._sealer.seal_all([(body, trace_id) for _, trace_id, body, _ in rows])
+        payloads = iter(self._sealer.seal_all([(payload, trace_id) for _, trace_id, _, payload in rows if payload]))
+        for (position, trace_id, _, plain), body in zip(rows, bodies, strict=True):
+            payload = next(payloads) if plain else None
+            self._committer.put("records", position, trace_id, body, payload, size=len(body) + len(payload or b""))
 
     def _every_id(self) -> Iterator[bytes]:
         yield from self._unwritten
