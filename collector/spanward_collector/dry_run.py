@@ -109,11 +109,10 @@ class DryRun:
             for lane in Lane:
                 while shipments := self.pipeline.ship(lane, self._now):
                     results = scrub_or_withhold(scrubber, [shipment.job for shipment in shipments])
-                    for shipment, scrubbed in zip(shipments, results, strict=True):
-                        for parcel in self.pipeline.deliver(shipment, scrubbed, self._now):
-                            for piece in parcel.pieces:
-                                request = REQUEST_TYPES[piece.signal].FromString(piece.data)
-                                files[parcel.destination].write(encode_json(request) + b"\n")
+                    for parcel in self.pipeline.deliver(shipments, results, self._now):
+                        for piece in parcel.pieces:
+                            request = REQUEST_TYPES[piece.signal].FromString(piece.data)
+                            files[parcel.destination].write(encode_json(request) + b"\n")
                     advance(len(shipments))
 
     def _report(self, where: str, why: str) -> None:

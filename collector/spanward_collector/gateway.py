@@ -184,12 +184,9 @@ class Gateway:
             async with self._shipping[lane]:
                 if shipments := self.pipeline.ship(lane, time.time()):
                     results = await self.scrubber.scrub(lane, [shipment.job for shipment in shipments])
-                    now, parcels = time.time(), []
-                    for shipment, scrubbed in zip(shipments, results, strict=True):
-                        parcels += self.pipeline.deliver(shipment, scrubbed, now)
-                        for kind, rule, count in (removal for each in scrubbed.removals for removal in each):
-                            self.removals[kind, rule] += count
-                    self.destinations.enqueue(parcels)
+                    self.destinations.enqueue(self.pipeline.deliver(shipments, results, time.time()))
+                    for kind, rule, count in (one for result in results for each in result.removals for one in each):
+                        self.removals[kind, rule] += count
             self.wake()
 
 

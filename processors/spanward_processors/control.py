@@ -31,7 +31,7 @@ class Answer:
 def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
     run = pipeline.runs[question.trace_id]
     if question.conversation and not run.tally.conversation:
-        with pipeline.charging(run, now):
+        with pipeline.charging([run], now):
             pipeline.record(run, records.Joined(now, question.conversation))
     is_reserved = question.call_id in run.tally.spending.reservations.call_ids
     if is_reserved and question.step == "none":

@@ -36,13 +36,14 @@ class Deadlines:
     def discard(self, trace_id: bytes) -> None:
         self._due.pop(trace_id, None)
 
-    def pop(self, now: float) -> bytes | None:
-        while self._heap and self._heap[0][0] <= now:
+    def pop_due(self, now: float, most: float = math.inf) -> Iterator[bytes]:
+        while most > 0 and self._heap and self._heap[0][0] <= now:
             _, trace_id = heapq.heappop(self._heap)
             if (due := self._due.get(trace_id)) is None:
                 continue
             if due <= now:
                 del self._due[trace_id]
-                return trace_id
-            heapq.heappush(self._heap, (due, trace_id))
-        return None
+                most -= 1
+                yield trace_id
+            else:
+                heapq.heappush(self._heap, (due, trace_id))

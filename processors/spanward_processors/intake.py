@@ -1,8 +1,9 @@
 """Turns a trace's part of a request into a record for the spool and facts for the tally."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator, Mapping
+from functools import partial
+from itertools import chain, islice
 from operator import attrgetter
 from typing import Any
 
@@ -40,22 +41,15 @@ class Intake:
         self._reader = Reader(attributes, with_content=bool(is_on))
         self.split = Splitter(attributes, policy.limits.request_size)
 
-    def take_spans(self, run: Run, part: Part, receipt: Receipt, now: float) -> Spans | None:
-        """Tallies the spans that are new to the run."""
-        if not (batches := self._admit(run, part, receipt)):
-            return None
-        all_facts = self._read(batches)
-        subjects = self._tally(run, all_facts)
-        escalations = b""
-        if _ESCALATION in map(_name, all_facts):
-            escalations = wrap_all(
-                (source.full, whole)
-                for source, spans, wholes in batches
-                for span, whole in zip(spans, wholes, strict=True)
-                if span.name == _ESCALATION
-            )
-        payload = b"".join([piece for source, _, wholes in batches for piece in source.full.around(wholes)])
-        return Spans(now, len(all_facts), _metadata(batches), payload, subjects, escalations, len(payload))
+    def take_spans(self, parts: Mapping[Run, Part], receipt: Receipt, now: float) -> dict[Run, Spans]:
+        """Tallies the spans that are new to each run."""
+        admitted = {run: batches for run, part in parts.items() if (batches := self._admit(run, part, receipt))}
+        read = iter(self._read(chain.from_iterable(admitted.values())))
+        facts = [list(islice(read, sum([len(spans) for _, spans, _ in own]))) for own in admitted.values()]
+        subjects = list(map(self._tally, admitted, facts))
+        metadata = list(map(_metadata, admitted.values()))
+        records = map(partial(_record, now), admitted.values(), facts, metadata, subjects)
+        return dict(zip(admitted, records, strict=True))
 
     def take_logs(self, run: Run, part: Part, receipt: Receipt, now: float) -> Logs | None:
         taken = list(self._within_limits(part, receipt))
@@ -111,7 +105,7 @@ class Intake:
         groups = self.split.groups(request, Signal.TRACES)
         return [(source, [span for span, _ in spans], []) for source, spans in groups]
 
-    def _read(self, batches: list[_Batch]) -> list[Facts]:
+    def _read(self, batches: Iterable[_Batch]) -> list[Facts]:
         return self._reader.read_spans([(span, source.origin) for source, spans, _ in batches for span in spans])
 
     def _admit(self, run: Run, part: Part, receipt: Receipt) -> list[_Batch]:
@@ -158,6 +152,19 @@ class Intake:
         if size > largest and any(value.ByteSize() > largest for value in values):
             return f"a value is larger than {largest:,} bytes (limits.attribute_size)"
         return ""
+
+
+def _record(now: float, batches: list[_Batch], facts: list[Facts], metadata: bytes, subjects: tuple[str, ...]) -> Spans:
+    escalations = b""
+    if _ESCALATION in map(_name, facts):
+        escalations = wrap_all(
+            (source.full, whole)
+            for source, spans, wholes in batches
+            for span, whole in zip(spans, wholes, strict=True)
+            if span.name == _ESCALATION
+        )
+    payload = b"".join([piece for source, _, wholes in batches for piece in source.full.around(wholes)])
+    return Spans(now, len(facts), metadata, payload, subjects, escalations, len(payload))
 
 
 def _metadata(batches: list[_Batch]) -> bytes:

@@ -1,7 +1,7 @@
 """Splits a request into each trace's part."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -79,9 +79,11 @@ class Splitter:
                 receipt.rejected[why] += sum(map(len, parts.pop(trace_id).values()))
         return parts
 
-    def groups(self, request: bytes, signal: Signal) -> Iterator[tuple[Source, Iterable[Item]]]:
-        for parsed, (envelope, wholes) in zip(shallow_items(signal, request), unwrap(request), strict=True):
-            yield self._sources.get(envelope) or self._read_source(envelope), zip(parsed, wholes)  # noqa: B905
+    def groups(self, request: bytes, signal: Signal) -> Iterator[tuple[Source, list[Item]]]:
+        parsed = shallow_items(signal, request)
+        for envelope, wholes in unwrap(request):
+            source = self._sources.get(envelope) or self._read_source(envelope)
+            yield source, [(next(parsed), whole) for whole in wholes]
 
     def _read_source(self, envelope: Envelope) -> Source:
         (group,) = shallow_request(Signal.TRACES, envelope.wrap([])).resource_spans

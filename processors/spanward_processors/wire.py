@@ -13,7 +13,7 @@ from google.protobuf.message_factory import GetMessageClass
 from msgspec import Struct
 
 _HEAD, _CHILD, _SCHEMA_URL = 1, 2, 3
-_LONGEST_RECALLED = 4000
+_LONGEST_RECALLED, _PREFIXES_KEPT = 4000, 8192
 
 
 class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
@@ -32,10 +32,10 @@ class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
         outer, inner = _headings(self) if len(self.resource) + len(self.scope) > _LONGEST_RECALLED else _recalled(self)
         parts = [b"", inner]
         for item in items:
-            parts += _prefix(_CHILD, len(item)), item
+            parts += _CHILD_PREFIXES[len(item)], item
         size = sum(map(len, parts))
-        outer += _prefix(_CHILD, size)
-        parts[0] = _prefix(_HEAD, len(outer) + size) + outer
+        outer += _CHILD_PREFIXES[size]
+        parts[0] = _HEAD_PREFIXES[len(outer) + size] + outer
         return parts
 
 
@@ -89,15 +89,22 @@ _recalled = lru_cache(maxsize=256)(_headings)
 
 def _heading(head: bytes, schema_url: str) -> bytes:
     url = schema_url.encode()
-    return _prefix(_HEAD, len(head)) + head + (_prefix(_SCHEMA_URL, len(url)) + url if url else b"")
+    return _HEAD_PREFIXES[len(head)] + head + (_URL_PREFIXES[len(url)] + url if url else b"")
 
 
-@lru_cache(maxsize=1 << 14)
-def _prefix(field: int, length: int) -> bytes:
-    """The tag and the varint length of a length-delimited field."""
-    prefix = bytearray([field << 3 | 2])
-    while length > 0x7F:
-        prefix.append(length & 0x7F | 0x80)
-        length >>= 7
-    prefix.append(length)
-    return bytes(prefix)
+class _Prefixes(dict[int, bytes]):
+    """By length: the tag and the varint with which a length-delimited field starts."""
+
+    def __init__(self, field: int) -> None:
+        self._tag = field << 3 | 2
+
+    def __missing__(self, length: int) -> bytes:
+        prefix, rest = [self._tag], length
+        while rest > 0x7F:
+            prefix.append(rest & 0x7F | 0x80)
+            rest >>= 7
+        prefix.append(rest)
+        return self.setdefault(length, bytes(prefix)) if length < _PREFIXES_KEPT else bytes(prefix)
+
+
+_HEAD_PREFIXES, _CHILD_PREFIXES, _URL_PREFIXES = map(_Prefixes, (_HEAD, _CHILD, _SCHEMA_URL))

@@ -5,6 +5,7 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.scrubbing.child import build_scrubber
+from spanward_processors.pipeline import Pipeline
 from spanward_processors.sampling import SamplingSettings, with_threshold
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.values import key_values
@@ -248,7 +249,8 @@ def test_a_large_resource_is_not_copied_without_end():
 
 def test_a_run_that_cannot_be_judged_is_delivered_all_the_same(trace, monkeypatch):
     world, faults = World(), []
-    world.pipeline._on_fault = lambda *fault: faults.append(fault)
+    policy, routes = world.pipeline.policy, world.pipeline.routes
+    world.pipeline = Pipeline(policy, routes, world.spool, lambda *fault: faults.append(fault))
     monkeypatch.setattr("spanward_processors.breaker.judge.crossings", None)
     world.send(root(trace, error="no"))
     world.settle()

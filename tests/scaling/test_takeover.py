@@ -95,7 +95,7 @@ class Partition:
             while shipments := pipeline.ship(lane, self.now):
                 for shipment in shipments:
                     size = len(shipment.job.requests)
-                    for parcel in pipeline.deliver(shipment, Scrubbed([None] * size, [[]] * size, {}), self.now):
+                    for parcel in pipeline.deliver([shipment], [Scrubbed([None] * size, [[]] * size, {})], self.now):
                         self.store.outbox.put(parcel.destination, BULK, parcel.pieces, self.now)
 
     def send(self):

@@ -34,5 +34,5 @@ class StoredWorld(World):
             workspace.close()
 
     def _deliver(self, shipment, scrubbed):
-        for parcel in self.pipeline.deliver(shipment, scrubbed, self.now):
+        for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
             self._waiting.setdefault(parcel.destination, []).extend(parcel.pieces)

@@ -77,7 +77,7 @@ class World:
         return [Scrubbed([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
 
     def _deliver(self, shipment, scrubbed):
-        for parcel in self.pipeline.deliver(shipment, scrubbed, self.now):
+        for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
             for piece in parcel.pieces:
                 self.got[parcel.destination].requests.append(REQUEST_TYPES[piece.signal].FromString(piece.data))
 

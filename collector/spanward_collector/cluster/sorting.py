@@ -15,8 +15,8 @@ def valid_or_none(trace_id: bytes) -> bytes:
 def by_trace(signal: Signal, wire: bytes) -> dict[bytes, Items]:
     """Metrics, and whatever has no valid trace id, are under `NO_TRACE`."""
     sorted_out: dict[bytes, Items] = {}
-    for parsed, (envelope, wholes) in zip(shallow_items(signal, wire), unwrap(wire), strict=True):
-        for item, whole in zip(parsed, wholes, strict=True):
-            trace_id = NO_TRACE if signal is Signal.METRICS else valid_or_none(item.trace_id)
-            sorted_out.setdefault(trace_id, []).append((envelope, whole))
+    wholes = ((envelope, whole) for envelope, own in unwrap(wire) for whole in own)
+    for item, whole in zip(shallow_items(signal, wire), wholes, strict=True):
+        trace_id = NO_TRACE if signal is Signal.METRICS else valid_or_none(item.trace_id)
+        sorted_out.setdefault(trace_id, []).append(whole)
     return sorted_out

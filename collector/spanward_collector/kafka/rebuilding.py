@@ -57,7 +57,8 @@ def _record_again(intake: Intake, run: Run, entry: PayloadPointer, wire: bytes) 
         if entry.signal is Signal.METRICS:
             return Untraced(entry.at, Signal.METRICS, wire) if wire else None
         if entry.signal is Signal.TRACES:
-            return intake.take_spans(run, intake.split.spans(wire, receipt).get(run.trace_id, {}), receipt, entry.at)
+            part = intake.split.spans(wire, receipt).get(run.trace_id, {})
+            return intake.take_spans({run: part}, receipt, entry.at).get(run)
         traced, untraced = intake.split.logs(wire, receipt)
         if run.trace_id in traced:
             return intake.take_logs(run, traced[run.trace_id], receipt, entry.at)

@@ -1,12 +1,15 @@
 """Keeps the runs last used in memory, up to a weight, and folds any other from the spool."""
 
 from collections import OrderedDict
+from collections.abc import Iterable, Iterator
 
 from spanward_processors.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Record, Spans
 from spanward_processors.run.state import Run
 from spanward_processors.spool import Spool
+
+_RUNS_A_LOT = 64
 
 
 class Runs:
@@ -29,6 +32,18 @@ class Runs:
         run.tally.spending.turns.fresh.clear()
         self._keep(run)
         return run
+
+    def in_lots(self, trace_ids: Iterable[bytes]) -> Iterator[list[Run]]:
+        """So few at a time that the last of a lot does not push the first out of memory."""
+        lot, weight = [], 0
+        for trace_id in trace_ids:
+            lot.append(self[trace_id])
+            weight += self._cached[trace_id][1]
+            if len(lot) == _RUNS_A_LOT or weight >= self._most // 4:
+                yield lot
+                lot, weight = [], 0
+        if lot:
+            yield lot
 
     def in_memory(self, trace_id: bytes) -> Run | None:
         return self._cached[trace_id][0] if trace_id in self._cached else None

@@ -1,6 +1,5 @@
 """Counts each model call once, however many spans describe it and in whatever order they arrive."""
 
-from collections import deque
 from collections.abc import Container, Iterator
 from itertools import islice
 from operator import attrgetter
@@ -50,7 +49,7 @@ class Turns:
         self._by_span: dict[bytes, Turn] = {}
         self._by_response: dict[str, ModelCall] = {}
         self._by_parent: dict[bytes, ModelCall] = {}
-        self._recent: deque[ModelCall] = deque(maxlen=_LOOKALIKES)
+        self._calls: list[ModelCall] = []
         self._latest_end = 0
         self._constant_id = ""
 
@@ -81,7 +80,7 @@ class Turns:
             self._by_parent[call.parent_id] = call
         if call.response_id:
             self._by_response[call.response_id] = call
-        self._recent.append(call)
+        self._calls.append(call)
 
         turn = Turn([call], call.start, call.answered, call.usage, (call.service, call.model), call.end, call.agent)
         self.fresh.append(call)
@@ -104,7 +103,7 @@ class Turns:
             has_another = any(other.parent_id == call.parent_id and other.answered for other in outer.calls)
             if not has_another and not _are_distinct(call, wrapper):
                 yield outer
-        for other in self._recent:
+        for other in self._calls[-_LOOKALIKES:]:
             if other.end > call.start and _look_alike(call, other):
                 turn = self._by_span[other.span_id]
                 if _source(call) not in map(_source, turn.calls):
