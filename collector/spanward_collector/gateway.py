@@ -41,6 +41,7 @@ class Gateway:
         self.room = Room(store, policy.limits)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
+        self._rebuilt_to_warn_at = 100
         self._has_work = {lane: asyncio.Event() for lane in Lane}
         self._shipping = {lane: asyncio.Lock() for lane in Lane}
 
@@ -173,8 +174,14 @@ class Gateway:
             for trace_id, keepsake in rested:
                 self._end_rest(trace_id, keepsake, now)
             self.wake()
+            self._warn_of_rebuilding()
             is_behind = self.pipeline.deadlines.earliest <= heard_until or len(rested) == _RUNS_AT_ONCE
             await (self.store.committer.caught_up() if is_behind else asyncio.sleep(_TICK_SECONDS))
+
+    def _warn_of_rebuilding(self) -> None:
+        if (rebuilt := self.pipeline.runs.rebuilt) >= self._rebuilt_to_warn_at:
+            self._rebuilt_to_warn_at = 10 * rebuilt
+            log.warning("open runs have been rebuilt from disk %d times, which is slow; raise limits.memory", rebuilt)
 
     async def _ship(self, lane: Lane) -> None:
         while await self._has_work[lane].wait():

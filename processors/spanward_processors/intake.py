@@ -76,12 +76,12 @@ class Intake:
             run.tally.spending.add(facts)
             run.tally.spending.mention(facts.mentions)
 
-    def recount(self, run: Run, record: Spans | Logs) -> None:
-        """Tallies a record from the spool. Where the payload was given up, the metadata still has the counts."""
-        if isinstance(record, Spans):
-            self._tally(run, self._read(self._parse(record.payload or record.metadata)))
+    def recount(self, run: Run, signal: Signal, request: bytes) -> None:
+        """Tallies spans or log records that were taken before."""
+        if signal is Signal.TRACES:
+            self._tally(run, self._read(self._parse(request)))
         else:
-            for source, logs in self.split.groups(record.payload, Signal.LOGS):
+            for source, logs in self.split.groups(request, Signal.LOGS):
                 self._tally(run, [self._reader.read_log(log, source.origin) for log, _ in logs])
 
     def prune(self, payload: bytes) -> bytes:

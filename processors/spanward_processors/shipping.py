@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable
-from dataclasses import dataclass, field
 from enum import StrEnum
 
 from msgspec import Struct
@@ -57,14 +56,13 @@ class Piece(Struct, frozen=True, gc=False):
     """The agent's spans in it that this destination has not been sent or denied before."""
 
 
-@dataclass(slots=True)
-class Parcel:
+class Parcel(Struct, gc=False):
     destination: str
     form: Form
     pieces: list[Piece]
 
 
-class _Entry(Struct, frozen=True):
+class _Entry(Struct, frozen=True, gc=False):
     position: int
     content: Content
     request: int
@@ -73,8 +71,7 @@ class _Entry(Struct, frozen=True):
     payload_lost: bool = False
 
 
-@dataclass(slots=True)
-class Shipment:
+class Shipment(Struct, gc=False):
     trace_id: bytes
     job: Job
     claims: list[Claim]
@@ -83,7 +80,7 @@ class Shipment:
     passed_over: int = 0
     reached: int = 0
     is_whole: bool = True
-    entries: dict[str, list[_Entry]] = field(default_factory=dict)
+    entries: dict[str, list[_Entry]] = {}
     """By destination."""
     size: int = 0
 

@@ -3,7 +3,6 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
-from dataclasses import dataclass, field
 
 import apsw
 import msgspec
@@ -33,13 +32,12 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[bytes], Record] = msgspec.msgpack.Decoder(Record).decode
 
 
-@dataclass(slots=True)
-class _Unwritten:
+class _Unwritten(msgspec.Struct, gc=False):
     """What a read of the file would miss of one run."""
 
     batch: int = 0
     released_upto: int = 0
-    records: list[tuple[int, int, Record]] = field(default_factory=list)
+    records: list[tuple[int, int, Record]] = []
     """Each with its batch and position."""
 
 

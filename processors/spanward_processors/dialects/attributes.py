@@ -146,4 +146,4 @@ class AttributeReader:
 def _picker(indexes: list[int]) -> Picker:
     if len(indexes) > 1:
         return itemgetter(*indexes)
-    return lambda pairs: (pairs[indexes[0]],) if indexes else ()
+    return itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))  # so as to get a tuple all the same

@@ -11,7 +11,6 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_processors.intake import Intake
-from spanward_processors.run import records
 from spanward_processors.run import spans as made
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import BREAKER, ERROR, GUARDRAIL, SAMPLED
@@ -39,8 +38,7 @@ class PastRun:
     def recounted(cls, intake: Intake, trace_id: bytes, requests: Requests) -> "PastRun":
         run = Run(trace_id)
         for signal, data in requests:
-            is_spans = signal is Signal.TRACES
-            intake.recount(run, records.Spans(0, 0, b"", data) if is_spans else records.Logs(0, 0, b"", data))
+            intake.recount(run, signal, data)
         return cls(run, requests)
 
     @cached_property

@@ -7,14 +7,19 @@ from spanward_processors.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Record, Spans
 from spanward_processors.run.state import Run
+from spanward_processors.signals import Signal
 from spanward_processors.spool import Spool
 
 _RUNS_A_LOT = 64
+_BYTES_READ_AT_ONCE = 256 << 10
 
 
 class Runs:
     def __init__(self, policy: Policy, spool: Spool, intake: Intake) -> None:
         self.weight = 0
+        self.rebuilt = 0
+        """How often an open run has had to be folded again for want of memory."""
+        self._has_overflowed = False
         self._prices, self._most = policy.prices, int(policy.limits.memory)
         self._spool = spool
         self._intake = intake
@@ -24,13 +29,7 @@ class Runs:
         if cached := self._cached.get(trace_id):
             self._cached.move_to_end(trace_id)
             return cached[0]
-        run = Run(trace_id)
-        for position, record in self._spool.read(trace_id):
-            if isinstance(record, Spans | Logs):
-                self._intake.recount(run, record)
-            run.apply(position, record, self._prices)
-        run.tally.spending.turns.fresh.clear()
-        self._keep(run)
+        self._keep(run := self._fold(trace_id))
         return run
 
     def in_lots(self, trace_ids: Iterable[bytes]) -> Iterator[list[Run]]:
@@ -56,10 +55,29 @@ class Runs:
         if cached := self._cached.pop(trace_id, None):
             self.weight -= cached[1]
 
+    def _fold(self, trace_id: bytes) -> Run:
+        """Spans that follow each other are read together, since a record often holds only one."""
+        run, unread = Run(trace_id), bytearray()
+        for position, record in self._spool.read(trace_id):
+            if unread and (not isinstance(record, Spans) or len(unread) >= _BYTES_READ_AT_ONCE):
+                self._intake.recount(run, Signal.TRACES, bytes(unread))
+                unread.clear()
+            if isinstance(record, Spans):
+                unread += record.payload or record.metadata  # which still has the counts
+            elif isinstance(record, Logs):
+                self._intake.recount(run, Signal.LOGS, record.payload)
+            run.apply(position, record, self._prices)
+        if unread:
+            self._intake.recount(run, Signal.TRACES, bytes(unread))
+        self.rebuilt += run.is_open and self._has_overflowed
+        run.tally.spending.turns.fresh.clear()
+        return run
+
     def _keep(self, run: Run) -> None:
-        self.forget(run.trace_id)
+        _, before = self._cached.pop(run.trace_id, (run, 0))
         # Counted in full, a very long run would be pushed out, and folded again, at every request.
         self._cached[run.trace_id] = run, (weight := min(run.weight, self._most // 4))
-        self.weight += weight
+        self.weight += weight - before
         while self.weight > self._most:
+            self._has_overflowed = True
             self.forget(next(iter(self._cached)))

@@ -57,7 +57,7 @@ class Route:
         return self.takes_runs and Workspace.COLD not in self.workspaces
 
 
-class Claim(Struct, frozen=True):
+class Claim(Struct, frozen=True, gc=False):
     route: Route
     form: Form
     had: Had

@@ -61,7 +61,7 @@ class Form(StrEnum):
     FULL = "full"
 
 
-class _Record(Struct, frozen=True, omit_defaults=True, tag=str.lower):
+class _Record(Struct, frozen=True, omit_defaults=True, gc=False, tag=str.lower):
     at: float
     """The time of receipt."""
 

@@ -26,7 +26,7 @@ class Notice(Struct, frozen=True):
     """Of the agent's own, which hot and cold get with the rest."""
 
 
-class Had(Struct):
+class Had(Struct, gc=False):
     """How far a destination has got through a run's records, in each form."""
 
     upto: dict[Form, int] = field(default_factory=dict.fromkeys(Form, 0).copy)
@@ -34,7 +34,7 @@ class Had(Struct):
     payloads_lost: bool = False
 
 
-class Run(Struct, eq=False):
+class Run(Struct, eq=False, gc=False):
     """Positions are the spool's sequence numbers. The facts in spans and logs go to `tally` directly."""
 
     trace_id: bytes
@@ -178,7 +178,7 @@ class Run(Struct, eq=False):
                 if record.caught_up:
                     self.cleared = self.read_ahead
             case records.Delivered():
-                had = self.had.setdefault(record.destination, Had())
+                had = self.had[record.destination] = self.had.get(record.destination) or Had()
                 had.upto[record.form] = record.upto
                 if record.form is Form.FULL:
                     had.upto[Form.METADATA] = max(had.upto[Form.METADATA], record.upto)

@@ -18,7 +18,7 @@ from spanward_processors.run.turns import Turns
 from spanward_processors.values import plain_attributes
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
-_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4500, 150, 750, 300
+_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 3500, 170, 600, 300
 _LONGEST_RECALLED = 4000
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))

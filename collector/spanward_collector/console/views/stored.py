@@ -19,7 +19,6 @@ from spanward_processors.facts import Facts, Origin
 from spanward_processors.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import logs_in
-from spanward_processors.run import records
 from spanward_processors.run import spans as made
 from spanward_processors.run.owed import Workspace
 from spanward_processors.run.state import Run
@@ -104,11 +103,11 @@ def _read(pieces: tuple[StoredPiece, ...]) -> AgentSpans:
     for piece in pieces:
         signal, content, data = piece.signal, piece.content, piece.request()
         if signal == Signal.LOGS:
-            intake.recount(run, records.Logs(0, 0, b"", data))
+            intake.recount(run, signal, data)
             logs += logs_in(data)
         elif signal == Signal.TRACES:
             if content != Content.NOTICE:
-                intake.recount(run, records.Spans(0, 0, b"", data))
+                intake.recount(run, signal, data)
             for span, service, scope in _spans_in(data):
                 if content != Content.NOTICE or span.name not in _DECISIONS:  # an escalation is a notice too
                     steps[span.span_id] = Step(span, service, is_full=content != Content.METADATA)

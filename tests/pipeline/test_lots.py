@@ -1,0 +1,55 @@
+"""Many runs in one request go through the pipeline together, and must fare as they would alone."""
+
+import random
+
+import pytest
+
+from spanward_processors.pipeline import Pipeline
+from spanward_processors.run import spans as own_spans
+from tests.support.spans import model, new_trace, request, root, tool, turns
+from tests.support.world import World
+
+
+def outcome(world):
+    return [sorted(one.SerializeToString() for one in got.requests) for got in (world.hot, world.cold, world.breaker)]
+
+
+@pytest.mark.parametrize("memory", ["64MiB", "100kB", 1000])
+def test_runs_that_share_requests_fare_as_if_each_came_alone(memory):
+    chance, traces = random.Random(1), [new_trace(sampled=number % 9 == 0) for number in range(70)]
+    starts = [
+        [*turns(one, chance.choice([1, 2, 9])), tool(one, 20, error=chance.choice([None, "no"]))] for one in traces
+    ]
+    alone, together = World(), World(limits={"memory": memory})
+    together.now = alone.now
+    for half in (starts, [[root(one)] for one in traces]):
+        for own in half:
+            alone.send(*own)
+        together.send(*(one for own in half for one in own))
+    for world in (alone, together):
+        world.settle()
+    assert outcome(together) == outcome(alone)
+    assert together.breaker.requests
+    assert bool(together.pipeline.runs.rebuilt) == (memory != "64MiB")
+
+
+def test_a_run_that_cannot_be_summed_up_costs_its_neighbours_nothing(monkeypatch):
+    world, faults, (before, faulty, after) = World(), [], (new_trace() for _ in range(3))
+    policy, routes, summary_span = world.pipeline.policy, world.pipeline.routes, own_spans.summary_span
+    world.pipeline = Pipeline(policy, routes, world.spool, lambda trace, _: faults.append(trace))
+    monkeypatch.setattr(
+        own_spans, "summary_span", lambda run, *more: 1 / 0 if run.trace_id == faulty else summary_span(run, *more)
+    )
+    world.send(root(before), root(faulty), root(after))
+    world.settle()
+    assert faults == [faulty]
+    assert [len(world.cold.made(trace, "summary")) for trace in (before, faulty, after)] == [1, 0, 1]
+    assert len(world.cold.spans()) == 3
+
+
+def test_a_repeated_trace_leaves_its_room_to_the_next():
+    world, settled, new, excess = World(limits={"open_traces": 1}), new_trace(), new_trace(), new_trace()
+    world.send(first := root(settled))
+    world.settle()
+    assert world.send(request(first, model(new, 2), model(excess, 2))).deferred
+    assert list(world.pipeline.deadlines) == [new]
