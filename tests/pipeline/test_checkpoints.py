@@ -121,6 +121,16 @@ def test_a_conversation_has_one_total_for_all_its_runs():
     assert world.ask(third, "model") is None
 
 
+def test_a_conversations_total_is_forgotten_without_a_restart():
+    world = World(pools=[{"conversation": "*", "tokens": 1000}], sampling={"remember": "1h"})
+    trips = []
+    for pause in (3601, 3599, 0):
+        world.send(model(trace := new_trace(), 2, 600, {"session.id": "talk"}), root(trace))
+        trips.append(world.trip(trace))
+        world.wait(pause)
+    assert trips == [None, None, "conversation_tokens"]
+
+
 def test_a_long_pause_does_not_change_the_budget(trace):
     world = World(budgets=[{"name": "long", "when": {"service": "shop"}, "turns": 100}])
     world.send(*turns(trace, 20))

@@ -82,6 +82,14 @@ class _Window:
                 del self.by_run[charge.trace_id]
 
 
+class _Total(NamedTuple):
+    """Of one conversation."""
+
+    tokens: int
+    until: float
+    """When the spool lets go of its charges."""
+
+
 class Pools:
     def __init__(self, pools: Sequence[Pool], spool: Spool, run_of: Callable[[bytes], Run], remember: float) -> None:
         self._pools = pools
@@ -89,7 +97,7 @@ class Pools:
         self._run_of = run_of
         self._remember = remember
         self._windows: OrderedDict[str, _Window] = OrderedDict()
-        self._conversations: OrderedDict[str, int] = OrderedDict()
+        self._conversations: OrderedDict[str, _Total] = OrderedDict()
 
     def __bool__(self) -> bool:
         return bool(self._pools)
@@ -99,7 +107,7 @@ class Pools:
         after = Use.of(run)
         if (tokens := after.of_conversation - before.of_conversation) and self._conversation_pool(run):
             name = f"conversation {run.tally.conversation}"
-            self._conversations[name] = self._conversation_total(name) + tokens
+            self._conversations[name] = _Total(self._conversation_total(name, now) + tokens, now + self._remember)
             self._store(name, Charge(now, run.trace_id, tokens), now + self._remember)
         if judgement := self.judge_conversation(run, now):
             yield run, judgement
@@ -117,7 +125,7 @@ class Pools:
         pool = self._conversation_pool(run)
         if not (pool and pool.tokens) or _is_stopped(run, pool):
             return None
-        if (total := self._conversation_total(f"conversation {run.tally.conversation}")) <= pool.tokens:
+        if (total := self._conversation_total(f"conversation {run.tally.conversation}", now)) <= pool.tokens:
             return None
         message = f"The conversation's {total:,} tokens are over the limit of {pool.tokens:,}."
         crossing = Crossing("conversation_tokens", pool.tokens, total, round(now * 1e9), message)
@@ -140,7 +148,7 @@ class Pools:
             if _is_stopped(run, pool) or run.has_root or run.lifted_at > now - _MINUTE:
                 unexplained -= used
                 continue
-            # What a run that is over used stays in the window for a minute. Its neighbours are not to pay for that.
+            # The tokens of a run that has ended stay in the window for a minute. No other is stopped for those alone.
             if unexplained >= near or used >= _SECOND_HOG_SHARE * limit:
                 message = f"The {name} used {window.total:,} of {limit:,} tokens a minute, and this run {used:,}."
                 crossing = Crossing("tokens_per_minute", limit, window.total, round(now * 1e9), message)
@@ -171,11 +179,14 @@ class Pools:
         self._windows[name].slide(now)
         return self._windows[name]
 
-    def _conversation_total(self, name: str) -> int:
-        if name not in self._conversations:
-            self._conversations[name] = sum(charge.tokens for charge in self._stored(name))
+    def _conversation_total(self, name: str, now: float) -> int:
+        total = self._conversations.get(name)
+        if total is None or total.until <= now:
+            charges = self._stored(name)
+            until = (charges[-1].at if charges else now) + self._remember
+            total = self._conversations[name] = _Total(sum(charge.tokens for charge in charges), until)
         _touch(self._conversations, name)
-        return self._conversations[name]
+        return total.tokens
 
     def _store(self, name: str, charge: Charge, until: float) -> None:
         self._spool.append(_spool_id(name), charge)
@@ -194,7 +205,7 @@ def _spool_id(name: str) -> bytes:
     return hashlib.sha256(name.encode()).digest()
 
 
-def _touch(cache: OrderedDict[str, _Window] | OrderedDict[str, int], name: str) -> None:
+def _touch(cache: OrderedDict[str, _Window] | OrderedDict[str, _Total], name: str) -> None:
     cache.move_to_end(name)
     if len(cache) > _MOST_CACHED:
         cache.popitem(last=False)
