@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from operator import attrgetter
 from typing import Any
 
@@ -46,7 +46,7 @@ class Intake:
         admitted = {run: batches for run, part in parts.items() if (batches := self._admit(run, part, receipt))}
         read = iter(self._read(chain.from_iterable(admitted.values())))
         facts = [list(islice(read, sum([len(spans) for _, spans, _ in own]))) for own in admitted.values()]
-        subjects = list(map(self._tally, admitted, facts))
+        subjects = list(map(self._tally, admitted, facts, repeat(receipt)))
         metadata = list(map(_metadata, admitted.values()))
         records = map(partial(_record, now), admitted.values(), facts, metadata, subjects)
         return dict(zip(admitted, records, strict=True))
@@ -60,7 +60,7 @@ class Intake:
         if run.logs >= (most := self._limits.spans_per_trace):
             receipt.rejected[f"the trace has {most:,} log records already (limits.spans_per_trace)"] += len(taken)
             return None
-        subjects = self._tally(run, [self._reader.read_log(log, source.origin) for source, log, _ in taken])
+        subjects = self._tally(run, [self._reader.read_log(log, source.origin) for source, log, _ in taken], receipt)
         return Logs(now, len(taken), digest, payload, subjects)
 
     def take_untraced(self, part: Part, receipt: Receipt, now: float) -> Iterator[Untraced]:
@@ -89,7 +89,7 @@ class Intake:
         self._read(batches := self._parse(payload))
         return _metadata(batches)
 
-    def _tally(self, run: Run, all_facts: list[Facts]) -> tuple[str, ...]:
+    def _tally(self, run: Run, all_facts: list[Facts], receipt: Receipt | None = None) -> tuple[str, ...]:
         """Returns the people that the facts are about."""
         tally = run.tally
         for facts in all_facts:
@@ -98,7 +98,7 @@ class Intake:
         if tally.spending.tool_calls.need_mentions or (all_facts and not all_facts[0].span_id):
             tally.spending.mention([mention for facts in all_facts for mention in facts.mentions])
         if self._schemas:
-            self._schemas.check(tally, all_facts)
+            self._schemas.check(tally, all_facts, receipt)
         return tuple(set(chain.from_iterable(map(_subjects, all_facts))))
 
     def _parse(self, request: bytes) -> list[_Batch]:

@@ -38,6 +38,8 @@ class Receipt:
     """Items that will never be taken, by cause."""
     deferred: bool = False
     """Some traces found no room. The sender is to try again; what was taken is not taken twice."""
+    schema_steps: float = 0
+    """The work that the traces' own schemas have taken so far."""
 
 
 class Splitter:

@@ -5,7 +5,7 @@ import pytest
 
 from spanward_processors.findings.validation import Validator
 from tests.recordings import recordings
-from tests.support.spans import PAYLOAD, logs, model, root, tool
+from tests.support.spans import PAYLOAD, logs, model, new_trace, root, tool
 from tests.support.world import World
 
 ORDER = {
@@ -118,6 +118,15 @@ def test_a_costly_schema_is_paid_for_only_a_few_times_in_one_request(trace, monk
     calls = [tool(trace, number, {"text": "a" * 3000}) for number in range(2, 50)]
     world.send(root(trace, DEFINITIONS), *calls, tool(trace, 50, {"id": 1}, tool_name="own"))
     assert (len(checks), checks[-1]) == (5, {"id": 1})
+
+
+def test_the_runs_of_one_request_share_an_allowance(monkeypatch):
+    world, checks = with_schemas(from_traces=True), []
+    monkeypatch.setattr(Validator, "broken_rule", lambda _, value, steps: checks.append(value) or ("", steps))
+    for runs in (40, 1):
+        traces = [new_trace() for _ in range(runs)]
+        world.send(*(root(one, DEFINITIONS) for one in traces), *(tool(one, 2, {"text": "a" * 3000}) for one in traces))
+    assert len(checks) == 20 + 1
 
 
 def test_a_remote_reference_is_not_fetched():

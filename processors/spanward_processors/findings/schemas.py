@@ -15,6 +15,7 @@ from spanward_processors.facts import Definition, Facts, ToolCall, ToolContent
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.settings import SchemaSettings
 from spanward_processors.findings.withholding import telltales
+from spanward_processors.parts import Receipt
 from spanward_processors.run.contents import Breach, Contents
 from spanward_processors.run.tally import Tally
 
@@ -26,8 +27,8 @@ _MOST_TOOLS, _MOST_VERSIONS, _MOST_TELLTALES = 500, 4, 500
 _ENTRY_WEIGHT, _BYTES_FOR_A_BYTE = 300, 10
 # A step takes some microseconds. A schema from the policy is trusted with more.
 _FREE_STEPS, _MOST_STEPS, _TRUST = 100, 3000, 15
-_STEPS_AT_ONCE = 12_000
-"""For all the calls of one run in one request."""
+# What the traces' own schemas may take in one request, for one run and for all.
+_STEPS_A_RUN, _STEPS_A_REQUEST = 12_000, 60_000
 _ABRIDGED = re.compile(rb' \d{12,20}"')
 
 
@@ -37,8 +38,11 @@ class Schemas:
         self._validators = Cache[int, tuple[Any, "Validator"]](16 << 20)
         """By the schema's identity, and with the schema, so that the identity is not used again."""
 
-    def check(self, tally: Tally, all_facts: list[Facts]) -> None:
-        """Notes the breaches among these calls, and among earlier ones that these spans complete."""
+    def check(self, tally: Tally, all_facts: list[Facts], receipt: Receipt | None) -> None:
+        """Notes the breaches among these calls, and among earlier ones that these spans complete.
+
+        `receipt` is that of the request that brought them, or None if they were read back from the spool.
+        """
         contents = tally.contents = tally.contents or Contents()
         due = [held for facts in all_facts for one in facts.definitions for held in _define(contents, one)]
         for facts in all_facts:
@@ -50,9 +54,11 @@ class Schemas:
             contents.without_arguments.remove(call)
             if call.arguments and not _ABRIDGED.search(call.arguments):
                 due.append(ToolContent(call, call.arguments.decode(), ""))
-        left: float = _STEPS_AT_ONCE
+        left = allowed = min(_STEPS_A_RUN, _STEPS_A_REQUEST - (receipt.schema_steps if receipt else 0))
         for content in due:
             left -= self._check(contents, content, left)
+        if receipt:
+            receipt.schema_steps += allowed - left
 
     def _check(self, contents: Contents, content: ToolContent, most_steps: float) -> float:
         """Returns the steps taken on the trace's own schemas. The policy's are always applied."""
@@ -136,7 +142,7 @@ def _weight(content: ToolContent) -> int:
 
 
 def _arguments(text: str) -> list[Any]:
-    """None unless they are an object: some instrumentations record a sole argument bare."""
+    """Empty unless they are an object: some instrumentations record a sole argument bare."""
     match value := _parsed(text):
         case {"input_str": str(inner)}:
             value = value.get("inputs") or _parsed(inner)
