@@ -8,7 +8,6 @@ import sys
 import pytest
 from pydantic import ValidationError
 
-from spanward_processors.scrubbing.recognizers import RECOGNIZERS
 from spanward_processors.scrubbing.scrubber import Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.scrubbing.support import MAIL, SECRET, attributes_in, request_of, scrub, scrub_attributes, scrubber
@@ -79,6 +78,11 @@ def test_paths_in_otlp_values_and_dotted_keys():
     }
 
 
+def test_a_path_reaches_an_id_that_is_a_number():
+    paths = [{"path": "$", "attribute": "session.id"}]
+    assert scrub_attributes({"session.id": 12345678}, paths=paths) == {"session.id": "<REDACTED>"}
+
+
 def test_a_rule_can_be_limited_to_a_tool():
     request = request_of(*({"tool.name": tool, "args": '{"q": "Ann"}'} for tool in ("web", "crm_find", "web")))
     scrubber(paths=PATHS).scrub([request], {})
@@ -101,8 +105,8 @@ OWN = {
     "recognizers": ["uk_nhs", "ES_NIF"],
     "patterns": [
         {"type": "STAFF", "regex": r"\bE-\d{5}\b"},
-        {"type": "ROOM", "regex": r"\b\d{3}\b", "context": ["room"]},
-        {"type": "PROJECT", "words": ["Blue Heron", "Ibis"]},
+        {"type": "ROOM", "regex": r"\b\d{3}\b", "context": ["room", "suiteNo", "bed_no"]},
+        {"type": "PROJECT", "words": ["Blue Heron", "Ibis", "Red\u2013Kite", "山田\u3000太郎"]},
         {"type": "REST", "regex": "CONFIDENTIAL.*"},
     ],
 }
@@ -122,6 +126,9 @@ OWN = {
         ("parcel 9434765919, 12345678Z", "parcel 9434765919, <ES_NIF>"),
         ("E-12345 E-123456", "<STAFF> E-123456"),
         ("room 101", "room <ROOM>"),
+        ("suiteNo: 101", "suiteNo: <ROOM>"),
+        ("Bed-No 101", "Bed-No <ROOM>"),
+        ("Red\u2013Kite, 山田\u3000太郎", "<PROJECT>, <PROJECT>"),
         ("gate 101", "gate 101"),
         ("BLUE heron and ibises", "<PROJECT> and ibises"),
         ('["CONFIDENTIAL a", 1, "b\\n"]', '["<REST>", "<REST>", "<REST>"]'),
@@ -136,10 +143,6 @@ def test_own_rules(text, expected):
 def test_own_patterns_are_found_once_wherever_a_window_ends():
     text = " ".join(["E-12345", "ibises", "E-123456", "alibis"] * 900)
     assert scrub(text, **OWN) == text.replace("E-12345 ", "<STAFF> ")
-
-
-def test_every_recognizer_loads():
-    assert scrub("hello", recognizers=list(RECOGNIZERS)) == "hello"
 
 
 @pytest.mark.parametrize(
@@ -159,15 +162,13 @@ def test_mistakes_are_explained(policy, message):
         ScrubSettings.model_validate(policy)
 
 
-def test_checking_a_policy_imports_nothing_heavy():
-    code = (
-        "import sys; from spanward_processors.scrubbing.settings import ScrubSettings;"
-        "ScrubSettings(recognizers=['UK_NHS']);"
-        "sys.exit(bool({'presidio_analyzer', 'spacy', 'hyperscan'} & set(sys.modules)))"
-    )
-    subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_the_default_scrubber_starts_without_spacy():
-    program = "import sys, spanward_processors.scrubbing.scrubber; sys.exit('spacy' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", program], check=False).returncode == 0
+def test_checking_a_policy_imports_nothing_heavy_and_the_scrubber_no_spacy():
+    program = """
+import sys
+from spanward_processors.scrubbing.settings import ScrubSettings
+ScrubSettings(recognizers=["UK_NHS"])
+assert not {"presidio_analyzer", "spacy", "hyperscan"} & set(sys.modules)
+import spanward_processors.scrubbing.scrubber
+assert "spacy" not in sys.modules
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)

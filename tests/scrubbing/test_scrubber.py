@@ -83,6 +83,17 @@ def test_metadata_stays():
     assert scrub_attributes(metadata) == metadata
 
 
+def test_the_value_of_a_sensitive_option_goes_from_a_processs_arguments():
+    before = {"process.command_args": ["agent", "--api-key", SECRET, "--token", "--model", "large"]}
+    after = {"process.command_args": ["agent", "--api-key", "<API_KEY>", "--token", "--model", "large"]}
+    assert scrub_attributes(before) == after
+
+
+def test_a_schema_stays_when_it_is_an_otlp_map():
+    schema = {"properties": {"password": {"type": "string", "description": "At least eight letters"}}}
+    assert scrub(schema) == schema
+
+
 def test_keys_of_a_map_stay_distinct():
     people = {MAIL: 1, "bo@example.org": 2}
     for after in (scrub(people), json.loads(scrub(json.dumps(people))), scrub_attributes(people)):

@@ -5,6 +5,7 @@ import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 import hyperscan
 
@@ -33,14 +34,17 @@ def _note(trigger: int, _start: int, end: int, _flags: int, hits: dict[int, list
     hits[trigger].append(end)
 
 
+@lru_cache(maxsize=8)  # compiling takes a third of a second, and many policies have the same triggers
+def _database_of(*triggers: str) -> hyperscan.Database:
+    database = hyperscan.Database()
+    patterns = [trigger.encode() for trigger in triggers]
+    database.compile(patterns, ids=list(range(len(patterns))), flags=hyperscan.HS_FLAG_PREFILTER)
+    return database
+
+
 class Candidates:
     def __init__(self, triggers: Sequence[str]) -> None:
-        self._database = hyperscan.Database()
-        self._database.compile(
-            [trigger.encode() for trigger in triggers],
-            ids=list(range(len(triggers))),
-            flags=hyperscan.HS_FLAG_PREFILTER,
-        )
+        self._database = _database_of(*triggers)
         self._per_thread = threading.local()
 
     def scan(self, data: bytes) -> dict[int, list[int]]:

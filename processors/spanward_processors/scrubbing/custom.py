@@ -6,6 +6,7 @@ from typing import Any
 
 import regex
 
+from spanward_processors.scrubbing.candidates import folded
 from spanward_processors.scrubbing.detectors import Detector, Find, Passage, any_word, matching
 from spanward_processors.scrubbing.jsonpath import compile_regex
 from spanward_processors.scrubbing.phrases import Phrases
@@ -88,7 +89,7 @@ def _regex_finder(pattern: str) -> Find:
 
 
 def _word_finder(words: tuple[str, ...]) -> Find:
-    phrases = Phrases(words)
+    phrases = Phrases(map(folded, words))  # as the text is
 
     def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
         for _, first, last in phrases.find(passage.text[start:stop]):

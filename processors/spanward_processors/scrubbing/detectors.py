@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
+from spanward_processors.scrubbing.candidates import folded
 from spanward_processors.scrubbing.rules import BLANK, Rule, Span
 
 _WINDOW = 2048
@@ -14,6 +15,7 @@ _WINDOW = 2048
 _BEHIND, _AHEAD = 48, 128
 
 _CAMEL_JOINT = re.compile(r"(?<=[a-z])(?=[A-Z])")
+_WORD_JOINT = re.compile(rf"[_-]|{_CAMEL_JOINT.pattern}")
 
 
 class Passage(Struct, frozen=True, gc=False):
@@ -97,5 +99,6 @@ def remembering(find: Find) -> Find:
 
 def any_word(words: Iterable[str]) -> re.Pattern[str]:
     """Finds context words in what `Passage` returns, however they are joined."""
-    spellings = (r"[\W_]?".join(map(re.escape, word.lower().split())) for word in words)
+    parted = (_WORD_JOINT.sub(" ", folded(word)).lower().split() or [word] for word in words)
+    spellings = (r"[\W_]?".join(map(re.escape, parts)) for parts in parted)
     return re.compile(rf"(?<![a-z])(?:{'|'.join(spellings)})s?(?![a-z])")

@@ -25,7 +25,7 @@ class KeyRule(NamedTuple):
 
 
 PIN = Rule("PASSWORD", "key:pin")
-_TOKEN = Rule("SECRET", "key:token")
+TOKEN = Rule("SECRET", "key:token")
 
 # How a sensitive key ends. A space stands for any joint between words, or none.
 _ENDINGS = {
@@ -41,7 +41,7 @@ _ENDINGS = {
     KeyRule(Rule("SECRET", "key:secret"), Extent.WORD): (
         "secret|credential|jwt|basic auth|(?:access|api|auth|bearer|refresh|session) token|secret key base"
     ),
-    KeyRule(_TOKEN, Extent.WORD): "token",
+    KeyRule(TOKEN, Extent.WORD): "token",
     KeyRule(Rule("SECRET", "key:authorization"), Extent.LINE): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
     KeyRule(Rule("US_SSN", "key:ssn")): "ssn|social security",
     KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): "date of birth|birth date|birthday|dob",
@@ -63,10 +63,13 @@ _HARMLESS = re.compile(
     r"|\b(?:prior|pre) authori[sz]ation|\b(?:has|is|use|allow|with|requires?) (?:password|credentials|secret))$"
 )
 _JOINT = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z]{2}|[0-9])")
-LONGEST_KEY = 96
+_LONGEST_KEY = 96
+_SCHEMA_WORD = re.compile(r"type|title|description|format|pattern|anyOf|items|nullable|m..Length|writeOnly|\$ref")
 
+COUNT_KEY = re.compile(r"spanward\..*|(?:gen_ai|llm|ai)\.(?:\w+\.)?(?:\w*usage|token_count)\..*")
+"""Attributes whose numbers are not read: token counts, and the gateway's own."""
 CONVENTION_KEY = re.compile(
-    r"spanward\..*|(?:gen_ai|llm|ai)\.(?:\w+\.)?(?:\w*usage|token_count)\..*"
+    rf"{COUNT_KEY.pattern}"
     r"|(?:gen_ai|llm|ai|tool|agent|service|session|telemetry|openinference|traceloop|error|exception|event)"
     r"\.(?:\w+\.){0,2}(?:id|name|model|model_name|type|kind|system|provider|version)"
 )
@@ -94,7 +97,7 @@ class SensitiveKeys:
         self._remembered = lru_cache(maxsize=4096)(self._classify)
 
     def rule_for(self, key: str) -> KeyRule | None:
-        return self._remembered(key[-LONGEST_KEY:])
+        return self._remembered(key[-_LONGEST_KEY:])
 
     def _classify(self, key: str) -> KeyRule | None:
         words = words_of(key)
@@ -105,9 +108,14 @@ class SensitiveKeys:
         return None if is_guess and _HARMLESS.search(words) else found
 
 
+def is_schema(keys: Iterable[str]) -> bool:
+    """By an object's keys. A tool's definition of a parameter named `password` holds no password."""
+    return all(map(_SCHEMA_WORD.fullmatch, keys))
+
+
 def is_worth_hiding(key: KeyRule, value: str) -> bool:
     """A model's tokens, and counts of them, share a name with secrets."""
-    if key.rule == _TOKEN:
+    if key.rule == TOKEN:
         return len(value) >= 6 and not value[0].isspace() and not re.fullmatch(r"[0-9]+\.[0-9e-]+", value)
     if key.rule == PIN:  # and not a pin of a chip or a map
         return value.isdigit() and len(value) >= 4

@@ -7,17 +7,19 @@ from typing import NamedTuple
 import regex
 
 from spanward_processors.scrubbing.encodings import FORM, QUOTED
-from spanward_processors.scrubbing.keys import PIN, Extent, KeyRule, is_worth_hiding, words_of
+from spanward_processors.scrubbing.keys import PIN, TOKEN, Extent, KeyRule, is_schema, is_worth_hiding, words_of
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
 from spanward_processors.scrubbing.syntax import Node, Outline, read_values
 
 _KEY_BEFORE = regex.compile(
-    r"""(?r)(?P<key>[\w.\[ -]{1,96})(?:\*\*)?(?P<closing>\]?["']?\]?)(?:\s*+(?P<joint>[:=>,])|(?P<joint> is | ))"""
+    r"""(?r)(?P<key>[\w.\[ -]{1,96})(?:\*\*)?(?P<closing>\]?["']?\]?)"""
+    r"(?:\s*+(?P<joint>[:=>,\uff1a]|[vV]alue)|(?P<joint> is):? |(?P<joint> ))"
 )
 _NAMED_VALUE = re.compile(r"""\s*+["']?[vV]alue["']?\s*+[:=]""")
 _PAIR_OPENINGS = ("(", "(b", "[[", "],[", "], [")
-_SPACE = re.compile(r"\s*+")
+_BEFORE_VALUE = re.compile(r""">?\s*+(?:""(?=")|''(?='))?""")  # the tip of `=>`, and two quotes of three
+_LOGPROB = re.compile(r"""\s*+,\s*+["']?(?:logprob|bytes)["']?[:=]""")
 _GAP = re.compile(r"(?:[>=]|\*\* )?[ \t]*+(?=\S)|\s*+")
 _STRUCTURED = re.compile(r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))""")
 _UNQUOTED = {
@@ -27,7 +29,8 @@ _UNQUOTED = {
     ),
     Extent.LINE: re.compile(r"""(?:[^\r\n"'&]|(?<==)"[^\s"]*+")++"""),
 }
-_ELEMENT_TEXT = re.compile(r"[^<]++(?=</)")
+_ELEMENT_TEXT = re.compile(r"<!\[CDATA\[((?:[^\]]|\](?!\]>))++)|([^<]++)(?=</)")
+_YAML_BLOCK = re.compile(r" [|>][+-]?\r?\n(?P<indent> ++)(?P<text>[^\r\n]++(?:\r?\n(?P=indent)[^\r\n]*+)*+)")
 _NUMBER = re.compile(r"[0-9]++(?:[ ./-][0-9]++)*+(?![\w:])(?! [A-Z][a-z])")
 _CODE = re.compile(
     r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[A-Za-z_.]+[(\[][A-Za-z_.]*(?:[)\]]|$)"
@@ -38,7 +41,6 @@ _WORD = re.compile(r"[A-Za-z]?[a-z-]*[!?:]?|[0-9]{1,2}")
 _HEADER_VALUE = re.compile(r"\S+=.*|(?:\w+ )?\S{8,}|(?:Basic|Bearer|Token|Digest) .*")
 _MORE_WORDS = re.compile(r" [a-z]+(?![\w:=])")
 _NO_VALUE = frozenset(["null", "true", "false", "None", "True", "False", "undefined", ""])
-_SCHEMA_WORD = re.compile(r"type|title|description|format|pattern|anyOf|items|nullable|m..Length|writeOnly|\$ref")
 
 
 class Chosen(NamedTuple):
@@ -56,7 +58,7 @@ def key_trigger(keys: Iterable[str]) -> str:
     """For Hyperscan: matches up to the joint between one of these keys, as patterns, and its value."""
     # The scanned text has a question mark for every letter outside ASCII.
     key = re.sub(r"[^\x00-\x7f]", "[?]", "|".join(keys))
-    joint = r"""(?:\*\*)?\]?["']?\]?\s*[:=]|["'],|>| is """
+    joint = r"""(?:\*\*)?\]?["']?\]?\s*[:=]|["'],|>| is:? |(?:["'] |["']?\r?\n *)value"""
     return rf"(?i)(?:{key})(?:{joint})|--[\w-]*(?:{key}) "
 
 
@@ -87,17 +89,17 @@ class Pairs:
 
     def _choose(self, key: KeyRule, pair: regex.Match[str]) -> Chosen | None:
         joint, position = pair["joint"], pair.end()
-        quote = pair["closing"].strip("]")
-        if quote:
+        if joint in ("value", "Value"):  # `name="password" value="..."`, or the same on two lines of YAML
+            named = None if key.is_exact else _KEY_BEFORE.match(self._text, pair.start("joint"), position + 1)
+            return self._choose(key, named) if named and named["joint"] in (":", "=") else None
+        if quote := pair["closing"].strip("]"):
             start = self._text.rfind(quote, max(0, pair.start() - 4096), pair.end("key"))
-            if joint == ",":  # {"name": "password", "value": ...}, ("password", ...) or [["password", ...]]
-                named = _NAMED_VALUE.match(self._text, position)
-                if key.is_exact or not (named or self._text.endswith(_PAIR_OPENINGS, 0, start)):
-                    return None
-                position, start = named.end() if named else position, -1
+            if joint == ",":
+                node = None if key.is_exact else self._next_item(key, pair, start)
+                return Chosen(key.rule, node, quote) if node else None
             node = self._data_value(key, position)
             return Chosen(key.rule, node, quote, start if start >= 0 else None) if node else None
-        if key.is_exact and joint in (" is ", " "):
+        if key.is_exact and joint in (" is", " "):
             return None
         around = self._outline.literal_around(position, position)
         node = self._loose_value(key, pair, around.end if around else len(self._text))
@@ -105,16 +107,31 @@ class Pairs:
         is_member = joint == "=" and not around
         return Chosen(key.rule, node, member_start=start if is_member else None) if node else None
 
+    def _next_item(self, key: KeyRule, pair: regex.Match[str], key_start: int) -> Node | None:
+        """Of `{"name": "password", "value": ...}`, `("password", ...)`, `[["password", ...]]` or `"--password", ...`"""
+        if named := _NAMED_VALUE.match(self._text, pair.end()):
+            return self._data_value(key, named.end())
+        is_option = pair["key"].startswith("--")
+        if not (is_option or self._text.endswith(_PAIR_OPENINGS, 0, key_start)):
+            return None
+        node = self._data_value(key, pair.end())
+        if not node or (not node.opening and node.text.isidentifier()):  # a variable or a keyword argument
+            return None
+        return None if is_option and node.text.startswith("-") else node
+
     def _data_value(self, key: KeyRule, position: int, limit: int | None = None) -> Node | None:
         """A value as JSON or Python writes it."""
-        start = _SPACE.match(self._text, position).end()  # type: ignore[union-attr]
+        start = _BEFORE_VALUE.match(self._text, position).end()  # type: ignore[union-attr]
         node = (
             next(read_values(self._text, start, limit), None) if self._text[start : start + 1] not in ",}])" else None
         )
         if node is None or key.is_exact:
             return node
         if node.members is not None:
-            return node if key.rule != PIN and not _is_schema(node) else None
+            keys = (member.key.text if member.key else "" for member in node.members)
+            return None if key.rule == PIN or is_schema(keys) else node
+        if key.rule == TOKEN and _LOGPROB.match(self._text, node.end):  # a word of a model's answer
+            return None
         return node if is_worth_hiding(key, node.text) and (node.opening or node.text not in _NO_VALUE) else None
 
     def _loose_value(self, key: KeyRule, pair: regex.Match[str], limit: int) -> Node | None:
@@ -123,9 +140,11 @@ class Pairs:
         if pair["joint"] == ">":
             element = _ELEMENT_TEXT.match(text, pair.end(), min(limit, pair.end() + _LONGEST_ELEMENT))
             is_tag = text[pair.start() - 1 : pair.start()] in ("<", ":")
-            return Node(*element.span(), text=element[0]) if element and is_tag else None
+            return _node_of(element, element.lastindex or 0) if element and is_tag else None
+        if pair["joint"] == ":" and (block := _YAML_BLOCK.match(text, pair.end(), limit)):
+            return _node_of(block, "text")
         gap = _GAP.match(text, pair.end(), limit)
-        if not gap or gap[0].startswith("=") or (_is_tight(pair) and gap[0][:1].isspace()):
+        if not gap or pair["joint"] + gap[0][:1] == "==" or (_is_tight(pair) and gap[0][:1].isspace()):
             return None  # a comparison, or a value left empty
         start = gap.end()
         if _STRUCTURED.match(text, start, limit):
@@ -149,9 +168,13 @@ class Pairs:
         return value if any(bracket in value for bracket in "([{") else value.rstrip(")]}")
 
 
+def _node_of(match: re.Match[str], group: int | str) -> Node:
+    return Node(*match.span(group), text=match[group])
+
+
 def _is_tight(pair: regex.Match[str]) -> bool:
     """`key=value` is data far more often than `key = value` or `key: value`."""
-    return pair[0].endswith("=") and not pair[0].endswith(" =")
+    return pair[0].endswith("=") and not pair[0][-2].isspace()
 
 
 def _is_talk(key: KeyRule, pair: regex.Match[str], value: str, after: str) -> bool:
@@ -164,12 +187,7 @@ def _is_talk(key: KeyRule, pair: regex.Match[str], value: str, after: str) -> bo
     if pair["joint"] == " ":  # the option of a command
         return value.startswith("-") or "--" not in pair["key"]
     if key.extent is Extent.WORD:
-        return bool(_WORD.fullmatch(value) and (pair["joint"] == " is " or _MORE_WORDS.match(after)))
+        return bool(_WORD.fullmatch(value) and (pair["joint"] == " is" or _MORE_WORDS.match(after)))
     is_header = key.extent is Extent.LINE and _HEADER_VALUE.fullmatch(value)
-    is_policys_own = key.rule.type == "REDACTED" and pair["joint"] != " is "
+    is_policys_own = key.rule.type == "REDACTED" and pair["joint"] != " is"
     return not (is_header or is_policys_own or any(map(str.isdigit, value[:32])))
-
-
-def _is_schema(node: Node) -> bool:
-    """A tool's definition of a parameter named `password` holds no password."""
-    return all(member.key and _SCHEMA_WORD.fullmatch(member.key.text) for member in node.members or ())

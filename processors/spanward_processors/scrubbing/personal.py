@@ -105,7 +105,7 @@ _NORTH_AMERICAN_PHONE = (
 _PHONE_WORDS = re.compile(
     r"phone|(?<![a-z])(?:tel|tele?fon\w*|mobile?|cell|fax|sms|whats ?app|msisdn|dial|landline)(?![a-z])"
     # Agents call tools and models far more often than people.
-    r"|(?<![\w.])(?<!tool )(?<!api )(?<!function )call(?:ed|ing)?(?![\w.]| ?id| took)"
+    r"|(?<![\w.])(?<!tool )(?<!api )(?<!function )call(?:ed|ing)?(?![\w.]| ?id| took| returned| [a-z]+_[a-z])"
     r"|\b(?:text|reach|ring|contact) (?:me|us|him|her)\b"
 )
 _NOT_A_PHONE = re.compile(

@@ -8,7 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
 from spanward_processors.dialects.keys import TOOL_NAME_KEYS
 from spanward_processors.scrubbing.deadline import Deadline
-from spanward_processors.scrubbing.keys import CONVENTION_KEY, is_worth_hiding
+from spanward_processors.scrubbing.keys import COUNT_KEY, is_schema, is_worth_hiding
 from spanward_processors.scrubbing.memory import LONGEST_HARMLESS, Memory, Outcome
 from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_first_step
 from spanward_processors.scrubbing.phrases import Known
@@ -29,6 +29,7 @@ from spanward_processors.signals import NESTING, Signal
 Tools = frozenset[str]
 
 _MOST_PASSES = 8
+_COMMAND_ARGUMENTS = "process.command_args"
 _NO_TOOL: Tools = frozenset()
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
 
@@ -209,7 +210,7 @@ class Walk:
 
     def _entry(self, key: str, value: AnyValue) -> bool:
         """Scrubs an attribute's value. False if the attribute is to go."""
-        if value.WhichOneof("value") in ("int_value", "double_value") and CONVENTION_KEY.fullmatch(key):
+        if value.WhichOneof("value") in ("int_value", "double_value") and COUNT_KEY.fullmatch(key):
             return True
         self._attribute = key
         scope, targets = self._scope(key), []
@@ -237,7 +238,8 @@ class Walk:
         elif kind == "array_value":
             items, onward = value.array_value.values, by_first_step(targets)
             for index, item in reversed(list(enumerate(items))):
-                if not self._value(key, item, scope, onward.get(index, ())):
+                item_key = _option_before(items, index) if key == _COMMAND_ARGUMENTS else key
+                if not self._value(item_key, item, scope, onward.get(index, ())):
                     del items[index]
         elif text := value.string_value or _as_text(value):
             scrubbed = self._text(text, Setting(scope, key[-40:], tuple(targets)))
@@ -322,9 +324,18 @@ def _path_rule(targets: Sequence[Target]) -> Rule | None:
 
 def _key_rule(key: str, value: AnyValue, scope: Scope) -> Rule | None:
     found = scope.rule_for(key)
-    if found and (found.is_exact or any(is_worth_hiding(found, scalar) for scalar in _scalars(value))):
-        return found.rule
-    return None
+    if not found or found.is_exact:
+        return found.rule if found else None
+    if (members := value.kvlist_value.values) and is_schema(member.key for member in members):
+        return None
+    return found.rule if any(is_worth_hiding(found, scalar) for scalar in _scalars(value)) else None
+
+
+def _option_before(arguments: Sequence[AnyValue], index: int) -> str:
+    """An option is the key of the argument after it, as in `--password x`."""
+    option = arguments[index - 1].string_value if index else ""
+    takes_value = option.startswith("--") and "=" not in option and not arguments[index].string_value.startswith("-")
+    return option if takes_value else _COMMAND_ARGUMENTS
 
 
 def _charset(data: bytes) -> str:

@@ -3,7 +3,7 @@
 import re
 from functools import lru_cache
 
-from spanward_processors.scrubbing.keys import CONVENTION_KEY
+from spanward_processors.scrubbing.keys import COUNT_KEY
 from spanward_processors.scrubbing.paths import Scope
 from spanward_processors.scrubbing.rulebook import Rulebook
 
@@ -25,11 +25,11 @@ def single_word(attribute: bytes) -> tuple[str, str] | None:
 def is_harmless(key: str, word: str, scope: Scope, rules: Rulebook) -> bool:
     """False means only that it has to be read as any other text."""
     if not word:
-        return _is_convention(key)
+        return _is_count(key)
     looks_everywhere = scope.queries or scope.finds_names or rules.everywhere
     return not (looks_everywhere or scope.rule_for(key) or rules.candidates.scan(word.encode()))
 
 
 @lru_cache(maxsize=1024)
-def _is_convention(key: str) -> bool:
-    return CONVENTION_KEY.fullmatch(key) is not None
+def _is_count(key: str) -> bool:
+    return COUNT_KEY.fullmatch(key) is not None
