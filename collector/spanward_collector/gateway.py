@@ -7,9 +7,9 @@ from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 
+from spanward_collector.capacity import Capacity
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError, UserError, describe_safely
-from spanward_collector.room import Room
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
 from spanward_collector.workspaces.destinations import Destinations
@@ -38,7 +38,7 @@ class Gateway:
         self.scrubber = scrubber
         self.destinations = Destinations(store)
         self.pipeline = Pipeline(policy, [one.route for one in policy.destinations()], spool or store.runs, _log_fault)
-        self.room = Room(store, policy.limits)
+        self.capacity = Capacity(store, policy.limits)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
         self._rebuilt_to_warn_at = 100
@@ -52,9 +52,8 @@ class Gateway:
         loops: list[asyncio.Task[None]] = []
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)
-            loops += map(
-                tasks.create_task, [self._tick(), self.room.keep(), self.scrubber.supervise(), *map(self._ship, Lane)]
-            )
+            upkeep = [self._tick(), self.capacity.watch(), self.scrubber.supervise()]
+            loops += map(tasks.create_task, [*upkeep, *map(self._ship, Lane)])
             yield loops
         finally:
             for loop in loops:
@@ -81,7 +80,7 @@ class Gateway:
     async def checkpoint(self, question: control.Question, ended: Request | None) -> tuple[control.Answer, bool]:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
         is_backed_up = any(sender.pushes_back(_CHECKPOINT_HEADROOM) for sender in self.destinations.senders.values())
-        stored = ended is None or (self.room.has_room_for_checkpoints and not is_backed_up)
+        stored = ended is None or (self.capacity.has_room_for_checkpoints and not is_backed_up)
         if ended is not None and stored:
             self.take(ended, receipt := Receipt(), time.time(), admit=question.trace_id)
             stored = not (receipt.deferred or receipt.rejected)
@@ -98,7 +97,7 @@ class Gateway:
         for name, sender in self.destinations.senders.items():
             if sender.pushes_back():
                 return f"the backlog of {name} is at its max_backlog"
-        return self.room.shortage
+        return self.capacity.shortage
 
     def obstacle(self) -> str:
         """Why a new trace would be pushed back, if it would."""
@@ -115,7 +114,7 @@ class Gateway:
                 if child:
                     await child.stop()
                 raise
-            self.policy, self.room.limits = policy, policy.limits
+            self.policy, self.capacity.limits = policy, policy.limits
             self.pipeline.configure(policy, [one.route for one in destinations])
             if child:
                 await self.scrubber.use(child)
@@ -187,7 +186,7 @@ class Gateway:
         while await self._has_work[lane].wait():
             self._has_work[lane].clear()
             if lane is Lane.BULK:
-                await self.room.for_backlogs()
+                await self.capacity.until_writable()
             async with self._shipping[lane]:
                 if shipments := self.pipeline.ship(lane, time.time()):
                     results = await self.scrubber.scrub(lane, [shipment.job for shipment in shipments])

@@ -21,11 +21,11 @@ from spanward_collector.admin.routes import admin_app, control_app
 from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.listening import Addresses
-from spanward_collector.receivers.door import Door
 from spanward_collector.receivers.grpc import start_grpc_receiver
 from spanward_collector.receivers.http import http_receiver
+from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.reloading import Reloader
 from spanward_collector.retention import keep_retention
 from spanward_collector.spool.folder import DataFolder
@@ -36,11 +36,15 @@ log = logging.getLogger(__name__)
 _REQUEST_GRACE_SECONDS = 1
 
 Announce = Callable[[Addresses, GatewayPolicy], None]
-OpenDesk = Callable[[GatewayPolicy, Store], Awaitable[Desk]]
+OpenDispatcher = Callable[[GatewayPolicy, Store], Awaitable[Dispatcher]]
 
 
 async def serve(
-    policy_file: Path, folder: DataFolder, addresses: Addresses, announce: Announce, open_desk: OpenDesk = open_gateway
+    policy_file: Path,
+    folder: DataFolder,
+    addresses: Addresses,
+    announce: Announce,
+    open_dispatcher: OpenDispatcher = open_gateway,
 ) -> None:
     reloader, stop = Reloader(policy_file), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reloader.requested)):
@@ -52,19 +56,19 @@ async def serve(
     async with contextlib.AsyncExitStack() as stack:
         store = stack.enter_context(open_store(folder, policy.access.spool_key_file))
         await stack.enter_async_context(store.committer.running())
-        desk = await open_desk(policy, store)
-        stack.push_async_callback(desk.close)
-        gateway, tasks = desk.gateway, await stack.enter_async_context(asyncio.TaskGroup())
+        dispatcher = await open_dispatcher(policy, store)
+        stack.push_async_callback(dispatcher.close)
+        gateway, tasks = dispatcher.gateway, await stack.enter_async_context(asyncio.TaskGroup())
         loops = await stack.enter_async_context(gateway.running(tasks))
-        door = Door(gateway, desk)
-        metrics = Metrics(door)
-        bound = await stack.enter_async_context(_listening(door, metrics, addresses))
+        ingress = Ingress(gateway, dispatcher)
+        metrics = Metrics(ingress)
+        bound = await stack.enter_async_context(_listening(ingress, metrics, addresses))
         await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub))
         loops += map(
             tasks.create_task, [keep_retention(gateway), reloader.watch(gateway, addresses, tasks, metrics.reloads)]
         )
         loops.append(tasks.create_task(export_metrics(gateway, metrics)))
-        async with desk.running(bound, tasks):
+        async with dispatcher.running(bound, tasks):
             announce(bound, policy)
             await stop.wait()
             log.info("stopping; delivering for up to %g s first", gateway.policy.limits.drain_time)
@@ -80,12 +84,12 @@ def _tune_interpreter() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _listening(door: Door, metrics: Metrics, addresses: Addresses) -> AsyncIterator[Addresses]:
-    gateway, tls = door.gateway, door.gateway.policy.access.tls
+async def _listening(ingress: Ingress, metrics: Metrics, addresses: Addresses) -> AsyncIterator[Addresses]:
+    gateway, tls = ingress.gateway, ingress.gateway.policy.access.tls
     async with contextlib.AsyncExitStack() as stack:
         http, admin = (stack.enter_context(address.bind()) for address in (addresses.http, addresses.admin))
         addresses.grpc.bind().close()  # gRPC's own error would not say why
-        server, grpc_port = await start_grpc_receiver(door, str(addresses.grpc), tls)
+        server, grpc_port = await start_grpc_receiver(ingress, str(addresses.grpc), tls)
         stack.push_async_callback(server.stop, _REQUEST_GRACE_SECONDS)
         control = stack.enter_context(_control_socket(gateway.store.folder))
         bound = Addresses(
@@ -93,11 +97,13 @@ async def _listening(door: Door, metrics: Metrics, addresses: Addresses) -> Asyn
             replace(addresses.http, port=http.getsockname()[1]),
             replace(addresses.admin, port=admin.getsockname()[1]),
         )
-        door.desk.extend(receiver := http_receiver(door))
+        ingress.dispatcher.extend(receiver := http_receiver(ingress))
         sites = [
             _site(receiver, http, tls.context() if tls else None),
-            _site(admin_app(door.desk, metrics, bound), admin, tls.context(verify_clients=False) if tls else None),
-            _site(control_app(door.desk), control, None),
+            _site(
+                admin_app(ingress.dispatcher, metrics, bound), admin, tls.context(verify_clients=False) if tls else None
+            ),
+            _site(control_app(ingress.dispatcher), control, None),
         ]
         for site in sites:
             await stack.enter_async_context(site)

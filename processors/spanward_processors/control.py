@@ -68,15 +68,8 @@ def lift(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) 
 
 
 def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:
-    budget, spending = pipeline.judge.budget_of(run), run.tally.spending
+    budget = pipeline.judge.budget_of(run)
     if budget is None or budget.mode == "observe":
         return {}
-    spent = spending.totals(pipeline.policy.prices)
-    used = {
-        "turns": spent.turns + len(spending.reservations),
-        "tokens": spent.tokens,
-        "tool_calls": spent.tool_calls,
-        "duration": run.seconds_spent(now),
-        "cost": spent.cost,
-    }
+    used = run.used(pipeline.policy.prices, now)
     return {rule: max(round(limit - used[rule], 6), 0) for rule in used if (limit := getattr(budget, rule)) is not None}

@@ -39,8 +39,8 @@ def test_the_schema_takes_values_as_people_write_them(policy, is_valid):
 
 
 def test_the_documented_metrics_are_the_gateways():
-    door = MagicMock(**{"gateway.pipeline.meter": Meter()})
-    exposed = {family.name + "_total" * (family.type == "counter") for family in Metrics(door).collect()}
+    ingress = MagicMock(**{"gateway.pipeline.meter": Meter()})
+    exposed = {family.name + "_total" * (family.type == "counter") for family in Metrics(ingress).collect()}
     assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE)) == exposed
 
 

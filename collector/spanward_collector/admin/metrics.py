@@ -13,7 +13,7 @@ from prometheus_client.core import Metric
 from spanward_collector.admin.families import counter, gauge
 from spanward_collector.admin.labels import Labels
 from spanward_collector.admin.traffic import side_effects, traffic
-from spanward_collector.receivers.door import Door
+from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.spool.ledger import Entry
 from spanward_processors.findings.catalogue import SEVERITIES
 from spanward_processors.run import records
@@ -41,31 +41,31 @@ class _Families:
 
 
 class Metrics:
-    def __init__(self, door: Door) -> None:
+    def __init__(self, ingress: Ingress) -> None:
         self.reloads = Counter[str]({"applied": 0, "refused": 0})
-        self._door = door
+        self._ingress = ingress
         self.started = time.time_ns()
         self._runs, self._blind = Counter[str](), Counter[str]()
         self._trips = Counter(dict.fromkeys(product(_RULES, ("enforce", "observe")), 0))
         self._escalations = self._unheard = 0
-        self._labels = Labels(door.gateway)
+        self._labels = Labels(ingress.gateway)
         self._process = ProcessCollector(registry=None)
-        door.gateway.store.runs.observers.append(self._observe)
+        ingress.gateway.store.runs.observers.append(self._observe)
 
     async def scrape(self) -> bytes:
         """Thousands of series take a while to write out, which checkpoints are not to wait for."""
         return await asyncio.to_thread(self._text, await self.snapshot())
 
     async def snapshot(self) -> Iterator[Metric]:
-        self._door.gateway.pipeline.meter.tables()  # for the labels of the runs that have just settled
+        self._ingress.gateway.pipeline.meter.tables()  # for the labels of the runs that have just settled
         await self._labels.scrub_new()
         return self.collect()
 
     def collect(self) -> Iterator[Metric]:
         """The figures are taken at once, so any thread may go through them."""
-        meter = self._door.gateway.pipeline.meter
+        meter = self._ingress.gateway.pipeline.meter
         return chain(
-            [*self._accounts(), *self._health(), *self._attention(), *self._door.desk.collect()],
+            [*self._accounts(), *self._health(), *self._attention(), *self._ingress.dispatcher.collect()],
             side_effects(meter.effects, meter.recent_effects(time.time())),
             traffic(*map(self._labels.rows, meter.tables())),
         )
@@ -74,7 +74,7 @@ class Metrics:
         return generate_latest(_Families(chain(families, self._process.collect())))
 
     def _attention(self) -> Iterator[Metric]:
-        raised = self._door.gateway.pipeline.meter.findings
+        raised = self._ingress.gateway.pipeline.meter.findings
         findings = {(name, severity): raised[name] for name, severity in SEVERITIES.items()}
         yield counter("findings", "Runs with that finding.", findings, "name", "severity")
         yield counter("trips", "Breaker trips.", self._trips, "rule", "mode")
@@ -82,16 +82,18 @@ class Metrics:
         yield counter("escalations", "Escalations from the guard.", self._escalations)
 
     def _health(self) -> Iterator[Metric]:
-        door, gateway = self._door, self._door.gateway
+        ingress, gateway = self._ingress, self._ingress.gateway
         senders, store = gateway.destinations.senders, gateway.store
-        yield counter("requests", "Requests, by how they were answered.", door.requests, "signal", "outcome")
-        yield counter("items_refused", "Invalid or oversize items in accepted requests.", door.refused_items, "signal")
+        yield counter("requests", "Requests, by how they were answered.", ingress.requests, "signal", "outcome")
+        yield counter(
+            "items_refused", "Invalid or oversize items in accepted requests.", ingress.refused_items, "signal"
+        )
         yield counter("runs", "Summaries of runs; a late rise makes another.", self._runs, "verdict")
         yield counter("blind_runs", "Runs that record too little for a rule to work.", self._blind, "rule")
         yield counter("removals", "Values that the scrubber removed.", gateway.removals, "type", "rule")
         yield counter("scrubber_restarts", "Deaths of the scrubber's process.", gateway.scrubber.restarts)
         yield counter("policy_reloads", "Changes of the policy.", self.reloads, "outcome")
-        yield counter("payloads_given_up", "Settled runs whose payloads made room.", gateway.room.runs_given_up)
+        yield counter("payloads_given_up", "Settled runs whose payloads made room.", gateway.capacity.runs_given_up)
         yield gauge("open_traces", "Traces that have not settled.", len(gateway.pipeline.deadlines))
         yield gauge("spool_bytes", "The spool, apart from backlogs.", store.spooled_bytes)
         yield gauge("pushing_back", "1 while exports are refused for lack of room.", bool(gateway.obstacle()))
@@ -101,7 +103,7 @@ class Metrics:
         yield gauge("destination_up", "0 while the last attempt has to be made again.", are_up, "destination")
 
     def _accounts(self) -> Iterator[Metric]:
-        gateway = self._door.gateway
+        gateway = self._ingress.gateway
         ledger = gateway.store.ledger
         names = [route.destination for route in gateway.pipeline.routes if route.takes_runs]
         yield counter("spans_accepted", "Distinct spans written to the spool.", ledger.get("accepted"))

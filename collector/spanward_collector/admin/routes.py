@@ -6,13 +6,13 @@ from prometheus_client import CONTENT_TYPE_LATEST
 from spanward_collector.admin.metrics import Metrics
 from spanward_collector.config.access import is_admitted
 from spanward_collector.console.site import add_console
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.listening import Addresses
 
 
-def admin_app(desk: Desk, metrics: Metrics, addresses: Addresses) -> web.Application:
-    gateway = desk.gateway
+def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses) -> web.Application:
+    gateway = dispatcher.gateway
 
     async def health(_: web.Request) -> web.Response:
         return web.Response(text="ok\n")
@@ -30,14 +30,14 @@ def admin_app(desk: Desk, metrics: Metrics, addresses: Addresses) -> web.Applica
 
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", exposition)])
-    add_console(app, desk, addresses)
+    add_console(app, dispatcher, addresses)
     return app
 
 
-def control_app(desk: Desk) -> web.Application:
+def control_app(dispatcher: Dispatcher) -> web.Application:
     async def operate(request: web.Request) -> web.Response:
         try:
-            return web.json_response(await desk.operate(request.match_info["name"], await request.json()))
+            return web.json_response(await dispatcher.operate(request.match_info["name"], await request.json()))
         except (UserError, BusyError) as error:
             return web.Response(status=409, text=str(error))
 

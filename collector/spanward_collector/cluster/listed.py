@@ -42,7 +42,7 @@ class ListedMember(Member):
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         self._must_own(by_trace(asked.signal, asked.wire))
-        with self.gateway.room.receiving() as hold:
+        with self.gateway.capacity.receiving() as hold:
             hold(len(asked.wire))
             return await self._hand_to(None, asked)
 

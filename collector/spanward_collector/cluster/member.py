@@ -1,4 +1,4 @@
-"""The desk of one gateway among several: it passes a checkpoint, an abort or a lift to the owner of the trace."""
+"""The dispatcher of one gateway among several: it passes a checkpoint, an abort or a lift to the owner of the trace."""
 
 import asyncio
 from abc import ABC, abstractmethod
@@ -13,11 +13,11 @@ from spanward_collector.admin.families import counter
 from spanward_collector.cluster.peers import Checkpoint, Export, NotHereError, PeerRequest, Peers, Reply, Steer
 from spanward_collector.cluster.settings import ClusterSettings
 from spanward_collector.cluster.sorting import by_trace
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.gateway import Gateway
 from spanward_collector.operations import Json
-from spanward_collector.receivers.door import TooLargeError
+from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.control import Answer, Question
 from spanward_processors.signals import REQUEST_TYPES, Request, Signal
 from spanward_processors.wire import wrap_all
@@ -26,7 +26,7 @@ _STEERING = ("abort", "lift")
 _RETRY_SECONDS, _STEERING_SECONDS = 0.1, 30
 
 
-class Member(Desk, ABC):
+class Member(Dispatcher, ABC):
     def __init__(self, gateway: Gateway) -> None:
         super().__init__(gateway)
         self._peers = Peers(self.settings)

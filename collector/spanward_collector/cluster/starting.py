@@ -2,7 +2,7 @@
 
 from spanward_collector.cluster.listed import ListedMember
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import UserError
 from spanward_collector.gateway import Gateway
 from spanward_collector.kafka.starting import MARKER
@@ -10,11 +10,11 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
 
 
-async def open_gateway(policy: GatewayPolicy, store: Store) -> Desk:
+async def open_gateway(policy: GatewayPolicy, store: Store) -> Dispatcher:
     if policy.kafka:
         raise UserError("the policy has a kafka section, which is for `spanward worker`")
     if (store.folder.path / MARKER).exists():
         raise UserError(f"{store.folder.path} is a worker's, which empties its spool; name another with --data")
     if not policy.cluster:
-        return Desk(Gateway(policy, store, ScrubberProcess(store.sealer.scrub_key)))
+        return Dispatcher(Gateway(policy, store, ScrubberProcess(store.sealer.scrub_key)))
     return ListedMember(Gateway(policy, store, ScrubberProcess(policy.cluster.key_for("scrub"))))

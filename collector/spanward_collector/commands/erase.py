@@ -3,8 +3,9 @@ from typing import Annotated
 import typer
 
 from spanward_collector.commands.options import DEFAULT_DATA, AsOneJson, Data, KeyPolicy, hex_id
-from spanward_collector.commands.output import counted, print_json
+from spanward_collector.commands.output import print_json
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 _FORMS = {"full": "in full, scrubbed", "metadata": "as metadata", "notice": "as an abort"}
 

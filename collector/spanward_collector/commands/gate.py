@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanward_collector.commands import options
-from spanward_collector.commands.output import Cell, Figure, counted, print_json, print_notes, print_table, printable
+from spanward_collector.commands.output import Cell, Figure, print_json, print_notes, print_table, printable
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.reports.gate import Comparison, Rules

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 if TYPE_CHECKING:
     from rich.console import Console
@@ -90,10 +91,6 @@ def duration(nanoseconds: int) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
 def blind_rule_notes(rules: Iterable[str]) -> Iterator[str]:

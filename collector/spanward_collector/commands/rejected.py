@@ -3,8 +3,9 @@ from typing import Annotated
 import typer
 
 from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, KeyPolicy
-from spanward_collector.commands.output import clock_time, counted, print_json, print_table
+from spanward_collector.commands.output import clock_time, print_json, print_table
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 
 def rejected(

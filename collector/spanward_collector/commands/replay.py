@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from spanward_collector.commands.options import AsJson, Files, PolicyName
-from spanward_collector.commands.output import blind_rule_notes, counted, print_json, print_table, printable
+from spanward_collector.commands.output import blind_rule_notes, print_json, print_table, printable
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 if TYPE_CHECKING:
     from spanward_collector.dry_run import DryRun

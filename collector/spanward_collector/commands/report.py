@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 
 from spanward_collector.commands import options
-from spanward_collector.commands.output import Cell, Figure, counted, print_notes, print_table, printable, write_out
+from spanward_collector.commands.output import Cell, Figure, print_notes, print_table, printable, write_out
+from spanward_processors.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.reports.tables import Table, Tables, Value

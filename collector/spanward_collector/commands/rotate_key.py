@@ -5,7 +5,7 @@ def rotate_key(policy: KeyPolicy = None, data: Data = DEFAULT_DATA) -> None:
     """Replace the key in the spool's key file."""
     from spanward_collector.config.loading import find_policy, load_policy
     from spanward_collector.spool.folder import DataFolder
-    from spanward_collector.spool.keys import rotate_key_file
+    from spanward_collector.spool.keyring import rotate_key_file
 
     folder = DataFolder(data)
     folder.must_exist()

@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from spanward_collector.commands.options import AsJson, PolicyName
-from spanward_collector.commands.output import counted, print_json, print_table, printable
+from spanward_collector.commands.output import print_json, print_table, printable
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.signals import Request

@@ -3,11 +3,12 @@ from typing import TYPE_CHECKING
 import typer
 
 from spanward_collector.commands.options import Files
-from spanward_collector.commands.output import blind_rule_notes, counted
+from spanward_collector.commands.output import blind_rule_notes
 from spanward_collector.errors import UserError
+from spanward_processors.wording import counted
 
 if TYPE_CHECKING:
-    from spanward_processors.breaker.suggestion import Share, Suggestion
+    from spanward_processors.breaker.suggestion import Stops, Suggestion
     from spanward_processors.run.state import Run
 
 _ENOUGH_SUCCESSES = 100
@@ -51,7 +52,7 @@ def _print_budget(service: str, suggestion: "Suggestion") -> None:
     print(textwrap.indent(yaml.safe_dump([budget | suggestion.limits], sort_keys=False), "  "), end="")
 
 
-def _share(share: "Share", noun: str) -> str:
+def _share(share: "Stops", noun: str) -> str:
     return f"{share.stopped:,} of {counted(share.of, noun)}" + (
         f" ({share.stopped / share.of:.1%})" if share.of else ""
     )

@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from rich.text import Text
 
-from spanward_collector.commands.output import clock_time, console, counted, duration, printable
+from spanward_collector.commands.output import clock_time, console, duration, printable
 from spanward_collector.history.span_tree import depth_first
 from spanward_collector.workspaces.reading import StoredRun
 from spanward_processors.dialects.attributes import AttributeReader
@@ -18,6 +18,7 @@ from spanward_processors.run import spans as made
 from spanward_processors.shallow import shallow_span
 from spanward_processors.signals import spans_in
 from spanward_processors.values import as_text, plain_attributes
+from spanward_processors.wording import counted
 
 _DEEPEST_INDENT = 40
 _WHY = {

@@ -45,5 +45,5 @@ def worker(
     except ValueError as error:
         raise UserError(f"--advertise: {error}") from None
     on_ready = partial(announce, policy or "default", data)
-    open_desk = partial(open_worker, url=url, consumes=not receive_only)
-    asyncio.run(server.serve(find_policy(policy), DataFolder(data.absolute()), addresses, on_ready, open_desk))
+    open_dispatcher = partial(open_worker, url=url, consumes=not receive_only)
+    asyncio.run(server.serve(find_policy(policy), DataFolder(data.absolute()), addresses, on_ready, open_dispatcher))

@@ -15,7 +15,7 @@ from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.view_process import ViewProcess
 from spanward_collector.console.views import gaps, listing, overview, run, spans, what_if
 from spanward_collector.console.views.sources import Live, Sources
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.listening import Addresses
 from spanward_processors.policy import Policy
@@ -26,12 +26,12 @@ PREFIX = "/api/v1"
 
 
 class Api:
-    def __init__(self, desk: Desk, addresses: Addresses) -> None:
+    def __init__(self, dispatcher: Dispatcher, addresses: Addresses) -> None:
         self.views, self._slow_views = ViewProcess(), ViewProcess()
         """The second is for what reads many runs, so that nobody who was paged waits behind it."""
-        self._desk, self._gateway = desk, desk.gateway
+        self._dispatcher, self._gateway = dispatcher, dispatcher.gateway
         self._addresses = addresses
-        self._live = LiveView(desk.gateway)
+        self._live = LiveView(dispatcher.gateway)
         self._described: tuple[Policy, bytes] | None = None
 
     def routes(self) -> list[web.RouteDef]:
@@ -130,7 +130,7 @@ class Api:
             raise RefusalError(400, "an action takes the whole trace id")
         action = parse(parameters.Action, await request.read())
         try:
-            await self._desk.operate(name, {"trace": trace, "by": action.by, "reason": action.reason})
+            await self._dispatcher.operate(name, {"trace": trace, "by": action.by, "reason": action.reason})
         except UserError as error:
             raise RefusalError(409, str(error)) from None
         except BusyError as error:

@@ -104,15 +104,9 @@ class LiveView:
         return spans.summary_span(run, totals, budget.name if budget else "", (), ())
 
     def _allowance(self, run: Run) -> Allowance:
-        budget, spending = self._gateway.pipeline.judge.budget_of(run), run.tally.spending
-        spent = spending.totals(self._gateway.policy.prices, conclusive=False)
-        used: dict[str, float] = {
-            "turns": spent.turns + len(spending.reservations),
-            "tokens": spent.tokens,
-            "tool_calls": spent.tool_calls,
-            "duration": round(run.seconds_spent(time.time()), 1),
-            "cost": spent.cost,
-        }
+        budget = self._gateway.pipeline.judge.budget_of(run)
+        used = run.used(self._gateway.policy.prices, time.time(), conclusive=False)
+        used["duration"] = round(used["duration"], 1)
         return Allowance({rule: (used[rule], limit) for rule in used if (limit := getattr(budget, rule, None))})
 
     async def _scrubbed(self, requests: list[bytes], run: Run) -> tuple[bytes, ...]:

@@ -14,7 +14,7 @@ from spanward_collector.console.parameters import SignIn, parse
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sessions import Sessions
 from spanward_collector.console.views.manual import manual_page
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.gateway import Gateway
 from spanward_collector.listening import Addresses
 
@@ -22,10 +22,10 @@ _PAGES = ("/", "/runs", "/runs/", "/runs/{trace}", "/policy", "/setup")
 _SESSION = f"{PREFIX}/session"
 
 
-def add_console(app: web.Application, desk: Desk, addresses: Addresses) -> None:
+def add_console(app: web.Application, dispatcher: Dispatcher, addresses: Addresses) -> None:
     """Checks access to every path but those that the app has already."""
-    api = Api(desk, addresses)
-    site = _Site(desk.gateway, addresses, api, {resource.canonical for resource in app.router.resources()})
+    api = Api(dispatcher, addresses)
+    site = _Site(dispatcher.gateway, addresses, api, {resource.canonical for resource in app.router.resources()})
     app.middlewares.append(site.check_access)
     app.on_cleanup.append(lambda _: api.close())
     app.add_routes(

@@ -67,7 +67,7 @@ class WorkerGateway(Gateway):
 
     def _settling_time(self, now: float) -> float:
         # Without room nothing more is read, so only settling can make some.
-        return now if self.pipeline.is_full or self.room.shortage else self.streams.horizon(now)
+        return now if self.pipeline.is_full or self.capacity.shortage else self.streams.horizon(now)
 
     def _end_rest(self, trace_id: bytes, keepsake: Remembered | None, now: float) -> None:
         self.mirror.evict(trace_id)

@@ -105,7 +105,7 @@ class Ownership:
         while runs:
             done = 0
             with suppress(BusyError):
-                if not self._gateway.room.shortage:
+                if not self._gateway.capacity.shortage:
                     done = await self._restorer.restore_first(runs[:at_once])
             if done:
                 runs, at_once = runs[done:], min(2 * done, _RUNS_AT_ONCE)

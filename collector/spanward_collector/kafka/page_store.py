@@ -7,7 +7,7 @@ from typing import NamedTuple
 import apsw
 
 from spanward_collector.kafka.pages import Key, Page, decode_page
-from spanward_collector.spool.keys import Sealer
+from spanward_collector.spool.sealer import Sealer
 from spanward_processors.signals import Signal
 
 _TABLES = """

@@ -5,7 +5,7 @@ import logging
 from importlib.util import find_spec
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import UserError
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
@@ -16,7 +16,7 @@ MARKER = "worker"
 """A file that says that the folder's spool is only a cache."""
 
 
-async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes: bool) -> Desk:
+async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes: bool) -> Dispatcher:
     if not policy.kafka:
         raise UserError("a worker needs kafka.brokers in its policy")
     if not policy.cluster:

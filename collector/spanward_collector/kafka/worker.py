@@ -1,4 +1,4 @@
-"""The desk of `spanward worker`: what it receives goes to Kafka, and what it processes comes from there."""
+"""The dispatcher of `spanward worker`: what it receives goes to Kafka, and what it processes comes from there."""
 
 import asyncio
 import math
@@ -25,7 +25,7 @@ from spanward_collector.kafka.placing import Placed, TooLargeToPlaceError, parti
 from spanward_collector.kafka.restoring import Restorer
 from spanward_collector.listening import Addresses
 from spanward_collector.operations import OPERATIONS, Json
-from spanward_collector.receivers.door import TooLargeError
+from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.control import Answer, Question
 from spanward_processors.parts import Receipt
 from spanward_processors.signals import REQUEST_TYPES, Request, Signal, signal_of
@@ -107,7 +107,7 @@ class Worker(Member):
                 produced = await self._produce(Signal.TRACES, ended, receipt)
         await self._restore(trace_id)
         is_stored = produced is not None and not receipt.rejected
-        if has_room := gateway.room.has_room_for_checkpoints:
+        if has_room := gateway.capacity.has_room_for_checkpoints:
             for placed, offset in produced or ():
                 with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
                     spans = REQUEST_TYPES[Signal.TRACES].FromString(placed.value)

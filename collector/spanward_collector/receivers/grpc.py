@@ -12,7 +12,13 @@ from spanward_collector.config.tls import ServerTls, pem
 from spanward_collector.errors import BusyError
 from spanward_collector.otlp.codec import MalformedError, decode_protobuf
 from spanward_collector.protocol import GRPC_SERVICES, RETRY_SECONDS, STATUS_DETAILS
-from spanward_collector.receivers.door import UPLOAD_SECONDS, Door, InternalError, TooLargeError, UnauthenticatedError
+from spanward_collector.receivers.ingress import (
+    UPLOAD_SECONDS,
+    Ingress,
+    InternalError,
+    TooLargeError,
+    UnauthenticatedError,
+)
 from spanward_processors.signals import Signal
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {
@@ -27,15 +33,15 @@ _UPLOADS_AT_ONCE = 16
 Context = grpc.aio.ServicerContext[bytes, bytes]
 
 
-async def start_grpc_receiver(door: Door, address: str, tls: ServerTls | None) -> tuple[grpc.aio.Server, int]:
+async def start_grpc_receiver(ingress: Ingress, address: str, tls: ServerTls | None) -> tuple[grpc.aio.Server, int]:
     """Returns the port too, for an address that leaves its choice to the system."""
-    largest = min(door.gateway.policy.limits.request_size, 2**31 - 1)
+    largest = min(ingress.gateway.policy.limits.request_size, 2**31 - 1)
     server = grpc.aio.server(options=[("grpc.max_receive_message_length", largest), ("grpc.so_reuseport", 0)])
     uploads = asyncio.Semaphore(_UPLOADS_AT_ONCE)
     for signal, service in GRPC_SERVICES.items():
         # On the wire a stream of one is a unary call, and it can be refused before its message is read.
         handler: grpc.RpcMethodHandler[bytes, bytes] = grpc.stream_unary_rpc_method_handler(
-            _exporter(door, signal, uploads)
+            _exporter(ingress, signal, uploads)
         )
         server.add_generic_rpc_handlers([grpc.method_handlers_generic_handler(service, {"Export": handler})])
     if tls:
@@ -49,21 +55,21 @@ async def start_grpc_receiver(door: Door, address: str, tls: ServerTls | None) -
 
 
 def _exporter(
-    door: Door, signal: Signal, uploads: asyncio.Semaphore
+    ingress: Ingress, signal: Signal, uploads: asyncio.Semaphore
 ) -> Callable[[AsyncIterator[bytes], Context], Awaitable[bytes]]:
     async def export(_: AsyncIterator[bytes], context: Context) -> bytes:
         try:
-            door.authenticate(
+            ingress.authenticate(
                 next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
             )
-            door.check_room()
+            ingress.check_room()
             body = await _read_message(context, uploads)
-            door.check_size(len(body))
-            with door.gateway.room.receiving() as hold:
+            ingress.check_size(len(body))
+            with ingress.gateway.capacity.receiving() as hold:
                 hold(len(body))
-                return (await door.export(signal, decode_protobuf, body)).SerializeToString()
+                return (await ingress.export(signal, decode_protobuf, body)).SerializeToString()
         except Exception as error:
-            refusal = door.refusal(signal, error)
+            refusal = ingress.refusal(signal, error)
         details = ((STATUS_DETAILS, _retry_status(str(refusal))),) if isinstance(refusal, BusyError) else ()
         return await context.abort(_CODES[type(refusal)], str(refusal), details)
 

@@ -17,9 +17,9 @@ from spanward_collector.errors import BusyError
 from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf, encode_json
 from spanward_collector.protocol import JSON, PROTOBUF, RETRY_SECONDS
 from spanward_collector.receivers import screening
-from spanward_collector.receivers.door import (
+from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
-    Door,
+    Ingress,
     InternalError,
     TooLargeError,
     UnauthenticatedError,
@@ -45,22 +45,22 @@ _LONGEST_ID = 200
 Handler = Callable[[web.Request], Awaitable[web.Response]]
 
 
-def http_receiver(door: Door) -> web.Application:
+def http_receiver(ingress: Ingress) -> web.Application:
     app = web.Application()
     for signal in Signal:
-        app.router.add_post(f"/v1/{signal}", _guarded(door, signal, partial(_export, door, signal)))
-    app.router.add_post("/v1/checkpoint", _guarded(door, "checkpoint", partial(_checkpoint, door)))
-    app.router.add_post("/v1/screen", _guarded(door, "screen", partial(_screen, door)))
+        app.router.add_post(f"/v1/{signal}", _guarded(ingress, signal, partial(_export, ingress, signal)))
+    app.router.add_post("/v1/checkpoint", _guarded(ingress, "checkpoint", partial(_checkpoint, ingress)))
+    app.router.add_post("/v1/screen", _guarded(ingress, "screen", partial(_screen, ingress)))
     return app
 
 
-def _guarded(door: Door, what: str, handler: Handler) -> Handler:
+def _guarded(ingress: Ingress, what: str, handler: Handler) -> Handler:
     async def guarded(request: web.Request) -> web.Response:
         try:
-            door.authenticate(request.headers.get("Authorization", ""))
+            ingress.authenticate(request.headers.get("Authorization", ""))
             return await handler(request)
         except Exception as error:
-            refusal = door.refusal(what, error)
+            refusal = ingress.refusal(what, error)
             status, code, headers = _STATUSES[type(refusal)]
             in_json = not isinstance(what, Signal) or _DECODERS.get(request.content_type) is not decode_protobuf
             return _reply(Status(code=code, message=str(refusal)), in_json, status, headers)
@@ -68,34 +68,34 @@ def _guarded(door: Door, what: str, handler: Handler) -> Handler:
     return guarded
 
 
-async def _export(door: Door, signal: Signal, request: web.Request) -> web.Response:
+async def _export(ingress: Ingress, signal: Signal, request: web.Request) -> web.Response:
     decode = _decoder(request)
-    door.check_room()
-    with door.gateway.room.receiving() as hold:
-        response = await door.export(signal, decode, await _read_body(door, request, hold))
+    ingress.check_room()
+    with ingress.gateway.capacity.receiving() as hold:
+        response = await ingress.export(signal, decode, await _read_body(ingress, request, hold))
     return _reply(response, decode is decode_json)
 
 
-async def _checkpoint(door: Door, request: web.Request) -> web.Response:
+async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
     question = _question(request)
-    with door.gateway.room.receiving(is_checkpoint=True) as hold:
-        body = await _read_body(door, request, hold)
-        ended = (await door.decode(Signal.TRACES, _decoder(request), body)).request if body else None
-        answer, stored = await door.desk.checkpoint(question, ended)
-    door.requests["checkpoint", "accepted"] += 1
+    with ingress.gateway.capacity.receiving(is_checkpoint=True) as hold:
+        body = await _read_body(ingress, request, hold)
+        ended = (await ingress.decode(Signal.TRACES, _decoder(request), body)).request if body else None
+        answer, stored = await ingress.dispatcher.checkpoint(question, ended)
+    ingress.requests["checkpoint", "accepted"] += 1
     trip = answer.abort
     abort = trip and {"rule": trip.rule, "limit": trip.limit, "observed": trip.observed, "message": trip.message}
     reply = {"abort": abort, "remaining": answer.remaining, "spans_stored": stored}
     return web.Response(body=orjson.dumps(reply), content_type=JSON)
 
 
-async def _screen(door: Door, request: web.Request) -> web.Response:
+async def _screen(ingress: Ingress, request: web.Request) -> web.Response:
     if request.content_type != JSON:
         raise UnsupportedError(f"Content-Type must be {JSON}")
-    with door.gateway.room.receiving() as hold:
-        body = await _read_body(door, request, hold, partial(screening.check_size, door.gateway))
-        answer = await screening.screen(door.gateway, body)
-    door.requests["screen", "accepted"] += 1
+    with ingress.gateway.capacity.receiving() as hold:
+        body = await _read_body(ingress, request, hold, partial(screening.check_size, ingress.gateway))
+        answer = await screening.screen(ingress.gateway, body)
+    ingress.requests["screen", "accepted"] += 1
     return web.Response(body=answer, content_type=JSON)
 
 
@@ -118,13 +118,16 @@ def _decoder(request: web.Request) -> Callable[[Signal, bytes], Decoded]:
 
 
 async def _read_body(
-    door: Door, request: web.Request, hold: Callable[[int], None], own_limit: Callable[[int], None] = lambda _: None
+    ingress: Ingress,
+    request: web.Request,
+    hold: Callable[[int], None],
+    own_limit: Callable[[int], None] = lambda _: None,
 ) -> bytes:
     """Refuses a request as soon as it passes a limit, and not after unzipping all of it."""
     encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise UnsupportedError("Content-Encoding must be gzip or deflate, or left out")
-    door.check_size(request.content_length or 0)
+    ingress.check_size(request.content_length or 0)
     chunks, size, unzipper = [], 0, None
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
@@ -135,7 +138,7 @@ async def _read_body(
                         unzipper = unzipper if unzipper and not unzipper.eof else zlib.decompressobj(_GZIP_OR_ZLIB)
                         chunk = unzipper.decompress(chunk, _CHUNK_BYTES)
                         received = unzipper.unused_data or unzipper.unconsumed_tail
-                    door.check_size(size := size + len(chunk))
+                    ingress.check_size(size := size + len(chunk))
                     own_limit(size)
                     hold(len(chunk))
                     chunks.append(chunk)

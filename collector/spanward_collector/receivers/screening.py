@@ -9,7 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.gateway import Gateway
 from spanward_collector.otlp.codec import MalformedError
-from spanward_collector.receivers.door import InternalError, TooLargeError
+from spanward_collector.receivers.ingress import InternalError, TooLargeError
 from spanward_processors.jobs import WITHHELD
 from spanward_processors.scrubbing.phrases import is_distinctive
 from spanward_processors.scrubbing.rules import FAILED, TOO_DEEP, TOO_LARGE, TOO_SLOW

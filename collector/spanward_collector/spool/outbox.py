@@ -11,7 +11,7 @@ import apsw
 import msgspec
 
 from spanward_collector.spool.committer import Committer
-from spanward_collector.spool.keys import DamagedError, Sealer
+from spanward_collector.spool.sealer import DamagedError, Sealer
 from spanward_processors.shipping import Piece
 
 log = logging.getLogger(__name__)

@@ -6,7 +6,7 @@ import apsw
 
 from spanward_collector.database import Schema
 from spanward_collector.spool.committer import Committer
-from spanward_collector.spool.keys import Sealer
+from spanward_collector.spool.sealer import Sealer
 from spanward_processors.run.records import Record, Telemetry
 
 SCHEMA = Schema(

@@ -7,9 +7,9 @@ from contextlib import closing
 import apsw
 import msgspec
 
+from spanward_collector.spool.bloom import BloomFilter
 from spanward_collector.spool.committer import Committer
-from spanward_collector.spool.keys import DamagedError, Sealer
-from spanward_collector.spool.sieve import Sieve
+from spanward_collector.spool.sealer import DamagedError, Sealer
 from spanward_processors.run.records import Record, Remembered, Telemetry
 from spanward_processors.spool import Rest
 
@@ -50,7 +50,7 @@ class RunStore:
         self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._unwritten: dict[bytes, _Unwritten] = {}
-        self._present = Sieve(self._every_id)
+        self._present = BloomFilter(self._every_id)
         self._unsealed: list[tuple[int, bytes, bytes, bytes]] = []
         """Rows of `records`. Sealing many in a row takes a good deal less than sealing each as it comes."""
         self._unsealed_bytes = 0

@@ -12,7 +12,8 @@ from spanward_collector.database import Schema, give_back_free_pages, open_for_r
 from spanward_collector.spool import ledger, outbox, register, runs
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.spool.keys import Sealer, unlock
+from spanward_collector.spool.keyring import unlock
+from spanward_collector.spool.sealer import Sealer
 from spanward_collector.spool.torn import read_log
 from spanward_processors.run import records
 

@@ -97,6 +97,17 @@ class Run(Struct, eq=False, gc=False):
         began = self.lifted_at or self.opened_at
         return max(by_spans, now - began) if now and began else by_spans
 
+    def used(self, prices: Prices, now: float, *, conclusive: bool = True) -> dict[str, float]:
+        """Of the present allowance, by the keys of a budget."""
+        spent = self.tally.spending.totals(prices, conclusive=conclusive)
+        return {
+            "turns": spent.turns + len(self.tally.spending.reservations),
+            "tokens": spent.tokens,
+            "tool_calls": spent.tool_calls,
+            "duration": self.seconds_spent(now),
+            "cost": spent.cost,
+        }
+
     def keepsake(self, spent: Totals, now: float) -> Remembered:
         tally, trip = self.tally, self.trip or self.observed_trip
         met = tuple(condition for condition, is_met in tally.outcomes.items() if is_met)

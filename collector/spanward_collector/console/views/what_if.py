@@ -20,7 +20,7 @@ from spanward_collector.workspaces.index import Entry
 from spanward_collector.workspaces.pieces import open_workspaces
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.prices import Prices
-from spanward_processors.breaker.rules import Crossing, Evidence, crossings
+from spanward_processors.breaker.rules import Crossing, Standing, crossings
 from spanward_processors.run import spans as made
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Tally
@@ -92,7 +92,7 @@ def _rules_of(asked: WhatIf) -> Callable[[int, int], list[Crossing]]:
 
     @cache
     def crossed(turns: int, tokens: int) -> list[Crossing]:
-        return crossings(Evidence(tally, prices, Totals(turns, tokens), True, 0, 0, 0, locates=False), budget)
+        return crossings(Standing(tally, prices, Totals(turns, tokens), True, 0, 0, 0, locates=False), budget)
 
     return crossed
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from google.protobuf.message import Message
 
 from spanward_collector.config.access import is_admitted
-from spanward_collector.desk import Desk
+from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.gateway import Gateway
 from spanward_collector.otlp.codec import Decoded, MalformedError, decode_protobuf
@@ -49,10 +49,10 @@ REFUSALS: dict[type[Exception], str] = {
 }
 
 
-class Door:
-    def __init__(self, gateway: Gateway, desk: Desk | None = None) -> None:
+class Ingress:
+    def __init__(self, gateway: Gateway, dispatcher: Dispatcher | None = None) -> None:
         self.gateway = gateway
-        self.desk = desk or Desk(gateway)
+        self.dispatcher = dispatcher or Dispatcher(gateway)
         self.requests = Counter[tuple[str, str]]()
         """By signal, or `checkpoint`, and outcome."""
         self.refused_items = Counter[str]()
@@ -62,7 +62,7 @@ class Door:
             raise UnauthenticatedError("a valid bearer token for sending is needed")
 
     def check_room(self) -> None:
-        if reason := self.desk.push_back():
+        if reason := self.dispatcher.push_back():
             raise BusyError(reason)
 
     def check_size(self, size: int) -> None:
@@ -79,7 +79,7 @@ class Door:
         parts: Iterable[tuple[Request, bytes]] = [(decoded.request, wire)]
         if len(wire) > 2 * _SLICE_BYTES:
             parts = ((REQUEST_TYPES[signal].FromString(part), part) for part in slices(wire, _SLICE_BYTES))
-        rejected = (await self.desk.accept(parts)).rejected + Counter({decoded.why: decoded.rejected})
+        rejected = (await self.dispatcher.accept(parts)).rejected + Counter({decoded.why: decoded.rejected})
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()
         return export_response(signal, rejected.total(), "; ".join(rejected))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 _BITS = 1 << 25
 
 
-class Sieve:
+class BloomFilter:
     """A Bloom filter with one hash. Nothing can be taken out of it, so it is filled anew when it gets crowded."""
 
     def __init__(self, members: Callable[[], Iterable[bytes]]) -> None:

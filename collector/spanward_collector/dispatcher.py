@@ -15,7 +15,7 @@ from spanward_processors.parts import Receipt
 from spanward_processors.signals import Request
 
 
-class Desk:
+class Dispatcher:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
 

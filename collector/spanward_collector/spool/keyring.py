@@ -1,4 +1,4 @@
-"""Encrypts what goes into the spool.
+"""The keys of the spool, on disk.
 
 The user's key encrypts only a keyring. The keyring holds the keys that encrypt data, one more after each
 rotation, and the secret for keyed hashes, which stays so that a value keeps its token.
@@ -6,32 +6,26 @@ rotation, and the secret for keyed hashes, which stays so that a value keeps its
 
 import base64
 import hashlib
-import hmac
-import itertools
 import logging
 import os
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import msgspec
-import zstandard
 from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from spanward_collector.database import newer_format
 from spanward_collector.errors import UserError
+from spanward_collector.spool.sealer import Sealer
 
 log = logging.getLogger(__name__)
 
 KEY_VARIABLE = "SPANWARD_SPOOL_KEY"
 _FORMAT_VERSION = 1
 _SHORTEST_KEY = 32
-_NONCE, _GENERATION = 12, 2
-
-
-class DamagedError(Exception):
-    pass
+_NONCE = 12
 
 
 class _Keyring(msgspec.Struct):
@@ -48,43 +42,6 @@ class _KeyringFile(_Version):
     sealed: bytes
 
 
-class Sealer:
-    """Compresses and encrypts. For the event loop's thread only."""
-
-    def __init__(self, keyring: _Keyring) -> None:
-        self.scrub_key, self._index_key = (
-            hmac.digest(keyring.hash_secret, use, "sha256") for use in (b"scrub", b"index")
-        )
-        self._ciphers = [AESGCM(key) for key in keyring.data_keys]
-        self._generation = (len(self._ciphers) - 1).to_bytes(_GENERATION)
-        # Counting on from a random start is safe for far more messages than a random nonce for each.
-        self._nonces = itertools.count(secrets.randbits(8 * _NONCE - 1))
-        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
-
-    def seal(self, data: bytes, owner: bytes) -> bytes:
-        return self.seal_all([(data, owner)])[0]
-
-    def seal_all(self, owned: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
-        """Each comes with its owner, without whom it cannot be opened."""
-        encrypt, sealed = self._ciphers[-1].encrypt, []
-        for data, owner in [(self._compressor.compress(data), owner) for data, owner in owned]:
-            nonce = next(self._nonces).to_bytes(_NONCE)
-            sealed.append(self._generation + nonce + encrypt(nonce, data, owner))
-        return sealed
-
-    def open(self, sealed: bytes, owner: bytes) -> bytes:
-        view = memoryview(sealed)
-        try:
-            cipher = self._ciphers[int.from_bytes(view[:_GENERATION])]
-            nonce, encrypted = view[_GENERATION : _GENERATION + _NONCE], view[_GENERATION + _NONCE :]
-            return self._decompressor.decompress(cipher.decrypt(nonce, encrypted, owner))
-        except (InvalidTag, IndexError, ValueError):
-            raise DamagedError from None
-
-    def index_of(self, subject: str) -> bytes:
-        return hmac.digest(self._index_key, subject.encode(errors="replace"), "sha256")[:16]
-
-
 def unlock(keyring_file: Path, key_file: Path, *, has_data: bool) -> Sealer:
     """Any of the keys given may open the keyring. If it is not the first, the keyring is rotated to the first."""
     keys = _given_keys(key_file)
@@ -92,16 +49,16 @@ def unlock(keyring_file: Path, key_file: Path, *, has_data: bool) -> Sealer:
         if has_data:
             raise UserError(f"{keyring_file} is missing, and the spool cannot be read without it; nothing was changed")
         if not keys:
-            write_private(key_file, (keys := [_new_key()])[0].encode() + b"\n")
+            _write_private(key_file, (keys := [_new_key()])[0].encode() + b"\n")
         keyring = _Keyring(secrets.token_bytes(32), [secrets.token_bytes(32)])
         _store(keyring_file, keyring, keys[0])
-        return Sealer(keyring)
+        return Sealer(keyring.hash_secret, keyring.data_keys)
     keyring, key = _load(keyring_file, keys, key_file)
     if key != keys[0]:
         keyring.data_keys.append(secrets.token_bytes(32))
         _store(keyring_file, keyring, keys[0])
         log.info("the spool's key is rotated, and the old one can be removed")
-    return Sealer(keyring)
+    return Sealer(keyring.hash_secret, keyring.data_keys)
 
 
 def rotate_key_file(keyring_file: Path, key_file: Path) -> None:
@@ -110,12 +67,12 @@ def rotate_key_file(keyring_file: Path, key_file: Path) -> None:
         raise UserError(f"the key comes from {KEY_VARIABLE}: set that to NEW,OLD, restart, then remove OLD")
     _, old = _load(keyring_file, _given_keys(key_file), key_file)
     new = _new_key()
-    write_private(key_file, f"{new}\n{old}\n".encode())
+    _write_private(key_file, f"{new}\n{old}\n".encode())
     unlock(keyring_file, key_file, has_data=True)
-    write_private(key_file, f"{new}\n".encode())
+    _write_private(key_file, f"{new}\n".encode())
 
 
-def write_private(path: Path, content: bytes) -> None:
+def _write_private(path: Path, content: bytes) -> None:
     """Whole or not at all, synced, and for the owner only."""
     draft = path.with_name(path.name + ".new")
     try:
@@ -158,7 +115,7 @@ def _cipher(key: str) -> AESGCM:
 def _store(path: Path, keyring: _Keyring, key: str) -> None:
     nonce = secrets.token_bytes(_NONCE)
     sealed = _cipher(key).encrypt(nonce, msgspec.msgpack.encode(keyring), None)
-    write_private(path, msgspec.json.encode(_KeyringFile(_FORMAT_VERSION, nonce, sealed)))
+    _write_private(path, msgspec.json.encode(_KeyringFile(_FORMAT_VERSION, nonce, sealed)))
 
 
 def _load(path: Path, keys: Sequence[str], key_file: Path) -> tuple[_Keyring, str]:

@@ -20,7 +20,7 @@ _RUNS_AT_ONCE = 20
 _LOW_DISK_BYTES = 16 << 20
 
 
-class Room:
+class Capacity:
     def __init__(self, store: Store, limits: Limits) -> None:
         self.limits = limits
         self.runs_given_up = 0
@@ -62,18 +62,21 @@ class Room:
         finally:
             self._receiving -= held
 
-    async def for_backlogs(self) -> None:
+    async def until_writable(self) -> None:
         """Parcels that cannot be written would pile up in memory."""
         while self._store.committer.failure:  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def keep(self) -> None:
+    async def watch(self) -> None:
         store, reported = self._store, ""
         while True:
             self._spare_bytes = store.folder.spare_bytes()
             if self.shortage != reported:
                 reported = self.shortage
-                log.warning("pushing back: %s", reported) if reported else log.info("the spool has room again")
+                if reported:
+                    log.warning("pushing back: %s", reported)
+                else:
+                    log.info("the spool has room again")
             is_tight = (
                 store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.limits.disk or self._spare_bytes < _LOW_DISK_BYTES
             )
