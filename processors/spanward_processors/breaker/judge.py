@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.prices import Prices
-from spanward_processors.breaker.rules import Crossing, Evidence, Step, blind_rules, crossings
+from spanward_processors.breaker.rules import Crossing, Standing, Step, blind_rules, crossings
 from spanward_processors.run.state import Run
 
 
@@ -35,13 +35,13 @@ class Judge:
         run.unjudged_since = min(run.unjudged_since, since)
         if not (budget := self._budget_to_hold(run)):
             return None
-        evidence = replace(self._evidence(run, since, conclusive=False), locates=False)
-        if not crossings(evidence, budget):
+        standing = replace(self._standing(run, since, conclusive=False), locates=False)
+        if not crossings(standing, budget):
             return None
         rivals = () if run.has_root else self._budgets[: self._budgets.index(budget)]
         for rival in rivals:
             if rival.when.may_hold(run.tally.outcomes) and (
-                rival.mode != budget.mode or not crossings(evidence, rival)
+                rival.mode != budget.mode or not crossings(standing, rival)
             ):
                 return None
         # The run is stopped either way, so the rule to name is the one that it crossed first.
@@ -50,13 +50,11 @@ class Judge:
     def at_checkpoint(self, run: Run, asking: Step, now: float) -> Judgement | None:
         if not (budget := self._budget_to_hold(run, asking)):
             return None
-        since, run.unjudged_since = (
-            min(run.unjudged_since, run.tally.spending.tool_calls.changed_since),
-            math.inf,
-        )
-        evidence = self._evidence(run, since, conclusive=True)
+        since = min(run.unjudged_since, run.tally.spending.tool_calls.changed_since)
+        run.unjudged_since = math.inf
+        standing = self._standing(run, since, conclusive=True)
         found = crossings(
-            replace(evidence, asking=asking, now=round(now * 1e9), seconds=run.seconds_spent(now)), budget
+            replace(standing, asking=asking, now=round(now * 1e9), seconds=run.seconds_spent(now)), budget
         )
         return Judgement(found[0], budget.mode == "enforce") if found else None
 
@@ -72,10 +70,10 @@ class Judge:
         return tuple(blind_rules(run.tally, budget, self._prices)) if budget else ()
 
     def all_crossings(self, run: Run, budget: Budget) -> list[Crossing]:
-        return crossings(self._evidence(run, 0, conclusive=True), budget)
+        return crossings(self._standing(run, 0, conclusive=True), budget)
 
     def _budget_to_hold(self, run: Run, asking: Step = "none") -> Budget | None:
-        """None when the run cannot trip: the first trip stands, and an observed one is not inherited."""
+        """None if the run has tripped. After a trip that was only observed, it must spend more to be stopped."""
         budget = None if run.trip else self.budget_of(run)
         if budget and run.observed_trip:
             spends_more = run.observed_trip.rule not in Budget.model_fields  # a pool's trip says nothing of the budget
@@ -83,8 +81,8 @@ class Judge:
             return budget if budget.mode == "enforce" and spends_more else None
         return budget
 
-    def _evidence(self, run: Run, since: float, *, conclusive: bool) -> Evidence:
+    def _standing(self, run: Run, since: float, *, conclusive: bool) -> Standing:
         tally = run.tally
         totals = tally.spending.totals(self._prices, conclusive=conclusive)
         now = tally.end or round(run.heard_at * 1e9)
-        return Evidence(tally, self._prices, totals, conclusive, since, run.seconds_spent(), now)
+        return Standing(tally, self._prices, totals, conclusive, since, run.seconds_spent(), now)

@@ -29,7 +29,9 @@ class Crossing(Struct, frozen=True):
     by: str = ""
 
 
-class Evidence(Struct, frozen=True):
+class Standing(Struct, frozen=True):
+    """Where a run stands: all that the rules look at."""
+
     tally: Tally
     prices: Prices
     totals: Totals
@@ -44,90 +46,90 @@ class Evidence(Struct, frozen=True):
     """Whether to find the turn at which a total crossed its limit, which takes a sort."""
 
 
-def _turns(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, spending = budget.turns, evidence.tally.spending
-    asked = len(spending.reservations) + 1 if evidence.asking == "model" else 0
-    if limit is None or evidence.totals.turns + asked <= limit:
+def _turns(standing: Standing, budget: Budget) -> Crossing | None:
+    limit, spending = budget.turns, standing.tally.spending
+    asked = len(spending.reservations) + 1 if standing.asking == "model" else 0
+    if limit is None or standing.totals.turns + asked <= limit:
         return None
-    _, at = _first_above(evidence, limit, spending.carried.turns, lambda turn: turn.answered, limit + 1)
+    _, at = _first_above(standing, limit, spending.carried.turns, lambda turn: turn.answered, limit + 1)
     return Crossing("turns", limit, limit + 1, at, f"Turn {limit + 1} is over the limit of {limit} turns.")
 
 
-def _tokens(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, spent = budget.tokens, evidence.totals.tokens
+def _tokens(standing: Standing, budget: Budget) -> Crossing | None:
+    limit, spent = budget.tokens, standing.totals.tokens
     if limit is None or spent <= limit:
         return None
-    carried = evidence.tally.spending.carried.tokens
-    observed, at = _first_above(evidence, limit, carried, lambda turn: turn.usage.tokens, spent)
+    carried = standing.tally.spending.carried.tokens
+    observed, at = _first_above(standing, limit, carried, lambda turn: turn.usage.tokens, spent)
     return Crossing("tokens", limit, observed, at, f"{observed:,} tokens are over the limit of {limit:,}.")
 
 
-def _repeated_failures(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, spending = budget.repeated_failures, evidence.tally.spending
+def _repeated_failures(standing: Standing, budget: Budget) -> Crossing | None:
+    limit, spending = budget.repeated_failures, standing.tally.spending
     if limit and (
-        loop := repeated_failure(spending, limit, budget.loops, evidence.since, conclusive=evidence.conclusive)
+        loop := repeated_failure(spending, limit, budget.loops, standing.since, conclusive=standing.conclusive)
     ):
         message = f"The tool {loop.last.name} failed {loop.limit} times in the same way."
         return Crossing("repeated_failures", limit, loop.limit, loop.last.start, message)
     return None
 
 
-def _no_progress(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, spending = budget.no_progress, evidence.tally.spending
-    if limit and evidence.conclusive and (loop := standstill(spending, limit, budget.loops, evidence.since)):
+def _no_progress(standing: Standing, budget: Budget) -> Crossing | None:
+    limit, spending = budget.no_progress, standing.tally.spending
+    if limit and standing.conclusive and (loop := standstill(spending, limit, budget.loops, standing.since)):
         what = f"The tool {loop.last.name}" if loop.cycle == 1 else f"A cycle of {loop.cycle} tool calls"
         message = f"{what} ran {loop.limit} times in a row with the same arguments and results."
         return Crossing("no_progress", loop.limit, loop.limit, loop.last.start, message)
     return None
 
 
-def _tool_calls(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, spending = budget.tool_calls, evidence.tally.spending
-    if limit is None or evidence.totals.tool_calls + (evidence.asking == "tool") <= limit:
+def _tool_calls(standing: Standing, budget: Budget) -> Crossing | None:
+    limit, spending = budget.tool_calls, standing.tally.spending
+    if limit is None or standing.totals.tool_calls + (standing.asking == "tool") <= limit:
         return None
     over = spending.tool_calls.in_order[max(limit - spending.carried.tool_calls, 0) :]
     message = f"Tool call {limit + 1} is over the limit of {limit} calls."
-    return Crossing("tool_calls", limit, limit + 1, over[0].start if over else evidence.now, message)
+    return Crossing("tool_calls", limit, limit + 1, over[0].start if over else standing.now, message)
 
 
-def _duration(evidence: Evidence, budget: Budget) -> Crossing | None:
+def _duration(standing: Standing, budget: Budget) -> Crossing | None:
     limit = budget.duration
-    if limit is None or evidence.seconds <= limit:
+    if limit is None or standing.seconds <= limit:
         return None
-    seconds = round(evidence.seconds, 3)
-    at = max(evidence.now - round((seconds - limit) * 1e9), 0)
+    seconds = round(standing.seconds, 3)
+    at = max(standing.now - round((seconds - limit) * 1e9), 0)
     return Crossing("duration", limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
 
 
-def _cost(evidence: Evidence, budget: Budget) -> Crossing | None:
-    limit, spent = budget.cost, evidence.totals.cost
+def _cost(standing: Standing, budget: Budget) -> Crossing | None:
+    limit, spent = budget.cost, standing.totals.cost
     if limit is None or spent <= limit:
         return None
 
     def cost_of(turn: Turn) -> float:
-        return evidence.prices.cost([(turn.consumer[1], turn.usage)])
+        return standing.prices.cost([(turn.consumer[1], turn.usage)])
 
-    observed, at = _first_above(evidence, limit, evidence.tally.spending.carried.cost, cost_of, spent)
+    observed, at = _first_above(standing, limit, standing.tally.spending.carried.cost, cost_of, spent)
     return Crossing("cost", limit, round(observed, 6), at, f"A cost of {observed:.4g} is over the limit of {limit:g}.")
 
 
 def _first_above(
-    evidence: Evidence, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
+    standing: Standing, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
 ) -> tuple[float, int]:
     """The running total at the turn that takes it above the limit, and that turn's start."""
-    turns = evidence.tally.spending.turns.in_order() if evidence.locates else []
+    turns = standing.tally.spending.turns.in_order() if standing.locates else []
     for turn, total in zip(turns, accumulate(map(amount, turns)), strict=True):
         if carried + total > limit:
             return carried + total, turn.start
-    return otherwise, evidence.now
+    return otherwise, standing.now
 
 
 _RULES = (_turns, _tokens, _repeated_failures, _no_progress, _tool_calls, _duration, _cost)
 
 
-def crossings(evidence: Evidence, budget: Budget) -> list[Crossing]:
+def crossings(standing: Standing, budget: Budget) -> list[Crossing]:
     """The earliest first. The order of the rules breaks a tie."""
-    found = [replace(crossing, budget=budget.name) for rule in _RULES if (crossing := rule(evidence, budget))]
+    found = [replace(crossing, budget=budget.name) for rule in _RULES if (crossing := rule(standing, budget))]
     return sorted(found, key=attrgetter("at"))
 
 

@@ -18,7 +18,9 @@ _STRICTEST_FIRST: list[list[dict[str, Any]]] = [
 ]
 
 
-class Share(NamedTuple):
+class Stops(NamedTuple):
+    """How many of some runs a budget would have stopped."""
+
     stopped: int
     of: int
 
@@ -26,8 +28,8 @@ class Share(NamedTuple):
 class Suggestion(NamedTuple):
     limits: dict[str, Any]
     """As a budget has them in a policy."""
-    successes: Share
-    failures: Share
+    successes: Stops
+    failures: Stops
     blind: list[str]
 
 
@@ -41,9 +43,9 @@ def suggest_budget(runs: Sequence[Run]) -> Suggestion:
     successes, failures = [run for run in runs if not has_failed(run)], [run for run in runs if has_failed(run)]
     to_spare = successes or failures
 
-    def share(limits: dict[str, Any], among: Sequence[Run]) -> Share:
+    def stops(limits: dict[str, Any], among: Sequence[Run]) -> Stops:
         budget = Budget.model_validate(_LIMITS_OFF | limits)
-        return Share(sum(bool(judge.all_crossings(run, budget)) for run in among), len(among))
+        return Stops(sum(bool(judge.all_crossings(run, budget)) for run in among), len(among))
 
     totals = [run.tally.totals(prices) for run in to_spare]
     limits: dict[str, Any] = _LIMITS_OFF | {
@@ -51,9 +53,9 @@ def suggest_budget(runs: Sequence[Run]) -> Suggestion:
         "tokens": _with_headroom([total.tokens for total in totals]),
     }
     for choices in _STRICTEST_FIRST:
-        limits |= next((one for one in choices if share(one, successes).stopped <= (1 - _SPARED) * len(successes)), {})
+        limits |= next((one for one in choices if stops(one, successes).stopped <= (1 - _SPARED) * len(successes)), {})
     blind = [rule for run in runs for rule in Judge([Budget()], prices).blind_rules(run)]
-    return Suggestion(limits, share(limits, successes), share(limits, failures), blind)
+    return Suggestion(limits, stops(limits, successes), stops(limits, failures), blind)
 
 
 def _with_headroom(amounts: list[int]) -> int | None:

@@ -9,12 +9,13 @@ from typing import Final
 from msgspec import Struct
 
 from spanward_processors.facts import Deployment, ModelCall
-from spanward_processors.findings.catalogue import SEVERITIES, Evidence, counted
+from spanward_processors.findings.catalogue import SEVERITIES, Evidence
 from spanward_processors.findings.notebook import Notebook
 from spanward_processors.findings.settings import RateLimitBurst
 from spanward_processors.run.records import Finding
 from spanward_processors.spool import Spool
 from spanward_processors.values import Attribute
+from spanward_processors.wording import counted
 
 _MOST_CALLS, _MOST_DEPLOYMENTS, _SPARE_REFUSALS = 10_000, 1000, 100
 _NAME: Final = "rate_limit_burst"

@@ -1,6 +1,5 @@
 """The findings, and the form in which a detector tells of one."""
 
-from collections.abc import Iterable
 from typing import Literal
 
 from msgspec import Struct
@@ -29,8 +28,6 @@ SEVERITIES: dict[FindingName, Literal["low", "medium", "high"]] = {
     "model_changed": "medium",
 }
 
-_MOST_NAMED = 3
-
 
 class Evidence(Struct, frozen=True):
     """It goes wherever the summary goes, so it holds metadata and no payload."""
@@ -39,14 +36,3 @@ class Evidence(Struct, frozen=True):
     message: str
     span_ids: list[bytes]
     details: dict[str, Attribute] = {}
-
-
-def listed(names: Iterable[str]) -> str:
-    """The first few, each once, for a sentence."""
-    distinct = list(dict.fromkeys(names))
-    shown = distinct[:_MOST_NAMED] + [f"{len(distinct) - _MOST_NAMED} more"] * (len(distinct) > _MOST_NAMED)
-    return " and ".join(filter(None, [", ".join(shown[:-1]), shown[-1]]))
-
-
-def counted(number: int, noun: str) -> str:
-    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -4,7 +4,7 @@ import re
 
 from spanward_processors.scrubbing.detectors import Detector, Passage, matching
 from spanward_processors.scrubbing.encodings import BASE64
-from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.rules import Rule, Stretch
 
 _START = r"(?<![0-9A-Za-z])"
 _TOKEN = r"[0-9A-Za-z_-]"
@@ -37,28 +37,28 @@ URL_PASSWORD = re.compile(
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\{+\w*\}+|%s|\*+")
 
 
-def _unless_words(match: re.Match[str], _passage: Passage) -> Span | None:
+def _unless_words(match: re.Match[str], _passage: Passage) -> Stretch | None:
     """`sk-learn-compatible-estimator` and `hf_hub_download_to_cache` are names."""
     return None if _WORDS_ONLY.fullmatch(match[0]) else match.span()
 
 
-def _jwt(match: re.Match[str], _passage: Passage) -> Span | None:
+def _jwt(match: re.Match[str], _passage: Passage) -> Stretch | None:
     """Without further parts it is only JSON in base64, which is read like any other."""
     end = match.start() + len(match[0].rstrip("."))
     return (match.start(), end) if len(match["parts"] or "") > 4 else None
 
 
-def _bearer(match: re.Match[str], _passage: Passage) -> Span | None:
+def _bearer(match: re.Match[str], _passage: Passage) -> Stretch | None:
     token = match["token"].rstrip(".")
     is_word = re.fullmatch(r"[A-Za-z]?[a-z]{1,15}(?:[/-][a-z]+)*|[A-Z_]+", token)
     return None if is_word else (match.start("token"), match.start("token") + len(token))
 
 
-def _basic(match: re.Match[str], _passage: Passage) -> Span | None:
+def _basic(match: re.Match[str], _passage: Passage) -> Stretch | None:
     return match.span("token") if ":" in BASE64.decode(match["token"]) else None
 
 
-def _url_password(match: re.Match[str], _passage: Passage) -> Span | None:
+def _url_password(match: re.Match[str], _passage: Passage) -> Stretch | None:
     return None if _PLACEHOLDER.fullmatch(match["password"]) else match.span("password")
 
 

@@ -11,18 +11,18 @@ from spanward_processors.scrubbing.detectors import Detector, Find, Passage, any
 from spanward_processors.scrubbing.jsonpath import compile_regex
 from spanward_processors.scrubbing.phrases import Phrases
 from spanward_processors.scrubbing.recognizers import RECOGNIZERS
-from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.rules import Rule, Stretch
 from spanward_processors.scrubbing.settings import PatternRule
 
 _SURE_SCORE = 0.5
 """A Presidio pattern that scores less needs one of its context words nearby."""
 _OVERLAP = 512
 """Windows overlap by twice this, so a pattern has that many characters in which to match."""
-_SPACED_LETTER = re.compile(r"[0-9A-Za-z\u00c0-\u1fff]{2}")
+_MID_WORD = re.compile(r"[0-9A-Za-z\u00c0-\u1fff]{2}")  # in the scripts that put spaces between words
 
 
-def _has_context(words: re.Pattern[str], passage: Passage, span: Span) -> bool:
-    return bool(words.search(passage.before(span[0], 64)) or words.search(passage.after(span[1], 24)))
+def _has_context(words: re.Pattern[str], passage: Passage, stretch: Stretch) -> bool:
+    return bool(words.search(passage.before(stretch[0], 64)) or words.search(passage.after(stretch[1], 24)))
 
 
 def recognizer_detectors(name: str) -> Iterator[Detector]:
@@ -36,7 +36,7 @@ def recognizer_detectors(name: str) -> Iterator[Detector]:
 def _presidio_detector(name: str, recognizer: Any, pattern: str, score: float) -> Detector:
     context = any_word(recognizer.context or [name])
 
-    def judge(match: re.Match[str], passage: Passage) -> Span | None:
+    def judge(match: re.Match[str], passage: Passage) -> Stretch | None:
         is_valid = recognizer.validate_result(match[0])
         if not match[0] or is_valid is False or recognizer.invalidate_result(match[0]):
             return None
@@ -54,8 +54,8 @@ def pattern_detector(rule: PatternRule) -> Detector:
     find = _regex_finder(rule.regex) if rule.regex else _word_finder(rule.words)
     context = any_word(rule.context)
 
-    def find_in_context(passage: Passage, start: int, stop: int) -> Iterator[Span]:
-        return (span for span in find(passage, start, stop) if _has_context(context, passage, span))
+    def find_in_context(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
+        return (stretch for stretch in find(passage, start, stop) if _has_context(context, passage, stretch))
 
     return Detector(
         Rule(rule.type, "pattern" if rule.regex else "words", rule.action),
@@ -68,7 +68,7 @@ def pattern_detector(rule: PatternRule) -> Detector:
 def _regex_finder(pattern: str) -> Find:
     compiled = compile_regex(pattern)
 
-    def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+    def find(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         # RE2's binding encodes all the text it is given, so it gets the window and a character each side.
         offset = max(0, start - 1)
         for match in compiled.finditer(passage.text[offset : stop + 1], start - offset, stop - offset):
@@ -91,10 +91,10 @@ def _regex_finder(pattern: str) -> Find:
 def _word_finder(words: tuple[str, ...]) -> Find:
     phrases = Phrases(map(folded, words))  # as the text is
 
-    def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+    def find(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         for _, first, last in phrases.find(passage.text[start:stop]):
-            span = start + first, start + last
-            if not any(edge and _SPACED_LETTER.match(passage.text, edge - 1) for edge in span):
-                yield span
+            stretch = start + first, start + last
+            if not any(edge and _MID_WORD.match(passage.text, edge - 1) for edge in stretch):
+                yield stretch
 
     return find

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from spanward_processors.scrubbing.rules import TOO_SLOW, UnscrubbableError
 
-_STEPS_A_LOOK = 16
+_STEPS_BETWEEN_LOOKS = 16
 
 
 class Deadline:
@@ -24,7 +24,7 @@ class Deadline:
     def check(self) -> None:
         """Called at every step of the work."""
         self._steps += 1
-        if self._steps == _STEPS_A_LOOK:
+        if self._steps == _STEPS_BETWEEN_LOOKS:
             self._end = self._clock() + self._timeout
-        elif self._steps % _STEPS_A_LOOK == 0 and self._clock() > self._end:
+        elif self._steps % _STEPS_BETWEEN_LOOKS == 0 and self._clock() > self._end:
             raise UnscrubbableError(TOO_SLOW)

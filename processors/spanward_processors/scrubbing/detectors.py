@@ -8,7 +8,7 @@ from functools import lru_cache
 from msgspec import Struct
 
 from spanward_processors.scrubbing.candidates import folded
-from spanward_processors.scrubbing.rules import BLANK, Rule, Span
+from spanward_processors.scrubbing.rules import BLANK, Rule, Stretch
 
 _WINDOW = 2048
 """Hits share a window up to this size. The bound keeps even a backtracking pattern linear in the text."""
@@ -24,7 +24,7 @@ class Passage(Struct, frozen=True, gc=False):
     """What stands before the text, such as the key it is the value of."""
 
     def before(self, position: int, reach: int = 40) -> str:
-        """The words before a position, in lower case. They stop at a marker, which draws text closer."""
+        """The words before a position, in lower case. They stop at a marker, so a second pass sees no new ones."""
         words = self.text[max(0, position - reach) : position]
         if position < reach:
             words = f"{self.lead} {words}"[-reach:]
@@ -34,8 +34,8 @@ class Passage(Struct, frozen=True, gc=False):
         return self.text[position : position + reach].partition(BLANK)[0].lower()
 
 
-Find = Callable[[Passage, int, int], Iterable[Span]]
-Judge = Callable[[re.Match[str], Passage], Span | None]
+Find = Callable[[Passage, int, int], Iterable[Stretch]]
+MatchJudge = Callable[[re.Match[str], Passage], Stretch | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -47,7 +47,7 @@ class Detector:
     reach: int = 48
     """How far from the end of a trigger's match a value can start or become certain."""
 
-    def windows(self, hits: Sequence[int]) -> list[Span]:
+    def windows(self, hits: Sequence[int]) -> list[Stretch]:
         """They may reach past the ends of the text."""
         windows, reach = [], self.reach
         first = last = hits[0]
@@ -60,21 +60,21 @@ class Detector:
         return windows
 
 
-def _value(match: re.Match[str], _passage: Passage) -> Span:
+def _value(match: re.Match[str], _passage: Passage) -> Stretch:
     return match.span(match.lastgroup or 0)
 
 
-def matching(pattern: str | re.Pattern[str], judge: Judge = _value) -> Find:
+def matching(pattern: str | re.Pattern[str], judge: MatchJudge = _value) -> Find:
     """Finds a pattern. The judge says which part of a match goes, if any; by default its named group."""
     compiled = re.compile(pattern) if isinstance(pattern, str) else pattern
 
-    def find(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+    def find(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         text = passage.text
         for glimpse in compiled.finditer(text, start, stop):
             # The window's edge is not the value's end.
             match = glimpse if stop >= len(text) else compiled.match(text, glimpse.start())
-            if match and (span := judge(match, passage)):
-                yield span
+            if match and (stretch := judge(match, passage)):
+                yield stretch
 
     return find
 
@@ -86,10 +86,10 @@ def remembering(find: Find) -> Find:
     """
 
     @lru_cache(maxsize=512)
-    def find_in(excerpt: str, lead: str, start: int, stop: int) -> list[Span]:
+    def find_in(excerpt: str, lead: str, start: int, stop: int) -> list[Stretch]:
         return list(find(Passage(excerpt, lead), start, stop))
 
-    def recall(passage: Passage, start: int, stop: int) -> Iterator[Span]:
+    def recall(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         offset, lead = (start - _BEHIND, "") if start > _BEHIND else (0, passage.lead)
         for first, last in find_in(passage.text[offset : stop + _AHEAD], lead, start - offset, stop - offset):
             yield offset + first, offset + last

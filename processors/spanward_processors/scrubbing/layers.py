@@ -8,7 +8,7 @@ from typing import NamedTuple
 import regex
 
 from spanward_processors.scrubbing.encodings import BASE64, ENTITIES, FORM, PERCENT, QUOTED, Encoding
-from spanward_processors.scrubbing.rules import Edit, Span
+from spanward_processors.scrubbing.rules import Edit, Stretch
 from spanward_processors.scrubbing.syntax import Outline
 
 # Four base64 digits that stand for three printable ASCII characters. Words and ids rarely fit twice in a row.
@@ -84,7 +84,7 @@ class Layers:
             if (not is_escaped or "+" in self._text[start:end]) and (text := self._text_in_run(start, end)):
                 yield Layer(*text, BASE64)
 
-    def _base64_runs(self, hits: Iterable[int]) -> Iterator[Span]:
+    def _base64_runs(self, hits: Iterable[int]) -> Iterator[Stretch]:
         end = 0
         for hit in (hit - 2 for hit in hits):  # a trigger may look two characters past the padding
             if hit > end and (head := _BASE64_BEFORE.match(self._text, end, hit)):
@@ -94,7 +94,7 @@ class Layers:
                     yield start, end
                     start = max(end, start + 1)
 
-    def _text_in_run(self, start: int, end: int) -> Span | None:
+    def _text_in_run(self, start: int, end: int) -> Stretch | None:
         """The part that decodes to text. It may be glued to a path or a prefix, which share its alphabet."""
         joints = [joint.start() for joint in _BASE64_JOINT.finditer(self._text, start, end)]
         for first in [start, *(joint + 1 for joint in joints[:_MOST_JOINTS])]:

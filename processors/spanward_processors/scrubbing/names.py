@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from typing import Protocol
 
-from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.rules import Rule, Stretch
 from spanward_processors.scrubbing.syntax import LITERAL, Outline, quoted
 
 NAME_TYPES = ("PERSON", "LOCATION")
@@ -18,7 +18,7 @@ class NameFinder(Protocol):
         ...
 
 
-def prose_in(outline: Outline) -> Iterator[Span]:
+def prose_in(outline: Outline) -> Iterator[Stretch]:
     """The stretches that read like language, in pieces that a model takes in one go."""
     stretches = [(0, len(outline.text))]
     if outline.is_json or outline.text.startswith(("{'", "[{", '{"', "['")):

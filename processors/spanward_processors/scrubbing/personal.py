@@ -15,7 +15,7 @@ from tldextract import TLDExtract
 from spanward_processors.scrubbing.credentials import URL_PASSWORD
 from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, matching, remembering
 from spanward_processors.scrubbing.presidio import recognizer_module
-from spanward_processors.scrubbing.rules import Rule, Span
+from spanward_processors.scrubbing.rules import Rule, Stretch
 
 _remembered = lru_cache(maxsize=2048)
 
@@ -71,7 +71,7 @@ def _mailbox_length(word: str) -> int:
     return len(mailbox[0]) if mailbox and mailbox[0] != "git" else 0
 
 
-def _email(match: re.Match[str], passage: Passage) -> Span | None:
+def _email(match: re.Match[str], passage: Passage) -> Stretch | None:
     at = match.start()
     before = passage.text[max(0, at - _MAILBOX_REACH) : at]
     if not (mailbox := _mailbox_length(before.rpartition(" ")[2].rpartition('"')[2])):
@@ -133,7 +133,7 @@ def _is_dialable(number: str) -> bool:
         return False
 
 
-def _phone(match: re.Match[str], passage: Passage) -> Span | None:
+def _phone(match: re.Match[str], passage: Passage) -> Stretch | None:
     number = match["number"]
     if _is_dialable(number):
         return match.span()
@@ -164,7 +164,7 @@ def _passes_luhn(digits: str) -> bool:
     return len(set(digits)) > 1 and bool(_cards.validate_result(digits))
 
 
-def _card(match: re.Match[str], passage: Passage) -> Span | None:
+def _card(match: re.Match[str], passage: Passage) -> Stretch | None:
     number, gap, start = match["number"], match["gap"], match.start()
     # The security code or the expiry date may follow like one more group.
     while len(digits := _NOT_DIGITS.sub("", number)) >= 12:
@@ -193,7 +193,7 @@ _SSN = (
 _SSN_WORDS = any_word(["ssn", "social security", "social sec", "ss#", "my social", "taxpayer"])
 
 
-def _ssn(match: re.Match[str], passage: Passage) -> Span | None:
+def _ssn(match: re.Match[str], passage: Passage) -> Stretch | None:
     before = passage.before(match.start())
     if _SSN_WORDS.search(before):
         return match.span() if match["gap"] or not _NAMED_AS_OTHER.search(before) else None
@@ -221,7 +221,7 @@ def _iban_length(code: str) -> int:
     return 0
 
 
-def _iban(match: re.Match[str], _passage: Passage) -> Span | None:
+def _iban(match: re.Match[str], _passage: Passage) -> Stretch | None:
     length = _iban_length(match["code"])
     return (match.start(), match.start() + length) if length else None
 
@@ -240,7 +240,7 @@ _VERSION_BEFORE = re.compile(
 )
 
 
-def _ip(match: re.Match[str], passage: Passage) -> Span | None:
+def _ip(match: re.Match[str], passage: Passage) -> Stretch | None:
     try:
         address = ipaddress.ip_address(match[0])
     except ValueError:

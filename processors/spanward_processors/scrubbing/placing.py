@@ -9,7 +9,7 @@ from operator import attrgetter
 import regex
 from msgspec.structs import replace
 
-from spanward_processors.scrubbing.rules import Edit, Markers, Span, merged
+from spanward_processors.scrubbing.rules import Edit, Markers, Stretch, merged
 from spanward_processors.scrubbing.syntax import LITERAL, Outline, Quoted, body_of
 
 _JSON_SCALAR = re.compile(LITERAL.pattern + r"|[\w.+-]++", re.DOTALL)
@@ -67,7 +67,7 @@ class Placer:
                 yield edit.moved(*overlap, edit.replacement)
 
     @staticmethod
-    def _overlap(edit: Edit, literal: re.Match[str]) -> Span | None:
+    def _overlap(edit: Edit, literal: re.Match[str]) -> Stretch | None:
         start, end = body_of(literal)
         if edit.end <= start or edit.start >= end:
             return None

@@ -15,7 +15,7 @@ from spanward_processors.scrubbing.pairs import key_trigger
 from spanward_processors.scrubbing.paths import Scopes
 from spanward_processors.scrubbing.personal import PERSONAL
 from spanward_processors.scrubbing.recognizers import RECOGNIZERS
-from spanward_processors.scrubbing.rules import Markers, Rule, Span
+from spanward_processors.scrubbing.rules import Markers, Rule, Stretch
 from spanward_processors.scrubbing.settings import ScrubSettings
 
 # Triggers are numbered in this order: layers, keys, detectors.
@@ -51,7 +51,9 @@ class Rulebook:
     def allows(self, value: str) -> bool:
         return bool(self.settings.allow and self._allowed.match(value))
 
-    def detect(self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]) -> dict[Span, Rule]:
+    def detect(
+        self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]
+    ) -> dict[Stretch, Rule]:
         """What the detectors find. Where two find the same, the one that comes first names it."""
         due: list[tuple[Detector, Sequence[int]]] = []
         for detector in self.everywhere:
@@ -59,13 +61,13 @@ class Rulebook:
         for index in sorted(hits):
             if index >= _FIRST_DETECTOR:
                 due.append((self._triggered[index - _FIRST_DETECTOR], hits[index]))
-        found: dict[Span, Rule] = {}
+        found: dict[Stretch, Rule] = {}
         for detector, positions in due:
             done = 0
             for start, stop in detector.windows(positions):
                 if done < stop:
                     check_time()
-                    for span in detector.find(passage, start if start > done else done, stop):
-                        done = span[1]
-                        found.setdefault(span, detector.rule)
+                    for stretch in detector.find(passage, start if start > done else done, stop):
+                        done = stretch[1]
+                        found.setdefault(stretch, detector.rule)
         return found

@@ -9,7 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 Action = Literal["redact", "hash", "remove"]
-Span = tuple[int, int]
+Stretch = tuple[int, int]
+"""The start and end of a part of a text."""
 Removal = tuple[str, str]
 """What is counted: a type and the name of a rule. Neither ever comes from the data."""
 
@@ -30,14 +31,14 @@ class Edit(Struct, frozen=True, gc=False):
     end: int
     replacement: str
     removals: tuple[Removal, ...]
-    by_position: bool = False
+    is_chosen: bool = False
     """A path or a key chose the value, rather than its looks."""
 
     def moved(self, start: int, end: int, replacement: str) -> "Edit":
-        return Edit(start, end, replacement, self.removals, self.by_position)
+        return Edit(start, end, replacement, self.removals, self.is_chosen)
 
     def shifted(self, offset: int) -> "Edit":
-        return Edit(offset + self.start, offset + self.end, self.replacement, self.removals, self.by_position)
+        return Edit(offset + self.start, offset + self.end, self.replacement, self.removals, self.is_chosen)
 
 
 class UnscrubbableError(Exception):

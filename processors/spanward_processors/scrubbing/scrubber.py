@@ -1,4 +1,4 @@
-"""Removes personal data and secrets from OTLP requests."""
+"""The scrubber: walks a trace's requests, then again those that repeat a value which was removed."""
 
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -13,7 +13,8 @@ from spanward_processors.scrubbing.rulebook import Rulebook
 from spanward_processors.scrubbing.rules import Removal
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
-from spanward_processors.scrubbing.walk import Finding, Tools, Walk
+from spanward_processors.scrubbing.values import RemovedValue, Tools
+from spanward_processors.scrubbing.walk import Walk
 from spanward_processors.signals import Request, Signal, signal_of
 
 Serialized = tuple[Signal, bytes]
@@ -27,7 +28,7 @@ _MEMORY_BYTES = 4 * 2**20
 
 
 @dataclass(frozen=True, slots=True)
-class Scrubbed:
+class ScrubReport:
     learned: dict[str, str]
     """Values that path and key rules removed and that were not yet known, with their markers."""
     removals: list[dict[Removal, int]]
@@ -50,7 +51,7 @@ class Scrubber:
             lambda tools: Memory(_MEMORY_BYTES // (16 if tools else 1))
         )
 
-    def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> Scrubbed:
+    def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> ScrubReport:
         """Edits the requests of one trace in place. `known` is what earlier calls for that trace learned."""
         wires, result = self.scrub_serialized(_serialized(requests), known)
         _overwrite(requests, wires)
@@ -58,14 +59,14 @@ class Scrubber:
 
     def scrub_serialized(
         self, requests: Sequence[Serialized], known: Mapping[str, str]
-    ) -> tuple[list[bytes], Scrubbed]:
+    ) -> tuple[list[bytes], ScrubReport]:
         """The same from bytes to bytes, which is quicker."""
         walks, learned = self._walks(requests, known)
         removals = [dict(Counter(walk.removals)) if walk.removals else {} for walk in walks]
         remembered = _within_bounds(learned, known) if learned else {}
         if len(remembered) < len(learned):
             removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
-        return [walk.wire for walk in walks], Scrubbed(remembered, removals)
+        return [walk.wire for walk in walks], ScrubReport(remembered, removals)
 
     def passes(self, wire: bytes) -> bool:
         """Whether a serialized request of spans, of traces with no known values, may leave as it is.
@@ -78,11 +79,11 @@ class Scrubber:
         unseen = self._memory(self._reader.rules.scopes.all_tools).harmless.lacks(pieces)
         return not unseen or Walk(self._reader, self._memory, self._clock).finds_nothing_in(unseen)
 
-    def explain(self, requests: Sequence[Request]) -> list[Finding]:
+    def explain(self, requests: Sequence[Request]) -> list[RemovedValue]:
         """Scrubs a whole trace and tells what went. The values are in the answer, so it is not for export."""
         walks, _ = self._walks(_serialized(requests), {}, explains=True)
         _overwrite(requests, [walk.wire for walk in walks])
-        return [finding for walk in walks for finding in walk.findings]
+        return [removed for walk in walks for removed in walk.removed_values]
 
     def _walks(
         self, requests: Sequence[Serialized], known: Mapping[str, str], explains: bool = False

@@ -14,7 +14,7 @@ from functools import cached_property
 from msgspec import Struct
 
 from spanward_processors.scrubbing.encodings import QUOTED
-from spanward_processors.scrubbing.rules import TOO_DEEP, Span, UnscrubbableError
+from spanward_processors.scrubbing.rules import TOO_DEEP, Stretch, UnscrubbableError
 
 MOST_BRACKETS = 90
 """How deep brackets may nest. The JSONPath library gives up at 100."""
@@ -46,7 +46,7 @@ _JSON_START = re.compile(r'\s*+[{\["]')
 _COLON = re.compile(r"\s*+:")
 
 
-def body_of(literal: re.Match[str]) -> Span:
+def body_of(literal: re.Match[str]) -> Stretch:
     """Where the literal's content is, without its quotes."""
     start, end = literal.span()
     if literal.lastindex:
@@ -101,7 +101,7 @@ class Outline:
         colon = _COLON.match(text, closing + 1)
         return Quoted(text.rindex('"', 0, start) + 1, closing, '"', colon and colon.end(), False)
 
-    def stretch_around(self, position: int) -> Span:
+    def stretch_around(self, position: int) -> Stretch:
         """The content of the literal that a character is in, or else the text between two literals."""
         if literal := self.literal_around(position, position + 1):
             return literal.start, literal.end

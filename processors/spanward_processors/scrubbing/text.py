@@ -1,6 +1,6 @@
 """Scrubs one text, and in the same way every text that is encoded inside it.
 
-A reading depends only on the text and its setting, never on the trace, so readings are cached: agents
+A reading depends only on the text and its surroundings, never on the trace, so readings are cached: agents
 repeat their whole history at every turn. The values already removed from a trace are looked for in
 what a reading leaves, and only a text that holds one is read again.
 """
@@ -28,7 +28,7 @@ from spanward_processors.scrubbing.rules import (
     TOO_LARGE,
     Edit,
     Rule,
-    Span,
+    Stretch,
     UnscrubbableError,
     applied,
 )
@@ -52,16 +52,21 @@ class Reading(Struct, frozen=True, gc=False):
     """A value ran into its neighbour, which its marker may expose as another."""
 
 
-class Setting(Struct, frozen=True, gc=False):
+class Surroundings(Struct, frozen=True, gc=False):
     """Where a text stands."""
 
     scope: Scope
     lead: str = ""
+    """The key or the words before it."""
     targets: tuple[Target, ...] = ()
+    """What paths have chosen inside it."""
     depth: int = 0
+    """How many encodings are round it."""
 
 
-class Job(Struct, frozen=True, gc=False):
+class WalkContext(Struct, frozen=True, gc=False):
+    """What all the texts of one request share. It is no part of a reading's key in the cache."""
+
     check_time: Callable[[], None]
     known: Known | None = None
 
@@ -69,29 +74,29 @@ class Job(Struct, frozen=True, gc=False):
 class TextReader:
     def __init__(self, rules: Rulebook) -> None:
         self.rules = rules
-        self._readings: Cache[tuple[str, Encoding, Setting], Reading] = Cache(_CACHE_BYTES)
+        self._readings: Cache[tuple[str, Encoding, Surroundings], Reading] = Cache(_CACHE_BYTES)
 
-    def read(self, raw: str, setting: Setting, job: Job, encoding: Encoding = PLAIN) -> Reading:
+    def read(self, raw: str, around: Surroundings, context: WalkContext, encoding: Encoding = PLAIN) -> Reading:
         """Raises `UnscrubbableError` past a limit."""
-        if len(raw) > _LONGEST_WITH_LEAD and setting.lead:
-            setting = Setting(setting.scope, "", setting.targets, setting.depth)
-        key = (raw, encoding, setting)
+        if len(raw) > _LONGEST_WITH_LEAD and around.lead:
+            around = Surroundings(around.scope, "", around.targets, around.depth)
+        key = (raw, encoding, around)
         reading = self._readings.get(key)
         if reading is None:
-            reading = self._read(raw, encoding, setting, Job(job.check_time) if job.known else job)
+            reading = self._read(raw, encoding, around, WalkContext(context.check_time) if context.known else context)
             self._readings.put(key, reading, _size(raw, reading))
-        if job.known and job.known.occur_in(reading.remains):
-            return self._read(raw, encoding, setting, job)
+        if context.known and context.known.occur_in(reading.remains):
+            return self._read(raw, encoding, around, context)
         return reading
 
-    def _read(self, raw: str, encoding: Encoding, setting: Setting, job: Job) -> Reading:
+    def _read(self, raw: str, encoding: Encoding, around: Surroundings, context: WalkContext) -> Reading:
         if len(raw) > self.rules.settings.max_size:
             raise UnscrubbableError(TOO_LARGE)
-        if setting.depth > self.rules.settings.max_depth:
+        if around.depth > self.rules.settings.max_depth:
             raise UnscrubbableError(TOO_DEEP)
-        job.check_time()
+        context.check_time()
         text = encoding.decode(raw)
-        reading = _Examination(self, text, setting, job).reading()
+        reading = _Examination(self, text, around, context).reading()
         if reading.edits and encoding is not PLAIN:
             return Reading(
                 encoding.lift(reading.edits, raw, text), reading.learned, reading.remains, reading.is_crowded
@@ -102,12 +107,12 @@ class TextReader:
 class _Examination:
     """One level of one text."""
 
-    def __init__(self, reader: TextReader, text: str, setting: Setting, job: Job) -> None:
+    def __init__(self, reader: TextReader, text: str, around: Surroundings, context: WalkContext) -> None:
         self._reader = reader
         self._rules = reader.rules
         self._text = text
-        self._setting = setting
-        self._job = job
+        self._around = around
+        self._context = context
         self._outline = Outline(text)
         self._plain = self._rules.markers.blanked(folded(text))
         self._learned: list[tuple[str, str]] = []
@@ -115,18 +120,18 @@ class _Examination:
         self._is_crowded = False
 
     def reading(self) -> Reading:
-        scope, hits = self._setting.scope, self._hits()
-        looks_everywhere = self._job.known or scope.queries or scope.finds_names or self._rules.everywhere
+        scope, hits = self._around.scope, self._hits()
+        looks_everywhere = self._context.known or scope.queries or scope.finds_names or self._rules.everywhere
         if not (self._text and (hits or self._outline.nested or looks_everywhere)):
             return Reading((), (), self._text)
         placer = Placer(self._outline, self._rules.markers)
         chosen = self._chosen_by_keys(hits.get(KEY_HITS, ()))
         inside: dict[int, tuple[Target, ...]] = {}
         if scope.queries:
-            selection = Selection(self._text, scope, self._setting.targets, self._job.check_time)
+            selection = Selection(self._text, scope, self._around.targets, self._context.check_time)
             chosen, inside = selection.chosen + chosen, selection.inside
 
-        # Of edits to the same stretch the first stands: the chosen, the decoded, the known, the detected.
+        # Where two edits cover the same stretch the earlier wins: paths and keys, inner texts, repeats, detectors.
         edits = placer.with_separators(filter(None, map(self._edit_for, chosen))) if chosen else []
         for literal in self._outline.nested:
             targets = inside.get(literal.start - 1, ())
@@ -143,11 +148,12 @@ class _Examination:
             return Reading((), (), "\n".join([self._text, *self._remains]))
 
         edits = placer.finish(edits)
-        by_position = [edit for edit in edits if edit.by_position]
-        left = applied(self._text, by_position) if by_position else self._text
+        of_chosen = [edit for edit in edits if edit.is_chosen]
+        left = applied(self._text, of_chosen) if of_chosen else self._text
         return Reading(edits, self._learned, "\n".join([left, *self._remains]), self._is_crowded)
 
     def _hits(self) -> dict[int, list[int]]:
+        """Nested literals are blanked first, since each is read as a text of its own."""
         data = shadow(self._plain)
         if self._outline.nested:
             pieces: list[bytes] = []
@@ -161,8 +167,8 @@ class _Examination:
     def _chosen_by_keys(self, hits: Sequence[int]) -> list[Chosen]:
         if not (hits or self._outline.has_nested_keys):
             return []
-        pairs = Pairs(self._outline, self._setting.scope.rule_for)
-        return [*pairs.after(hits, self._job.check_time), *pairs.after_escaped_keys()]
+        pairs = Pairs(self._outline, self._around.scope.rule_for)
+        return [*pairs.after(hits, self._context.check_time), *pairs.after_escaped_keys()]
 
     def _edit_for(self, chosen: Chosen) -> Edit | None:
         rule, node, quote, member_start = chosen
@@ -173,22 +179,22 @@ class _Examination:
             return None
         self._learned += learned_from(node.scalars(), rule, self._rules)
         if rule.action == "remove" and member_start is not None:
-            return Edit(member_start, node.end, "", removals, by_position=True)
+            return Edit(member_start, node.end, "", removals, is_chosen=True)
         marker = markers.of(rule, node.text if is_scalar else self._text[node.start : node.end])
         if is_scalar and node.opening:
             is_closed = node.end - node.start > 1 and self._text[node.end - 1] == node.opening
-            return Edit(node.start + 1, node.end - is_closed, marker, removals, by_position=True)
-        return Edit(node.start, node.end, quote + marker + quote, removals, by_position=True)
+            return Edit(node.start + 1, node.end - is_closed, marker, removals, is_chosen=True)
+        return Edit(node.start, node.end, quote + marker + quote, removals, is_chosen=True)
 
     def _found(self, hits: dict[int, list[int]]) -> list[Edit]:
         """What is known or detected at this level."""
         rules, edits = self._rules, []
-        if self._job.known:
-            edits = [edit for edit in self._job.known.edits(self._text) if self._is_unmarked(edit.start, edit.end)]
-        detected = rules.detect(Passage(self._plain, self._setting.lead), hits, self._job.check_time)
-        if self._setting.scope.finds_names:
-            for span, rule in self._names():
-                detected.setdefault(span, rule)
+        if self._context.known:
+            edits = [edit for edit in self._context.known.edits(self._text) if self._is_unmarked(edit.start, edit.end)]
+        detected = rules.detect(Passage(self._plain, self._around.lead), hits, self._context.check_time)
+        if self._around.scope.finds_names:
+            for stretch, rule in self._names():
+                detected.setdefault(stretch, rule)
         for (start, end), rule in detected.items():
             if self._is_unmarked(start, end) and not rules.allows(value := self._text[start:end]):
                 edits.append(Edit(start, end, rules.markers.of(rule, value), ((rule.type, rule.name),)))
@@ -199,22 +205,22 @@ class _Examination:
     def _is_unmarked(self, start: int, end: int) -> bool:
         return self._plain[start:end].strip(BLANK) != ""
 
-    def _names(self) -> Iterator[tuple[Span, Rule]]:
+    def _names(self) -> Iterator[tuple[Stretch, Rule]]:
         if self._rules.names:
             for start, end in prose_in(self._outline):
-                self._job.check_time()
+                self._context.check_time()
                 for first, last, kind in self._rules.names(self._text[start:end]):
                     yield (start + first, start + last), name_rule(kind)
 
     def _read_layer(self, start: int, end: int, encoding: Encoding, targets: tuple[Target, ...] = ()) -> list[Edit]:
         raw = self._text[start:end]
         lead = (
-            (self._setting.lead + self._plain[max(0, start - 40) : start])[-40:]
+            (self._around.lead + self._plain[max(0, start - 40) : start])[-40:]
             if len(raw) <= _LONGEST_WITH_LEAD
             else ""
         )
-        setting = Setting(self._setting.scope, lead, targets, self._setting.depth + 1)
-        reading = self._reader.read(raw, setting, self._job, encoding)
+        around = Surroundings(self._around.scope, lead, targets, self._around.depth + 1)
+        reading = self._reader.read(raw, around, self._context, encoding)
         self._learned += reading.learned
         self._remains.append(reading.remains)
         self._is_crowded |= reading.is_crowded
