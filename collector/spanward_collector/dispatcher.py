@@ -12,7 +12,7 @@ from spanward_collector.listening import Addresses
 from spanward_collector.operations import OPERATIONS, Json
 from spanward_processors.control import Answer, Question
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import Request
+from spanward_processors.signals import Wire
 
 
 class Dispatcher:
@@ -22,10 +22,10 @@ class Dispatcher:
     def push_back(self) -> str:
         return self.gateway.push_back()
 
-    async def accept(self, requests: Iterable[tuple[Request, bytes]]) -> Receipt:
+    async def accept(self, requests: Iterable[Wire]) -> Receipt:
         return await self.gateway.accept(requests)
 
-    async def checkpoint(self, question: Question, ended: Request | None) -> tuple[Answer, bool]:
+    async def checkpoint(self, question: Question, ended: Wire | None) -> tuple[Answer, bool]:
         return await self.gateway.checkpoint(question, ended)
 
     async def operate(self, name: str, arguments: Json) -> Json:

@@ -25,7 +25,7 @@ from spanward_processors.run import records, spans
 from spanward_processors.run.owed import Route, Workspace
 from spanward_processors.run.state import Run
 from spanward_processors.shipping import Job
-from spanward_processors.signals import REQUEST_TYPES, Signal, spans_in
+from spanward_processors.signals import REQUEST_TYPES, Signal, Wire, spans_in
 from spanward_processors.spool import MemorySpool
 from spanward_processors.wire import Envelope
 
@@ -55,7 +55,7 @@ class DryRun:
                     if isinstance(found, Unreadable):
                         self._report(found.where, found.why)
                         continue
-                    for why, count in self.pipeline.accept(found.request, self._now).rejected.items():
+                    for why, count in self.pipeline.accept(Wire.of(found.request), self._now).rejected.items():
                         self._report(found.where, f"{count} left out: {why}")
         if self.problems > _PROBLEMS_LISTED:
             print(f"spanward: and {self.problems - _PROBLEMS_LISTED:,} more problems", file=sys.stderr)

@@ -18,7 +18,7 @@ from spanward_processors.lanes import Lane
 from spanward_processors.parts import Receipt
 from spanward_processors.pipeline import Pipeline
 from spanward_processors.run.records import Remembered
-from spanward_processors.signals import Request
+from spanward_processors.signals import Wire
 from spanward_processors.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -61,23 +61,20 @@ class Gateway:
             await self.destinations.close()
             await self.scrubber.use(None)
 
-    async def accept(self, requests: Iterable[tuple[Request, bytes]]) -> Receipt:
-        """What the receipt does not reject survives a crash.
-
-        Each request may come with its serialized form. Checkpoints get their turn between two of them.
-        """
+    async def accept(self, requests: Iterable[Wire]) -> Receipt:
+        """What the receipt does not reject survives a crash. Checkpoints get their turn between two requests."""
         receipt = Receipt()
-        for request, wire in requests:
+        for wire in requests:
             if reason := self.push_back():
                 raise BusyError(reason)
-            self.take(request, receipt, time.time(), wire)
+            self.take(wire, receipt, time.time())
             await asyncio.sleep(0)
         await self.store.committer.synced()
         if receipt.deferred:
             raise BusyError(_TOO_MANY_TRACES)
         return receipt
 
-    async def checkpoint(self, question: control.Question, ended: Request | None) -> tuple[control.Answer, bool]:
+    async def checkpoint(self, question: control.Question, ended: Wire | None) -> tuple[control.Answer, bool]:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
         is_backed_up = any(sender.pushes_back(_CHECKPOINT_HEADROOM) for sender in self.destinations.senders.values())
         stored = ended is None or (self.capacity.has_room_for_checkpoints and not is_backed_up)
@@ -140,8 +137,8 @@ class Gateway:
             if self.pipeline.lanes.has_work(lane):
                 has_work.set()
 
-    def take(self, request: Request, receipt: Receipt, now: float, wire: bytes = b"", admit: bytes = b"") -> None:
-        self.pipeline.accept(request, now, receipt, wire=wire, admit=admit)
+    def take(self, wire: Wire, receipt: Receipt, now: float, admit: bytes = b"") -> None:
+        self.pipeline.accept(wire, now, receipt, admit=admit)
         self.pipeline.advance(now, most=0)
         self.wake()
 

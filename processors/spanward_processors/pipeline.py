@@ -12,10 +12,6 @@ from contextlib import contextmanager
 from itertools import chain, filterfalse, islice
 from typing import assert_never
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-
 from spanward_processors import shipping
 from spanward_processors.assessor import Assessor, Fault
 from spanward_processors.breaker.judge import Judgement
@@ -35,7 +31,7 @@ from spanward_processors.run.owed import Route, owed_notices, owed_telemetry
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED
 from spanward_processors.shipping import Parcel, Scrubbed, Shipment
-from spanward_processors.signals import Request, Signal, in_usual_order
+from spanward_processors.signals import Signal, Wire
 from spanward_processors.spool import Rest, Spool
 
 _JOB_BYTES = 1 << 20
@@ -80,38 +76,32 @@ class Pipeline:
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
 
-    def accept(
-        self, request: Request, now: float, receipt: Receipt | None = None, *, wire: bytes = b"", admit: bytes = b""
-    ) -> Receipt:
-        """Spools and tallies what is new in the request.
-
-        `wire` is the request serialized, if that is at hand. The trace `admit` always finds room.
-        """
-        receipt, wire = receipt or Receipt(), wire or request.SerializeToString()
-        match request:
-            case ExportTraceServiceRequest():
-                parts = self.intake.split.spans(in_usual_order(request, wire), receipt)
+    def accept(self, wire: Wire, now: float, receipt: Receipt | None = None, *, admit: bytes = b"") -> Receipt:
+        """Spools and tallies what is new in the request. The trace `admit` always finds room."""
+        receipt = receipt or Receipt()
+        match wire.signal:
+            case Signal.TRACES:
+                parts = self.intake.split.spans(wire.data, receipt)
                 for lot in self._admitted(parts, receipt, admit):
                     self._take_spans({run: parts[run.trace_id] for run in lot}, receipt, now)
-            case ExportLogsServiceRequest():
-                traced, untraced = self.intake.split.logs(wire, receipt)
+            case Signal.LOGS:
+                traced, untraced = self.intake.split.logs(wire.data, receipt)
                 for run in chain.from_iterable(self._admitted(traced, receipt)):
                     if logs := self.intake.take_logs(run, traced[run.trace_id], receipt, now):
                         self._take(run, logs)
                 for record in () if receipt.deferred else self.intake.take_untraced(untraced, receipt, now):
                     self._take_untraced(record)
-            case ExportMetricsServiceRequest():
-                if wire:
-                    self._take_untraced(records.Untraced(now, Signal.METRICS, wire))
-            case _:
-                assert_never(request)
+            case Signal.METRICS:
+                if wire.data:
+                    self._take_untraced(records.Untraced(now, Signal.METRICS, wire.data))
+            case other:
+                assert_never(other)
         return receipt
 
-    def glance(self, request: Request, trace_id: bytes) -> None:
+    def glance(self, spans: Wire, trace_id: bytes) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
-        if isinstance(request, ExportTraceServiceRequest):
-            parts = self.intake.split.spans(request.SerializeToString(), Receipt())
-            self.intake.glance(self.runs[trace_id], parts.get(trace_id, {}))
+        parts = self.intake.split.spans(spans.data, Receipt())
+        self.intake.glance(self.runs[trace_id], parts.get(trace_id, {}))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""

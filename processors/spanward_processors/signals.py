@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from enum import StrEnum
+from typing import NamedTuple, Self
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
@@ -43,7 +44,25 @@ def spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
     return (span for outer in request.resource_spans for inner in outer.scope_spans for span in inner.spans)
 
 
-def in_usual_order(request: ExportTraceServiceRequest, wire: bytes) -> bytes:
+class Wire(NamedTuple):
+    """A serialized request that is known to be valid. Parsed, it would take a few times the memory."""
+
+    signal: Signal
+    data: bytes
+
+    @classmethod
+    def of(cls, request: Request, data: bytes = b"") -> Self:
+        """`data` is what the request was parsed from, if that is at hand."""
+        is_usable = data and not (isinstance(request, ExportTraceServiceRequest) and _is_reordered(request, data))
+        return cls(signal_of(request), data if is_usable else request.SerializeToString())
+
+    @classmethod
+    def checked(cls, signal: Signal, data: bytes) -> Self:
+        """Raises `DecodeError` unless it is valid."""
+        return cls.of(REQUEST_TYPES[signal].FromString(data), data)
+
+
+def _is_reordered(request: ExportTraceServiceRequest, data: bytes) -> bool:
     """The Collector writes fields last to first. That is valid, but attributes are known quickest by how they start."""
     first = next((span for span in spans_in(request) if span.attributes), None)
-    return wire if first is None or first.SerializeToString() in wire else request.SerializeToString()
+    return first is not None and first.SerializeToString() not in data

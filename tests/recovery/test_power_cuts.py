@@ -15,6 +15,7 @@ from spanward_collector.workspaces.reading import read_run
 from spanward_processors.control import Question
 from spanward_processors.run.owed import Workspace
 from spanward_processors.shipping import Scrubbed
+from spanward_processors.signals import Wire
 from tests.recovery.disk import Disk
 from tests.support.spans import Received, model, request, root
 
@@ -98,7 +99,7 @@ class Simulation:
             answer, _ = await gateway.checkpoint(Question(trace, "tool"), request(span))
             self.told |= {trace} if answer.abort else set()
         else:
-            await gateway.accept([(request(span), b"")])
+            await gateway.accept([Wire.of(request(span))])
         self.acknowledged.append(span)
 
     def verify(self, folder):

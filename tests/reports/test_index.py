@@ -7,6 +7,7 @@ import apsw
 
 from spanward_collector.workspaces.search import Query, find_runs, over_time
 from spanward_processors.run.owed import Workspace
+from spanward_processors.signals import Wire
 from tests.recordings import recordings
 from tests.support.spans import model, new_trace, root, span, tool, turns
 
@@ -76,7 +77,7 @@ def test_the_tools_of_every_convention_are_tagged(new_world):
     world = new_world()
     for recording in [one for one in recordings() if one.scenario == "ok"]:
         for message in recording.requests():
-            world.pipeline.accept(message, world.now)
+            world.pipeline.accept(Wire.of(message), world.now)
     old = new_trace()
     world.send(span(old, 2, {"traceloop.span.kind": "tool", "traceloop.entity.name": "pay"}), root(old))
     called = {

@@ -33,7 +33,7 @@ from spanward_processors.lanes import Lane
 from spanward_processors.parts import Receipt
 from spanward_processors.run.records import Reservation
 from spanward_processors.shipping import Scrubbed
-from spanward_processors.signals import REQUEST_TYPES, Signal, spans_in
+from spanward_processors.signals import REQUEST_TYPES, Signal, Wire, spans_in
 from tests.support.spans import Received, attributes_of, model, new_trace, request, root, tool, turns
 
 POLICY = GatewayPolicy()
@@ -76,7 +76,7 @@ class Partition:
             message = REQUEST_TYPES[Signal.TRACES].FromString(self.spans[offset])
             self.restore(next(spans_in(message)).trace_id)
             with self.mirror.reading(PayloadAddress(Signal.TRACES, 0, offset)):
-                self.gateway.take(message, Receipt(), self.now)
+                self.gateway.take(Wire.of(message), Receipt(), self.now)
         self.next = len(self.spans)
 
     def ask(self, trace):

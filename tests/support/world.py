@@ -10,7 +10,7 @@ from spanward_processors import control, jobs
 from spanward_processors.lanes import Lane
 from spanward_processors.pipeline import Pipeline
 from spanward_processors.shipping import Scrubbed
-from spanward_processors.signals import REQUEST_TYPES
+from spanward_processors.signals import REQUEST_TYPES, Wire
 from spanward_processors.spool import MemorySpool
 from tests.support.spans import Received, attributes_of, request
 
@@ -33,7 +33,7 @@ class World:
 
     def send(self, *items, **options):
         message = items[0] if type(items[0]).__name__.startswith("Export") else request(*items, **options)
-        receipt = self.pipeline.accept(message, self.now)
+        receipt = self.pipeline.accept(Wire.of(message), self.now)
         self.wait(0)
         return receipt
 

@@ -15,6 +15,7 @@ from prometheus_client.core import Metric, Sample
 from spanward_collector.admin.metrics import Metrics
 from spanward_collector.errors import BusyError
 from spanward_collector.gateway import Gateway
+from spanward_processors.signals import Wire
 from spanward_processors.values import key_values
 
 _PAUSE = 0.25
@@ -30,7 +31,7 @@ async def export_metrics(gateway: Gateway, metrics: Metrics) -> None:
             exported, families = time.monotonic(), await metrics.snapshot()
             requests = await asyncio.to_thread(list, _requests(families, metrics.started, time.time_ns()))
             with suppress(BusyError):
-                await gateway.accept((request, b"") for request in requests)
+                await gateway.accept(map(Wire.of, requests))
 
 
 def _requests(families: Iterable[Metric], started: int, now: int) -> Iterator[ExportMetricsServiceRequest]:

@@ -13,7 +13,7 @@ from spanward_collector.errors import BusyError
 from spanward_collector.operations import OPERATIONS, Json
 from spanward_processors.control import Answer, Question
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import REQUEST_TYPES, Request, Signal, signal_of
+from spanward_processors.signals import Signal, Wire
 from spanward_processors.wire import wrap_all
 
 _ring_of = lru_cache(maxsize=1)(Ring)
@@ -23,17 +23,17 @@ class ListedMember(Member):
     async def owner_of(self, trace_id: bytes) -> str | None:
         return self._urls_of([trace_id])[0]
 
-    async def accept(self, requests: Iterable[tuple[Request, bytes]]) -> Receipt:
+    async def accept(self, requests: Iterable[Wire]) -> Receipt:
         """Acknowledges only when every owner has. An owner takes once what the sender then repeats."""
         rejected = Counter[str]()
-        for request, wire in requests:
-            traces, shares = by_trace(signal := signal_of(request), wire), dict[str | None, Items]()
+        for wire in requests:
+            traces, shares = by_trace(*wire), dict[str | None, Items]()
             for url, items in zip(self._urls_of(traces), traces.values(), strict=True):
                 shares.setdefault(url, []).extend(items)
             if shares.keys() <= {None}:
-                rejected += (await self.gateway.accept([(request, wire)])).rejected
+                rejected += (await self.gateway.accept([wire])).rejected
                 continue
-            handing = [self._hand_to(url, Export(signal, wrap_all(items))) for url, items in shares.items()]
+            handing = [self._hand_to(url, Export(wire.signal, wrap_all(items))) for url, items in shares.items()]
             for outcome in await asyncio.gather(*handing, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise BusyError(str(outcome)) if isinstance(outcome, NotHereError) else outcome
@@ -48,8 +48,7 @@ class ListedMember(Member):
 
     async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
         self._must_own([question.trace_id])
-        spans = REQUEST_TYPES[Signal.TRACES].FromString(ended) if ended else None
-        return await self.gateway.checkpoint(question, spans)
+        return await self.gateway.checkpoint(question, Wire.checked(Signal.TRACES, ended) if ended else None)
 
     async def steer(self, asked: Steer) -> Json:
         self._must_own([bytes.fromhex(asked.trace)])
@@ -58,8 +57,7 @@ class ListedMember(Member):
     async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
         if url:
             return await self.forward(url, asked, dict[str, int])
-        request = REQUEST_TYPES[asked.signal].FromString(asked.wire)
-        return dict((await self.gateway.accept([(request, asked.wire)])).rejected)
+        return dict((await self.gateway.accept([Wire.checked(asked.signal, asked.wire)])).rejected)
 
     def _urls_of(self, trace_ids: Iterable[bytes]) -> list[str | None]:
         own = self.settings.name

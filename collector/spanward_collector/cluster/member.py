@@ -19,7 +19,7 @@ from spanward_collector.gateway import Gateway
 from spanward_collector.operations import Json
 from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.control import Answer, Question
-from spanward_processors.signals import REQUEST_TYPES, Request, Signal
+from spanward_processors.signals import Signal, Wire
 from spanward_processors.wire import wrap_all
 
 _STEERING = ("abort", "lift")
@@ -53,15 +53,15 @@ class Member(Dispatcher, ABC):
         """Returns the items that it rejects, by cause."""
         raise NotHereError("a peer sent spans to a gateway that has no list of peers")
 
-    async def checkpoint(self, question: Question, ended: Request | None) -> tuple[Answer, bool]:
-        traces = by_trace(Signal.TRACES, ended.SerializeToString()) if ended else {}
+    async def checkpoint(self, question: Question, ended: Wire | None) -> tuple[Answer, bool]:
+        traces = by_trace(*ended) if ended else {}
         asked = Checkpoint(question, wrap_all(traces.pop(question.trace_id, [])))
         began = asyncio.get_running_loop().time()
         answer, stored = await self._at_owner(question.trace_id, asked, tuple[Answer, bool], self.settings.timeout)
         if others := wrap_all(item for items in traces.values() for item in items):
             try:
                 async with asyncio.timeout_at(began + self.settings.timeout):
-                    receipt = await self.accept([(REQUEST_TYPES[Signal.TRACES].FromString(others), others)])
+                    receipt = await self.accept([Wire(Signal.TRACES, others)])
             except (BusyError, TimeoutError, TooLargeError):
                 return answer, False
             stored &= not receipt.rejected

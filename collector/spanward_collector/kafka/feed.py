@@ -21,7 +21,7 @@ from spanward_collector.kafka.restoring import Restorer
 from spanward_collector.kafka.streams import Stream
 from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import NESTING, Request, Signal
+from spanward_processors.signals import NESTING, Request, Signal, Wire
 
 log = logging.getLogger(__name__)
 
@@ -129,7 +129,7 @@ class Feed:
         if not stream.is_read:
             raise BusyError
         with gateway.mirror.reading(PayloadAddress(signal, stream.partition, message.offset() or 0)):
-            gateway.take(decoded.request, receipt := Receipt(), at, wire)
+            gateway.take(Wire.of(decoded.request, wire), receipt := Receipt(), at)
         if receipt.deferred:
             raise BusyError
         self.outcomes["taken"] += 1

@@ -28,7 +28,7 @@ from spanward_collector.operations import OPERATIONS, Json
 from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.control import Answer, Question
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import REQUEST_TYPES, Request, Signal, signal_of
+from spanward_processors.signals import Signal, Wire
 
 _CHECKPOINT_PATIENCE, _OPERATION_PATIENCE = 0.5, 10
 _TROUBLE_SECONDS = 5
@@ -79,10 +79,10 @@ class Worker(Member):
     def push_back(self) -> str:
         return "the gateway is stopping" if self.gateway.is_stopping else ""
 
-    async def accept(self, requests: Iterable[tuple[Request, bytes]]) -> Receipt:
+    async def accept(self, requests: Iterable[Wire]) -> Receipt:
         receipt = Receipt()
-        for request, wire in requests:
-            await self._produce(signal_of(request), wire, receipt)
+        for signal, data in requests:
+            await self._produce(signal, data, receipt)
         return receipt
 
     async def owner_of(self, trace_id: bytes) -> str | None:
@@ -110,10 +110,9 @@ class Worker(Member):
         if has_room := gateway.capacity.has_room_for_checkpoints:
             for placed, offset in produced or ():
                 with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
-                    spans = REQUEST_TYPES[Signal.TRACES].FromString(placed.value)
-                    gateway.take(spans, Receipt(), time.time(), placed.value, admit=trace_id)
+                    gateway.take(Wire.checked(Signal.TRACES, placed.value), Receipt(), time.time(), admit=trace_id)
         if not (is_stored and has_room):
-            gateway.pipeline.glance(REQUEST_TYPES[Signal.TRACES].FromString(ended), trace_id)
+            gateway.pipeline.glance(Wire.checked(Signal.TRACES, ended), trace_id)
         answer = gateway.decide(question)
         await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
         return answer, is_stored

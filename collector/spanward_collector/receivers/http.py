@@ -14,11 +14,12 @@ from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
 
 from spanward_collector.errors import BusyError
-from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf, encode_json
+from spanward_collector.otlp.codec import MalformedError, decode_json, decode_protobuf, encode_json
 from spanward_collector.protocol import JSON, PROTOBUF, RETRY_SECONDS
 from spanward_collector.receivers import screening
 from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
+    Decoder,
     Ingress,
     InternalError,
     TooLargeError,
@@ -80,7 +81,7 @@ async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
     question = _question(request)
     with ingress.gateway.capacity.receiving(is_checkpoint=True) as hold:
         body = await _read_body(ingress, request, hold)
-        ended = (await ingress.decode(Signal.TRACES, _decoder(request), body)).request if body else None
+        ended = (await ingress.read(Signal.TRACES, _decoder(request), body))[0] if body else None
         answer, stored = await ingress.dispatcher.checkpoint(question, ended)
     ingress.requests["checkpoint", "accepted"] += 1
     trip = answer.abort
@@ -111,7 +112,7 @@ def _question(request: web.Request) -> Question:
     return Question(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID])
 
 
-def _decoder(request: web.Request) -> Callable[[Signal, bytes], Decoded]:
+def _decoder(request: web.Request) -> Decoder:
     if request.content_type not in _DECODERS:
         raise UnsupportedError(f"Content-Type must be {PROTOBUF} or {JSON}")
     return _DECODERS[request.content_type]

@@ -13,7 +13,7 @@ from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.gateway import Gateway
 from spanward_collector.otlp.codec import Decoded, MalformedError, decode_protobuf
 from spanward_collector.protocol import export_response
-from spanward_processors.signals import REQUEST_TYPES, Request, Signal
+from spanward_processors.signals import Signal, Wire
 from spanward_processors.wire import slices
 
 log = logging.getLogger(__name__)
@@ -21,6 +21,8 @@ log = logging.getLogger(__name__)
 UPLOAD_SECONDS = 60
 _SLICE_BYTES = 1 << 20
 """About as much as the event loop takes in at once, since checkpoints wait meanwhile."""
+
+Decoder = Callable[[Signal, bytes], Decoded]
 
 
 class UnauthenticatedError(Exception):
@@ -69,17 +71,23 @@ class Ingress:
         if size > (largest := self.gateway.policy.limits.request_size):
             raise TooLargeError(f"the request is larger than {largest:,} bytes (limits.request_size)")
 
-    async def decode(self, signal: Signal, decode: Callable[[Signal, bytes], Decoded], body: bytes) -> Decoded:
-        is_slow = len(body) > (_SLICE_BYTES if decode is decode_protobuf else _SLICE_BYTES // 10)
-        return await asyncio.to_thread(decode, signal, body) if is_slow else decode(signal, body)
+    async def read(self, signal: Signal, decode: Decoder, body: bytes) -> tuple[Wire, Counter[str]]:
+        """The items that can be read, and how many cannot, by cause."""
 
-    async def export(self, signal: Signal, decode: Callable[[Signal, bytes], Decoded], body: bytes) -> Message:
-        decoded = await self.decode(signal, decode, body)
-        wire = body if decode is decode_protobuf and not decoded.why else decoded.request.SerializeToString()
-        parts: Iterable[tuple[Request, bytes]] = [(decoded.request, wire)]
-        if len(wire) > 2 * _SLICE_BYTES:
-            parts = ((REQUEST_TYPES[signal].FromString(part), part) for part in slices(wire, _SLICE_BYTES))
-        rejected = (await self.dispatcher.accept(parts)).rejected + Counter({decoded.why: decoded.rejected})
+        def valid_part() -> tuple[Wire, Counter[str]]:
+            decoded = decode(signal, body)
+            as_it_came = body if decode is decode_protobuf and not decoded.why else b""
+            return Wire.of(decoded.request, as_it_came), Counter({decoded.why: decoded.rejected})
+
+        is_slow = len(body) > (_SLICE_BYTES if decode is decode_protobuf else _SLICE_BYTES // 10)
+        return await asyncio.to_thread(valid_part) if is_slow else valid_part()
+
+    async def export(self, signal: Signal, decode: Decoder, body: bytes) -> Message:
+        wire, unreadable = await self.read(signal, decode, body)
+        parts: Iterable[Wire] = [wire]
+        if len(wire.data) > 2 * _SLICE_BYTES:
+            parts = (Wire(signal, part) for part in slices(wire.data, _SLICE_BYTES))
+        rejected = (await self.dispatcher.accept(parts)).rejected + unreadable
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()
         return export_response(signal, rejected.total(), "; ".join(rejected))
