@@ -1,5 +1,6 @@
 """The `spanward` command. Each module imports what is heavy only when it runs, so that `--help` is quick."""
 
+import gc
 import sys
 
 import typer
@@ -53,6 +54,7 @@ for command in (
 
 
 def main() -> None:
+    gc.set_threshold(20_000)  # by default, a tenth of the start goes on looking for garbage among the imports
     try:
         app()
     except Exception as failure:

@@ -61,13 +61,13 @@ def main() -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     report, sys.stdout = sys.stdout.buffer, sys.stderr
+    gc.set_threshold(20_000, 20, 50)
     try:
         scrubber = build_scrubber(*pickle.load(sys.stdin.buffer))
     except ValueError as error:
         report.write(f"{error}\n".encode())
         return
     gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
     for descriptor in sys.argv[1:]:
         threading.Thread(target=_serve, args=(scrubber, socket.socket(fileno=int(descriptor)).makefile("rwb"))).start()
     report.write(READY)
