@@ -96,7 +96,7 @@ class Simulation:
         self.next_number += 1
         span = root(trace) if luck < 0.1 else model(trace, self.next_number, error="no" if luck > 0.95 else None)
         if self.chance.random() < 0.3:
-            answer, _ = await gateway.checkpoint(Question(trace, "tool"), request(span))
+            answer, _ = await gateway.checkpoint(Question(trace, "tool"), Wire.of(request(span)))
             self.told |= {trace} if answer.abort else set()
         else:
             await gateway.accept([Wire.of(request(span))])
