@@ -44,9 +44,12 @@ def test_every_way_of_writing_a_request_reads_back_the_same(signal):
 def test_a_damaged_body_is_refused_or_gives_a_valid_request(signal, decode):
     request = random_request(signal, 1)
     body = encode_json(request) if decode is decode_json else request.SerializeToString()
+    taken = []
     for seed in range(200):
         with contextlib.suppress(MalformedError):
-            REQUEST_TYPES[signal].FromString(decode(signal, mutated(body, seed)).request.SerializeToString())
+            taken.append(decode(signal, mutated(body, seed)).request)
+    assert 0 < len(taken) < 200
+    assert [REQUEST_TYPES[signal].FromString(one.SerializeToString()) for one in taken] == taken
 
 
 @pytest.mark.parametrize(

@@ -142,10 +142,10 @@ def test_an_empty_file_is_no_failure(data):
 
 @pytest.mark.parametrize("packing", ["plain", "gzip", "zstd"])
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_damage_never_raises(layout, packing):
+def test_damage_is_reported_and_never_raises(layout, packing):
     data = PACKINGS[packing](LAYOUTS[layout])
-    for seed in range(40):
-        read(mutated(data, seed))
+    found = {type(one) for seed in range(40) for one in read(mutated(data, seed))}
+    assert Unreadable in found and found <= {Located, Unreadable}
 
 
 def test_lines_from_a_pipe_come_before_it_is_closed():
