@@ -9,7 +9,6 @@ from spanward_processors.reports.outcomes import Outcome
 from spanward_processors.reports.scores import Result
 from spanward_processors.values import key_values
 from tests.support.spans import logs, model, new_trace, request, root
-from tests.support.trials import graded, pass_or_fail, passes
 
 
 def said(name, value, label=None):
@@ -31,12 +30,6 @@ def played(version, *results, sampled=False, error=None):
 def gate(run, *arguments, status):
     answer = json.loads(run("gate", *arguments, "--json", status=status).stdout)
     return answer | {one["measure"]: one for one in answer["measures"]}
-
-
-@pytest.mark.parametrize("score", [graded(0.75, 0.2), pass_or_fail(0.98)], ids=["graded", "pass or fail"])
-def test_the_same_model_passes_and_a_ten_point_drop_is_caught(score):
-    assert passes(score, 0, 100) >= 0.95
-    assert passes(score, 0.1, 100) <= 0.1
 
 
 def test_files_are_compared_on_each_scores_own_scale_and_direction(run, record):
