@@ -25,9 +25,8 @@ lint: $(READY)
 	$(BIN)/mypy
 
 test: $(READY)
-	@# The tests start many processes, which would each compile the source where Python is told not to cache it.
-	@$(BIN)/python -m compileall -q collector guard processors
-	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(ARGS)
+	@# Where Python is told to cache no bytecode, each of the tests' many processes would compile the source again.
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(ARGS)
 
 integration: $(READY)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup tests/integration $(ARGS)

@@ -12,7 +12,7 @@ from opentelemetry.sdk.trace import TracerProvider
 from spanward_collector.admin.client import ask_gateway
 from spanward_collector.spool.folder import DataFolder
 from spanward_guard import Guard
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 from tests.support.spans import new_trace, request, root, turns
 from tests.support.webhook import Hook
 
@@ -25,8 +25,9 @@ def policy(*webhooks, cool_down="1h"):
 
 @pytest.fixture(scope="module")
 def started(tmp_path_factory):
-    with contextlib.closing(Hook()) as hook, Gateway(tmp_path_factory.mktemp("alerts"), policy(hook.settings())) as one:
-        yield one, hook
+    folder = tmp_path_factory.mktemp("alerts")
+    with contextlib.closing(Hook()) as hook, ForkedGateway(folder, policy(hook.settings())) as gateway:
+        yield gateway, hook
 
 
 @pytest.fixture

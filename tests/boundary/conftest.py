@@ -7,7 +7,7 @@ import pytest
 
 from tests.guard.conftest import journal, new_guard, own_environment, provider, spans, world  # noqa: F401
 from tests.support.backend import Backend
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 
 
 @pytest.fixture(scope="package")
@@ -41,7 +41,7 @@ def policy(hot, cold):
 
 @pytest.fixture(scope="package")
 def gateway(policy, tmp_path_factory):
-    with Gateway(tmp_path_factory.mktemp("gateway"), policy) as gateway:
+    with ForkedGateway(tmp_path_factory.mktemp("gateway"), policy) as gateway:
         yield gateway
 
 

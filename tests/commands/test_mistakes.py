@@ -37,13 +37,13 @@ def data(tmp_path_factory):
 )
 def test_a_mistake_is_named(spanward, data, arguments, status, words):
     done = spanward(*arguments, "--data", data)
-    assert done.status == status and words in done.out + done.err
+    assert done.returncode == status and words in done.stdout + done.stderr
 
 
 def test_a_folder_that_the_system_refuses_gets_no_traceback(spanward, tmp_path):
     done = spanward("traces", "--data", tmp_path / ("x" * 300))
-    assert done.status == 1 and done.err.startswith("spanward: cannot use ")
+    assert done.returncode == 1 and done.stderr.startswith("spanward: cannot use ")
 
 
 def test_the_list_of_commands_cuts_no_sentence_short(spanward):
-    assert "..." not in spanward("--help").out.partition("Commands:")[2]
+    assert "..." not in spanward("--help").stdout.partition("Commands:")[2]

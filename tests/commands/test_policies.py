@@ -40,8 +40,8 @@ def test_every_mistake_is_listed_with_its_line(spanward, tmp_path):
         "prices:\n  big: {input: 1, output: 2, cached: 3}\n"
     )
     done = spanward("check", path)
-    assert done.status == 1
-    assert [line.partition("p.yaml:")[2] for line in done.err.splitlines()] == [
+    assert done.returncode == 1
+    assert [line.partition("p.yaml:")[2] for line in done.stderr.splitlines()] == [
         "2: sampling.keep_sucesses: unknown key; did you mean keep_successes?",
         "3: sampling.settle_after: expected a duration such as 500ms, 2s, 10m, 12h or 7d",
         "5: budgets[0].turns: expected a whole number; null turns a limit off",

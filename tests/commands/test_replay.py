@@ -1,8 +1,5 @@
 import gzip
 import json
-import subprocess
-import sys
-from pathlib import Path
 
 from spanward_collector.otlp.codec import encode_json
 from tests.recordings import PERSONAL, recordings
@@ -11,8 +8,8 @@ from tests.support.spans import new_trace, request, root, span, turns
 
 def reports(spanward, *arguments):
     done = spanward("replay", *arguments, "--json")
-    assert done.status == 0, done.err
-    return [json.loads(line) for line in done.out.splitlines()]
+    assert done.returncode == 0, done.stderr
+    return [json.loads(line) for line in done.stdout.splitlines()]
 
 
 def test_replay_reports_each_run_and_writes_each_workspace_scrubbed(spanward, tmp_path):
@@ -31,9 +28,9 @@ def test_replay_names_a_bad_line_and_still_reports_the_rest(spanward):
     trace = new_trace()
     good = encode_json(request(span(trace, 2, {"gen_ai.operation.name": "chat"}))).decode()
     done = spanward("replay", "-", given=f"{good}\n{{broken\n")
-    assert (done.status, "standard input:2" in done.err) == (1, True)
-    assert trace.hex() in done.out and "The rule tokens is blind in 1 run" in done.out
-    assert "cannot read nowhere.json" in spanward("replay", "nowhere.json").err
+    assert (done.returncode, "standard input:2" in done.stderr) == (1, True)
+    assert trace.hex() in done.stdout and "The rule tokens is blind in 1 run" in done.stdout
+    assert "cannot read nowhere.json" in spanward("replay", "nowhere.json").stderr
 
 
 def test_replay_reads_a_folder_as_report_does(spanward, tmp_path):
@@ -48,15 +45,8 @@ def test_a_suggested_policy_spares_the_successes_and_stops_the_runaway(spanward,
         lines += [request(*turns(trace := new_trace(), count), root(trace), service=service) for count in lengths]
     lines.append(request(*turns(trace := new_trace(), 40), root(trace, error="gave up"), service="chat [eu]"))
     (runs := tmp_path / "runs.jsonl").write_bytes(b"\n".join(map(encode_json, lines)))
-    (policy := tmp_path / "policy.yaml").write_text(suggested := spanward("suggest", runs).out)
+    (policy := tmp_path / "policy.yaml").write_text(suggested := spanward("suggest", runs).stdout)
     assert "0 of 8 successful runs (0.0%) and 1 of 1 failed run (100.0%)" in suggested
     assert [(one["trace_id"], one["trip"]) for one in reports(spanward, runs, "--policy", policy) if one["trip"]] == [
         (trace.hex(), "turns")
     ]
-
-
-def test_the_demo_plays_its_four_runs():
-    demo = Path(__file__).parents[2] / "examples" / "demo.py"
-    shown = subprocess.run([sys.executable, demo], capture_output=True, text=True, check=True, timeout=120).stdout
-    for words in ("guardrail", "error", "Turn 9 is over the limit", "<EMAIL_ADDRESS>"):
-        assert words in shown

@@ -12,7 +12,7 @@ import pytest
 from spanward_collector.alerts.advice import advice_for
 from spanward_collector.alerts.alert import Group, Kind
 from tests.support.console import Console
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 from tests.support.spans import PAYLOAD, model, new_trace, request, root, span, tool, turns
 
 TOKEN, PRIVATE = secrets.token_hex(12), secrets.token_hex(12)
@@ -27,7 +27,7 @@ SIGNED = {"by": "Ada", "reason": "It is sound."}
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    with Gateway(tmp_path_factory.mktemp("console"), POLICY) as running:
+    with ForkedGateway(tmp_path_factory.mktemp("console"), POLICY) as running:
         yield running
 
 

@@ -3,7 +3,7 @@ import contextlib
 import pytest
 
 from tests.support.backend import Backend
-from tests.support.gateway import Gateway
+from tests.support.gateway import ForkedGateway
 
 
 @pytest.fixture(scope="session")
@@ -13,6 +13,6 @@ def shared(tmp_path_factory):
         backends = {name: stack.enter_context(contextlib.closing(Backend())) for name in ("hot", "cold", "breaker")}
         workspaces = {name: backend.workspace() | {"local": True} for name, backend in backends.items()}
         policy = {"workspaces": workspaces, "limits": {"request_size": "8MiB"}}
-        gateway = stack.enter_context(Gateway(tmp_path_factory.mktemp("shared"), policy))
+        gateway = stack.enter_context(ForkedGateway(tmp_path_factory.mktemp("shared"), policy))
         vars(gateway).update(backends)
         yield gateway

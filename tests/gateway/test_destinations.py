@@ -120,7 +120,7 @@ def test_what_is_too_large_is_split_and_what_is_rejected_can_be_resent(serve, ne
     cold.come_back()
     gateway.command("rejected", "--resend", listed["cold/otlp"]["id"])
     eventually(lambda: cold.numbers(trace) == list(range(1, 11)))
-    assert gateway.command("rejected", "--discard").stdout == "Discarded 1 export.\n"
+    assert gateway.command_as_process("rejected", "--discard").stdout == "Discarded 1 export.\n"
 
 
 def test_a_full_backlog_pushes_back_or_drops_the_oldest(serve, new_backend):

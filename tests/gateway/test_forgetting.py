@@ -18,13 +18,10 @@ def test_retention_prunes_and_deletes_and_frees_the_disk(serve):
 
     gateway.set_policy({"sampling": {"late_window": "0s"}, "retention": {"hot": "1s", "cold_payloads": "1s"}})
     eventually(lambda: all(len(bytes_in(gateway.data, f"{name}.db*")) < 200_000 for name in ("hot", "cold")))
-    (run,) = map(json.loads, gateway.command("traces", "--json").stdout.splitlines())
+    # What was stored later, such as the summary, expires later.
+    eventually(lambda: json.loads(gateway.command("traces", "--json").stdout)["workspaces"] == ["cold", "breaker"])
     left = gateway.command("show", trace.hex(), "--json").stdout
-    assert (run["workspaces"], PAYLOAD in left, left.count("gen_ai.usage.input_tokens")) == (
-        ["cold", "breaker"],
-        False,
-        9,
-    )
+    assert (PAYLOAD in left, left.count("gen_ai.usage.input_tokens")) == (False, 9)
 
 
 def test_a_person_is_erased_from_every_place_and_no_one_else_is(serve, new_backend):
@@ -61,5 +58,5 @@ def test_a_person_is_erased_from_every_place_and_no_one_else_is(serve, new_backe
     assert ({one.trace_id for one in cold.spans()}, "signed in" in cold) == ({someone_else}, False)
 
     gateway.kill()
-    assert "Erased 1 run from hot/local." in gateway.command("erase", "--trace", someone_else.hex()).stdout
+    assert "Erased 1 run from hot/local." in gateway.command_as_process("erase", "--trace", someone_else.hex()).stdout
     assert someone_else not in bytes_in(gateway.data)

@@ -4,7 +4,8 @@ import socket
 
 import psutil
 
-from tests.support.gateway import eventually, spanward
+from tests.support.commands import spanward
+from tests.support.gateway import Gateway, eventually
 from tests.support.spans import model, new_trace, root, turns
 
 ANY_PORTS = ["--grpc", "127.0.0.1:0", "--http", "127.0.0.1:0", "--admin", "127.0.0.1:0"]
@@ -20,9 +21,8 @@ def refusal(data, *arguments, **environment):
 def test_sigterm_delivers_what_has_ended_and_keeps_the_rest(serve, new_backend):
     cold, dead, ended, going = new_backend(), new_backend(), new_trace(), new_trace()
     dead.go_down()
-    gateway = serve(
-        {"sampling": {"settle_after": "1h"}, "workspaces": {"cold": cold.workspace(), "hot": dead.workspace()}}
-    )
+    workspaces = {"cold": cold.workspace(), "hot": dead.workspace()}
+    gateway = serve({"sampling": {"settle_after": "1h"}, "workspaces": workspaces}, Gateway)
     (scrubber,) = psutil.Process(gateway.process.pid).children()
     gateway.send(root(ended, error="no"), *turns(going, 5))
     assert "in use by another gateway" in refusal(gateway.data)
@@ -62,7 +62,7 @@ def test_keys_rotate_and_a_wrong_one_destroys_nothing(serve):
     gateway, trace = serve(), new_trace()
     gateway.send(*turns(trace, 5))
     first = (key_file := gateway.data / "spool.key").read_text().strip()
-    gateway.command("rotate-key")
+    gateway.command_as_process("rotate-key")
     gateway.kill()
     second, third = key_file.read_text().strip(), os.urandom(32).hex()
     key_file.unlink()

@@ -17,7 +17,7 @@ from spanward_collector.commands.lift import lift
 from spanward_guard import Aborted, Guard
 from tests.guard.world import failing
 from tests.support.backend import Backend
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 
 TOKEN = secrets.token_hex()
 HEADERS = {"Authorization": f"Bearer {TOKEN}"}
@@ -59,7 +59,7 @@ def gateway(tmp_path_factory, hot, breaker):
         "pools": [{"conversation": "*", "tokens": 1000}],
         "workspaces": {"hot": hot.workspace(), "breaker": breaker.workspace()},
     }
-    with Gateway(tmp_path_factory.mktemp("gateway"), policy) as gateway:
+    with ForkedGateway(tmp_path_factory.mktemp("gateway"), policy) as gateway:
         yield gateway
 
 

@@ -73,11 +73,11 @@ def test_a_budget_is_whole_wherever_spans_and_checkpoints_arrive(pair, run_colle
         eventually(lambda trace=trace: backend.numbers(trace) == list(range(2, 10)))
         eventually(lambda bystander=bystander: backend.numbers(bystander) == [1])
 
-    pair[0].command("lift", trace.hex())
+    pair[0].command_as_process("lift", trace.hex())
     assert not pair[0].checkpoint(trace, "model")["abort"]
-    pair[0].command("abort", trace.hex())
+    pair[0].command_as_process("abort", trace.hex())
     assert pair[1].checkpoint(trace, "tool")["abort"]["rule"] == "manual"
-    assert "stopped already" in pair[0].command("abort", trace.hex(), check=False).stderr
+    assert "stopped already" in pair[0].command_as_process("abort", trace.hex(), check=False).stderr
 
 
 def test_no_gateway_stands_in_for_another(pair):
@@ -95,7 +95,7 @@ def test_no_gateway_stands_in_for_another(pair):
     assert console.ask(f"runs/{stopped.hex()}/abort", note)[0] == 200
     assert second.checkpoint(stopped, "tool")["abort"]["message"] == "Enough."
     assert console.ask(f"runs/{stopped.hex()}/lift", note)[0] == 200
-    assert "no stopped run" in first.command("lift", stopped.hex(), check=False).stderr
+    assert "no stopped run" in first.command_as_process("lift", stopped.hex(), check=False).stderr
 
     assert second.post("/v1/peer", b"\x80")[0] == 401
     cluster = second.policy["cluster"]

@@ -9,7 +9,7 @@ import pytest
 import yaml
 
 from spanward_collector.otlp.codec import encode_json
-from tests.support.gateway import SPANWARD
+from tests.support.commands import SPANWARD
 from tests.support.spans import model, new_trace, request
 
 WORKFLOW = Path(__file__).parents[2] / "examples" / "ci" / "model-gate.yml"

@@ -22,7 +22,8 @@ from spanward_collector.listening import Address, Addresses
 from spanward_processors.settings import parse_duration
 from tests.integration.deploy.validators import DEPLOY, conda_program, kubernetes_validate, node_modules, run
 from tests.integration.test_packaging import OFFLINE, new_environment
-from tests.support.gateway import SPANWARD, Gateway, eventually, spanward
+from tests.support.commands import SPANWARD, spanward
+from tests.support.gateway import Gateway, eventually
 from tests.support.spans import new_trace, request, root, turns
 
 CHECKOUT = DEPLOY.parent

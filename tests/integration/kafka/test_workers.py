@@ -43,9 +43,9 @@ def test_checkpoints_aborts_lifts_and_late_spans_outlive_every_worker(new_worker
             assert server.checkpoint(trace, "model")["spans_stored"]
     for trace in (*stopped[:2], lifted):
         front.checkpoint(trace, "tool", model(trace, 2))
-        first.command("abort", trace.hex(), "--reason", "Enough.")
-    second.command("lift", lifted.hex())
-    assert "knows no run" in second.command("abort", new_trace().hex(), check=False).stderr
+        first.command_as_process("abort", trace.hex(), "--reason", "Enough.")
+    second.command_as_process("lift", lifted.hex())
+    assert "knows no run" in second.command_as_process("abort", new_trace().hex(), check=False).stderr
     earlier, later = one_in_each()[0], new_trace()
     front.checkpoint(earlier, "none", model(earlier, 2, tokens=900), conversation_id="chat-1")
     front.send(logs(fine, f"wrote to {EMAIL}"))
@@ -91,7 +91,7 @@ def test_offsets_trail_what_is_needed_and_the_state_is_let_go_of(new_workers, br
     worker.send(*turns(runaway, 9), root(runaway))
     worker.send(model(erased, 2, attributes={"user.id": "jane"}))
     eventually(lambda: marks() == (1, "resume=4") and hot.made(runaway, "summary"))
-    assert "Erased 1 run from the spool" in worker.command("erase", "--subject", "jane").stdout
+    assert "Erased 1 run from the spool" in worker.command_as_process("erase", "--subject", "jane").stdout
 
     cold.go_down()
     worker.send(root(still_open))

@@ -1,0 +1,13 @@
+"""`make demo`: a gateway, two agents and five commands, each in a process of its own."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+DEMO = Path(__file__).parents[2] / "examples" / "demo.py"
+
+
+def test_the_demo_plays_its_runs():
+    shown = subprocess.check_output([sys.executable, DEMO], stdin=subprocess.DEVNULL, text=True, timeout=120)
+    for words in ("guardrail", "error", "Turn 9 is over the limit", "<EMAIL_ADDRESS>"):
+        assert words in shown

@@ -1,0 +1,10 @@
+"""What the fork server imports, once for all the gateways that it starts."""
+
+import gc
+import importlib
+
+from spanward_collector.logs import start_logging
+
+start_logging()  # before gRPC is imported, as in `spanward serve`
+importlib.import_module("spanward_collector.server")
+gc.freeze()  # a collection in a forked child copies every page
