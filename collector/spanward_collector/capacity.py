@@ -46,7 +46,7 @@ class Capacity:
 
     @contextmanager
     def receiving(self, *, is_checkpoint: bool = False) -> Iterator[Callable[[int], None]]:
-        """Yields a function to call with each lot of bytes that a request is about to hold in memory."""
+        """Yields a function to call with the size of each chunk that a request is about to hold in memory."""
         held = 0
 
         def hold(size: int) -> None:

@@ -6,6 +6,7 @@ import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from itertools import chain
 
 from spanward_collector.capacity import Capacity
 from spanward_collector.config.policy import GatewayPolicy
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
 _RUNS_AT_ONCE = 150
+_REBUILT_TO_WARN_AT = 100
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
 _CHECKPOINT_HEADROOM = 0.1
 
@@ -41,7 +43,7 @@ class Gateway:
         self.capacity = Capacity(store, policy.limits)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
-        self._rebuilt_to_warn_at = 100
+        self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
         self._has_work = {lane: asyncio.Event() for lane in Lane}
         self._shipping = {lane: asyncio.Lock() for lane in Lane}
 
@@ -113,6 +115,7 @@ class Gateway:
                 raise
             self.policy, self.capacity.limits = policy, policy.limits
             self.pipeline.configure(policy, [one.route for one in destinations])
+            self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
             if child:
                 await self.scrubber.use(child)
 
@@ -188,8 +191,9 @@ class Gateway:
                 if shipments := self.pipeline.ship(lane, time.time()):
                     results = await self.scrubber.scrub(lane, [shipment.job for shipment in shipments])
                     self.destinations.enqueue(self.pipeline.deliver(shipments, results, time.time()))
-                    for kind, rule, count in (one for result in results for each in result.removals for one in each):
-                        self.removals[kind, rule] += count
+                    for result in results:
+                        for kind, rule, count in chain.from_iterable(result.removals):
+                            self.removals[kind, rule] += count
             self.wake()
 
 

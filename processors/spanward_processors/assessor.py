@@ -37,7 +37,10 @@ class Assessor:
                 self._note_unheard(run, now)
 
     def settle(self, lot: Sequence[Run], now: float) -> None:
-        """Gives the last word on each run's trip, findings and reasons."""
+        """Gives the last word on each run's trip, findings and reasons.
+
+        Each step takes the runs that came through the one before. A run that did not settles without a summary.
+        """
         crossed = self._each(lot, lambda run: self._judge_whole(run, now))
         effects = self._each(crossed, lambda run: self._inspect_whole(run, now))
         totals = self._each(effects, lambda run: run.tally.totals(self._policy.prices))
@@ -45,9 +48,17 @@ class Assessor:
         blind = self._each(filter(_needs_summary, counted), self.judge.blind_rules)
         summaries = self._each(blind, lambda run: self._summary(run, totals[run], crossed[run], blind[run]))
         for run in lot:
-            reasons, denied = gravest_first(run.reasons), passed_over(run.reasons, self._routes)
-            told = (summaries[run], blind[run], run.unreported) if run in summaries else (b"", (), ())
-            self._runs.record(run, records.Settle(now, reasons, run.unsettled_spans, denied, *told, counted.get(run)))
+            settle = records.Settle(
+                now,
+                gravest_first(run.reasons),
+                run.unsettled_spans,
+                passed_over(run.reasons, self._routes),
+                summary=summaries.get(run, b""),
+                blind=blind.get(run, ()),
+                findings=run.unreported if run in summaries else (),
+                counted=counted.get(run),
+            )
+            self._runs.record(run, settle)
 
     def trip(self, run: Run, judgement: Judgement | None, now: float) -> None:
         if judgement:

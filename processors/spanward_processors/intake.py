@@ -1,7 +1,7 @@
 """Turns a trace's part of a request into a record for the spool and facts for the tally."""
 
 import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import chain, islice, repeat
 from operator import attrgetter
@@ -83,6 +83,15 @@ class Intake:
         else:
             for source, logs in self.split.groups(request, Signal.LOGS):
                 self._tally(run, [self._reader.read_log(log, source.origin) for log, _ in logs])
+
+    def recount_records(self, run: Run, records: Sequence[Spans]) -> None:
+        """Reads them together, which is quicker, but tallies them one by one, as they were when they came.
+
+        Where a payload was given up, the metadata still has the counts.
+        """
+        read = iter(self._read(self._parse(b"".join([record.payload or record.metadata for record in records]))))
+        for record in records:
+            self._tally(run, list(islice(read, record.count)))
 
     def prune(self, payload: bytes) -> bytes:
         """The metadata copy of a serialized request of spans."""

@@ -9,7 +9,7 @@ import hashlib
 import math
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain, filterfalse, islice
+from itertools import chain
 from typing import assert_never
 
 from spanward_processors import shipping
@@ -55,7 +55,7 @@ class Pipeline:
     def configure(self, policy: Policy, routes: Sequence[Route]) -> None:
         """Runs are folded again under the new policy as they are needed. Trips, findings and reasons stand."""
         self.policy, self.routes = policy, routes
-        self._threshold = 0 if policy.sampling.hash_ids else policy.sampling.threshold
+        self._sampling_threshold = 0 if policy.sampling.hash_ids else policy.sampling.threshold
         self.intake = Intake(policy)
         self.meter.configure(policy)
         self.runs = Runs(policy, self._spool, self.intake)
@@ -65,12 +65,12 @@ class Pipeline:
 
     @property
     def is_full(self) -> bool:
-        return not self._room
+        return self._room <= 0
 
     @property
     def _room(self) -> int:
         """For more traces. Those that have settled count as open while they wait for the scrubber."""
-        return max(self.policy.limits.open_traces - len(self.deadlines) - len(self.lanes.settled), 0)
+        return self.policy.limits.open_traces - len(self.deadlines) - len(self.lanes.settled)
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
         for trace_id in unfinished:
@@ -110,8 +110,9 @@ class Pipeline:
             self._assessor.on_arrival(lot, now)
             self._review(lot, now)
         for lot in self.runs.in_lots(self.deadlines.pop_due(now, most)):
+            # A restart makes every unfinished run due, to be judged again, whatever its own deadline.
             deadlines = {run: self._deadline(run) for run in lot if run.is_open}
-            self._assessor.on_arrival([run for run, due in deadlines.items() if due > now], now)  # just recovered
+            self._assessor.on_arrival([run for run, due in deadlines.items() if due > now], now)
             self._assessor.settle([run for run, due in deadlines.items() if due <= now], now)
             self._review(lot, now)
 
@@ -139,7 +140,7 @@ class Pipeline:
             for run in lot:
                 self.runs.forget(run.trace_id)  # or spans that were tallied and not spooled would pass for repeats
             raise
-        for trace_id, use in before.items():
+        for trace_id, use in before.items():  # by id, since a run may have been pushed out of memory meanwhile
             for culprit, judgement in self.pools.charge(self.runs[trace_id], use, now):
                 self.trip(culprit, judgement, now)
 
@@ -193,15 +194,20 @@ class Pipeline:
             self._spool.append(trace_id, keepsake)
             self._spool.rest(trace_id, Rest(now + self.policy.sampling.remember))
 
-    def _admitted(self, trace_ids: Collection[bytes], receipt: Receipt, admit: bytes = b"") -> Iterator[list[Run]]:
-        """Lots of those that find room. A trace that turns out to bring nothing new leaves its room to the next."""
-        is_in = {trace_id: trace_id in self.deadlines or trace_id == admit for trace_id in trace_ids}
-        newcomers = filterfalse(is_in.get, is_in)
-        admitted = [*filter(is_in.get, is_in), *islice(newcomers, self._room)]
-        while admitted:
-            yield from self.runs.in_lots(admitted)
-            admitted = list(islice(newcomers, self._room))
-        receipt.deferred |= any(newcomers)
+    def _admitted(self, trace_ids: Iterable[bytes], receipt: Receipt, admit: bytes = b"") -> Iterator[list[Run]]:
+        """Lots of those that find room, in order. If any does not, the receipt says so once all are taken."""
+        admitted, room = list[bytes](), self._room
+        for trace_id in trace_ids:
+            is_new = trace_id not in self.deadlines
+            if is_new and room <= 0 and admitted:  # some of those may be repeats, and not use theirs
+                yield from self.runs.in_lots(admitted)
+                admitted, room = [], self._room
+            if is_new and room <= 0 and trace_id != admit:
+                receipt.deferred = True
+            else:
+                admitted.append(trace_id)
+                room -= is_new
+        yield from self.runs.in_lots(admitted)
 
     def _take_spans(self, parts: dict[Run, Part], receipt: Receipt, now: float) -> None:
         with self.charging(parts, now):
@@ -230,7 +236,7 @@ class Pipeline:
             self.runs.record(run, learned)
         if run.tally.contents:
             scrubbed = withhold(run.tally.contents, shipment, scrubbed, self.intake.prune)
-        return [shipping.pack(shipment, scrubbed, claim, self._threshold, now) for claim in shipment.claims]
+        return [shipping.pack(shipment, scrubbed, claim, self._sampling_threshold, now) for claim in shipment.claims]
 
     def _review(self, lot: Iterable[Run], now: float) -> None:
         """Puts runs that may have changed where they belong: in wait, in a lane, or at rest."""

@@ -1,5 +1,6 @@
 """Many runs in one request go through the pipeline together, and must fare as they would alone."""
 
+import json
 import random
 
 import pytest
@@ -53,3 +54,27 @@ def test_a_repeated_trace_leaves_its_room_to_the_next():
     world.settle()
     assert world.send(request(first, model(new, 2), model(excess, 2))).deferred
     assert list(world.pipeline.deadlines) == [new]
+
+
+def test_a_request_is_taken_in_its_order_whichever_of_its_runs_are_open():
+    world, first, second = World(pools=[{"conversation": "*", "tokens": 1000}]), new_trace(), new_trace()
+    talk = {"session.id": "talk"}
+    world.send(model(second, 2, 100, talk))
+    world.send(model(first, 2, 600, talk), model(second, 3, 600, talk))
+    assert (world.trip(first), world.trip(second)) == (None, "conversation_tokens")
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+def test_a_rebuilt_run_is_tallied_as_it_was_when_it_came(trace, restarts):
+    """The model gives every call one id, and only its messages have the arguments. The first five are a loop."""
+    world = World(budgets=[{"turns": None}])
+    for turn in range(20):
+        page = max(turn, 4)
+        asked = json.dumps([{"parts": [{"id": "call_0", "arguments": {"page": page}}]}])
+        call = tool(trace, 3 + 2 * turn, None, f"page {page}", attributes={"gen_ai.tool.call.id": "call_0"})
+        world.send(model(trace, 2 + 2 * turn, attributes={"gen_ai.output.messages": asked}), call)
+    if restarts:
+        world.restart()
+    world.send(root(trace))
+    world.settle()
+    assert world.trip(trace) == "no_progress"

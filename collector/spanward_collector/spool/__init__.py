@@ -11,6 +11,8 @@ Invariants:
 - What the event loop writes between two awaits is one transaction. So a `Delivered` record and the
   parcel that it stands for exist together or not at all.
 - A parcel is deleted only after its destination has taken it. A crash in between sends it twice.
+- Records are sealed late, many at a time, but before any statement that could change their rows.
+- A write that nobody waits for reaches the file up to a tenth of a second later.
 - A commit that fails is kept, and tried again, whole and in order.
 
 Recovery lists the unfinished runs. Each is folded from its records when its turn comes.

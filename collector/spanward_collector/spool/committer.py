@@ -62,7 +62,7 @@ class Committer:
         self._has_work.set()
 
     def expect(self) -> None:
-        """Asks for a batch on behalf of what will be written in `before_batch`."""
+        """Asks for a batch for what will be written in `before_batch`, and keeps it open a moment for more."""
         self._is_growing = True
         self._has_work.set()
 
@@ -155,9 +155,9 @@ class Committer:
         for table, rows in self._rows.items():
             placeholders = f"({', '.join('?' * len(rows[0]))})"
             for first in range(0, len(rows), _ROWS_A_STATEMENT):
-                lot = rows[first : first + _ROWS_A_STATEMENT]
-                sql = f"INSERT OR REPLACE INTO {table} VALUES {', '.join([placeholders] * len(lot))}"
-                self._statements.append((sql, tuple(chain.from_iterable(lot))))
+                some = rows[first : first + _ROWS_A_STATEMENT]
+                sql = f"INSERT OR REPLACE INTO {table} VALUES {', '.join([placeholders] * len(some))}"
+                self._statements.append((sql, tuple(chain.from_iterable(some))))
         self._rows.clear()
 
     def _commit(self, statements: list[tuple[str, Parameters]]) -> tuple[int, int]:

@@ -109,7 +109,7 @@ class RunStore:
 
     def release(self, trace_id: bytes) -> None:
         if trace_id in self._unwritten:
-            self._seal()
+            self._seal()  # or its last rows would be written after the others were deleted
         self._unfinished.discard(trace_id)
         unwritten = self._changing(trace_id)
         unwritten.released_upto, unwritten.records = self._position, []

@@ -146,4 +146,5 @@ class AttributeReader:
 def _picker(indexes: list[int]) -> Picker:
     if len(indexes) > 1:
         return itemgetter(*indexes)
-    return itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))  # so as to get a tuple all the same
+    # With one index, `itemgetter` would return no tuple.
+    return itemgetter(slice(indexes[0], indexes[0] + 1) if indexes else slice(0))

@@ -18,7 +18,7 @@ class Runs:
     def __init__(self, policy: Policy, spool: Spool, intake: Intake) -> None:
         self.weight = 0
         self.rebuilt = 0
-        """How often an open run has had to be folded again for want of memory."""
+        """How often an open run has been folded from the spool since memory first ran short."""
         self._has_overflowed = False
         self._prices, self._most = policy.prices, int(policy.limits.memory)
         self._spool = spool
@@ -33,7 +33,7 @@ class Runs:
         return run
 
     def in_lots(self, trace_ids: Iterable[bytes]) -> Iterator[list[Run]]:
-        """So few at a time that the last of a lot does not push the first out of memory."""
+        """So few at a time that a lot, as it is fetched, takes no more than half the memory."""
         lot, weight = [], 0
         for trace_id in trace_ids:
             lot.append(self[trace_id])
@@ -56,19 +56,19 @@ class Runs:
             self.weight -= cached[1]
 
     def _fold(self, trace_id: bytes) -> Run:
-        """Spans that follow each other are read together, since a record often holds only one."""
-        run, unread = Run(trace_id), bytearray()
+        run, unread, unread_bytes = Run(trace_id), list[Spans](), 0
         for position, record in self._spool.read(trace_id):
-            if unread and (not isinstance(record, Spans) or len(unread) >= _BYTES_READ_AT_ONCE):
-                self._intake.recount(run, Signal.TRACES, bytes(unread))
-                unread.clear()
+            if unread and (not isinstance(record, Spans) or unread_bytes >= _BYTES_READ_AT_ONCE):
+                self._intake.recount_records(run, unread)
+                unread, unread_bytes = [], 0
             if isinstance(record, Spans):
-                unread += record.payload or record.metadata  # which still has the counts
+                unread.append(record)
+                unread_bytes += len(record.payload or record.metadata)
             elif isinstance(record, Logs):
                 self._intake.recount(run, Signal.LOGS, record.payload)
             run.apply(position, record, self._prices)
         if unread:
-            self._intake.recount(run, Signal.TRACES, bytes(unread))
+            self._intake.recount_records(run, unread)
         self.rebuilt += run.is_open and self._has_overflowed
         run.tally.spending.turns.fresh.clear()
         return run

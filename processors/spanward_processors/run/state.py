@@ -35,7 +35,10 @@ class Had(Struct, gc=False):
 
 
 class Run(Struct, eq=False, gc=False):
-    """Positions are the spool's sequence numbers. The facts in spans and logs go to `tally` directly."""
+    """Positions are the spool's sequence numbers. The facts in spans and logs go to `tally` directly.
+
+    The garbage collector passes it by, so nothing in it may point back to it.
+    """
 
     trace_id: bytes
     tally: Tally = field(default_factory=Tally)
