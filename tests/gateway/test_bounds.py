@@ -38,6 +38,8 @@ def test_at_the_disk_bound_successes_give_way_and_then_senders_wait(serve, new_b
     taken = 0
     while not gateway.metric("payloads_given_up_total"):
         taken += is_taken(gateway, bulky(unfinished, taken + 2))
+    # They are counted before the commit that frees their room, and a checkpoint waits for that commit.
+    gateway.checkpoint(unfinished, "none")
     while is_taken(gateway, bulky(unfinished, taken + 2)):
         taken += 1
     with pytest.raises(grpc.RpcError) as refusal:
