@@ -39,7 +39,7 @@ class Condition(NamedTuple):
 
 
 class Match(Settings):
-    """Holds for a run when each key is met by some span of it, not necessarily the same one."""
+    """Holds for a run when each key is met by some span of it, not necessarily the same one. An empty key is met."""
 
     service: Patterns = Field((), description="The `service.name` of a span's resource.")
     agent: Patterns = Field((), description="An agent's name, in any convention, or else an agent span's name.")
