@@ -137,3 +137,11 @@ def test_a_run_that_keeps_killing_the_scrubber_leaves_without_its_text_and_alone
     (left,) = spans_in(type(spans).FromString(withheld.requests[0]))
     assert (left.trace_id, left.name, left.status.code) == (trace, "<WITHHELD>", 2)
     assert (PAYLOAD.encode() in b"".join(withheld.requests), passed.requests) == (False, [None])
+
+
+def test_open_runs_that_do_not_fit_in_memory_are_warned_of_and_still_counted(serve):
+    gateway, traces = serve({"limits": {"memory": "100kB"}}), [new_trace() for _ in range(100)]
+    for number in range(2, 10):
+        gateway.send(*(model(trace, number) for trace in traces))
+    eventually(lambda: "raise limits.memory" in gateway.log)
+    assert gateway.checkpoint(traces[0], "model")["abort"]["rule"] == "turns"
