@@ -9,12 +9,11 @@ import sys
 import time
 from collections.abc import Iterable
 from functools import partial
-from itertools import islice
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench.rig import MEGABYTE, Rig, rig
-from bench.traffic import TICK_SECONDS, Batch, batches, long_runs
+from bench.traffic import Batch, batches
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, root, span, tool
 
@@ -68,24 +67,6 @@ def open_traces() -> str:
         return f"{count:,.0f} open at once, peak {max(running.memory):.0f} MB; all {running.sent:,} spans arrived"
 
 
-def short_of_memory() -> str:
-    """Runs of a minute, of which half as many again are open at once as `limits.memory` holds."""
-    with rig(limits={"memory": "24MiB"}) as running:
-        load = long_runs(rate=1000, starting_seconds=90, run_seconds=60)
-        began, used = time.monotonic(), []
-        for tick, batch in enumerate(islice(load, round(90 / TICK_SECONDS))):
-            time.sleep(max(began + tick * TICK_SECONDS - time.monotonic(), 0))
-            running.send(batch)
-            used.append((running.cpu_seconds(), running.sent))
-        behind = time.monotonic() - began - 90 + TICK_SECONDS
-        for batch in load:
-            running.send(batch)
-        running.await_delivery()
-        (cpu_before, spans_before), (cpu, spans) = used[round(60 / TICK_SECONDS)], used[-1]
-        cost = (cpu - cpu_before) / (spans - spans_before) * 1e6
-        return f"{cost:,.0f} CPU microseconds a span, {behind:.1f} s behind; all {running.sent:,} spans arrived"
-
-
 def outage() -> str:
     with rig() as running:
         running.cold.go_down()
@@ -120,7 +101,7 @@ def restart() -> str:
 SCENARIOS = {
     "design_load": partial(steady, DESIGN_LOAD),
     "tenfold_load": partial(steady, 10 * DESIGN_LOAD),
-    **{scenario.__name__: scenario for scenario in (long_trace, open_traces, short_of_memory, outage, restart)},
+    **{scenario.__name__: scenario for scenario in (long_trace, open_traces, outage, restart)},
 }
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Spanward and the real OpenTelemetry Collector, in turn, on the same traffic.
 
-python -m bench.versus [flat_out | long_runs]...
+python -m bench.versus [flat_out | long_runs | many_long_runs]...
 """
 
 import contextlib
@@ -23,9 +23,11 @@ from tests.support.gateway import Gateway
 
 ROUNDS = 3
 REQUESTS, SPANS_EACH = 600, 150
-RATE, RUN_SECONDS, KILL_AT_SECONDS = 1000, 60, 75
+RUN_SECONDS, KILL_AT_SECONDS = 60, 75
 SETTLE_SECONDS, QUIET_SECONDS = 2, 6
 SPANWARD, SAME_JOB, SAMPLER_ALONE = "Spanward", "Collector, same job", "Collector, tail sampling alone"
+MORE_MEMORY = "Spanward, limits.memory 160MiB"
+POLICIES = {SPANWARD: {}, MORE_MEMORY: {"limits": {"memory": "160MiB"}}}
 CONFIGURATIONS = {SAME_JOB: ["tail-sampling.yaml", "same-job.yaml"], SAMPLER_ALONE: ["tail-sampling.yaml"]}
 
 Figures = dict[str, float]
@@ -36,9 +38,10 @@ def running(name: str) -> Iterator[tuple[Driver, Recorder, Recorder]]:
     with contextlib.ExitStack() as stack:
         hot, cold, breaker = (stack.enter_context(contextlib.closing(Recorder())) for _ in range(3))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if name == SPANWARD:
+        if name in POLICIES:
             workspaces = {"hot": hot.workspace(), "cold": cold.workspace(), "breaker": breaker.workspace()}
-            server = Gateway(folder, {"sampling": {"settle_after": f"{SETTLE_SECONDS}s"}, "workspaces": workspaces})
+            usual = {"sampling": {"settle_after": f"{SETTLE_SECONDS}s"}, "workspaces": workspaces}
+            server = Gateway(folder, usual | POLICIES[name])
         else:
             server = Collector(folder, CONFIGURATIONS[name], hot.endpoint, cold.endpoint)
         yield stack.enter_context(Driver(stack.enter_context(server))), hot, cold
@@ -87,10 +90,10 @@ def flat_out(name: str) -> Figures:
     }
 
 
-def long_runs(name: str) -> Figures:
+def long_runs(name: str, rate: int = 1000) -> Figures:
     """Runs of a minute at a steady rate, then SIGKILL and a restart, then the rest of the runs that were open."""
     manifest, sent_at = Manifest(), list[float]()
-    load = map(manifest.add, traffic.long_runs(RATE, KILL_AT_SECONDS, RUN_SECONDS))
+    load = map(manifest.add, traffic.long_runs(rate, KILL_AT_SECONDS, RUN_SECONDS))
     with running(name) as (driver, hot, cold):
         began, used = time.monotonic(), list[tuple[float, int]]()
         for tick, batch in enumerate(islice(load, round(KILL_AT_SECONDS / traffic.TICK_SECONDS))):
@@ -118,10 +121,16 @@ def long_runs(name: str) -> Figures:
     return figures if name == SAMPLER_ALONE else figures | {"spans lost to cold": manifest.missing(cold.arrivals())}
 
 
+def many_long_runs(name: str) -> Figures:
+    """Ten times the design load, with about twice as many runs open as the default `limits.memory` holds."""
+    return long_runs(name, rate=3330)
+
+
 def compare(measure: Callable[[str], Figures]) -> None:
     results: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    names = [*(POLICIES if measure is many_long_runs else [SPANWARD]), *CONFIGURATIONS]
     for _ in range(ROUNDS):
-        for name in (SPANWARD, SAME_JOB, SAMPLER_ALONE):
+        for name in names:
             print(f"{measure.__name__}: {name}", found := measure(name), file=sys.stderr, flush=True)
             for what, figure in found.items():
                 results[what][name].append(figure)
@@ -132,6 +141,6 @@ def compare(measure: Callable[[str], Figures]) -> None:
 
 
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (flat_out, long_runs)}
+    measures = {measure.__name__: measure for measure in (flat_out, long_runs, many_long_runs)}
     for chosen in sys.argv[1:] or measures:
         compare(measures[chosen])
