@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from itertools import islice
 from pathlib import Path
 
@@ -126,11 +126,10 @@ def many_long_runs(name: str) -> Figures:
     return long_runs(name, rate=3330)
 
 
-def compare(measure: Callable[[str], Figures]) -> None:
+def compare(measure: Callable[[str], Figures], *spanwards: str) -> None:
     results: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
-    names = [*(POLICIES if measure is many_long_runs else [SPANWARD]), *CONFIGURATIONS]
     for _ in range(ROUNDS):
-        for name in names:
+        for name in (*spanwards, *CONFIGURATIONS):
             print(f"{measure.__name__}: {name}", found := measure(name), file=sys.stderr, flush=True)
             for what, figure in found.items():
                 results[what][name].append(figure)
@@ -140,7 +139,12 @@ def compare(measure: Callable[[str], Figures]) -> None:
             print(f"  {name:32}{statistics.median(figures):8,.0f}  ({min(figures):,.0f} to {max(figures):,.0f})")
 
 
+COMPARISONS = {
+    "flat_out": partial(compare, flat_out, SPANWARD),
+    "long_runs": partial(compare, long_runs, SPANWARD),
+    "many_long_runs": partial(compare, many_long_runs, SPANWARD, MORE_MEMORY),
+}
+
 if __name__ == "__main__":
-    measures = {measure.__name__: measure for measure in (flat_out, long_runs, many_long_runs)}
-    for chosen in sys.argv[1:] or measures:
-        compare(measures[chosen])
+    for chosen in sys.argv[1:] or COMPARISONS:
+        COMPARISONS[chosen]()
