@@ -55,6 +55,32 @@ def test_files_are_compared_on_each_scores_own_scale_and_direction(run, record):
     )
     with pytest.raises(UserError, match="no measure relevnce"):
         run("gate", good, good, "--threshold", "relevnce=1%")
+    for other, status in ((bad, 1), (runs("few", 0, 5), 3)):
+        said_so = run("gate", good, other, "--threshold", "relevnce=1%", "--threshold", "tuns=1", status=status).stderr
+        assert "no measure relevnce or tuns" in said_so
+
+
+@pytest.mark.parametrize(
+    ("name", "on_a_rise", "on_a_fall"),
+    [
+        ("error_rate", "regression", "pass"),
+        ("answer_relevancy", "pass", "regression"),
+        ("wobble", "unknown_direction", "regression"),
+        ("relevance_gap", "unknown_direction", "regression"),
+        ("toxicity_avoidance", "regression", "unknown_direction"),
+    ],
+)
+def test_a_large_change_in_a_guessed_direction_is_no_pass(name, on_a_rise, on_a_fall, run, record):
+    low, near, high = (
+        record(f"at{value}", [played("v1", said(name, value))[1] for _ in range(30)]) for value in (0.095, 0.1, 0.343)
+    )
+    for sides, verdict in (((low, high), on_a_rise), ((high, low), on_a_fall), ((low, near), "pass")):
+        answer = gate(run, *sides, status=int(verdict != "pass"))
+        assert answer["verdict"] == answer[name]["verdict"] == verdict
+        if verdict == "unknown_direction":
+            assert f"--lower-is-better {name}" in run("gate", *sides, status=1).stderr
+    run("gate", low, high, "--higher-is-better", name)
+    assert gate(run, low, high, "--lower-is-better", name, status=1)["verdict"] == "regression"
 
 
 @pytest.mark.parametrize(

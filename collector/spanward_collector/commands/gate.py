@@ -14,8 +14,14 @@ from spanward_processors.wording import counted
 if TYPE_CHECKING:
     from spanward_processors.reports.gate import Comparison, Rules
 
-_STATUS = {"pass": 0, "regression": 1, "too_few": 3}
-_WORDS = {"pass": "ok", "unsure": "unsure", "too_few": "too few runs", "regression": "REGRESSION"}
+_STATUS = {"pass": 0, "regression": 1, "unknown_direction": 1, "too_few": 3}
+_WORDS = {
+    "pass": "ok",
+    "unsure": "unsure",
+    "too_few": "too few runs",
+    "unknown_direction": "BETTER OR WORSE?",
+    "regression": "REGRESSION",
+}
 _SIDE = "A model (gpt-4o-2024-08-06), a period (14d..7d, 7d, 2026-03-01) or recorded OTLP (runs.jsonl)."
 
 
@@ -36,6 +42,9 @@ def gate(
     ] = None,
     lower_is_better: Annotated[
         list[str] | None, typer.Option(metavar="MEASURE", help="For a score such as toxicity. Repeatable.")
+    ] = None,
+    higher_is_better: Annotated[
+        list[str] | None, typer.Option(metavar="MEASURE", help="For a score whose name does not say so. Repeatable.")
     ] = None,
     min_runs: Annotated[int, typer.Option(metavar="N", min=5, help="With fewer runs on a side, exit with 3.")] = 30,
     file: Annotated[
@@ -58,15 +67,22 @@ def gate(
     from spanward_processors.reports.gate import SCORES, Rules, compare, overall
 
     now, given = datetime.now(), (text.rpartition("=") for text in threshold or ())
-    thresholds = {measure_name(name) or SCORES: _share(amount) for name, _, amount in given}
-    rules = Rules(thresholds, min_runs, {*map(measure_name, ignore or ())}, {*map(measure_name, lower_is_better or ())})
+    thresholds = {measure_name(name) or name or SCORES: _share(amount) for name, _, amount in given}
+    ignored, lower, higher = (
+        {*map(measure_name, names or ())} for names in (ignore, lower_is_better, higher_is_better)
+    )
+    if both := lower & higher:
+        raise typer.BadParameter(f"{min(both)} is also under --lower-is-better", param_hint="--higher-is-better")
+    rules = Rules(thresholds, min_runs, ignored, {name: name in lower for name in lower | higher})
     sides = [Side.parse(text, now) for text in (baseline, candidate)]
     samples = gather(sides, Selection(between(since, until, now), service, agent), file, data, policy_for(policy))
     before, after = samples.sides
     comparisons = compare(before, after, rules)
     verdict, notes = overall(comparisons, rules), [*samples.notes, *_caveats(comparisons)]
-    if verdict == "pass":
-        _refuse_unknown_measures(comparisons, rules)
+    if mistake := _unknown_measures(comparisons, rules):
+        if verdict == "pass":  # a misspelt name must not let a candidate through
+            raise UserError(mistake)
+        notes.append(f"An option was not applied: {mistake}.")
     if as_json:
         named = {
             "baseline": {"name": baseline, "runs": len(before)},
@@ -98,21 +114,26 @@ def _share(amount: str) -> float:
     return number / 100 if text.endswith("%") or number >= 1 else number
 
 
-def _refuse_unknown_measures(comparisons: list["Comparison"], rules: "Rules") -> None:
-    """A misspelt name must not let a candidate through."""
+def _unknown_measures(comparisons: list["Comparison"], rules: "Rules") -> str | None:
     from spanward_processors.reports.gate import THRESHOLDS
 
     known = [one.measure for one in comparisons]
     if unknown := {*rules.thresholds, *rules.lower_is_better} - {*known, *THRESHOLDS, *rules.ignored}:
-        raise UserError(printable(f"the runs have no measure {min(unknown)}; they have {', '.join(known)}", 600))
+        return printable(f"the runs have no measure {' or '.join(sorted(unknown))}; they have {', '.join(known)}", 600)
+    return None
 
 
 def _caveats(comparisons: list["Comparison"]) -> Iterator[str]:
-    from spanward_processors.reports.gate import runs_needed
+    from spanward_processors.reports.gate import FAILING, runs_needed
 
     if not any(one.scale for one in comparisons):
         yield "No evaluation scores were compared. They are read from gen_ai.evaluation.result events."
     for one in comparisons:
+        if one.is_direction_guessed and one.verdict in FAILING:
+            yield (
+                f"Nothing says which way {one.measure} is better. "
+                f"Give --higher-is-better {one.measure} or --lower-is-better {one.measure}."
+            )
         worth_catching = 2 * one.threshold
         if one.verdict in ("pass", "unsure") and one.detectable and one.detectable > worth_catching > 0:
             yield (
@@ -128,13 +149,14 @@ def _amount(one: "Comparison", amount: float) -> str:
 def _row(one: "Comparison") -> list[Cell]:
     sign = "%" if one.unit == "percent" else ""
     scale = f" ({one.scale[0]:g} to {one.scale[1]:g})" if one.scale and one.scale != (0, 1) else ""
+    worse = "+/-" if one.is_direction_guessed else "+" if one.lower_is_better else "-"
     return [
         printable(one.measure, 40) + scale,
         Figure(f"{one.baseline_runs:,} / {one.candidate_runs:,}"),
         *(None if mean is None else Figure(f"{mean:,.1f}") for mean in (one.baseline, one.candidate)),
         None if one.change is None else Figure(f"{one.change:+.1f}{sign}"),
         one.interval and Figure(" to ".join(f"{end:+.1f}{sign}" for end in one.interval)),
-        Figure(f"{'+' if one.lower_is_better else '-'}{one.threshold:g}{sign}"),
+        Figure(f"{worse}{one.threshold:g}{sign}"),
         _WORDS[one.verdict],
     ]
 
@@ -146,6 +168,8 @@ def _conclusion(verdict: str, comparisons: list["Comparison"], rules: "Rules") -
     pairing = " Runs were paired by their prompts." if any(one.is_paired for one in comparisons) else ""
     if verdict == "regression":
         return f"Regression in {named('regression')}.{pairing}"
+    if verdict == "unknown_direction":
+        return f"A large change in {named('unknown_direction')} may be for the worse.{pairing}"
     if verdict == "too_few":
         return f"Too few runs to judge {named('too_few') or 'anything'}: it takes {rules.least_runs} on each side."
     doubt = f" The change in {named('unsure')} is past its threshold, but may be chance." if named("unsure") else ""

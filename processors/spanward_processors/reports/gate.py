@@ -13,7 +13,8 @@ from spanward_processors.reports.inference import Difference, paired, unpaired
 from spanward_processors.reports.outcomes import Outcome
 from spanward_processors.reports.scores import Result, Scale, scale_of
 
-Verdict = Literal["pass", "unsure", "too_few", "regression"]
+Verdict = Literal["pass", "unsure", "too_few", "unknown_direction", "regression"]
+FAILING: tuple[Verdict, ...] = ("regression", "unknown_direction")
 SCORES = "scores"
 THRESHOLDS = {SCORES: 0.05, "failures": 0.05, "turns": 0.2, "tokens": 0.2}
 
@@ -30,7 +31,8 @@ class Rules:
     """By measure, or for all `SCORES`."""
     least_runs: int = 30
     ignored: Collection[str] = ()
-    lower_is_better: Collection[str] = ()
+    lower_is_better: Mapping[str, bool] = field(default_factory=dict)
+    """For the measures whose direction the user has given."""
 
 
 @dataclass(frozen=True)
@@ -48,6 +50,7 @@ class Comparison:
     candidate: float | None
     verdict: Verdict = "too_few"
     is_paired: bool = False
+    is_direction_guessed: bool = False
     change: float | None = None
     interval: tuple[float, float] | None = None
     detectable: float | None = None
@@ -76,7 +79,12 @@ class _Estimate:
     @property
     def greatest_risk(self) -> float:
         """Of a false alarm, were its threshold all that stood in the way."""
-        return self.difference.chance_beyond(self.unjudged.threshold)
+        return self.sides * self.difference.chance_beyond(self.unjudged.threshold)
+
+    @property
+    def sides(self) -> int:
+        """The number of directions in which a change fails the gate."""
+        return 2 if self.unjudged.is_direction_guessed else 1
 
 
 _Sample = list[tuple[str, float]]
@@ -99,8 +107,9 @@ def compare(baseline: Sequence[Outcome], candidate: Sequence[Outcome], rules: Ru
 
 def overall(comparisons: Sequence[Comparison], rules: Rules) -> Verdict:
     """A score that is rare in the baseline cannot hold a candidate up, unless all are. One that only it lacks can."""
-    if any(one.verdict == "regression" for one in comparisons):
-        return "regression"
+    for verdict in FAILING:
+        if any(one.verdict == verdict for one in comparisons):
+            return verdict
     scores = [one for one in comparisons if one.scale]
     if scores and all(one.verdict == "too_few" for one in scores):
         return "too_few"
@@ -121,8 +130,9 @@ def _measures(runs: Sequence[Outcome], rules: Rules) -> list[_Measure]:
             results[result.name].append(result)
     measures = []
     for name in sorted(results):
-        scale = scale_of(name, results[name], lower_is_better=name in rules.lower_is_better)
         shown = f"{name}_score" if name in THRESHOLDS else name
+        given = rules.lower_is_better.get(shown, rules.lower_is_better.get(name))
+        scale = scale_of(name, results[name], lower_is_better=given)
         measures.append(_Measure(shown, partial(_score, name, scale), scale=scale))
     counts = (_Measure(name, attrgetter(name), is_count=True) for name in ("turns", "tokens"))
     return [*measures, _Measure("failures", attrgetter("failed")), *counts]
@@ -142,7 +152,7 @@ def _estimate(measure: _Measure, before: _Sample, after: _Sample, rules: Rules) 
     result = Comparison(
         measure.name, "percent" if measure.is_count else "points", scale.lower_is_better if scale else True,
         (scale.lowest, scale.highest) if scale else None, round(threshold, 9), len(before), len(after), old, new,
-        is_paired=bool(pairs),
+        is_paired=bool(pairs), is_direction_guessed=bool(scale and scale.is_direction_guessed),
     )  # fmt: skip
     if (fewest := min(len(first), len(second))) < rules.least_runs or old is None or (measure.is_count and not old):
         return result
@@ -166,10 +176,13 @@ def _risks(estimates: list[_Estimate]) -> dict[str, float]:
 
 
 def _judge(estimate: _Estimate, risk: float) -> Comparison:
-    result, difference = estimate.unjudged, estimate.difference
+    result, difference, risk = estimate.unjudged, estimate.difference, risk / estimate.sides
     change, margin = difference.value, difference.margin(risk)
     worsening = round(change if result.lower_is_better else -change, 9)
-    verdict: Verdict = "pass" if worsening <= result.threshold else "regression" if worsening > margin else "unsure"
+    failing: Verdict = "regression"
+    if result.is_direction_guessed and worsening < 0:
+        worsening, failing = -worsening, "unknown_direction"
+    verdict: Verdict = "pass" if worsening <= result.threshold else failing if worsening > margin else "unsure"
     interval = change - margin, change + margin
     return replace(result, verdict=verdict, change=change, interval=interval, detectable=difference.detectable(risk))
 

@@ -11,6 +11,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from spanward_processors.dialects.evaluations import is_harm, measure_name
 from spanward_processors.dialects.guardrails import label_reports_hit
 from spanward_processors.dialects.keys import LONGEST_NAME
+from spanward_processors.reports.directions import is_lower_better
 from spanward_processors.reports.past import PastRun
 from spanward_processors.values import as_text, decoded, plain, plain_attributes
 
@@ -43,6 +44,7 @@ class Scale(NamedTuple):
     highest: float
     by_label: bool
     lower_is_better: bool
+    is_direction_guessed: bool = False
 
     def share(self, results: Iterable[Result]) -> float | None:
         """The mean of one run's results, from 0 at the lowest to 1 at the highest."""
@@ -71,7 +73,7 @@ def results_by_response(logs: Iterable[LogRecord]) -> dict[str, list[Result]]:
     return found
 
 
-def scale_of(name: str, results: Sequence[Result], *, lower_is_better: bool = False) -> Scale:
+def scale_of(name: str, results: Sequence[Result], *, lower_is_better: bool | None = None) -> Scale:
     """The convention gives neither range nor direction, so both are read from the results."""
     values = sorted(one.value for one in results if one.value is not None)
     if not values:
@@ -85,8 +87,12 @@ def scale_of(name: str, results: Sequence[Result], *, lower_is_better: bool = Fa
     good, bad = (
         [one.value for one in results if one.value is not None and one.passed is passed] for passed in (True, False)
     )
-    seems_lower = fmean(good) < fmean(bad) if good and bad else is_harm(name)
-    return Scale(lowest, highest, by_label=False, lower_is_better=lower_is_better or seems_lower)
+    if lower_is_better is None:
+        labels_tell = good and bad and fmean(good) != fmean(bad)
+        lower_is_better = fmean(good) < fmean(bad) if labels_tell else is_lower_better(name)
+    if lower_is_better is None:
+        return Scale(lowest, highest, by_label=False, lower_is_better=is_harm(name), is_direction_guessed=True)
+    return Scale(lowest, highest, by_label=False, lower_is_better=lower_is_better)
 
 
 def _said(log: LogRecord) -> dict[str, Any]:
