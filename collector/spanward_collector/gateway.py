@@ -83,7 +83,7 @@ class Gateway:
         if ended is not None and stored:
             self.take(ended, receipt := Receipt(), time.time(), admit=question.trace_id)
             stored = not (receipt.deferred or receipt.rejected)
-        elif ended is not None:
+        if ended is not None and not stored:
             self.pipeline.glance(ended, question.trace_id)
         answer = self.decide(question)
         is_durable = await self.store.committer.synced_if_possible()

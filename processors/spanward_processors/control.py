@@ -1,5 +1,6 @@
 """What agents and people ask of a live run: may it go on, stop it, let it go on."""
 
+import secrets
 from dataclasses import dataclass
 
 from spanward_processors.breaker.judge import Judgement
@@ -19,6 +20,8 @@ class Question:
     step: Step
     call_id: str = ""
     conversation: str = ""
+    tally_id: str = ""
+    """From an earlier answer, if the agent leaves out unstored spans that were counted then."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,10 +29,15 @@ class Answer:
     abort: records.Trip | None
     remaining: dict[str, float]
     """By rule, for the limits that are on and enforced."""
+    tally_id: str = ""
+    """Changes when the run is rebuilt from the spool, which loses the counts of unstored spans."""
 
 
 def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
     run = pipeline.runs[question.trace_id]
+    tally_id = run.tally.id = run.tally.id or secrets.token_hex(8)
+    if question.tally_id not in ("", tally_id) and not run.trip:
+        return Answer(None, {}, tally_id)  # the agent asks again, with the spans that are missing
     if question.conversation and not run.tally.conversation:
         with pipeline.charging([run], now):
             pipeline.record(run, records.Joined(now, question.conversation))
@@ -43,10 +51,10 @@ def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
     if run.trip:
         if not run.told:
             pipeline.record(run, records.Told(now))
-        return Answer(run.trip, {})
+        return Answer(run.trip, {}, tally_id)
     if asking == "model":
         pipeline.record(run, records.Reservation(now, question.call_id))
-    return Answer(None, _remaining(pipeline, run, now))
+    return Answer(None, _remaining(pipeline, run, now), tally_id)
 
 
 def abort(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:

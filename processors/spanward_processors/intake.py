@@ -72,7 +72,7 @@ class Intake:
             yield Untraced(now, Signal.LOGS, _wrapped(logs), subjects)
 
     def glance(self, run: Run, part: Part) -> None:
-        for facts in self._read(self._admit(run, part, Receipt())):
+        for facts in self._read(self._admit(run, part, Receipt(), any_size=True)):
             run.tally.spending.add(facts)
             run.tally.spending.mention(facts.mentions)
 
@@ -117,7 +117,7 @@ class Intake:
     def _read(self, batches: Iterable[_Batch]) -> list[Facts]:
         return self._reader.read_spans([(span, source.origin) for source, spans, _ in batches for span in spans])
 
-    def _admit(self, run: Run, part: Part, receipt: Receipt) -> list[_Batch]:
+    def _admit(self, run: Run, part: Part, receipt: Receipt, *, any_size: bool = False) -> list[_Batch]:
         """The spans that are valid, within the limits, and new to the run."""
         seen, new, most = run.tally.parents, set[bytes](), self._limits.spans_per_trace
         room, batches = most - len(seen), []
@@ -131,7 +131,7 @@ class Intake:
                     receipt.rejected["a span id must be 8 bytes and not all zero"] += 1
                 elif len(new) >= room:
                     receipt.rejected[f"the trace has {most:,} spans already (limits.spans_per_trace)"] += 1
-                elif len(whole) > self._safe_size and (excess := self._excess(span, len(whole))):
+                elif len(whole) > self._safe_size and not any_size and (excess := self._excess(span, len(whole))):
                     receipt.rejected[excess] += 1
                 else:
                     new.add(span_id)

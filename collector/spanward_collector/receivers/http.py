@@ -87,6 +87,8 @@ async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
     trip = answer.abort
     abort = trip and {"rule": trip.rule, "limit": trip.limit, "observed": trip.observed, "message": trip.message}
     reply = {"abort": abort, "remaining": answer.remaining, "spans_stored": stored}
+    if question.tally_id or not stored:
+        reply["tally_id"] = answer.tally_id
     return web.Response(body=orjson.dumps(reply), content_type=JSON)
 
 
@@ -109,7 +111,8 @@ def _question(request: web.Request) -> Question:
         raise MalformedError("next must be model, tool or none")
     if len(call_id) > _LONGEST_ID:
         raise MalformedError(f"call_id may be at most {_LONGEST_ID} characters")
-    return Question(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID])
+    tally_id = request.query.get("tally_id", "")
+    return Question(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id)
 
 
 def _decoder(request: web.Request) -> Decoder:

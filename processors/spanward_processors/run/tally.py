@@ -90,6 +90,7 @@ class Tally:
     lifted: tuple[Spending, ...] = ()
     """Earlier allowances, until the metrics have had their calls."""
     root_end = 0
+    id = ""
     _other_weight = 0
 
     def __init__(self) -> None:
