@@ -86,7 +86,7 @@ async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
     ingress.requests["checkpoint", "accepted"] += 1
     trip = answer.abort
     abort = trip and {"rule": trip.rule, "limit": trip.limit, "observed": trip.observed, "message": trip.message}
-    reply = {"abort": abort, "remaining": answer.remaining, "spans_stored": stored}
+    reply: dict[str, object] = {"abort": abort, "remaining": answer.remaining, "spans_stored": stored}
     if question.tally_id or not stored:
         reply["tally_id"] = answer.tally_id
     return web.Response(body=orjson.dumps(reply), content_type=JSON)
