@@ -27,6 +27,7 @@ from spanward_collector.protocol import PROTOBUF
 from spanward_collector.workspaces.index import Entry
 from spanward_collector.workspaces.local import SCHEMA
 from tests.support.chromium import chromium
+from tests.support.console import Console
 from tests.support.gateway import Gateway, eventually
 from tests.support.spans import model, new_trace, request, root, tool
 
@@ -66,7 +67,7 @@ def send_long_run(gateway: Gateway) -> str:
 
 
 def ask(gateway: Gateway, path: str) -> None:
-    status, body, _ = gateway.fetch(f"{gateway.admin}/api/v1/{path}")
+    status, body, _ = gateway.fetch(f"{gateway.admin}/api/v1/{path}", headers=Console(gateway).headers)
     if status != 200:
         raise RuntimeError(f"{path}: {status} {body!r}")
 
@@ -149,7 +150,7 @@ def main(count: int) -> None:
             eventually(lambda: not gateway.metric("spans_waiting"), 300)
             print(f"{count:,} stored runs; the load average is {os.getloadavg()[0]:.1f}")
             with chromium() as browser:
-                page = browser.new_page()
+                page = browser.new_page(extra_http_headers=Console(gateway).headers)
                 runs = [partial(show, page, f"{gateway.admin}/runs/{trace}", ".waterfall .row") for trace in traces]
                 report(f"Chromium: a run of {SPANS:,} spans, starting the reader", runs[:1])
                 report(f"Chromium: other runs of {SPANS:,} spans", runs[1:])

@@ -56,9 +56,10 @@ def offer_console(data: str, trace_id: str) -> None:
     if not sys.stdin.isatty():
         print("Run `make demo` in a terminal, and it ends by serving these runs in the console.")
         return
-    with suppress(KeyboardInterrupt, EOFError), gateway_on(data) as addresses:
-        print(f"All five runs:                      {addresses['console']}")
-        print(f"The trip, as an alert links to it:  {addresses['console']}/runs/{trace_id}")
+    with suppress(KeyboardInterrupt, EOFError), gateway_on(data):
+        for label, run in (("All five runs:", []), ("The trip that was undone:", [trace_id])):
+            link = subprocess.check_output([SPANWARD, "console", *run, "--data", data], text=True)
+            print(f"{label:26} {link.strip()}", flush=True)
         input("Press Enter to end the demo. ")
 
 

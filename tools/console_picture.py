@@ -31,7 +31,7 @@ def main() -> None:
         [sys.executable, "examples/demo.py"], cwd=ROOT, stdin=terminal, stdout=subprocess.PIPE, text=True
     ) as demo:
         try:
-            url = next(found[0] for line in demo.stdout if (found := re.search(r"http://\S+/runs/\w+", line)))
+            url = next(found[0] for line in demo.stdout if (found := re.search(r"http://\S+/runs/\S+", line)))
             picture = Image.open(io.BytesIO(photograph(url))).convert("RGB")
         finally:
             os.write(keyboard, b"\n")

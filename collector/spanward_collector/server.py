@@ -21,6 +21,7 @@ from spanward_collector.admin.routes import admin_app, control_app
 from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.console.sign_in import SignIn
 from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.listening import Addresses
 from spanward_collector.receivers.grpc import start_grpc_receiver
@@ -35,7 +36,7 @@ log = logging.getLogger(__name__)
 
 _REQUEST_GRACE_SECONDS = 1
 
-Announce = Callable[[Addresses, GatewayPolicy], None]
+Announce = Callable[[Addresses, GatewayPolicy, str], None]
 OpenDispatcher = Callable[[GatewayPolicy, Store], Awaitable[Dispatcher]]
 
 
@@ -62,14 +63,15 @@ async def serve(
         loops = await stack.enter_async_context(gateway.running(tasks))
         ingress = Ingress(gateway, dispatcher)
         metrics = Metrics(ingress)
-        bound = await stack.enter_async_context(_listening(ingress, metrics, addresses))
+        bound, sign_in = await stack.enter_async_context(_listening(ingress, metrics, addresses))
         await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub))
         loops += map(
             tasks.create_task, [keep_retention(gateway), reloader.watch(gateway, addresses, tasks, metrics.reloads)]
         )
         loops.append(tasks.create_task(export_metrics(gateway, metrics)))
+        link = await sign_in.link()
         async with dispatcher.running(bound, tasks):
-            announce(bound, policy)
+            announce(bound, policy, link)
             await stop.wait()
             log.info("stopping; delivering for up to %g s first", gateway.policy.limits.drain_time)
         await gateway.drain()
@@ -84,7 +86,9 @@ def _tune_interpreter() -> None:
 
 
 @contextlib.asynccontextmanager
-async def _listening(ingress: Ingress, metrics: Metrics, addresses: Addresses) -> AsyncIterator[Addresses]:
+async def _listening(
+    ingress: Ingress, metrics: Metrics, addresses: Addresses
+) -> AsyncIterator[tuple[Addresses, SignIn]]:
     gateway, tls = ingress.gateway, ingress.gateway.policy.access.tls
     async with contextlib.AsyncExitStack() as stack:
         http, admin = (stack.enter_context(address.bind()) for address in (addresses.http, addresses.admin))
@@ -98,16 +102,19 @@ async def _listening(ingress: Ingress, metrics: Metrics, addresses: Addresses) -
             replace(addresses.admin, port=admin.getsockname()[1]),
         )
         ingress.dispatcher.extend(receiver := http_receiver(ingress))
+        sign_in = SignIn(gateway, bound)
         sites = [
             _site(receiver, http, tls.context() if tls else None),
             _site(
-                admin_app(ingress.dispatcher, metrics, bound), admin, tls.context(verify_clients=False) if tls else None
+                admin_app(ingress.dispatcher, metrics, bound, sign_in),
+                admin,
+                tls.context(verify_clients=False) if tls else None,
             ),
-            _site(control_app(ingress.dispatcher), control, None),
+            _site(control_app(ingress.dispatcher, sign_in), control, None),
         ]
         for site in sites:
             await stack.enter_async_context(site)
-        yield bound
+        yield bound, sign_in
 
 
 @contextlib.asynccontextmanager

@@ -179,7 +179,7 @@ def test_everything_needs_the_token_or_a_session(gateway):
     page = (Path(__file__).parents[2] / "docs" / "console.md").read_text()
     paths = [re.sub(r"\{\w+\}", "ab" * 16, one) for one in re.findall(r"`GET (/[^`]+)`", page)]
     assert len(paths) > 10
-    for path in [*(f"/api/v1{one}" for one in paths), "/", "/runs/abcdef", "/docs/alerts"]:
+    for path in [*(f"/api/v1{one}" for one in paths), "/", "/runs/abcdef"]:
         assert gateway.fetch(gateway.admin + path)[0] == 401, path
     stranger = Console(gateway, "wrong")
     assert stranger.ask(f"runs/{'ab' * 16}/abort", SIGNED)[0] == stranger.ask("session", {"token": "wrong"})[0] == 401
@@ -219,9 +219,9 @@ def test_probes_take_any_host_and_pages_do_not(gateway, console):
 
 
 @pytest.mark.parametrize("kind", Kind)
-def test_the_advice_that_an_alert_links_to_is_served(gateway, console, kind):
+def test_the_advice_that_an_alert_links_to_is_served_to_anyone(gateway, kind):
     topic, anchor = advice_for(Group(kind, "failed_rollback", "high", "shop")).page.split("#")
-    assert f' id="{anchor}">' in gateway.fetch(f"{gateway.admin}/docs/{topic}", None, console.headers)[1].decode()
+    assert f' id="{anchor}">' in gateway.fetch(f"{gateway.admin}/docs/{topic}")[1].decode()
 
 
 def test_a_view_process_that_dies_is_replaced(gateway, console):

@@ -77,7 +77,7 @@ def test_an_installed_gateway_serves_with_a_preset_and_the_console(package, tmp_
 
     assert "<EMAIL_ADDRESS>" in Console(gateway).run(trace)["why"][0]["sentence"]
     for page in ("/", "/docs/alerts", "/docs/findings"):
-        status, html, _ = gateway.fetch(gateway.admin + page)
+        status, html, _ = gateway.fetch(gateway.admin + page, headers=Console(gateway).headers)
         files = re.findall(r"/static/[^\"]+", html.decode())
         assert (status, {gateway.fetch(gateway.admin + file)[0] for file in files}) == (200, {200})
 

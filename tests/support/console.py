@@ -9,7 +9,7 @@ from tests.support.gateway import eventually
 class Console:
     def __init__(self, gateway, token=None):
         self.gateway = gateway
-        self.headers = {"Authorization": f"Bearer {token}"} if token else {}
+        self.headers = {"Authorization": f"Bearer {token or gateway.admin_token}"}
 
     def ask(self, path, body=None, headers=None, **query):
         """The status and the JSON of the answer."""

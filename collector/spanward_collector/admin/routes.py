@@ -5,13 +5,14 @@ from prometheus_client import CONTENT_TYPE_LATEST
 
 from spanward_collector.admin.metrics import Metrics
 from spanward_collector.config.access import is_admitted
+from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.site import add_console
 from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.listening import Addresses
 
 
-def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses) -> web.Application:
+def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses, sign_in: SignIn) -> web.Application:
     gateway = dispatcher.gateway
 
     async def health(_: web.Request) -> web.Response:
@@ -30,11 +31,14 @@ def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses) ->
 
     app = web.Application()
     app.add_routes([web.get("/healthz", health), web.get("/readyz", readiness), web.get("/metrics", exposition)])
-    add_console(app, dispatcher, addresses)
+    add_console(app, dispatcher, addresses, sign_in)
     return app
 
 
-def control_app(dispatcher: Dispatcher) -> web.Application:
+def control_app(dispatcher: Dispatcher, sign_in: SignIn) -> web.Application:
+    async def console(request: web.Request) -> web.Response:
+        return web.json_response({"link": await sign_in.link(**await request.json())})
+
     async def operate(request: web.Request) -> web.Response:
         try:
             return web.json_response(await dispatcher.operate(request.match_info["name"], await request.json()))
@@ -42,5 +46,5 @@ def control_app(dispatcher: Dispatcher) -> web.Application:
             return web.Response(status=409, text=str(error))
 
     app = web.Application(client_max_size=16 << 20)
-    app.router.add_post("/{name}", operate)
+    app.add_routes([web.post("/console", console), web.post("/{name}", operate)])
     return app

@@ -8,6 +8,7 @@ import typer
 from spanward_collector.commands import (
     abort,
     check,
+    console,
     erase,
     gate,
     golden,
@@ -35,6 +36,7 @@ app = typer.Typer(
 for command in (
     serve.serve,
     worker.worker,
+    console.console,
     replay.replay,
     suggest.suggest,
     check.check,

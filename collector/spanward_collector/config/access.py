@@ -9,14 +9,14 @@ from spanward_collector.config.tls import PolicyPath, ServerTls
 from spanward_processors.settings import OneOrMore, Settings
 
 
-def _is_token(token: SecretStr) -> SecretStr:
+def as_token(token: SecretStr) -> SecretStr:
     text = token.get_secret_value().strip()
     if not (text and text.isascii() and text.isprintable()):
         raise ValueError("a token is one line of ASCII, and not empty")
     return SecretStr(text)
 
 
-Tokens = Annotated[tuple[Annotated[SecretStr, AfterValidator(_is_token)], ...], OneOrMore]
+Tokens = Annotated[tuple[Annotated[SecretStr, AfterValidator(as_token)], ...], OneOrMore]
 
 
 class AccessSettings(Settings):
@@ -24,7 +24,8 @@ class AccessSettings(Settings):
     admin_tokens: Tokens = Field(
         (),
         description="Bearer tokens for the console, its API and `/metrics`. Any one will do, and it can abort and lift "
-        "runs. With none, nobody has to sign in. `/healthz` and `/readyz` are always open.",
+        "runs. With none, the console takes `admin.token` from the data folder, and `/metrics` is open. `/healthz` "
+        "and `/readyz` are always open.",
     )
     tls: ServerTls | None = Field(None, description="For all three ports. A change takes a restart.")
     spool_key_file: PolicyPath | None = Field(

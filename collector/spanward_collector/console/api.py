@@ -12,6 +12,7 @@ from spanward_collector.console.in_force import describe_policy
 from spanward_collector.console.live import LiveView
 from spanward_collector.console.parameters import hex_digits, parse
 from spanward_collector.console.refusal import RefusalError
+from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.view_process import ViewProcess
 from spanward_collector.console.views import gaps, listing, overview, run, spans, what_if
 from spanward_collector.console.views.sources import Live, Sources
@@ -26,11 +27,11 @@ PREFIX = "/api/v1"
 
 
 class Api:
-    def __init__(self, dispatcher: Dispatcher, addresses: Addresses) -> None:
+    def __init__(self, dispatcher: Dispatcher, addresses: Addresses, sign_in: SignIn) -> None:
         self.views, self._slow_views = ViewProcess(), ViewProcess()
         """The second is for what reads many runs, so that nobody who was paged waits behind it."""
         self._dispatcher, self._gateway = dispatcher, dispatcher.gateway
-        self._addresses = addresses
+        self._addresses, self._sign_in = addresses, sign_in
         self._live = LiveView(dispatcher.gateway)
         self._described: tuple[Policy, bytes] | None = None
 
@@ -118,7 +119,7 @@ class Api:
             )
             for name, address in (("http", addresses.http), ("grpc", addresses.grpc))
         }
-        needs = {"needs_send_token": bool(access.send_tokens), "needs_admin_token": bool(access.admin_tokens)}
+        needs = {"needs_send_token": bool(access.send_tokens), "needs_admin_token": bool(self._sign_in.tokens)}
         return orjson.dumps({"endpoints": endpoints, "local_workspaces": self._sources.local, **needs})
 
     async def _gaps(self, _: web.Request) -> bytes:

@@ -92,7 +92,7 @@ class Action(Parameters):
     reason: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=500)]
 
 
-class SignIn(Parameters):
+class Credentials(Parameters):
     token: str = Field(max_length=8192)
 
 

@@ -6,13 +6,11 @@ from urllib.parse import urlsplit
 from aiohttp import web
 from aiohttp.typedefs import Handler
 
-from spanward_collector.config.access import is_admitted
 from spanward_collector.console import cross_site
 from spanward_collector.console.api import PREFIX, Api
 from spanward_collector.console.assets import Assets
-from spanward_collector.console.parameters import SignIn, parse
 from spanward_collector.console.refusal import RefusalError
-from spanward_collector.console.sessions import Sessions
+from spanward_collector.console.sign_in import LINK_PARAMETER, SignIn
 from spanward_collector.console.views.manual import manual_page
 from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.gateway import Gateway
@@ -22,10 +20,11 @@ _PAGES = ("/", "/runs", "/runs/", "/runs/{trace}", "/policy", "/setup")
 _SESSION = f"{PREFIX}/session"
 
 
-def add_console(app: web.Application, dispatcher: Dispatcher, addresses: Addresses) -> None:
+def add_console(app: web.Application, dispatcher: Dispatcher, addresses: Addresses, sign_in: SignIn) -> None:
     """Checks access to every path but those that the app has already."""
-    api = Api(dispatcher, addresses)
-    site = _Site(dispatcher.gateway, addresses, api, {resource.canonical for resource in app.router.resources()})
+    api = Api(dispatcher, addresses, sign_in)
+    unchecked = {resource.canonical for resource in app.router.resources()}
+    site = _Site(dispatcher.gateway, addresses, api, sign_in, unchecked)
     app.middlewares.append(site.check_access)
     app.on_cleanup.append(lambda _: api.close())
     app.add_routes(
@@ -33,28 +32,30 @@ def add_console(app: web.Application, dispatcher: Dispatcher, addresses: Address
             *(web.get(path, site.page) for path in _PAGES),
             web.get("/docs/{topic}", site.manual),
             web.get("/static/{release}/{name:.+}", site.assets.serve),
-            web.post(_SESSION, site.sign_in),
-            web.delete(_SESSION, site.sign_out),
+            web.post(_SESSION, sign_in.by_token),
+            web.delete(_SESSION, sign_in.sign_out),
             *api.routes(),
         ]
     )
 
 
 class _Site:
-    def __init__(self, gateway: Gateway, addresses: Addresses, api: Api, unchecked: Collection[str]) -> None:
+    def __init__(
+        self, gateway: Gateway, addresses: Addresses, api: Api, sign_in: SignIn, unchecked: Collection[str]
+    ) -> None:
         self.assets = Assets()
         self._gateway = gateway
         self._host = addresses.admin.host.lower()
         self._api = api
         self._unchecked = unchecked
-        self._sessions = Sessions(addresses.admin.port)
+        self._sign_in = sign_in
 
     @web.middleware
     async def check_access(self, request: web.Request, handler: Handler) -> web.StreamResponse:
         if request.path in self._unchecked:
             return await handler(request)
         try:
-            self._check(request, is_public=request.match_info.handler in (self.assets.serve, self.sign_in))
+            self._check(request)
             response = await handler(request)
         except RefusalError as refusal:
             response = await self._refuse(request, refusal.status, str(refusal))
@@ -65,30 +66,27 @@ class _Site:
         return response
 
     async def page(self, request: web.Request) -> web.Response:
+        if LINK_PARAMETER in request.query:
+            return await self._sign_in.by_link(request)
+        self._require_sign_in(request)
         return await self._empty_page(request, 200)
 
     async def manual(self, request: web.Request) -> web.Response:
         page = await self._api.views.ask(manual_page, request.match_info["topic"], self.assets.folder)
         return web.Response(body=page, content_type="text/html", charset="utf-8")
 
-    async def sign_in(self, request: web.Request) -> web.Response:
-        authorization = f"Bearer {parse(SignIn, await request.read()).token}"
-        if not is_admitted(self._gateway.policy.access.admin_tokens, authorization):
-            raise RefusalError(401, "that is not an admin token of this gateway")
-        is_secure = request.secure or request.headers.get("Origin", "").startswith("https:")
-        self._sessions.begin(response := web.json_response({}), authorization, is_secure=is_secure)
-        return response
-
-    async def sign_out(self, request: web.Request) -> web.Response:
-        self._sessions.end(request, response := web.json_response({}))
-        return response
-
-    def _check(self, request: web.Request, *, is_public: bool) -> None:
+    def _check(self, request: web.Request) -> None:
         policy = self._gateway.policy
         cross_site.check_host(request, (self._host, urlsplit(policy.alerts.console_url).hostname))
         cross_site.check_origin(request, policy.alerts.console_url)
-        if not (is_public or self._sessions.admits(request, policy.access)):
-            raise RefusalError(401, "a valid admin token is needed")
+        if request.match_info.handler not in (self.assets.serve, self.manual, self.page, self._sign_in.by_token):
+            self._require_sign_in(request)
+
+    def _require_sign_in(self, request: web.Request) -> None:
+        if not self._sign_in.admits(request):
+            is_configured = self._gateway.policy.access.admin_tokens
+            source = "one of access.admin_tokens" if is_configured else "the one in admin.token, in the data folder"
+            raise RefusalError(401, f"a valid admin token is needed: {source}; `spanward console` signs a browser in")
 
     async def _refuse(self, request: web.Request, status: int, message: str) -> web.Response:
         if request.path.startswith("/api/"):

@@ -49,7 +49,7 @@ def unlock(keyring_file: Path, key_file: Path, *, has_data: bool) -> Sealer:
         if has_data:
             raise UserError(f"{keyring_file} is missing, and the spool cannot be read without it; nothing was changed")
         if not keys:
-            _write_private(key_file, (keys := [_new_key()])[0].encode() + b"\n")
+            write_private(key_file, (keys := [_new_key()])[0].encode() + b"\n")
         keyring = _Keyring(secrets.token_bytes(32), [secrets.token_bytes(32)])
         _store(keyring_file, keyring, keys[0])
         return Sealer(keyring.hash_secret, keyring.data_keys)
@@ -67,12 +67,12 @@ def rotate_key_file(keyring_file: Path, key_file: Path) -> None:
         raise UserError(f"the key comes from {KEY_VARIABLE}: set that to NEW,OLD, restart, then remove OLD")
     _, old = _load(keyring_file, _given_keys(key_file), key_file)
     new = _new_key()
-    _write_private(key_file, f"{new}\n{old}\n".encode())
+    write_private(key_file, f"{new}\n{old}\n".encode())
     unlock(keyring_file, key_file, has_data=True)
-    _write_private(key_file, f"{new}\n".encode())
+    write_private(key_file, f"{new}\n".encode())
 
 
-def _write_private(path: Path, content: bytes) -> None:
+def write_private(path: Path, content: bytes) -> None:
     """Whole or not at all, synced, and for the owner only."""
     draft = path.with_name(path.name + ".new")
     try:
@@ -115,7 +115,7 @@ def _cipher(key: str) -> AESGCM:
 def _store(path: Path, keyring: _Keyring, key: str) -> None:
     nonce = secrets.token_bytes(_NONCE)
     sealed = _cipher(key).encrypt(nonce, msgspec.msgpack.encode(keyring), None)
-    _write_private(path, msgspec.json.encode(_KeyringFile(_FORMAT_VERSION, nonce, sealed)))
+    write_private(path, msgspec.json.encode(_KeyringFile(_FORMAT_VERSION, nonce, sealed)))
 
 
 def _load(path: Path, keys: Sequence[str], key_file: Path) -> tuple[_Keyring, str]:

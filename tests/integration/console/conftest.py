@@ -17,7 +17,7 @@ def browser():
 
 @pytest.fixture(scope="module")
 def gateway(tmp_path_factory):
-    """With no admin token."""
+    """With no admin token in its policy."""
     with Gateway(tmp_path_factory.mktemp("console")) as running:
         yield running
 
@@ -38,3 +38,8 @@ def page(browser):
         page.on("request", lambda asked: asked.url.startswith("http://127.0.0.1:") or troubles.append(asked.url))
         yield page
         assert troubles == []
+
+
+@pytest.fixture
+def signed_in(page, gateway):
+    page.goto(gateway.sign_in_link())

@@ -60,7 +60,31 @@ def test_an_alerts_link_leads_through_signing_in_to_the_cause(page, serve, new_b
     expect(page.get_by_label("Admin token")).to_be_visible()
 
 
-def test_an_empty_console_says_where_to_send_and_notices_the_first_run(page, gateway):
+def test_the_printed_link_signs_in_over_a_restart_and_beside_another_gateway(page, serve, gateway):
+    own, trace, referrers = serve(), new_trace(), []
+    assert own.checkpoint(trace, "model", *turns(trace, 8))["abort"]
+    page.context.on("request", lambda asked: referrers.append(asked.headers.get("referer", "")))
+    page.goto(alerts_link := f"{own.admin}/runs/{trace.hex()}")
+    expect(page.locator("main")).to_contain_text("spanward console")
+
+    (tab := page.context.new_page()).goto(own.sign_in_link(trace.hex()))
+    expect(region(tab, "Cause")).to_contain_text("turn 9 is over the limit")
+    assert tab.url == alerts_link
+    assert [one for one in referrers if "sign_in" in one] == []
+    page.evaluate("dispatchEvent(new Event('focus'))")  # without a screen, no tab ever loses the focus
+    expect(region(page, "Cause")).to_be_visible()
+
+    tab.goto(gateway.sign_in_link())
+    expect(tab.get_by_role("button", name="Sign out")).to_be_visible()
+    own.restart()
+    page.reload()
+    expect(region(page, "Cause")).to_be_visible()
+    page.get_by_role("button", name="Sign out").click()
+    expect(page.get_by_role("heading", name="Sign in")).to_be_visible()
+    assert tab.reload().status == 200
+
+
+def test_an_empty_console_says_where_to_send_and_notices_the_first_run(page, gateway, signed_in):
     page.goto(gateway.admin)
     expect(page.locator("main")).to_contain_text(f"export OTEL_EXPORTER_OTLP_ENDPOINT={gateway.http}")
     trace = new_trace()
@@ -68,7 +92,7 @@ def test_an_empty_console_says_where_to_send_and_notices_the_first_run(page, gat
     expect(region(page, "Open runs")).to_contain_text("3 of 8 turns")
 
 
-def test_a_run_is_found_lifted_and_aborted_by_keyboard_alone(page, gateway):
+def test_a_run_is_found_lifted_and_aborted_by_keyboard_alone(page, gateway, signed_in):
     trace = new_trace()
     assert gateway.checkpoint(trace, "model", *turns(trace, 8))["abort"]
     page.goto(f"{gateway.admin}/runs")
@@ -94,7 +118,7 @@ def test_a_run_is_found_lifted_and_aborted_by_keyboard_alone(page, gateway):
     assert gateway.checkpoint(trace, "model")["abort"]["rule"] == "manual"
 
 
-def test_the_timeline_moves_by_keyboard_and_its_address_keeps_the_span(page, gateway):
+def test_the_timeline_moves_by_keyboard_and_its_address_keeps_the_span(page, gateway, signed_in):
     trace = new_trace()
     result = '{"id": 12345678901234567891, "inner": "{\\"deep\\": []}"}'
     helper = span(trace, 2, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "helper"})
@@ -113,7 +137,7 @@ def test_the_timeline_moves_by_keyboard_and_its_address_keeps_the_span(page, gat
     expect(page.get_by_role("treeitem")).to_have_count(2)
 
 
-def test_filters_and_the_what_if_are_in_the_address(page, gateway):
+def test_filters_and_the_what_if_are_in_the_address(page, gateway, signed_in):
     short, long = new_trace(), new_trace()
     spans = root(short, name="short"), root(long, name="long"), *turns(short, 2), *turns(long, 5)
     gateway.send(request(*spans, service="depot"))
@@ -131,7 +155,7 @@ def test_filters_and_the_what_if_are_in_the_address(page, gateway):
     expect(region(page, "What if")).to_contain_text("1 of 2 stored runs (50%) would have been stopped")
 
 
-def test_a_narrow_screen_keeps_the_time_the_state_and_the_whole_endpoint(page, gateway):
+def test_a_narrow_screen_keeps_the_time_the_state_and_the_whole_endpoint(page, gateway, signed_in):
     gateway.send(request(tool(new_trace(), 2, error="down"), service="kiosk"))
     eventually(lambda: Console(gateway).get("runs", service="kiosk")["runs"])
     page.set_viewport_size({"width": 390, "height": 800})
@@ -191,7 +215,7 @@ def send_markup(gateway):
     return trace
 
 
-def test_markup_in_every_field_stays_text(page, gateway):
+def test_markup_in_every_field_stays_text(page, gateway, signed_in):
     trace = send_markup(gateway)
     page.set_viewport_size({"width": 390, "height": 800})
 

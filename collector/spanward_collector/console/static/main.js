@@ -72,6 +72,7 @@ function fail(error, isRefresh) {
   if (error.status === 401) {
     shown = null;
     present("Sign in", signIn());
+    onfocus = reloadIfSignedIn;
     return main.querySelector("[type=password]").focus();
   }
   const mayPass = error.status === 0 || error.status > 500;
@@ -82,6 +83,14 @@ function fail(error, isRefresh) {
   present(
     title,
     h(".lone", h("h1", title), h("p", sentence(error.message)), h("a", { href: `${ROOT}runs` }, "See all runs")),
+  );
+}
+
+/** A sign-in link opens in another tab, and the person then comes back to this one. */
+function reloadIfSignedIn() {
+  get("setup").then(
+    () => location.reload(),
+    () => {},
   );
 }
 

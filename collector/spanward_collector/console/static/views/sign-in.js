@@ -24,9 +24,17 @@ export function signIn() {
     h("h1", "Sign in"),
     h(
       "p",
-      "Give one of this gateway’s ",
+      "Run ",
+      h("code", "spanward console"),
+      " where the gateway was started, and open the link that it prints. A link works for an hour.",
+    ),
+    h(
+      "p",
+      "Or give one of the policy’s ",
       h("code", "access.admin_tokens"),
-      ", and you will be on the page that you came for.",
+      ". If it has none, the token is in the file ",
+      h("code", "admin.token"),
+      " in the data folder.",
     ),
     h("input", { name: "username", autocomplete: "username", value: "admin", hidden: true }), // for password managers
     field("Admin token", token),
