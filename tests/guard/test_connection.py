@@ -19,7 +19,7 @@ from cryptography.hazmat.primitives.asymmetric import ec
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanward_guard import Aborted, Guard
-from spanward_guard.gateway.outbox import MOST_SPANS
+from spanward_guard.gateway import backlog
 from spanward_processors.signals import spans_in
 
 GO_ON = {"abort": None, "remaining": {"turns": 1}, "spans_stored": True}
@@ -82,6 +82,35 @@ def test_an_unavailable_gateway_is_asked_once_and_warned_of_once(stand_in, caplo
     assert (len({path for path, *_ in server.requests}), len(caplog.records)) == (1, 1)
 
 
+def test_a_trace_that_gets_no_answer_frees_no_other(stand_in):
+    answers = iter([503, STOP])
+    guard = Guard(stand_in(lambda path, names: next(answers)).url)
+    with guard.run() as run:
+        assert run.checkpoint("model") == {}
+    with pytest.raises(Aborted, match="over"), guard.run() as run:
+        run.checkpoint("model")
+
+
+def test_spans_that_get_no_answer_do_not_hold_up_those_of_other_traces(stand_in, new_guard, provider):
+    server, tracer = stand_in(lambda path, names: 503 if "stuck" in names else GO_ON), provider.get_tracer("agent")
+    new_guard(server.url)
+    tracer.start_span("stuck", attributes={"input.value": "x" * 1_000_000}).end()
+    tracer.start_span("healthy").end()
+    assert not (provider.force_flush() or provider.force_flush())
+    assert exported(server) == {"healthy"}
+
+
+def test_a_checkpoint_carries_only_spans_that_were_not_counted(stand_in, new_guard, provider):
+    counted = GO_ON | {"spans_stored": False, "tally_id": "first"}
+    server = stand_in(lambda path, names: 503 if path == "/v1/traces" else counted)
+    with new_guard(server.url).run() as run:
+        for name in "abcd":
+            counted["tally_id"] = "first" if name < "c" else "second"
+            provider.get_tracer("agent").start_span(name).end()
+            run.checkpoint("model")
+    assert ["".join(names) for path, names, *_ in server.requests if "checkpoint" in path] == ["a", "b", "c", "ab", "d"]
+
+
 def test_a_silent_gateway_does_not_hold_the_agent(caplog):
     with socket.create_server(("127.0.0.1", 0)) as silent:
         guard = Guard(f"http://127.0.0.1:{silent.getsockname()[1]}", timeout_seconds=0.05, on_unavailable="abort")
@@ -126,19 +155,26 @@ def test_a_span_that_is_too_large_blocks_neither_the_answer_nor_the_other_spans(
         for name in ("small", "huge"):
             provider.get_tracer("agent").start_span(name).end()
         assert run.checkpoint("model") == {"turns": 1}
-    assert (provider.force_flush(), exported(server)) == (True, {"small", "spanward.run"})
+    assert provider.force_flush()
+    assert [name for _, names, _, answer in server.requests if answer == GO_ON for name in names] == [
+        "small",
+        "spanward.run",
+    ]
 
 
-def test_spans_wait_out_an_outage_in_bounded_memory(stand_in, new_guard, provider):
+def test_spans_wait_out_an_outage_in_bounded_memory_and_calls_are_dropped_last(
+    stand_in, new_guard, provider, monkeypatch
+):
+    monkeypatch.setattr(backlog, "MOST_WHOLE_SPANS", 10)
+    monkeypatch.setattr(backlog, "MOST_SHORTENED_BYTES", 20_000)
     server, tracer = stand_in(lambda path, names: 503), provider.get_tracer("agent")
-    outbox = new_guard(server.url)._checkpoints.outbox
-    spans = [tracer.start_span(str(number)) for number in range(MOST_SPANS + 10)]
-    for span in spans:
-        span.end()
-    assert [number for number, span in enumerate(spans) if not outbox.of_trace(span.context.trace_id)] == [*range(10)]
+    new_guard(server.url)
+    tracer.start_span("chat", attributes={"gen_ai.usage.input_tokens": 5, "input.value": "x" * 50_000}).end()
+    for number in range(100):
+        tracer.start_span(str(number)).end()
     server.answer = lambda path, names: GO_ON
     provider.force_flush()
-    assert exported(server) >= {span.name for span in spans[10:]}
+    assert {"chat", *map(str, range(80, 100))} <= exported(server) <= {"chat", *map(str, range(50, 100))}
 
 
 def test_mutual_tls_by_argument_and_by_variables(stand_in, tmp_path, monkeypatch):

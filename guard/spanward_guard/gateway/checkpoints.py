@@ -7,15 +7,15 @@ import json
 import secrets
 import threading
 import time
+from collections import deque
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
 from urllib.parse import urlencode
 
-from opentelemetry.sdk.trace import ReadableSpan
-
 from spanward_guard.errors import Aborted
 from spanward_guard.forks import ProcessBound
+from spanward_guard.gateway.backlog import Backlog, body_of, in_batches
 from spanward_guard.gateway.connection import KEPT_CONNECTIONS, Connection, UnacceptableError, UnavailableError
 from spanward_guard.gateway.outbox import Outbox
 
@@ -28,6 +28,7 @@ GUARDRAIL = "guardrail"
 _SKIP_SECONDS = 5.0
 _REMEMBERED_TRACES = 10_000
 _LONGEST_ID = 200
+_MOST_TALLIES = 3
 
 
 @dataclass(frozen=True)
@@ -41,16 +42,33 @@ class CheckpointRequest:
         if self.step not in get_args(Step):
             raise ValueError(f"the step must be 'model', 'tool' or 'none', not {self.step!r}")
 
-    def as_path(self) -> str:
+    def as_path(self, tally_id: str) -> str:
         # A model call always gets an id, so that a request that is sent twice reserves one turn.
         call_id = self.call_id or (secrets.token_hex(8) if self.step == "model" else None)
-        ids = {"call_id": call_id, "conversation_id": self.conversation}
+        ids = {"call_id": call_id, "conversation_id": self.conversation, "tally_id": tally_id}
         query = {name: _short(str(value)) for name, value in ids.items() if value}
         return f"/v1/checkpoint?trace_id={self.trace_id:032x}&{urlencode({'next': self.step} | query)}"
 
 
 def _short(text: str) -> str:
     return text if len(text) <= _LONGEST_ID else hashlib.sha256(text.encode()).hexdigest()
+
+
+class _Reply(NamedTuple):
+    abort: Aborted | None
+    remaining: Remaining
+    spans_stored: bool
+    tally_id: str
+
+
+def _parse(body: bytes) -> _Reply:
+    try:
+        reply = json.loads(body)
+        abort, remaining = reply["abort"], dict(reply.get("remaining", {}))
+        refusal = Aborted(abort["rule"], abort["limit"], abort["observed"], abort["message"]) if abort else None
+        return _Reply(refusal, remaining, bool(reply.get("spans_stored")), str(reply.get("tally_id", "")))
+    except (ValueError, LookupError, TypeError) as error:
+        raise UnavailableError("its reply is not a checkpoint's") from error
 
 
 class _Refusal(NamedTuple):
@@ -69,7 +87,7 @@ class Checkpoints(ProcessBound):
         self.outbox = Outbox(connection) if connection else None
         self._connection, self._on_unavailable, self._seconds = connection, on_unavailable, seconds
         self._refusals: dict[int, _Refusal] = {}
-        self._skip_until = 0.0
+        self._skip_until: dict[int, float] = {}
         super().__init__()
 
     def start_afresh(self) -> None:
@@ -82,15 +100,15 @@ class Checkpoints(ProcessBound):
             raise self.refuse(request.trace_id, block)
         if not (self._connection and self.outbox and request.trace_id):
             return {}
-        if time.monotonic() < self._skip_until:
+        if time.monotonic() < self._skip_until.get(request.trace_id, 0):
             return self._without_gateway(request.trace_id)
         asked_at = time.perf_counter_ns()
         try:
-            answer = self._exchange(self._connection, self.outbox, request)
+            answer = self._exchange(self._connection, self.outbox.backlog, request)
         except UnavailableError as error:
             self._connection.note_outage(error)
             if self._on_unavailable == "continue":
-                self._skip_until = time.monotonic() + _SKIP_SECONDS
+                self._skip(request.trace_id)
             return self._without_gateway(request.trace_id)
         if isinstance(answer, Aborted):
             raise self.refuse(request.trace_id, answer)
@@ -107,24 +125,41 @@ class Checkpoints(ProcessBound):
         refusal = self._refusals.get(trace_id)
         return copy.copy(refusal.abort) if refusal and refusal.at >= since else None
 
-    def _exchange(self, connection: Connection, outbox: Outbox, request: CheckpointRequest) -> Aborted | Remaining:
-        path = request.as_path()
-        ended: list[ReadableSpan] = outbox.of_trace(request.trace_id)
-        try:
-            body = connection.post(path, ended, self._seconds)
-        except UnacceptableError:
-            ended = []  # the periodic export sorts the good from the bad
-            body = connection.post(path, ended, self._seconds)
-        try:
-            reply = json.loads(body)
-            abort, remaining = reply["abort"], dict(reply.get("remaining", {}))
-            refusal = abort and Aborted(abort["rule"], abort["limit"], abort["observed"], abort["message"])
-        except (ValueError, LookupError, TypeError) as error:
-            raise UnavailableError("its reply is not a checkpoint's") from error
-        if reply.get("spans_stored"):
-            outbox.forget(ended)
-            connection.note_answer()
-        return refusal or remaining
+    def _exchange(self, connection: Connection, backlog: Backlog, request: CheckpointRequest) -> Aborted | Remaining:
+        """Hands over the trace's uncounted spans in batches. The last one goes with the question."""
+        for _ in range(_MOST_TALLIES):
+            spans, tally_id = backlog.uncounted(request.trace_id)
+            batches = deque(in_batches(spans))
+            while True:
+                batch = batches.popleft() if batches else []
+                asked = replace(request, step="none", call_id=None) if batches else request
+                try:
+                    reply = _parse(connection.post(asked.as_path(tally_id), body_of(batch), self._seconds))
+                except UnacceptableError as why:
+                    batches.extendleft(reversed(backlog.in_place_of(batch, why)))
+                    continue
+                if reply.spans_stored:
+                    backlog.forget(batch)
+                    if batch or not tally_id:  # or else the push-back may well go on
+                        connection.note_answer()
+                if tally_id or not reply.spans_stored:
+                    backlog.note_counted(request.trace_id, batch, reply.tally_id)
+                if reply.abort:
+                    return reply.abort
+                if tally_id and tally_id != reply.tally_id:
+                    break  # the gateway has lost the counts of the spans that were left out
+                if not batches:
+                    return reply.remaining
+                tally_id = reply.tally_id
+        raise UnavailableError("it keeps losing the counts of spans that it has not stored")
+
+    def _skip(self, trace_id: int) -> None:
+        """For this trace alone, since the others may belong to cluster members that are well."""
+        with self._lock:
+            self._skip_until.pop(trace_id, None)
+            self._skip_until[trace_id] = time.monotonic() + _SKIP_SECONDS
+            if len(self._skip_until) > _REMEMBERED_TRACES:
+                del self._skip_until[next(iter(self._skip_until))]
 
     def _without_gateway(self, trace_id: int) -> Remaining:
         """An outage lifts no abort."""

@@ -3,14 +3,11 @@
 import json
 import logging
 import threading
-from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
 
 import urllib3
 from opentelemetry import context
-from opentelemetry.exporter.otlp.proto.common.trace_encoder import encode_spans
-from opentelemetry.sdk.trace import ReadableSpan
 
 from spanward_guard.forks import ProcessBound
 from spanward_guard.gateway.address import Address
@@ -42,12 +39,8 @@ class Connection(ProcessBound):
         self._pool = urllib3.connection_from_url(self._address.url, maxsize=KEPT_CONNECTIONS, **tls)
         self._lock = threading.Lock()
 
-    def post(self, path: str, spans: Sequence[ReadableSpan], seconds: float) -> bytes:
-        try:
-            body = encode_spans(spans).SerializeToString() if spans else b""
-        except Exception as error:
-            raise UnacceptableError(f"spans cannot be encoded: {type(error).__name__}") from error
-        reply = self._send(path, body, "application/x-protobuf", seconds)
+    def post(self, path: str, spans: bytes, seconds: float) -> bytes:
+        reply = self._send(path, spans, "application/x-protobuf", seconds)
         if reply.status != 200:
             kind = UnacceptableError if spans and reply.status in _UNACCEPTABLE else UnavailableError
             raise kind(f"HTTP {reply.status}")
