@@ -51,6 +51,6 @@ CONTENT_KEYS = (
     "input.*", "output.*", "metadata", "llm.*_messages.*", "llm.tools.*", "llm.invocation_parameters",
     "traceloop.entity.*", "ai.prompt*", "ai.response.text", "ai.response.object", "ai.toolCall.*",
     "tool_arguments", "tool_response", "gcp.vertex.agent.tool_*", "content", "message",
-    "exception.message", "exception.stacktrace", "user.id", "enduser.id",
+    "exception.message", "exception.stacktrace", "user.id", "enduser.id", "enduser.pseudo.id",
 )  # fmt: skip
 """Payload even when the value is a number, unless the key is listed as metadata."""

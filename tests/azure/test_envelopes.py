@@ -104,6 +104,41 @@ def test_long_text_is_cut_and_short_text_is_kept_before_it():
     assert all(len(crowded["properties"][key]) > 1900 for key in many)
 
 
+@pytest.mark.parametrize(
+    ("body", "attributes", "name", "properties"),
+    [
+        ("", {"microsoft.custom_event.name": "paid", "plan": "pro"}, "paid", {"plan": "pro"}),
+        ("by card", {"microsoft.custom_event.name": "paid"}, "paid", {"message": "by card"}),
+        ("paid", {"APPLICATION_INSIGHTS_EVENT_MARKER_ATTRIBUTE": True}, "paid", {}),
+    ],
+)
+def test_a_custom_event_keeps_its_name(body, attributes, name, properties):
+    [envelope] = convert(pieces_of(logs(TRACE, body, attributes)))
+    assert envelope["name"] == "Microsoft.ApplicationInsights.Event"
+    assert envelope["data"] == {"baseType": "EventData", "baseData": {"ver": 2, "name": name, "properties": properties}}
+
+
+@pytest.mark.parametrize(
+    ("given", "numbers", "stays"),
+    [
+        ('{"score": 0.5, "n": 2}', {"score": 0.5, "n": 2}, False),
+        ('{"score": 0.5, "ok": true, "": 1}', {"score": 0.5}, True),
+        ("[1]", None, True),
+        ("none", None, True),
+    ],
+)
+def test_measurements_are_numbers_and_the_rest_stays_text(given, numbers, stays):
+    [data] = data_of(span(TRACE, 2, {"microsoft.custom_measurements": given}))
+    assert (data.get("measurements"), given in data["properties"].values()) == (numbers, stays)
+
+
+def test_an_event_has_its_spans_session_and_long_ids_stay_distinct():
+    events = [event("inherits", {}), event("has its own", {"session.id": "s" * 70 + "b"})]
+    envelopes = convert(pieces_of(request(span(TRACE, 2, {"session.id": "s" * 70 + "a"}, events=events))))
+    own, inherited, other = (one["tags"]["ai.session.id"] for one in envelopes)
+    assert own == inherited != other
+
+
 def test_links_name_their_operations():
     links = [Span.Link(trace_id=TRACE, span_id=b"12345678")] * 300
     linked = json.loads(data_of(span(TRACE, 2, links=links))[0]["properties"]["_MS.links"])
@@ -123,9 +158,11 @@ def test_any_span_fits_the_schema_and_is_the_same_when_put_together_again(seed):
     own = attributes(
         "url.full", "server.address", "http.status_code", "gen_ai.system", "gen_ai.input.messages", words()
     )
+    own |= attributes("session.id", "enduser.id", "enduser.pseudo.id")
+    own |= {"microsoft.custom_measurements": json.dumps({f"{number}{words()}": number for number in range(30)})}
     own |= {f"key.{number}": "v" * 30 for number in range(chance.choice([0, 0, 2000]))}
     raised = attributes("exception.type", "exception.message", "exception.stacktrace", "event.name")
-    events = [event("exception", raised), event(words(), attributes(words(), words()))]
+    events = [event("exception", raised), event(words(), attributes(words(), words(), "microsoft.custom_event.name"))]
     one = root(TRACE, own, name=words(), error=words(), kind=chance.randrange(7), events=events, trace_state="ot=th:c")
     resource = attributes("service.version", "service.instance.id", "service.namespace", "other")
     pieces = pieces_of(request(one, service=words(), resource=resource), logs(TRACE, words(), raised))

@@ -129,3 +129,20 @@ def test_erase_says_what_a_webhook_had(monkeypatch, capsys):
     monkeypatch.setattr("spanward_collector.admin.client.ask_gateway_or_folder", lambda *_, **__: report)
     erase(["ab" * 16])
     assert "The webhook oncall may have had alerts that name these" in capsys.readouterr().out
+
+
+def test_users_are_tagged_only_as_far_as_pruning_and_scrubbing_let_them_through(serve, service, new_backend):
+    cold, failed, fine = new_backend(ApplicationInsights), new_trace(), new_trace()
+    scrub = {"paths": [{"path": "$..name"}, {"path": "$", "attribute": "user.id", "action": "hash", "type": "USER"}]}
+    gateway = serve({"workspaces": {"hot": service.workspace(), "cold": cold.workspace()}, "scrub": scrub})
+    person = {"session.id": "s-1", "enduser.pseudo.id": 4711, "enduser.id": "jane.doe@example.com"}
+    gateway.send(logs(failed, "", {"microsoft.custom_event.name": "paid", "user.id": "u-1"}))
+    gateway.send(root(failed, person, error="no"), root(fine, person))
+
+    def identities(backend, trace, name):
+        [envelope] = eventually(lambda: [one for one in backend.of(trace) if name_of(one) == name])
+        return {tag: text for tag, text in envelope["tags"].items() if tag.startswith(("ai.user", "ai.session"))}
+
+    assert identities(service, failed, "run") == {"ai.session.id": "s-1", "ai.user.id": "4711"}
+    assert identities(service, failed, "paid")["ai.user.authUserId"].startswith("<USER:")
+    assert identities(cold, fine, "run") == {"ai.session.id": "s-1"}

@@ -19,6 +19,7 @@ from tests.support.backend import _Handler, _Server
 TAGS = {
     "ai.application.ver": 1024, "ai.cloud.role": 256, "ai.cloud.roleInstance": 256, "ai.internal.sdkVersion": 64,
     "ai.operation.id": 128, "ai.operation.name": 1024, "ai.operation.parentId": 128,
+    "ai.session.id": 64, "ai.user.id": 128, "ai.user.authUserId": 1024,
 }  # fmt: skip
 CONTENT = ("gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.tool.call.arguments", "gen_ai.tool.call.result")
 CONTENT += ("gen_ai.system_instructions", "gen_ai.tool.definitions", "gen_ai.evaluation.explanation")
@@ -34,7 +35,8 @@ def model(name, required, optional):
 
 
 def domain(name, required, optional):
-    return model(name, required | {"ver": Literal[2]}, optional | {"properties": dict[text(150), str]})
+    bags = {"properties": dict[text(150), str], "measurements": dict[text(150), float]}
+    return model(name, required | {"ver": Literal[2]}, optional | bags)
 
 
 DURATION = Annotated[str, Meta(pattern=r"^\d{1,3}\.([01]\d|2[0-3]):[0-5]\d:[0-5]\d\.\d{6}$")]
@@ -57,6 +59,7 @@ DOMAINS = {
             | {"id": text(512), "data": text(8192), "success": bool},
         ),
         domain("ExceptionData", {"exceptions": Annotated[list[DETAILS], Meta(min_length=1)]}, SEVERITY),
+        domain("EventData", {"name": text(512)}, {}),
         domain("MessageData", {"message": text(32768)}, SEVERITY),
     )
 }

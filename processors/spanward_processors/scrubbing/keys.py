@@ -69,7 +69,7 @@ _SCHEMA_WORD = re.compile(r"type|title|description|format|pattern|anyOf|items|nu
 COUNT_KEY = re.compile(r"spanward\..*|(?:gen_ai|llm|ai)\.(?:\w+\.)?(?:\w*usage|token_count)\..*")
 """Attributes whose numbers are not read: token counts, and the gateway's own."""
 CONVENTION_KEY = re.compile(
-    rf"{COUNT_KEY.pattern}"
+    rf"{COUNT_KEY.pattern}|microsoft\.custom_event\.name"
     r"|(?:gen_ai|llm|ai|tool|agent|service|session|telemetry|openinference|traceloop|error|exception|event)"
     r"\.(?:\w+\.){0,2}(?:id|name|model|model_name|type|kind|system|provider|version)"
 )

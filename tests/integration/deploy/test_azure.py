@@ -27,6 +27,8 @@ TABLES = {
     "dependencies": f"({SHARED}, {CALL})",
     "exceptions": f"({SHARED}, message: string, outerMessage: string)",
     "traces": f"({SHARED}, message: string)",
+    "customEvents": f"({SHARED}, name: string)",
+    "genAIContent": "(timestamp: datetime, operation_Id: string, id: string, toolCallResult: string)",
 }
 
 

@@ -1,9 +1,12 @@
 """Maps a span or a log record to an envelope of Application Insights, as Microsoft's own exporters do."""
 
+import re
 from collections.abc import Iterable
+from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
+import orjson
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
@@ -13,6 +16,8 @@ from spanward_collector.workspaces.application_insights.items import Item
 from spanward_collector.workspaces.application_insights.limits import (
     ITEM_BYTES,
     limited_fields,
+    limited_id,
+    limited_measurements,
     limited_properties,
     size_of,
 )
@@ -28,6 +33,14 @@ _SEVERITIES = ((21, "Critical"), (17, "Error"), (13, "Warning"), (9, "Informatio
 _MOST_LINKS = 100
 _LONGEST_MICROSECONDS = 1000 * 86_400 * 10**6 - 1
 _UNNAMED = "(unnamed)"
+_EVENT_NAME, _EVENT_MARKER = "microsoft.custom_event.name", "APPLICATION_INSIGHTS_EVENT_MARKER_ATTRIBUTE"
+_MEASUREMENTS = "microsoft.custom_measurements"
+_IDENTITIES = {
+    "ai.session.id": ("session.id",),
+    "ai.user.id": ("enduser.pseudo.id",),
+    "ai.user.authUserId": ("enduser.id", "user.id"),
+}
+_REDACTED = re.compile(r"<[A-Z][A-Z0-9_]*>")
 
 
 def envelope_of(item: Item, key: str, now: int) -> Json:
@@ -43,7 +56,8 @@ def envelope_of(item: Item, key: str, now: int) -> Json:
         kind, data = _log(record, properties)
         at, parent = record.time_unix_nano or record.observed_time_unix_nano, record.span_id
     tags |= {"ai.operation.id": _id(record.trace_id), "ai.operation.parentId": _id(parent)}
-    data |= {"ver": 2, "properties": {}}
+    tags |= _identity_tags(resource | properties)
+    data |= {"ver": 2, "properties": {}} | _measurements(properties)
     envelope = {
         "ver": 1,
         "name": f"Microsoft.ApplicationInsights.{kind}",
@@ -67,6 +81,23 @@ def _service_tags(resource: Texts) -> Texts:
         "ai.application.ver": resource.pop("service.version", ""),
         "ai.internal.sdkVersion": "spanward",
     }
+
+
+def _identity_tags(properties: Texts) -> Texts:
+    """An id that the scrubber redacted would count all such people as one. A hashed one still tells them apart."""
+    ids = {tag: _first(properties, *keys).strip() for tag, keys in _IDENTITIES.items()}
+    return {tag: limited_id(tag, text) for tag, text in ids.items() if not _REDACTED.search(text)}
+
+
+def _measurements(properties: Texts) -> Json:
+    """Takes their attribute out of `properties`, unless it holds more than they do."""
+    with suppress(orjson.JSONDecodeError):
+        if _MEASUREMENTS in properties and isinstance(given := orjson.loads(properties[_MEASUREMENTS]), dict):
+            numbers = limited_measurements({key: one for key, one in given.items() if type(one) in (int, float)})
+            if numbers == given:
+                del properties[_MEASUREMENTS]
+            return {"measurements": numbers} if numbers else {}
+    return {}
 
 
 def _span(span: Span, properties: Texts) -> tuple[str, Json]:
@@ -116,15 +147,28 @@ def _target(properties: Texts) -> str:
 
 
 def _log(record: LogRecord, properties: Texts) -> tuple[str, Json]:
-    """Moves an exception's attributes out of `properties`, into fields of their own."""
+    """Moves the attributes of an exception or a custom event out of `properties`, into fields of their own."""
     body = as_text(plain(record.body)).strip()
     severity = next((name for least, name in _SEVERITIES if record.severity_number >= least), None)
-    if record.event_name != "exception" and not _first(properties, "exception.type", "exception.message"):
-        if body and record.event_name:
-            properties["event.name"] = record.event_name
-        message = body or record.event_name.strip() or properties.get("event.name", "").strip() or _UNNAMED
-        fields = limited_fields({"message": message}, _FIELD_BYTES)
-        return "Message", fields | {"severityLevel": severity or "Information"}
+    if record.event_name == "exception" or _first(properties, "exception.type", "exception.message"):
+        return "Exception", {"exceptions": [_exception(body, properties)], "severityLevel": severity or "Error"}
+    if body and record.event_name:
+        properties["event.name"] = record.event_name
+    message = body or record.event_name.strip() or properties.get("event.name", "").strip() or _UNNAMED
+    if properties.keys() & {_EVENT_NAME, _EVENT_MARKER}:
+        return "Event", _custom_event(message, body, properties)
+    return "Message", limited_fields({"message": message}, _FIELD_BYTES) | {"severityLevel": severity or "Information"}
+
+
+def _custom_event(message: str, body: str, properties: Texts) -> Json:
+    properties.pop(_EVENT_MARKER, None)
+    name = limited_id("event", properties.pop(_EVENT_NAME, "").strip() or message)
+    if body and body != name:
+        properties.setdefault("message", body)
+    return {"name": name}
+
+
+def _exception(body: str, properties: Texts) -> Json:
     kind, message, stack = (properties.pop(f"exception.{part}", "") for part in ("type", "message", "stacktrace"))
     kind = kind.strip() or "Exception"
     if body:
@@ -132,8 +176,7 @@ def _log(record: LogRecord, properties: Texts) -> tuple[str, Json]:
     details = limited_fields(
         {"typeName": kind, "message": message.strip() or body or kind, "stack": stack}, _FIELD_BYTES
     )
-    exception = details | {"hasFullStack": details.get("stack") == stack}
-    return "Exception", {"exceptions": [exception], "severityLevel": severity or "Error"}
+    return details | {"hasFullStack": details.get("stack") == stack}
 
 
 def _texts(attributes: Iterable[KeyValue]) -> Texts:

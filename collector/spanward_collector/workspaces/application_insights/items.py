@@ -18,7 +18,7 @@ from spanward_processors.signals import Signal
 from spanward_processors.values import key_values
 from spanward_processors.wire import Envelope, unwrap, wrap_all
 
-_RESTORED = "spanward.restored"
+_PASSED_TO_EVENTS = ("spanward.restored", "session.id")
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +62,13 @@ def as_pieces(items: Iterable[Item]) -> list[Piece]:
 
 
 def _as_log(span: Span, event: Span.Event) -> LogRecord:
+    passed = set(_PASSED_TO_EVENTS).difference(pair.key for pair in event.attributes)
     return LogRecord(
         trace_id=span.trace_id,
         span_id=span.span_id,
         time_unix_nano=event.time_unix_nano or span.start_time_unix_nano,
         event_name=event.name,
-        attributes=[*event.attributes, *(pair for pair in span.attributes if pair.key == _RESTORED)],
+        attributes=[*(pair for pair in span.attributes if pair.key in passed), *event.attributes],
     )
 
 

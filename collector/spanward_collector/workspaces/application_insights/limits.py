@@ -13,11 +13,13 @@ _CONTENT_KEYS = {
     "gen_ai.input.messages", "gen_ai.output.messages", "gen_ai.system_instructions", "gen_ai.tool.definitions",
     "gen_ai.tool.call.arguments", "gen_ai.tool.call.result", "gen_ai.evaluation.explanation",
 }  # fmt: skip
-_KEY, _VALUE, _CONTENT_VALUE = 150, 8192, 262_144
+_VALUE, _CONTENT_VALUE = 8192, 262_144
 _LENGTHS = {
     "ai.cloud.role": 256, "ai.cloud.roleInstance": 256, "url": 2048, "data": 8192, "message": 32_768, "stack": 32_768,
 }  # fmt: skip
+_ID_LENGTHS = {"property": 150, "event": 512, "ai.session.id": 64, "ai.user.id": 128, "ai.user.authUserId": 1024}
 _USUAL_LENGTH = 1024
+_MEASUREMENT_BYTES = 8000
 _LEAST_SHARE = 1024
 _MARK = "…"
 
@@ -29,9 +31,30 @@ def limited_fields(fields: Mapping[str, str], room: int) -> dict[str, str]:
 
 def limited_properties(properties: Mapping[str, str], room: int) -> dict[str, str]:
     """Content comes last, because the service cuts the stored bag at its end: token counts must not go with it."""
-    plain = {_key(key): _cut(text, _VALUE) for key, text in properties.items() if key and key not in _CONTENT_KEYS}
+    plain = {
+        limited_id("property", key): _cut(text, _VALUE)
+        for key, text in properties.items()
+        if key and key not in _CONTENT_KEYS
+    }
     content = {key: _cut(text, _CONTENT_VALUE) for key, text in properties.items() if key in _CONTENT_KEYS}
     return _fitted(plain, room) | _fitted(content, _CONTENT_BYTES)
+
+
+def limited_id(kind: str, text: str) -> str:
+    """Names and ids that differ only beyond the cut stay distinct."""
+    length = _ID_LENGTHS[kind]
+    return text if _cut(text, length) == text else f"{_cut(text, length - 8)}{zlib.crc32(text.encode()):08x}"
+
+
+def limited_measurements(numbers: Mapping[str, float]) -> dict[str, float]:
+    """The first of them, as far as there is room."""
+    kept, room = {}, _MEASUREMENT_BYTES
+    for key, number in numbers.items():
+        if (room := room - size_of({(name := limited_id("property", key)): number})) < 0:
+            break
+        if name:
+            kept[name] = number
+    return kept
 
 
 def size_of(value: object) -> int:
@@ -51,11 +74,6 @@ def _fitted(texts: dict[str, str], room: int) -> dict[str, str]:
             break
         fitted[key] = text
     return fitted
-
-
-def _key(key: str) -> str:
-    """Keys that differ only beyond the cut stay distinct."""
-    return key if _cut(key, _KEY) == key else f"{_cut(key, _KEY - 8)}{zlib.crc32(key.encode()):08x}"
 
 
 def _cut(text: str, length: int) -> str:
