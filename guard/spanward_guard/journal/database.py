@@ -1,11 +1,8 @@
 """The journal's tables, and what differs between SQLite and PostgreSQL."""
 
-import sqlite3
 import threading
-import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from functools import partial
 from pathlib import Path
 
 import sqlalchemy as sql
@@ -13,6 +10,7 @@ from sqlalchemy.exc import ArgumentError, SQLAlchemyError
 
 from spanward_guard.errors import JournalError, needs_extra
 from spanward_guard.forks import ProcessBound
+from spanward_guard.journal import sqlite
 
 FORMAT = 1
 DEFAULT_URL = "sqlite:///.spanward/journal.db"
@@ -119,7 +117,7 @@ class Database(ProcessBound):
             optional.create_all(connection)
 
     def drop_old_pages(self) -> None:
-        """SQLite's write-ahead log would keep copies of deleted rows."""
+        """A write-ahead log would keep copies of deleted rows. This kind of checkpoint takes the write lock."""
         if self.file:
             with self.transaction() as connection:
                 connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")
@@ -142,7 +140,7 @@ class Database(ProcessBound):
         if not file.exists():  # closing a file that SQLite has open would drop its locks
             file.touch(0o600)
         engine = sql.create_engine(self._url, hide_parameters=True, connect_args={"timeout": _WAIT_SECONDS})
-        sql.event.listen(engine, "connect", partial(_prepare_sqlite, is_durable=self.is_durable))
+        sqlite.configure(engine, file, is_durable=self.is_durable)
         return engine
 
     def _postgresql_engine(self) -> sql.Engine:
@@ -169,20 +167,6 @@ def _parse(text: str) -> sql.URL:
     if url.get_backend_name() != "sqlite" or url.database in (None, "", ":memory:"):
         raise ValueError("the journal must be a SQLite file or a PostgreSQL database")
     return url.set(database=str(Path(str(url.database)).absolute()))  # an agent may change its directory
-
-
-def _prepare_sqlite(connection: sqlite3.Connection, _: object, *, is_durable: bool) -> None:
-    deadline = time.monotonic() + _WAIT_SECONDS
-    while True:
-        try:
-            connection.execute("PRAGMA journal_mode = WAL")
-            break
-        except sqlite3.OperationalError as error:  # changing the mode does not wait for a lock by itself
-            if "locked" not in str(error) or time.monotonic() > deadline:
-                raise
-            time.sleep(0.01)
-    for setting in (f"synchronous = {'FULL' if is_durable else 'OFF'}", "foreign_keys = ON", "secure_delete = ON"):
-        connection.execute(f"PRAGMA {setting}")
 
 
 def _prepare_postgresql(connection: sql.engine.interfaces.DBAPIConnection, _: object) -> None:
