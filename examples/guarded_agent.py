@@ -16,7 +16,7 @@ from opentelemetry import trace
 from opentelemetry.sdk.resources import Resource
 from opentelemetry.sdk.trace import TracerProvider
 
-from spanward_guard import Aborted, Call, Guard
+from spanward_guard import Aborted, Call, Guard, Refused
 
 folder = tempfile.TemporaryDirectory()
 guard = Guard(journal=f"sqlite:///{folder.name}/journal.db")
@@ -45,7 +45,7 @@ def book_hotel(hotel: str, nights: int) -> str:
 @guard.tool
 def charge_card(customer: str, amount: int, attempt: int) -> None:
     time.sleep(0.01)
-    raise PermissionError(f"the card of {customer} was declined")
+    raise Refused(f"the card of {customer} was declined")
 
 
 def use_tool(tool: Callable[..., object], **arguments: object) -> None:
@@ -55,7 +55,7 @@ def use_tool(tool: Callable[..., object], **arguments: object) -> None:
         "gen_ai.tool.name": tool.__name__,
         "gen_ai.tool.call.arguments": json.dumps(arguments),
     }
-    with suppress(PermissionError), tracer.start_as_current_span(tool.__name__, attributes=attributes) as span:
+    with suppress(Refused), tracer.start_as_current_span(tool.__name__, attributes=attributes) as span:
         span.set_attribute("gen_ai.tool.call.result", json.dumps({"booked": tool(**arguments)}))
 
 

@@ -7,7 +7,7 @@ import sys
 import tempfile
 from collections import Counter
 
-from spanward_guard import Call, Guard, Landed, NotLanded
+from spanward_guard import Call, Guard, Landed, NotLanded, Refused
 
 folder = tempfile.TemporaryDirectory()
 guard = Guard(journal=sys.argv[1] if sys.argv[1:] else f"sqlite:///{folder.name}/journal.db")
@@ -48,7 +48,7 @@ def invite(team: str, person: str) -> None:
 @guard.tool
 def set_up_billing(team: str, plan: str) -> None:
     if plan == "shared":
-        raise PermissionError("this tenant may not share billing")
+        raise Refused("this tenant may not share billing")
 
 
 def onboard(team_name: str, billing: str) -> None:
@@ -64,7 +64,7 @@ with guard.run("onboard acme") as run:
     try:
         with run.branch("shared workspace"):
             onboard("acme-shared", billing="shared")
-    except PermissionError:
+    except Refused:
         print("left of the first plan:", [*teams, *channels, *invitations])
         with run.branch("own workspace"):
             onboard("acme", billing="own")

@@ -4,7 +4,7 @@ The public API is what `__all__` lists: here, in `guardrails`, `identity`, `scre
 each module of `adapters`. Every other module is internal, and may change in any release.
 """
 
-from spanward_guard.errors import Aborted, Denied, Escalated, JournalError, NoRunError
+from spanward_guard.errors import Aborted, Denied, Escalated, JournalError, NoRunError, Refused
 from spanward_guard.guard import Guard
 from spanward_guard.runs.branch import Branch
 from spanward_guard.runs.run import Run
@@ -23,6 +23,7 @@ __all__ = [
     "Landed",
     "NoRunError",
     "NotLanded",
+    "Refused",
     "Retry",
     "Run",
     "current_call",

@@ -1,4 +1,4 @@
-"""What the guard raises."""
+"""What the guard raises, and how a tool says no."""
 
 
 class Aborted(Exception):  # noqa: N818
@@ -14,6 +14,10 @@ class Aborted(Exception):  # noqa: N818
 
 class Denied(Exception):  # noqa: N818
     """The tool needs a person's approval, and did not get it."""
+
+
+class Refused(Exception):  # noqa: N818
+    """A tool raises this, or a subclass, to say no. It promises that the call changed nothing."""
 
 
 class Escalated(Exception):  # noqa: N818

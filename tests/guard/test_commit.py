@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+from types import SimpleNamespace
 
 import pytest
 
@@ -96,12 +97,65 @@ def test_a_transaction_that_cannot_commit_rolls_the_run_back(guard, world, send,
     assert (orders(database), world.things, run.status) == (0, [], "rolled_back")
 
 
-def test_a_transaction_does_not_outlive_a_pause(guard, world, send, database):
+@pytest.mark.parametrize("is_raised", [False, True])
+def test_a_run_with_an_open_transaction_cannot_pause(guard, world, send, hold, database, is_raised):
+    pay = world.tool(approve=lambda call: {}["approver"])
+    with pytest.raises(JournalError, match="cannot pause"), guard.run(pause_on=[KeyError]) as run:
+        run.join(database).execute("insert into orders values (1, null)")
+        hold("money"), send("mail")
+        pay("bill") if is_raised else run.pause()
+    assert (orders(database), world.things, run.status) == (0, [], "rolled_back")
+
+
+def test_a_run_can_pause_once_its_transaction_is_rolled_back(guard, database):
     with guard.run() as run:
-        run.join(database), send("mail"), run.pause()
-    with pytest.raises(JournalError, match="ended with its connection"), guard.run(id=run.id):
-        pass
-    assert world.log == []
+        with failing(run.branch("plan")):
+            run.join(database)
+        run.pause()
+    with guard.run(id=run.id) as run:
+        run.join(database).execute("insert into orders values (1, null)")
+    assert (orders(database), run.status) == (1, "committed")
+
+
+@pytest.mark.parametrize("step", ["commit", "capture money", "make mail"])
+def test_a_person_can_say_that_the_first_step_of_a_commit_did_not_land(guard, world, send, hold, command, step):
+    world.fail(step, *[TimeoutError()] * 3)
+    with pytest.raises(Escalated), guard.run() as run:
+        world.tool(undo=world.remove)("a"), send("mail")
+        if step != "make mail":
+            hold("money")
+        if step == "commit":
+            run.join(SimpleNamespace(commit=lambda: world.step("commit"), rollback=lambda: None))
+    assert (command("not-landed", run.id), world.things) == ((0, f"{run.id} rolled_back\n"), [])
+
+
+def test_a_later_step_of_a_commit_that_did_not_land_is_made_again(guard, world, send, hold, command):
+    world.fail("make mail", TimeoutError())
+    with pytest.raises(Escalated), guard.run() as run:
+        hold("money"), send("mail")
+    assert (command("not-landed", run.id), world.things) == ((0, f"{run.id} committed\n"), ["money", "mail"])
+
+
+@pytest.mark.parametrize(("errors", "status", "things"), [(3, 0, []), (0, 1, ["money"])])
+def test_only_a_capture_in_doubt_can_be_said_not_to_have_landed(guard, world, hold, command, errors, status, things):
+    world.fail("capture money", *[TimeoutError()] * errors)
+    with contextlib.suppress(Escalated), guard.run() as run:
+        hold("money")
+    assert command("rollback", run.id)[0] == 3
+    assert (command("not-landed", run.id)[0], world.things) == (status, things)
+
+
+def test_one_of_two_calls_can_be_said_not_to_have_landed(guard, world, command, outcomes):
+    make = world.tool(undo=world.remove)
+    world.fail("make a", Afterwards(ValueError())), world.fail("make b", ValueError())
+    with failing(guard.run()) as run:
+        for thing in "ab":
+            with contextlib.suppress(ValueError):
+                make(thing)
+    assert "no call #3 whose outcome is unknown" in command("not-landed", run.id, "--call", "3")[1]
+    assert command("not-landed", run.id, "--call", "2")[0] == 3
+    assert outcomes(run) == ["unknown outcome_unknown", "failed"]
+    assert (command("rollback", run.id)[0], world.things, world.log.count("remove b")) == (0, [], 0)
 
 
 def test_an_approval_comes_first_and_is_recorded(guard, world, audit):

@@ -4,7 +4,7 @@ import contextlib
 
 import pytest
 
-from spanward_guard import Aborted, Retry
+from spanward_guard import Aborted, Escalated, Refused, Retry
 from tests.guard.world import Afterwards, failing
 
 
@@ -12,7 +12,15 @@ class NeedsInputError(Exception):
     pass
 
 
-STOPS = [NeedsInputError(), Aborted("turns"), KeyError("id")]
+class OwnError(Exception):
+    pass
+
+
+class NoSuchPlanError(Refused):
+    pass
+
+
+STOPS = [NeedsInputError(), Aborted("turns"), KeyError("id"), ValueError("12.50"), OwnError()]
 
 
 def call(guard, tool, *, then_fail=False):
@@ -22,7 +30,7 @@ def call(guard, tool, *, then_fail=False):
     return run
 
 
-@pytest.mark.parametrize("error", STOPS[1:], ids=repr)
+@pytest.mark.parametrize("error", STOPS, ids=repr)
 @pytest.mark.parametrize("idempotent", [False, True])
 def test_with_no_probe_a_rollback_escalates_it_and_does_not_call_it_again(guard, world, outcomes, error, idempotent):
     world.fail("make a", Afterwards(error))
@@ -70,7 +78,9 @@ def test_a_paused_call_is_probed_once_and_not_mistaken_for_a_later_one(guard, wo
 
 
 @pytest.mark.parametrize(
-    ("error", "kind"), [(ValueError("no such plan"), None), (KeyError("no such plan"), "genuine")], ids=repr
+    ("error", "kind"),
+    [(Refused("no"), None), (NoSuchPlanError(), None), (KeyError("no such plan"), "genuine")],
+    ids=repr,
 )
 def test_a_tool_that_says_no_calls_nobody(guard, world, outcomes, error, kind):
     world.fail("make a", error)
@@ -91,12 +101,12 @@ def test_a_subagent_that_pauses_leaves_the_verdict_to_its_parent(guard, new_guar
 
 
 @pytest.mark.parametrize("idempotent", [False, True])
-@pytest.mark.parametrize("then", [None, ValueError(), NeedsInputError()], ids=["acts", "declines", "is not answered"])
-def test_a_tool_that_asks_before_it_acts_calls_nobody(guard, world, then, idempotent):
-    make = world.tool(undo=world.remove, idempotent=idempotent)
+@pytest.mark.parametrize("then", [None, Refused(), NeedsInputError()], ids=["acts", "declines", "is not answered"])
+def test_a_tool_that_is_known_to_ask_before_it_acts_calls_nobody(guard, world, then, idempotent):
+    make = world.tool(undo=world.remove, idempotent=idempotent, classify=lambda error: "genuine")
     world.fail("make a", NeedsInputError(), NeedsInputError(), then)
     assert [call(guard, make).status for _ in range(2)] == ["paused"] * 2
-    with failing(guard.run(id="job")) as run, contextlib.suppress(ValueError, NeedsInputError):
+    with failing(guard.run(id="job")) as run, contextlib.suppress(Refused, NeedsInputError):
         make("a")
     assert (run.status, world.things) == ("rolled_back", [])
 
@@ -113,3 +123,20 @@ def test_a_rollback_that_repeats_a_tool_does_not_repeat_its_inner_writes(guard, 
     with pytest.raises(TimeoutError), guard.run() as run:
         outer()
     assert (world.things, run.status, outcomes(run)[0].split()[0]) == ([], "escalated", "unknown")
+
+
+def test_a_write_that_paused_is_escalated_although_the_resumed_call_is_undone(guard, world, outcomes):
+    make = world.tool(undo=world.remove)
+    world.fail("make a", Afterwards(NeedsInputError()))
+    call(guard, make)
+    run = call(guard, make, then_fail=True)
+    assert (world.things, outcomes(run)) == (["a"], ["unknown outcome_unknown", "undone"])
+
+
+@pytest.mark.parametrize(("step", "state"), [("make a", "unknown"), ("capture a", "capturing")])
+def test_an_unrecognised_error_stops_a_commit_and_undoes_nothing(guard, world, outcomes, step, state):
+    options = {"deferred": True} if step == "make a" else {"capture": world.capture}
+    world.fail(step, Afterwards(ValueError("12.50")))
+    with pytest.raises(Escalated), guard.run() as run:
+        world.tool("first", undo=world.remove)("b"), world.tool(undo=world.remove, **options)("a")
+    assert (world.things, outcomes(run)) == (["b", "a"], ["done", f"{state} outcome_unknown"])

@@ -135,8 +135,6 @@ def test_a_retry_that_is_refused_leaves_the_first_attempt_in_doubt(guard, world,
     with contextlib.suppress(Escalated), guard.run() as run, contextlib.suppress(TimeoutError):
         make("a")
     command("retry", run.id)
-    if not deferred:  # a commit that is refused rolls back by itself
-        command("rollback", run.id)
     assert (world.things, outcomes(run)) == (["a"], ["unknown outcome_unknown"])
     assert (command("rollback", run.id), world.things) == ((0, f"{run.id} rolled_back\n"), [])
 

@@ -58,7 +58,7 @@ def test_a_value_that_cannot_be_written_or_rebuilt_reaches_the_undo(guard, comma
 
 @pytest.mark.parametrize("kind", [EmptyError, UnprintableError, LazyError, StopIteration])
 def test_an_odd_error_undoes_its_branch_and_its_run_and_goes_on_up(guard, world, kind):
-    make = world.tool(undo=world.remove)
+    make = world.tool(undo=world.remove, probe=world.find)
     world.fail("make c", kind(), kind())
     with pytest.raises(kind), guard.run() as run:
         make("a")
@@ -72,7 +72,7 @@ def test_an_odd_error_undoes_its_branch_and_its_run_and_goes_on_up(guard, world,
 def test_an_empty_error_stops_a_commit(guard, world):
     world.fail("make mail", EmptyError())
     with pytest.raises(EmptyError), guard.run() as run:
-        world.tool(deferred=True)("mail")
+        world.tool(deferred=True, probe=world.find)("mail")
     assert run.status == "rolled_back"
 
 

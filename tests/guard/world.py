@@ -37,6 +37,10 @@ class World:
         """The step's next attempts end with these errors."""
         self._errors[step] += errors
 
+    def start_over(self):
+        self.things.clear()
+        self._errors.clear()
+
     def step(self, step, effect=lambda: None):
         self.log.append(step)
         error = self._errors[step].pop(0) if self._errors[step] else None

@@ -20,6 +20,7 @@ _DECISIONS = {
     "retry": "try a run's escalated calls, undos or commit again",
     "rollback": "undo a run, even a paused or a committed one",
     "accept": "close a run's escalations, and leave their effects as they are",
+    "not-landed": "say that a run's calls whose outcome is unknown did not take effect",
 }
 
 Command = Callable[[Services, argparse.Namespace], int]
@@ -63,11 +64,19 @@ def _parser() -> argparse.ArgumentParser:
         reader.add_argument("--json", action="store_true", help="print JSON in place of a table")
     recover = add("recover", handlers.recover, "finish or undo the runs of dead processes", needs_tools=True)
     recover.add_argument("--every", type=float, metavar="SECONDS", help="keep running, and look this often")
-    deciders = [add(name, handlers.decide, text, needs_tools=name != "accept") for name, text in _DECISIONS.items()]
-    for decider in deciders:
+    deciders = {
+        name: add(name, handlers.decide, text, needs_tools=name != "accept") for name, text in _DECISIONS.items()
+    }
+    deciders["not-landed"].add_argument("--call", type=int, metavar="NUMBER", help="only the call with this number")
+    for decider in deciders.values():
+        decider.set_defaults(call=None)
         decider.add_argument("--by", help="who decides (default: the login name)")
         decider.add_argument("--reason", default="", help="why, for the audit trail")
-    for about_a_run in (show, *deciders, add("erase", handlers.erase, "delete a finished run from the journal")):
+    for about_a_run in (
+        show,
+        *deciders.values(),
+        add("erase", handlers.erase, "delete a finished run from the journal"),
+    ):
         about_a_run.add_argument("run", metavar="RUN", help="a run's id, or its trace id")
     _add_draft_options(add("draft", handlers.draft, "write a rollback scenario from a recorded run, or from the tools"))
     return parser

@@ -52,7 +52,7 @@ def recover(services: Services, options: Namespace) -> int:
 
 def decide(services: Services, options: Namespace) -> int:
     run_id, by = _run_id(services, options.run), options.by or _login_name()
-    status = run_blocking(recovery.decide(services, BLOCKING, run_id, options.name, by, options.reason))
+    status = run_blocking(recovery.decide(services, BLOCKING, run_id, options.name, by, options.reason, options.call))
     print(run_id, status)
     return NEEDS_A_PERSON if status == "escalated" else 0
 

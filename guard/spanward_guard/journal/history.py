@@ -69,7 +69,7 @@ NEXT: dict[State, set[State]] = {
     State.DONE: {State.UNDOING, State.STRANDED},
     State.UNDOING: {*LANDED, State.UNDONE, State.STRANDED},
     State.UNDONE: {*LANDED, State.UNKNOWN},  # a stalled call ended after all
-    State.STRANDED: {State.UNDOING},
+    State.STRANDED: {State.UNDOING, State.HELD},
     State.ACCEPTED: set(),
 }
 
@@ -196,6 +196,14 @@ class History:
             whose = "is bound to another user" if bound and user else "is a user's" if bound else "began with no user"
             raise IdentityError(f"run {self.run_id} {whose}: open a run inside its user's `identity.user` block")
 
+    @property
+    def open_transactions(self) -> list[Action]:
+        joined = [action for action in self.actions if action.timing == "transaction"]
+        return [action for action in joined if action.state is State.HELD and not self.is_unwanted(action)]
+
+    def events_of(self, action: Action) -> list[Event]:
+        return [event for event in self.events if (event.subject, event.number) == ("action", action.number)]
+
     def writes_in(self, branch: int = 0) -> list[Action]:
         """Branch 0 is the whole run."""
         return [action for action in self.actions if action.writes and self.is_within(action.branch, branch)]
@@ -226,6 +234,8 @@ def _advance(action: Action, event: Event) -> None:
     action.cause = Cause(event.facts["cause"]) if "cause" in event.facts else None
     if action.state in (State.CAPTURING, State.HELD):
         action.may_be_captured = action.state is State.CAPTURING
+    if action.writes and action.state is State.FAILED and event.facts.get("rule") in ("unrecognised", "paused"):
+        action.facts["presumed"] = True  # stored journals do not always say so
     action.facts |= event.facts
     action.content |= event.content
     action.begun.pop(event.facts.get("ended_by", ""), None)

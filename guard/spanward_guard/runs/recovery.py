@@ -8,7 +8,7 @@ from spanward_guard.errors import JournalError
 from spanward_guard.journal.history import IN_DOUBT, Action, Event, History, Phase, State
 from spanward_guard.journal.ledger import Ledger
 from spanward_guard.journal.store import Journal
-from spanward_guard.runs.settling import hand_over, is_owed, settle
+from spanward_guard.runs.settling import can_still_roll_back, hand_over, is_owed, settle
 from spanward_guard.runtime import Runtime
 from spanward_guard.telemetry import prefixed
 from spanward_guard.tools.attempts import Attempts
@@ -16,7 +16,7 @@ from spanward_guard.tools.job import Job, Services
 
 log = logging.getLogger("spanward_guard")
 
-Decision = Literal["retry", "rollback", "accept"]
+Decision = Literal["retry", "rollback", "accept", "not-landed"]
 
 
 async def recover(services: Services, runtime: Runtime) -> dict[str, str]:
@@ -36,13 +36,17 @@ async def recover(services: Services, runtime: Runtime) -> dict[str, str]:
     return statuses
 
 
-async def decide(services: Services, runtime: Runtime, run_id: str, decision: Decision, by: str, reason: str) -> str:
-    """Carries out a person's decision on a run, and returns its status."""
+async def decide(
+    services: Services, runtime: Runtime, run_id: str, decision: Decision, by: str, reason: str, call: int | None = None
+) -> str:
+    """Carries out a person's decision on a run, and returns its status. `call` narrows `not-landed` to one call."""
     history = await runtime.call(partial(services.journal.read, run_id))
     if not history:
         raise JournalError(f"the journal has no run {run_id}")
     if decision != "rollback" and not history.escalated:
         raise JournalError(f"run {run_id} has no open escalation")
+    if decision == "not-landed":
+        await runtime.call(partial(_check_not_landed, services.journal, history, call))
     if not (ledger := await runtime.call(partial(Ledger.claim, services.journal, run_id))):
         raise JournalError(f"run {run_id} is still held by a process")
     job = Job(services, ledger, runtime)
@@ -51,8 +55,12 @@ async def decide(services: Services, runtime: Runtime, run_id: str, decision: De
         if decision == "rollback" or job.history.phase is Phase.OPEN:
             failure = job.history.content.get("failure") or f"{by} rolled it back"
             job.note_phase(Phase.ROLLING_BACK, {"failure": failure})
-        for action in job.history.escalated:
-            await _reopen(job, action, decision, by)
+        if decision == "not-landed":
+            for action in _in_doubt(job.history, call):
+                _note_not_landed(job, action, by)
+        else:
+            for action in job.history.escalated:
+                await _reopen(job, action, decision, by)
         await job.flush()
         if decision == "accept" and _unknown_tools(services, job.history):
             return job.history.status  # what remains is for a process that has the tools
@@ -96,6 +104,42 @@ async def _reopen(job: Job, action: Action, decision: Decision, by: str) -> None
         case _:
             state = action.state
     return job.note(action, state, overridden_by=by)
+
+
+def _in_doubt(history: History, call: int | None) -> list[Action]:
+    """The escalated calls and captures that may or may not have taken effect."""
+
+    def is_in_doubt(action: Action) -> bool:
+        if action.may_be_captured:
+            return all(event.state != State.DONE for event in history.events_of(action))
+        return action.state in IN_DOUBT
+
+    return [action for action in history.escalated if is_in_doubt(action) and call in (None, action.number)]
+
+
+def _check_not_landed(journal: Journal, history: History, call: int | None) -> None:
+    if not (actions := _in_doubt(history, call)):
+        which = "call" if call is None else f"call #{call}"
+        raise JournalError(f"run {history.run_id} has no {which} whose outcome is unknown")
+    for action in actions:
+        if action.late_results:
+            raise JournalError(f"the process that began {action} has reported since; run `recover` first")
+        if not all(map(journal.liveness.is_dead, action.begun)):
+            raise JournalError(f"the process that began {action} is alive and may yet carry it out; stop it first")
+
+
+def _note_not_landed(job: Job, action: Action, by: str) -> None:
+    """If it was the commit's first step, the run rolls back. A commit that is further on makes the step again."""
+    for holder in list(action.begun):
+        job.note(action, action.state, ended_by=holder)
+    if action.may_be_captured:
+        job.note(action, State.HELD, overridden_by=by)
+    else:
+        job.note(action, State.UNKNOWN)
+        state = State.WAITING if action.timing == "deferred" else State.FAILED
+        job.note(action, state, overridden_by=by, presumed=False)
+    if action.timing != "immediate" and not job.history.is_unwanted(action) and can_still_roll_back(job.history):
+        job.note_phase(Phase.ROLLING_BACK, {"failure": f"{by} found that {action} did not land"})
 
 
 async def _settle_in_its_trace(job: Job) -> str:

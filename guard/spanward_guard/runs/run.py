@@ -29,6 +29,8 @@ from spanward_guard.tools.vetting import in_harness
 
 log = logging.getLogger("spanward_guard")
 
+_JOIN_LATER = "its joined transaction would be gone when it resumes, so join after the last pause"
+
 
 class Transaction(Protocol):
     def commit(self) -> object: ...
@@ -130,6 +132,11 @@ class Run(Scope):
             try:
                 await job.flush()
                 await undo_unwanted(job)
+                if history.open_transactions:
+                    lost = JournalError(f"run {run_id} cannot be resumed: its transaction ended with its connection")
+                    job.note_phase(Phase.ROLLING_BACK, {"failure": describe_error(lost)})
+                    await settle(job)
+                    raise lost
             except BaseException:
                 hand_over(job)
                 raise
@@ -148,39 +155,45 @@ class Run(Scope):
         raise JournalError(f"run {run_id} is {history.status}, and cannot be resumed")
 
     async def _close(self, runtime: Runtime, error: BaseException | None) -> None:
+        obstacle = None
         try:
             if self._branch:
                 await self._end_branch(runtime, self._refusal() or error)
             else:
-                await self._end(runtime, error)
+                obstacle = await self._end(runtime, error)
         except JournalError as trouble:
             if error is None and not self._refusal():
                 raise
             log.error("Run %s is left to recovery: %s", self.id, trouble)
         finally:
             self._span.set_attributes(prefixed("effect", {"run": self.id, "status": self.status}))
+        if obstacle is not None:
+            raise obstacle
         # Frameworks swallow an abort, or wrap it in an exception of their own.
         if (refusal := self._refusal()) and type(error) is not Aborted and isinstance(error, Exception | None):
             raise refusal from error
 
-    async def _end(self, runtime: Runtime, error: BaseException | None) -> None:
+    async def _end(self, runtime: Runtime, error: BaseException | None) -> Exception | None:
+        """Returns what kept the run from committing or pausing."""
         calls, job = self._calls, self._calls.job.using(runtime)
         if not calls.is_open(0):
-            return  # a forked child is leaving its parent's block
+            return None  # a forked child is leaving its parent's block
         with job.ledger.lock:
             calls.closed.add(0)
         try:
             is_quiet = await calls.drain(runtime, 0)
             failure = self._refusal() or (None if calls.is_pause(error) else error)
+            is_paused, unpausable = error is not None or calls.is_pause_requested or calls.paused_tools, None
+            if failure is None and is_paused and job.history.open_transactions:
+                failure = unpausable = JournalError(f"run {self.id} cannot pause: {_JOIN_LATER}")
             if failure is not None:  # an exception that has a length can be false
                 job.note_phase(Phase.ROLLING_BACK, {"failure": describe_error(failure)})
             else:
-                is_paused = error is not None or calls.is_pause_requested or calls.paused_tools
                 job.note_phase(Phase.PAUSED if is_paused else Phase.COMMITTING)
             if not is_quiet:
                 job = calls.job = await _fence_off_stragglers(job)
-            if (obstacle := await settle(job)) is not None:
-                raise obstacle
+            obstacle = await settle(job)
+            return unpausable or obstacle
         finally:
             hand_over(job)
 

@@ -1,11 +1,10 @@
 """Commits or rolls back a run. Each step follows from the history alone, so any process can finish another's work."""
 
 import logging
-from collections.abc import Iterable
 from contextlib import suppress
 
 from spanward_guard.errors import Escalated, JournalError
-from spanward_guard.journal.history import IN_DOUBT, Action, Cause, Phase, State
+from spanward_guard.journal.history import IN_DOUBT, Action, Cause, History, Phase, State
 from spanward_guard.runs.catching_up import catch_up
 from spanward_guard.runs.escalation import announce
 from spanward_guard.telemetry import describe_error
@@ -77,8 +76,9 @@ async def _commit(job: Job) -> Exception | None:
     for action in sorted(filter(is_owed, wanted), key=lambda action: _COMMIT_ORDER.index(action.timing)):
         if (error := await error_of(job, _deliver(job, action))) is None:
             continue
-        is_refused = action.state in (State.FAILED, State.HELD) and not action.cause
-        if is_refused and job.history.phase is Phase.COMMITTING and not _any_delivered(wanted):
+        if action.is_presumed_harmless and not action.cause:
+            job.note(action, State.UNKNOWN, presumed=False, cut_short=True)
+        if action.state in (State.FAILED, State.HELD) and not action.cause and can_still_roll_back(job.history):
             job.note_phase(Phase.ROLLING_BACK, {"failure": f"{action} failed at the commit: {describe_error(error)}"})
             await undo_unwanted(job)
             return error
@@ -99,8 +99,10 @@ def is_owed(action: Action) -> bool:
     return unsent or action.state in (State.WAITING, State.HELD, State.CAPTURING)
 
 
-def _any_delivered(actions: Iterable[Action]) -> bool:
-    return any(action.timing != "immediate" and action.state in (State.DONE, State.ACCEPTED) for action in actions)
+def can_still_roll_back(history: History) -> bool:
+    """Whether the run is committing, and no step of the commit has taken effect."""
+    steps = [one for one in history.writes_in() if one.timing != "immediate" and not history.is_unwanted(one)]
+    return history.phase is Phase.COMMITTING and not any(one.state in (State.DONE, State.ACCEPTED) for one in steps)
 
 
 async def _deliver(job: Job, action: Action) -> None:
@@ -117,6 +119,6 @@ async def _deliver(job: Job, action: Action) -> None:
     if action.state in (State.WAITING, State.FAILED, State.UNKNOWN):
         await attempts.carry_out()
     if action.state is State.CAPTURING and tool.is_transaction:
-        raise Escalated("nobody knows whether it was committed")
+        raise Escalated("nobody knows whether it was committed: use `accept` if it was, and `not-landed` if not")
     if action.state in (State.HELD, State.CAPTURING):
         await attempts.capture()

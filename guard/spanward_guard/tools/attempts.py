@@ -11,7 +11,7 @@ from spanward_guard.journal.history import Action, Cause, State
 from spanward_guard.journal.values import is_whole
 from spanward_guard.telemetry import describe_error, mark_failed, prefixed
 from spanward_guard.tools.declaration import Landed, NotLanded, Tool
-from spanward_guard.tools.failures import UNRECOGNISED, Failure, classify_error, is_unexpected_reply
+from spanward_guard.tools.failures import UNRECOGNISED, Failure, classify_error
 from spanward_guard.tools.job import Job
 from spanward_guard.tools.retry import Backoff
 
@@ -93,7 +93,7 @@ class Attempts:
                     failed = _Failed(error, classify_error(error, tool.classifiers))
                 else:
                     return await job.move(action, State.DONE)
-                in_doubt = was_in_doubt or failed.failure.kind == "ambiguous"
+                in_doubt = was_in_doubt or not (failed.failure.is_refusal or failed.failure.kind == "transient")
                 await self._record(failed, State.CAPTURING if in_doubt else State.HELD, span)
             if failed.failure.kind == "genuine" or tool.is_transaction:
                 raise failed.error
@@ -123,7 +123,7 @@ class Attempts:
                 result = await job.invoke(action, function or self._rebuilt(), as_hook=function is None)
             except BaseException as error:
                 if self.is_pause(error):
-                    await self._pause(was_in_doubt)
+                    await self._pause(error, was_in_doubt)
                     raise
                 if not isinstance(error, Exception):
                     raise  # it stays started, and is probed when the run ends
@@ -131,13 +131,14 @@ class Attempts:
             await self._land(result)
             return result
 
-    async def _pause(self, was_in_doubt: bool) -> None:
+    async def _pause(self, error: BaseException, was_in_doubt: bool) -> None:
         """The tool may have written before it paused. Only a probe can keep it from writing again on resuming."""
         if was_in_doubt or (self.tool.probe and not self.tool.is_safe_to_repeat):
             await self.job.move(self.action, State.UNKNOWN, rule="paused", cut_short=True)
-        else:  # with nothing to check it by, it is trusted to have asked before it acted
-            is_checked_later = self.action.writes and bool(self.tool.probe or self.tool.snapshot)
-            await self.job.move(self.action, State.FAILED, rule="paused", presumed=is_checked_later or None)
+            return
+        asked_first = isinstance(error, Exception) and classify_error(error, self.tool.classifiers).is_refusal
+        may_have_written = self.action.writes and bool(self.tool.probe or self.tool.snapshot or not asked_first)
+        await self.job.move(self.action, State.FAILED, rule="paused", presumed=may_have_written)
 
     async def _after_error(self, error: Exception, was_in_doubt: bool, span: Span) -> _Failed | None:
         tool, failure = self.tool, classify_error(error, self.tool.classifiers)
@@ -145,9 +146,8 @@ class Attempts:
             await self._land(None, rule="already_deleted")
             return None
         in_doubt = self.action.writes and (was_in_doubt or failure.kind == "ambiguous")
-        is_aborted, is_unrecognised = isinstance(error, Aborted), failure.rule == UNRECOGNISED
-        needs_probe = (is_aborted or is_unrecognised) and tool.probe and not tool.snapshot
-        may_have_written = self.action.writes and (is_aborted or (is_unrecognised and is_unexpected_reply(error)))
+        may_have_written = self.action.writes and (isinstance(error, Aborted) or failure.rule == UNRECOGNISED)
+        needs_probe = may_have_written and tool.probe and not tool.snapshot
         if failure.kind != "genuine" and (live := self.job.live.get(self.action.number)) and live.inner_writes:
             failure = Failure("genuine", "inner_writes")  # another attempt would make them again
         elif failure.kind == "ambiguous" and tool.is_safe_to_repeat:

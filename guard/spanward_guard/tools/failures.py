@@ -43,7 +43,8 @@ _BY_CLASS: dict[Kind, set[str]] = {
         *("ssl.SSLCertVerificationError", "smtplib.SMTPRecipientsRefused"),
         *("httpx.UnsupportedProtocol", "httpx.LocalProtocolError"),
         *("spanward_guard.JournalError", "spanward_guard.Denied", "spanward_guard.Escalated"),
-        "spanward_guard.IdentityError",
+        *("spanward_guard.Refused", "spanward_guard.IdentityError", "spanward_guard.Conflict"),
+        "spanward_guard.LockBusy",
     },
 }
 _AMBIGUOUS_NAME = re.compile("timeout|timedout|deadline|connection(error|lost|closed|reset)|disconnect", re.IGNORECASE)
@@ -72,6 +73,11 @@ class Failure:
     retry_after: float = 0
     is_not_found: bool = False
 
+    @property
+    def is_refusal(self) -> bool:
+        """An error that nothing recognises is not retried either, but it may have come after the effect."""
+        return self.kind == "genuine" and self.rule != UNRECOGNISED
+
 
 def classify_error(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
     """`ambiguous` here means that the call may have landed. Whether that matters is up to the tool's declaration."""
@@ -91,12 +97,6 @@ def classify_error(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
     return failure
 
 
-def is_unexpected_reply(error: Exception) -> bool:
-    """Such an error comes from reading a reply, so the write may have happened. Others are how tools refuse."""
-    is_invalid = type(error).__name__ == "ValidationError" and type(error).__module__.startswith("pydantic")
-    return is_invalid or isinstance(error, KeyError | IndexError | TypeError | AttributeError | UnicodeDecodeError)
-
-
 def _by_rules(error: Exception) -> Failure | None:
     causes = list(_causes(error))
     found = [failure for cause in causes if (failure := _recognise(cause))]
@@ -105,6 +105,8 @@ def _by_rules(error: Exception) -> Failure | None:
     failure = found[0]
     if failure.rule in ("requests.ConnectionError", "urllib.URLError"):  # these wrap errors of every kind
         failure = next((inner for inner in found if inner.kind != "ambiguous"), failure)
+    if failure.rule == "spanward_guard.JournalError":  # a write of shared state may have lost only its reply
+        failure = next((inner for inner in found if inner.kind == "ambiguous"), failure)
     if failure.kind == "transient" and error.__context__ not in causes:  # the tool may have tried twice by itself
         return _by_caught_error(error) or failure
     return failure

@@ -35,7 +35,10 @@ from spanward_guard import Guard
 
 guard = Guard()
 
-@guard.tool(undo=lambda call: print("cancelled"))
+def asks_first(error):
+    return "genuine" if isinstance(error, GraphInterrupt) else None
+
+@guard.tool(undo=lambda call: print("cancelled"), classify=asks_first)
 def book(city: str) -> None:
     "Books a hotel."
     interrupt("Shall I?")
