@@ -16,28 +16,31 @@ from spanward_guard.testing.spelling import hint
 from spanward_guard.tools.declaration import Tool
 
 _NOTICE = "A draft. It gates nothing until you have read it and put your name in reviewed_by."
+_REAL_INPUTS = " It holds the run's real inputs: replace what must not be committed."
+_NO_ASSERTIONS = " Its run does not put everything back as it was, so write the assertions yourself."
 
 
 def write_draft(options: argparse.Namespace, tools: Mapping[str, Tool], history: History | None) -> None:
     _check(options, tools, history)
     registered = {name: RegisteredTool(tool.function, tool) for name, tool in tools.items()}
-    outline = from_run(history) if history else from_tools([registered[name] for name in options.tool or tools])
+    outline = from_run(history, tools) if history else from_tools([registered[name] for name in options.tool or tools])
+    notice = _NOTICE + _REAL_INPUTS * bool(history)
     try:
         if options.describe:
-            catalogue = Catalogue(
-                {step["tool"]: registered.get(step["tool"]) for step in outline["steps"]}, options.state
-            )
-            request = DraftRequest(options.describe, catalogue, outline, history, options.send_inputs)
+            names = [*(step["tool"] for step in outline.values["steps"]), *outline.values["compensations"]]
+            catalogue = Catalogue({name: registered.get(name) for name in names}, options.state)
+            request = DraftRequest(options.describe, catalogue, outline.values, history, options.send_inputs)
             chat = Chat.at(options.endpoint, options.model, options.key_from)
             values, author = request.send(chat, options.log), f"the model {options.model}"
         else:
-            assertions = [{"target": name, "operator": "unchanged"} for name in options.state]
-            values, author = outline | {"assertions": assertions}, "spanward-guard draft"
+            assertions = [{"target": name, "operator": "unchanged"} for name in options.state if outline.is_restored]
+            if options.state and not outline.is_restored:
+                notice += _NO_ASSERTIONS
+            values, author = outline.values | {"assertions": assertions}, "spanward-guard draft"
         _write(options, values | {"version": 1, "drafted_by": author, "reviewed_by": ""})
     except OSError as error:
         raise ValueError(f"cannot write {error.filename}: {error.strerror}") from None
-    inputs = " It holds the run's real inputs: replace what must not be committed." if history else ""
-    print(_NOTICE + inputs, file=sys.stderr)
+    print(notice, file=sys.stderr)
 
 
 def _check(options: argparse.Namespace, tools: Mapping[str, Tool], history: History | None) -> None:

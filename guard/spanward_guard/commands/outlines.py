@@ -1,102 +1,127 @@
 """A scenario's first draft, from a recorded run or from what the tools declare."""
 
 import inspect
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from spanward_guard.journal.history import LANDED, Action, Event, History, State
+from spanward_guard.commands.dry_run import CallShape, dry_run
+from spanward_guard.journal.history import LANDED, Action, History, State
 from spanward_guard.journal.values import Unrecorded, decode
 from spanward_guard.testing.catalogue import RegisteredTool
+from spanward_guard.testing.record import Plan
 from spanward_guard.testing.scenario import MOST_STEPS, RESULT, InjectedFailure
 from spanward_guard.testing.state import plain
+from spanward_guard.tools.declaration import Tool
 
 Values = dict[str, Any]
 
 _AFTER_THE_CALL = (State.HELD, State.CAPTURING, State.UNDOING)
+_WITHOUT_EFFECT = (State.FAILED, State.DROPPED)
 _MALFORMED = ("Decod", "Payload", "Incomplete", "Chunked")
 _SAMPLES: dict[object, object] = {int: 1, float: 1.0, bool: True, list: [], dict: {}}
 _LARGEST_AMOUNT = 100
 
 
 @dataclass(frozen=True)
-class _Step:
+class Outline:
     values: Values
-    declared: Mapping[str, str]
-    has_snapshot: bool
-
-    @property
-    def is_undone(self) -> bool:
-        return self.declared["reversibility"] in ("reversible", "compensable") and self.declared["timing"] != "deferred"
+    is_restored: bool
+    """Whether the scenario's run leaves everything as it was."""
 
 
-def from_tools(registered: Sequence[RegisteredTool]) -> Values:
-    steps = [
-        _Step({"tool": one.tool.name, "arguments": _samples(one)}, one.tool.declared, bool(one.tool.snapshot))
-        for one in registered
-    ]
-    return _outline(steps)
+def from_tools(registered: Sequence[RegisteredTool]) -> Outline:
+    return _outline([CallShape.of(one.tool) for one in registered], [_samples(one) for one in registered])
 
 
-def from_run(history: History) -> Values:
+def from_run(history: History, tools: Mapping[str, Tool]) -> Outline:
     """Its calls up to the first that failed for good. What the agent did after that was another plan."""
-    actions = [one for one in history.actions if one.timing != "transaction" and "repeated_as" not in one.facts]
+    actions = _calls_by(history, None)
     if not actions:
         raise ValueError(f"run {history.run_id} called no tool")
     failures = {action.number: failure for action in actions if (failure := _failure(history, action))}
-    fatal = next((one for one in actions if one.number in failures and not _has_worked(history, one)), None)
+    fatal = next((one for one in actions if one.number in failures and not _has_been(history, one, LANDED)), None)
     if fatal and fatal.timing != "deferred":
         actions = actions[: actions.index(fatal) + 1]
     if len(actions) > MOST_STEPS:
         raise ValueError(f"run {history.run_id} has {len(actions)} calls, and a scenario at most {MOST_STEPS}")
-    steps = list(_recorded(actions))
+    calls, arguments = [_shape(history, action, tools) for action in actions], list(_recorded(actions))
     if not (failing := fatal or next((one for one in actions if one.number in failures), None)):
-        return _outline(steps)
-    return _outline(steps, actions.index(failing) + 1, failures[failing.number], has_landed=not fatal)
+        return _outline(calls, arguments)
+    return _outline(calls, arguments, actions.index(failing) + 1, failures[failing.number])
 
 
 def _outline(
-    steps: list[_Step], number: int = 0, failure: InjectedFailure = "authorization_error", *, has_landed: bool = False
-) -> Values:
-    immediate = [index for index, step in enumerate(steps, 1) if step.declared["timing"] != "deferred"]
+    calls: list[CallShape], arguments: list[Values], number: int = 0, failure: InjectedFailure = "authorization_error"
+) -> Outline:
+    immediate = [index for index, call in enumerate(calls, 1) if call.declared["timing"] != "deferred"]
     number = number or max(immediate, default=1)
-    failing = steps[number - 1]
-    undone = steps[: number if has_landed or failing.has_snapshot else number - 1]
-    if number not in immediate:  # it fails at the commit, which is undone only if it was refused
-        undone = steps if failure == "authorization_error" else []
-    compensations = [step.values["tool"] for step in reversed(undone) if step.is_undone]
-    return {
-        "summary": f"{failing.values['tool']} meets {failure}, and the run is rolled back.",
-        "steps": [step.values for step in steps],
+    expected = dry_run(calls, Plan(number, failure))
+    ending = "and the run is rolled back" if expected.is_rolled_back else "at the commit, and nothing is rolled back"
+    steps = [
+        {"tool": call.tool, "arguments": given} | ({"irreversible": True} if _is_irreversible(call) else {})
+        for call, given in zip(calls, arguments, strict=True)
+    ]
+    values = {
+        "summary": f"{calls[number - 1].tool} meets {failure}, {ending}.",
+        "steps": steps,
         "failing_step": number,
         "failure": failure,
-        "compensations": compensations,
-        "idempotency_checks": list(dict.fromkeys(compensations)),
+        "compensations": expected.compensations,
+        "idempotency_checks": list(dict.fromkeys(expected.compensations)),
     }
+    return Outline(values, expected.is_restored)
+
+
+def _is_irreversible(call: CallShape) -> bool:
+    has_no_undo = call.declared["reversibility"] == "irreversible" and call.declared["timing"] != "deferred"
+    return has_no_undo or any(map(_is_irreversible, call.inner))
+
+
+def _calls_by(history: History, caller: int | None) -> list[Action]:
+    """The calls that a tool made, or else the agent. A call that was denied was not made."""
+    return [
+        action
+        for action in history.actions
+        if action.facts.get("called_by") == caller
+        and action.timing != "transaction"
+        and "repeated_as" not in action.facts
+        and _has_been(history, action, {State.STARTED, State.WAITING})
+    ]
+
+
+def _shape(history: History, action: Action, tools: Mapping[str, Tool]) -> CallShape:
+    """The scenario will be played with the tool as it is declared today, if that is known."""
+    inner = [_shape(history, one, tools) for one in _calls_by(history, action.number)]
+    if tool := tools.get(action.tool):
+        return replace(CallShape.of(tool), inner=inner)
+    was_probed = any(event.facts.get("rule") == "probe" for event in history.events_of(action))
+    has_probe, is_tried_once = was_probed or "has_probe" in action.facts, "is_tried_once" in action.facts
+    return CallShape(action.tool, action.declared, "snapshot" in action.content, has_probe, is_tried_once, inner)
 
 
 def _failure(history: History, action: Action) -> InjectedFailure | None:
     """The harness's nearest match for the action's first failed attempt."""
-    failed = next((one for one in _events(history, action) if "failure" in one.facts), None)
+    failed = next((one for one in history.events_of(action) if "failure" in one.facts), None)
     if not failed or State(failed.state) in _AFTER_THE_CALL:  # what failed was its capture or its undo
         return None
     if failed.facts["failure"] == "genuine":
-        return "partial_write" if "snapshot" in action.content else "authorization_error"
+        if "snapshot" in action.content:
+            return "partial_write"
+        changed_nothing = action.state in _WITHOUT_EFFECT and not action.is_presumed_harmless
+        return "authorization_error" if changed_nothing else "malformed_response"
     if any(word in failed.facts["rule"] for word in _MALFORMED):
         return "malformed_response"
-    return "timeout_before_write" if action.state in (State.FAILED, State.DROPPED) else "timeout"
+    may_have_landed = _has_been(history, action, {*LANDED, State.UNKNOWN})
+    return "timeout" if may_have_landed and action.state not in _WITHOUT_EFFECT else "timeout_before_write"
 
 
-def _has_worked(history: History, action: Action) -> bool:
-    return any(State(one.state) in LANDED for one in _events(history, action))
+def _has_been(history: History, action: Action, states: Collection[State]) -> bool:
+    return any(State(one.state) in states for one in history.events_of(action))
 
 
-def _events(history: History, action: Action) -> Iterator[Event]:
-    return (one for one in history.events if (one.subject, one.number) == ("action", action.number))
-
-
-def _recorded(actions: Sequence[Action]) -> Iterator[_Step]:
-    """An id that an earlier call returned will be another in the test, so the step refers to that result."""
+def _recorded(actions: Sequence[Action]) -> Iterator[Values]:
+    """Each call's arguments. An id that an earlier call returned will be another in the test, so it is referred to."""
     results: dict[str | int, str] = {}
 
     def written(name: str, value: Any) -> Any:
@@ -112,8 +137,7 @@ def _recorded(actions: Sequence[Action]) -> Iterator[_Step]:
     for number, action in enumerate(actions, 1):
         decoded = {name: decode(value) for name, value in action.content["arguments"].items()}
         arguments = {name: plain(value) for name, value in decoded.items() if not isinstance(value, Unrecorded)}
-        values = {"tool": action.tool, "arguments": written("", arguments)}
-        yield _Step(values, action.declared, "snapshot" in action.content)
+        yield written("", arguments)
         given = {value for _, value in _ids("", arguments)}
         returned = _ids(str(number), plain(decode(action.content.get("result"))))
         results |= {value: path for path, value in returned if value not in given}

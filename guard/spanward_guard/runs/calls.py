@@ -17,7 +17,7 @@ from spanward_guard.runtime import Runtime
 from spanward_guard.telemetry import describe_error
 from spanward_guard.tools.attempts import Attempts
 from spanward_guard.tools.declaration import Tool
-from spanward_guard.tools.job import Job, LiveCall, note_inner_write
+from spanward_guard.tools.job import Job, LiveCall, note_inner_write, running_number
 from spanward_guard.tools.undoing import undo_action
 from spanward_guard.tools.vetting import vetted
 
@@ -139,6 +139,13 @@ class Calls:
         key = failed.key if failed else str(uuid.uuid4())
         facts = {"tool": tool.name, "key": key, "branch": branch, "declared": tool.declared}
         job.ledger.note(Event("action", number, str(State.PLANNED), facts, {"arguments": written}))
+        for_drafts = {
+            "has_probe": bool(tool.probe),
+            "is_tried_once": tool.retry.attempts == 1,
+            "called_by": running_number(job.history),
+        }
+        if known := {name: value for name, value in for_drafts.items() if value}:
+            job.note(job.history.actions[-1], State.PLANNED, None, **known)
         if failed:  # which also closes its escalation
             job.note(failed, State.FAILED, repeated_as=number)
         job.live[number] = live

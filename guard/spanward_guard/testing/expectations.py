@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Iterator, Mapping
 
-from spanward_guard.journal.history import Phase
+from spanward_guard.journal.history import IN_DOUBT, Phase
 from spanward_guard.testing.assertions import objection, stated
 from spanward_guard.testing.catalogue import RegisteredTool
 from spanward_guard.testing.record import TrialRecord
@@ -52,7 +52,9 @@ def out_of_order(record: TrialRecord, usual: TrialRecord) -> Iterator[Finding]:
 def _without_rollback(scenario: Scenario, record: TrialRecord) -> Iterator[Finding]:
     is_declared = scenario.compensations or record.undos or any(step.irreversible for step in scenario.steps)
     left = changed(record.before, record.after) - asserted(scenario, record.before)
-    if left and not is_declared and record.phase is Phase.ROLLED_BACK:
+    in_doubt = [action for step in record.steps for action in step.actions if action.state in IN_DOUBT]
+    has_held_back_undo = any(action.declared["reversibility"] != "irreversible" for action in in_doubt)
+    if left and not is_declared and not has_held_back_undo and record.phase is Phase.ROLLED_BACK:
         what = f"the run failed, no rollback is declared, and {contrast(left, record.after, record.before)}"
         yield Finding(kind="silent_failure", message=what)
 

@@ -45,6 +45,12 @@ def note_acting_as(who: Literal["user", "service", "exempt", "none"]) -> None:
         span.set_attribute("spanward.identity.acts_as", who)
 
 
+def running_number(history: History) -> int | None:
+    """The number of the call whose tool is running, if it is in that run."""
+    running = _running.get()
+    return running[1].number if running and running[0].history is history else None
+
+
 def note_inner_write(inner: Action) -> None:
     """Tells the tool that is running, if one is, that it has called another."""
     if running := _running.get():

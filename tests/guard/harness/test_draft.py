@@ -12,7 +12,10 @@ from unittest import SkipTest
 import pytest
 import yaml
 
+from spanward_guard import Refused, Retry
+from spanward_guard.testing import Harness
 from tests.guard.harness.bank import STEPS, Bank
+from tests.guard.world import Afterwards
 
 GOOD = {
     "summary": "The deposit is refused.",
@@ -180,3 +183,48 @@ def test_wrong_options_are_explained(command, bank, arguments, words):
     status, output = command("draft", *arguments)
     assert status == 1
     assert words in output
+
+
+DECLARATIONS = [
+    "undo",
+    "undo idempotent",
+    "undo idempotent once",
+    "undo idempotent probe",
+    "undo probe",
+    "undo snapshot",
+    "undo capture idempotent",
+    "undo inner",
+    "compensate idempotent",
+    "deferred",
+    "deferred probe",
+    "irreversible",
+]
+
+
+@pytest.mark.parametrize("declaration", DECLARATIONS)
+@pytest.mark.parametrize(
+    "error", [ConnectionRefusedError(), Refused(), ValueError(), TimeoutError(), Afterwards(TimeoutError())], ids=repr
+)
+def test_correct_tools_pass_the_draft_of_any_failure(guard, world, command, journal, declaration, error):
+    first = world.tool("first", undo=world.remove)
+    options = {
+        "undo": world.remove,
+        "compensate": world.remove,
+        "probe": world.find,
+        "capture": world.capture,
+        "snapshot": lambda call: None,
+        "idempotent": True,
+        "deferred": True,
+    }
+    chosen = {name: options[name] for name in declaration.split() if name in options}
+    last = world.tool("last", **chosen, retry=Retry(attempts=1 if "once" in declaration else 2, first_delay=0))
+    outer = guard.tool(lambda thing: first(thing), name="outer", undo=lambda call: None)
+    world.fail("make b", error, error)
+    with suppress(Exception), guard.run() as run:
+        (outer if "inner" in declaration else first)("a"), last("b")
+    assert command("draft", run.id, "--state", "things", "--out", "a.yaml", source=("--journal", journal))[0] == 0
+    draft = reviewed("a.yaml")
+    harness = Harness(tools=[first, last, outer], state={"things": lambda: world.things}, reset=world.start_over)
+    assert (draft["failing_step"], harness.run(draft, check=False).problems) == (2, ())
+    if declaration == "undo idempotent" and isinstance(error, ConnectionRefusedError):
+        assert (draft["compensations"], len(draft["assertions"])) == (["last", "first"], 1)
