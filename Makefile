@@ -1,14 +1,23 @@
-PYTHON ?= python3
-BIN := .venv/bin
-READY := .venv/.ready
+VENV := .venv
+BIN := $(VENV)/bin
+READY := $(VENV)/.ready
+
+# An environment keeps its Python until PYTHON names another, and is then made again.
+identify = $(shell $(1) -c 'import sys; print(sys.base_prefix, sys.version_info[:2])' 2>/dev/null)
+INSTALLED := $(and $(wildcard $(BIN)/pip),$(call identify,$(BIN)/python))
+PYTHON ?= $(if $(INSTALLED),$(BIN)/python,python3)
+ifneq ($(INSTALLED),$(call identify,$(PYTHON)))
+CREATE := $(PYTHON) -m venv --clear $(VENV)
+.PHONY: $(READY)
+endif
 
 .PHONY: setup run demo lint test integration bench docs lock
 
 setup: $(READY)
 
 $(READY): requirements.lock pyproject.toml guard/pyproject.toml
-	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Spanward needs Python 3.11 or newer: make PYTHON=python3.11")'
-	$(PYTHON) -m venv .venv
+	@$(PYTHON) -c 'import sys; sys.exit(not (3, 11) <= sys.version_info < (3, 15) and "Spanward needs Python 3.11 to 3.14, and this is %d.%d. Name another: make PYTHON=python3.14" % sys.version_info[:2] or 0)'
+	$(CREATE)
 	$(BIN)/pip install --quiet --no-deps --requirement requirements.lock
 	$(BIN)/pip install --quiet --no-deps --no-build-isolation --editable . --editable guard
 	@touch $@

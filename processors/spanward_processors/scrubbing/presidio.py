@@ -1,10 +1,10 @@
 """The parts of Presidio that every policy needs, without the package round them.
 
 Importing the package loads spaCy and every recognizer, which takes 1.5 s and 70 MB that the scrubber has no use for.
+This depends on how its files are laid out, which is why pyproject.toml allows only one release.
 """
 
 import builtins
-import importlib
 import re
 from collections.abc import Sequence
 from functools import cache
@@ -19,11 +19,7 @@ _WORD_START = re.compile(r"(?<!^)(?=[A-Z])")
 
 def recognizer_module(name: str) -> ModuleType:
     """By its name under `predefined_recognizers`."""
-    name = f"{_PACKAGE}.predefined_recognizers.{name}"
-    try:
-        return _alone(name)
-    except (ImportError, AttributeError):  # a release that is laid out in another way
-        return importlib.import_module(name)
+    return _alone(f"{_PACKAGE}.predefined_recognizers.{name}")
 
 
 @cache

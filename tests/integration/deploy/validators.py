@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.integration.frameworks.environments import _uv, cached
+from tests.integration.frameworks.environments import _uv, cached, conda_programs
 
 HERE = Path(__file__).parent
 DEPLOY = HERE.parents[2] / "deploy"
@@ -20,12 +20,7 @@ def run(*command, **options) -> str:
 
 
 def conda_program(name: str) -> Path:
-    def build(folder: Path) -> None:
-        assert shutil.which("micromamba"), "These tests need micromamba, to install Bicep and Compose."
-        create = "micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"
-        run(*create, "--root-prefix", folder.parent / "conda", "--prefix", folder / "programs", *CONDA_PACKAGES)
-
-    return cached("deploy-conda", str(CONDA_PACKAGES), build) / "programs" / "bin" / name
+    return conda_programs("deploy-conda", CONDA_PACKAGES) / name
 
 
 def node_modules() -> Path:

@@ -81,6 +81,18 @@ def cached(name: str, recipe: str, build: Callable[[Path], object]) -> Path:
     return folder
 
 
+def conda_programs(name: str, packages: tuple[str, ...]) -> Path:
+    """The folder with the programs of these packages from conda-forge."""
+
+    def build(folder: Path) -> None:
+        assert shutil.which("micromamba"), f"These tests need micromamba, to install {', '.join(packages)}."
+        create = "micromamba", "create", "--yes", "--quiet", "--override-channels", "--channel", "conda-forge"
+        places = "--root-prefix", folder.parent / "conda", "--prefix", folder / "programs"
+        subprocess.run([*create, *places, *packages], stdout=subprocess.DEVNULL, check=True)
+
+    return cached(name, str(packages), build) / "programs" / "bin"
+
+
 def _uv(*arguments) -> None:
     def install(folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", folder, UV], check=True)
