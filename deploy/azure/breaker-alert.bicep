@@ -13,7 +13,7 @@ resource breaker 'Microsoft.Insights/components@2020-02-02' existing = {
   name: applicationInsightsName
 }
 
-// An abort can arrive late, so the query reads an hour and keeps what came in lately. The minute of overlap is for an
+// An abort can arrive late, so the query reads two days and keeps what came in lately. The minute of overlap is for an
 // evaluation that starts late.
 var newAborts = '| where arrived > ago(6m) | project service, rule, operation_Id'
 
@@ -29,7 +29,7 @@ resource alert 'Microsoft.Insights/scheduledQueryRules@2021-08-01' = {
     scopes: [breaker.id]
     evaluationFrequency: 'PT5M'
     windowSize: 'PT5M'
-    overrideQueryTimeRange: 'PT1H'
+    overrideQueryTimeRange: 'P2D'
     autoMitigate: false
     criteria: {
       allOf: [

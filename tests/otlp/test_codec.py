@@ -147,7 +147,7 @@ def test_both_encodings_keep_just_the_nesting_that_protobuf_can_read_again(level
         (decode_json, f'{{"resourceSpans": ["{SECRET}'.encode(), "not valid JSON"),
         (decode_json, f'{{"resourceSpans": "{SECRET}"}}'.encode(), "resourceSpans is not a JSON array"),
         (decode_json, b"[]", "not a JSON object"),
-        (decode_json, b"[" * 5000, "nested too deeply"),
+        (decode_json, b"[" * 1_000_000, "nested too deeply"),
         (decode_json, b'{"resourceLogs": []}', "holds logs, not traces"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

@@ -46,8 +46,10 @@ class DataFolder:
         return self.path / f"{name}.db"
 
     def must_exist(self) -> None:
-        if not self.spool.exists():
-            raise UserError(f"{self.path} is no gateway's data folder; name that with --data")
+        try:
+            self.spool.stat()  # from Python 3.14, `exists` hides that a folder is somebody else's
+        except (FileNotFoundError, NotADirectoryError):
+            raise UserError(f"{self.path} is no gateway's data folder; name that with --data") from None
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:
