@@ -2,6 +2,7 @@
 
 import contextlib
 import sqlite3
+import threading
 from types import SimpleNamespace
 
 import pytest
@@ -143,6 +144,23 @@ def test_only_a_capture_in_doubt_can_be_said_not_to_have_landed(guard, world, ho
         hold("money")
     assert command("rollback", run.id)[0] == 3
     assert (command("not-landed", run.id)[0], world.things) == (status, things)
+
+
+def test_a_call_that_is_still_running_cannot_be_said_not_to_have_landed(new_guard, command):
+    guard, started, release = new_guard(lease_seconds=0.2), threading.Event(), threading.Event()
+    slow = guard.tool(lambda: started.set() or release.wait(10), name="slow")
+
+    def straggle():
+        with contextlib.suppress(JournalError):
+            slow()
+
+    with failing(guard.run()) as run:
+        (thread := threading.Thread(target=run.bind(straggle))).start()
+        started.wait(10)
+    status, output = command("not-landed", run.id)
+    release.set(), thread.join()
+    assert (status, "is alive" in output) == (1, True)
+    assert "has reported since" in command("not-landed", run.id)[1]
 
 
 def test_one_of_two_calls_can_be_said_not_to_have_landed(guard, world, command, outcomes):

@@ -4,7 +4,8 @@ import contextlib
 
 import pytest
 
-from spanward_guard import Aborted, Escalated, Refused, Retry
+from spanward_guard import Aborted, Escalated, JournalError, Refused, Retry
+from spanward_guard.state import Conflict
 from tests.guard.world import Afterwards, failing
 
 
@@ -79,7 +80,7 @@ def test_a_paused_call_is_probed_once_and_not_mistaken_for_a_later_one(guard, wo
 
 @pytest.mark.parametrize(
     ("error", "kind"),
-    [(Refused("no"), None), (NoSuchPlanError(), None), (KeyError("no such plan"), "genuine")],
+    [(Refused("no"), None), (NoSuchPlanError(), None), (Conflict(), None), (KeyError("no such plan"), "genuine")],
     ids=repr,
 )
 def test_a_tool_that_says_no_calls_nobody(guard, world, outcomes, error, kind):
@@ -123,6 +124,15 @@ def test_a_rollback_that_repeats_a_tool_does_not_repeat_its_inner_writes(guard, 
     with pytest.raises(TimeoutError), guard.run() as run:
         outer()
     assert (world.things, run.status, outcomes(run)[0].split()[0]) == ([], "escalated", "unknown")
+
+
+def test_a_write_of_shared_state_that_lost_its_connection_may_have_landed(guard, world, outcomes):
+    error = JournalError("the journal failed")
+    error.__cause__ = ConnectionResetError()
+    world.fail("make a", Afterwards(error))
+    with pytest.raises(JournalError), guard.run() as run:
+        world.tool(undo=world.remove)("a")
+    assert outcomes(run) == ["unknown outcome_unknown"]
 
 
 def test_a_write_that_paused_is_escalated_although_the_resumed_call_is_undone(guard, world, outcomes):
