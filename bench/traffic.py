@@ -70,7 +70,7 @@ def long_runs(rate: float, starting_seconds: float, run_seconds: float) -> Itera
     fresh, started = runs(), 0
     for tick in range(round((starting_seconds + run_seconds) / TICK_SECONDS) + 1):
         while started < rate * min(tick * TICK_SECONDS, starting_seconds):
-            spans = [(envelope, span) for envelope, own in unwrap(next(fresh).body) for span in own]
+            spans = list(unwrap(next(fresh).body))
             spans.sort(key=lambda item: Span.FromString(item[1]).end_time_unix_nano)
             for index, item in enumerate(spans):
                 due[tick + round(index / (len(spans) - 1) * run_seconds / TICK_SECONDS)].append(item)

@@ -26,7 +26,7 @@ class Recording(NamedTuple):
         from spanward_processors.signals import Signal
 
         signals = (Signal.LOGS if b'"resourceLogs"' in line[:30] else Signal.TRACES for line in self.lines)
-        return [decode_json(signal, line).request for signal, line in zip(signals, self.lines, strict=True)]
+        return [decode_json(signal, line).parsed() for signal, line in zip(signals, self.lines, strict=True)]
 
 
 @cache

@@ -1,15 +1,17 @@
-"""Keeps the spool within its bound on disk, and requests in flight within theirs in memory."""
+"""Keeps what is stored within its bounds on disk, and requests in flight within theirs in memory."""
 
 import asyncio
 import logging
+import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import apsw
 
+from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError
+from spanward_collector.eviction import Eviction
 from spanward_collector.spool.store import Store
-from spanward_processors.limits import Limits
 
 log = logging.getLogger(__name__)
 
@@ -21,8 +23,11 @@ _LOW_DISK_BYTES = 16 << 20
 
 
 class Capacity:
-    def __init__(self, store: Store, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, store: Store, policy: GatewayPolicy, eviction: Eviction) -> None:
+        self.policy = policy
+        self._eviction = eviction
+        self._is_over_max_size = False
+        self._low_disk_bytes = min(_LOW_DISK_BYTES, store.folder.disk_bytes() // 10)
         self.runs_given_up = 0
         self._store = store
         self._receiving = 0
@@ -34,14 +39,18 @@ class Capacity:
             return self._store.committer.failure
         if self._spare_bytes <= 0:
             return "the disk is nearly full"
-        if self._store.spooled_bytes >= _PUSH_BACK_AT * self.limits.disk:
+        if self._store.spooled_bytes >= _PUSH_BACK_AT * self.policy.limits.disk:
             return "the spool is full (limits.disk)"
+        if self._is_over_max_size and self.policy.retention.on_full == "push_back":
+            return "the local workspaces are full (retention.max_size)"
         return ""
 
     @property
     def has_room_for_checkpoints(self) -> bool:
         return (
-            not self._store.committer.failure and self._spare_bytes > 0 and self._store.spooled_bytes < self.limits.disk
+            not self._store.committer.failure
+            and self._spare_bytes > 0
+            and self._store.spooled_bytes < self.policy.limits.disk
         )
 
     @contextmanager
@@ -51,7 +60,7 @@ class Capacity:
 
         def hold(size: int) -> None:
             nonlocal held
-            others, most = self._receiving - held, self.limits.memory * (2 if is_checkpoint else 1)
+            others, most = self._receiving - held, self.policy.limits.memory * (2 if is_checkpoint else 1)
             if others and self._receiving + size > most and not (is_checkpoint and held + size < 1 << 20):
                 raise BusyError("too much is being received at once (limits.memory)")
             held += size
@@ -71,21 +80,36 @@ class Capacity:
         store, reported = self._store, ""
         while True:
             self._spare_bytes = store.folder.spare_bytes()
+            self._is_over_max_size = self._eviction.stored_bytes > (self.policy.retention.max_size or math.inf)
             if self.shortage != reported:
                 reported = self.shortage
                 if reported:
                     log.warning("pushing back: %s", reported)
                 else:
                     log.info("the spool has room again")
-            is_tight = (
-                store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.limits.disk or self._spare_bytes < _LOW_DISK_BYTES
-            )
-            with suppress(BusyError, apsw.Error):
-                await store.shrink(thoroughly=self._spare_bytes < _LOW_DISK_BYTES)
-                if is_tight and not store.committer.failure and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
-                    self.runs_given_up += runs
-                    await store.committer.synced()
+            try:
+                if await self._make_room():
                     continue
+            except BusyError:
+                pass
+            except apsw.Error:  # even deleting takes room
+                store.folder.give_up_ballast()
             if not self.shortage:
                 store.folder.take_on_ballast()
             await asyncio.sleep(_LOOK_SECONDS)
+
+    async def _make_room(self) -> bool:
+        """One step, if any is needed. Returns whether to look again at once."""
+        store, retention, is_disk_low = self._store, self.policy.retention, self._spare_bytes < self._low_disk_bytes
+        await store.shrink(thoroughly=is_disk_low)
+        if not store.committer.failure:
+            is_tight = is_disk_low or store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.policy.limits.disk
+            if is_tight and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
+                self.runs_given_up += runs
+                await store.committer.synced()
+                return True
+        if retention.on_full == "push_back":
+            return False
+        if store.folder.spare_bytes() < self._low_disk_bytes:
+            return await self._eviction.step(None)
+        return self._is_over_max_size and await self._eviction.step(retention.max_size)

@@ -13,14 +13,14 @@ from spanward_collector.errors import UserError
 log = logging.getLogger(__name__)
 
 _BUSY_MILLISECONDS = 10_000
-WAL_BYTES_KEPT = 8 << 20
+_WAL_BYTES_KEPT = 8 << 20
 
 
 @dataclass(frozen=True)
 class Schema:
     version: int
     tables: str
-    upgrades: tuple[Callable[[apsw.Connection], None], ...] = ()
+    upgrades: tuple[Callable[[apsw.Connection], object], ...] = ()
     """From format 1 to 2, from 2 to 3, and so on."""
 
 
@@ -35,7 +35,7 @@ def open_for_writing(path: Path, schema: Schema) -> apsw.Connection:
         connection.pragma("journal_mode", "wal")
         connection.pragma("synchronous", "full")
         connection.pragma("fullfsync", True)
-        connection.pragma("journal_size_limit", WAL_BYTES_KEPT)
+        connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
         if is_new:
             with connection:
                 connection.execute(schema.tables)
@@ -52,9 +52,9 @@ def open_for_reading(path: Path, schema: Schema) -> apsw.Connection:
     return _connect(path, schema, apsw.SQLITE_OPEN_READONLY)
 
 
-def give_back_free_pages(connection: apsw.Connection, most: int = 0) -> None:
+def give_back_free_pages(connection: apsw.Connection, most: int = 0, schema: str = "main") -> None:
     """All of them, unless `most` is given."""
-    connection.execute(f"PRAGMA incremental_vacuum({most})").fetchall()
+    connection.execute(f"PRAGMA {schema}.incremental_vacuum({most})").fetchall()
 
 
 def _upgrade(connection: apsw.Connection, path: Path, schema: Schema) -> None:

@@ -1,7 +1,7 @@
 """Where the receivers and the commands hand in their work. A gateway that stands alone does all of it itself."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager
 
 from aiohttp import web
@@ -12,20 +12,20 @@ from spanward_collector.listening import Addresses
 from spanward_collector.operations import OPERATIONS, Json
 from spanward_processors.control import Answer, Question
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import Wire
+from spanward_processors.signals import Signal, Wire
 
 
 class Dispatcher:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
 
-    def push_back(self) -> str:
-        return self.gateway.push_back()
+    def push_back(self, signal: Signal) -> str:
+        return self.gateway.push_back(signal)
 
     async def accept(self, requests: Iterable[Wire]) -> Receipt:
         return await self.gateway.accept(requests)
 
-    async def checkpoint(self, question: Question, ended: Wire | None) -> tuple[Answer, bool]:
+    async def checkpoint(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
         return await self.gateway.checkpoint(question, ended)
 
     async def operate(self, name: str, arguments: Json) -> Json:

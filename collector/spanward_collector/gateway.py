@@ -4,22 +4,24 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable
+from collections.abc import AsyncIterator, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from itertools import chain
 
 from spanward_collector.capacity import Capacity
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError, UserError, describe_safely
+from spanward_collector.eviction import Eviction
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.spool.store import Store
 from spanward_collector.workspaces.destinations import Destinations
 from spanward_processors import control
+from spanward_processors.intake import Intake
 from spanward_processors.lanes import Lane
 from spanward_processors.parts import Receipt
 from spanward_processors.pipeline import Pipeline
 from spanward_processors.run.records import Remembered
-from spanward_processors.signals import Wire
+from spanward_processors.signals import Signal, Wire
 from spanward_processors.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -28,7 +30,6 @@ _TICK_SECONDS = 0.25
 _RUNS_AT_ONCE = 150
 _REBUILT_TO_WARN_AT = 100
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
-_CHECKPOINT_HEADROOM = 0.1
 
 
 class Gateway:
@@ -40,7 +41,8 @@ class Gateway:
         self.scrubber = scrubber
         self.destinations = Destinations(store)
         self.pipeline = Pipeline(policy, [one.route for one in policy.destinations()], spool or store.runs, _log_fault)
-        self.capacity = Capacity(store, policy.limits)
+        self.eviction = Eviction(store, self.destinations.local, lambda: Intake(self.policy).prune)
+        self.capacity = Capacity(store, policy, self.eviction)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
@@ -50,6 +52,7 @@ class Gateway:
     @asynccontextmanager
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
         """Yields its loops. Any that are added to them are stopped with them."""
+        self.pipeline.set_clock(time.time())
         self.pipeline.recover(self.store.runs.unfinished())
         loops: list[asyncio.Task[None]] = []
         try:
@@ -67,7 +70,7 @@ class Gateway:
         """What the receipt does not reject survives a crash. Checkpoints get their turn between two requests."""
         receipt = Receipt()
         for wire in requests:
-            if reason := self.push_back():
+            if reason := self.push_back(wire.signal):
                 raise BusyError(reason)
             self.take(wire, receipt, time.time())
             await asyncio.sleep(0)
@@ -76,31 +79,37 @@ class Gateway:
             raise BusyError(_TOO_MANY_TRACES)
         return receipt
 
-    async def checkpoint(self, question: control.Question, ended: Wire | None) -> tuple[control.Answer, bool]:
+    async def checkpoint(self, question: control.Question, ended: Sequence[Wire]) -> tuple[control.Answer, bool]:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
-        is_backed_up = any(sender.pushes_back(_CHECKPOINT_HEADROOM) for sender in self.destinations.senders.values())
-        stored = ended is None or (self.capacity.has_room_for_checkpoints and not is_backed_up)
-        if ended is not None and stored:
-            self.take(ended, receipt := Receipt(), time.time(), admit=question.trace_id)
-            stored = not (receipt.deferred or receipt.rejected)
-        if ended is not None and not stored:
-            self.pipeline.glance(ended, question.trace_id)
+        are_stored = True
+        for number, spans in enumerate(ended):
+            if number:
+                await asyncio.sleep(0)
+            are_stored &= self._take_or_count(spans, question.trace_id)
         answer = self.decide(question)
         is_durable = await self.store.committer.synced_if_possible()
-        return answer, ended is None or (stored and is_durable)
+        return answer, not ended or (are_stored and is_durable)
 
-    def push_back(self) -> str:
-        """Why no export can be taken just now, if that is so."""
+    def _take_or_count(self, spans: Wire, trace_id: bytes) -> bool:
+        """Returns whether all were taken."""
+        if self.capacity.has_room_for_checkpoints and not self.destinations.push_back(
+            Signal.TRACES, is_checkpoint=True
+        ):
+            self.take(spans, receipt := Receipt(), time.time(), admit=trace_id)
+            if not (receipt.deferred or receipt.rejected):
+                return True
+        self.pipeline.glance(spans, trace_id)
+        return False
+
+    def push_back(self, signal: Signal) -> str:
+        """Why no export of that signal can be taken just now, if that is so."""
         if self.is_stopping:
             return "the gateway is stopping"
-        for name, sender in self.destinations.senders.items():
-            if sender.pushes_back():
-                return f"the backlog of {name} is at its max_backlog"
-        return self.capacity.shortage
+        return self.destinations.push_back(signal) or self.capacity.shortage
 
     def obstacle(self) -> str:
         """Why a new trace would be pushed back, if it would."""
-        return self.push_back() or (_TOO_MANY_TRACES if self.pipeline.is_full else "")
+        return self.push_back(Signal.TRACES) or (_TOO_MANY_TRACES if self.pipeline.is_full else "")
 
     async def reconfigure(self, policy: GatewayPolicy, tasks: asyncio.TaskGroup) -> None:
         """Raises, with nothing changed, if the policy's scrubber or one of its workspaces cannot start."""
@@ -113,7 +122,7 @@ class Gateway:
                 if child:
                     await child.stop()
                 raise
-            self.policy, self.capacity.limits = policy, policy.limits
+            self.policy = self.capacity.policy = policy
             self.pipeline.configure(policy, [one.route for one in destinations])
             self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
             if child:
@@ -166,8 +175,11 @@ class Gateway:
 
     async def _tick(self) -> None:
         """Settling on a tick, not at each deadline, gives the scrubber and the backends batches."""
+        now = time.time()
         while True:
-            now = time.time()
+            before, now = now, time.time()
+            if now < before:
+                self.pipeline.set_clock(now)
             self.pipeline.advance(heard_until := self._settling_time(now), _RUNS_AT_ONCE)
             rested = list(self.store.runs.rested(now, _RUNS_AT_ONCE))
             for trace_id, keepsake in rested:

@@ -5,12 +5,13 @@ from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any
 
-from spanward_collector.alerts.sender import HELD
 from spanward_collector.errors import UserError
 from spanward_collector.gateway import Gateway
-from spanward_collector.spool.outbox import BULK, REJECTED, URGENT
+from spanward_collector.spool.outbox import HELD, SET_ASIDE, WAITING
 from spanward_collector.spool.register import EVERY_TRACE
 from spanward_collector.spool.store import Store
+from spanward_collector.workspaces.batching import by_signal
+from spanward_collector.workspaces.outcomes import Rejected
 from spanward_processors import control
 from spanward_processors.run.records import Form, Spans
 
@@ -37,7 +38,7 @@ async def _steer(act: Callable[..., None], gateway: Gateway, trace: str, by: str
 
 async def list_rejected(gateway: Gateway) -> Json:
     outbox, exports = gateway.store.outbox, []
-    for destination, queue in outbox.queues([REJECTED]):
+    for destination, queue in outbox.queues(SET_ASIDE):
         for parcel in outbox.oldest_first(destination, queue):
             traces = sorted({piece.trace_id.hex() for piece in parcel.pieces if piece.trace_id})
             exports.append(
@@ -56,18 +57,18 @@ async def list_rejected(gateway: Gateway) -> Json:
 async def settle_rejected(gateway: Gateway, ids: list[int], resend: bool) -> Json:
     """Resends or discards those with these ids, or all of them. One that has nowhere to go is left."""
     outbox, count, left = gateway.store.outbox, 0, 0
-    for destination, queue in outbox.queues([REJECTED]):
-        for parcel in outbox.oldest_first(destination, queue):
-            if not ids or parcel.id in ids:
-                successor = gateway.destinations.successor_of(destination) if resend else None
-                if resend and not successor:
-                    left += 1
-                else:
-                    count += 1
-                    outbox.remove(parcel)
-                if successor:
-                    successor.enqueue(BULK, parcel.pieces)
-            await gateway.store.committer.caught_up()
+    for number in [one for queue in outbox.queues(SET_ASIDE) for one in outbox.ids(*queue) if not ids or one in ids]:
+        if parcel := outbox.get(number):
+            successor = gateway.destinations.successor_of(parcel.destination) if resend else None
+            if resend and not successor:
+                left += 1
+                continue
+            count += 1
+            outbox.remove(parcel)
+            if successor:
+                for batch in by_signal(parcel.pieces).values():
+                    successor.rejected.add(batch, Rejected(parcel.rejection), parcel.at, wait=0)
+        await gateway.store.committer.caught_up()
     return {"exports": count, "left": left}
 
 
@@ -129,10 +130,10 @@ def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
 
 async def _erase_from_outbox(gateway: Gateway, trace_ids: set[bytes]) -> dict[str, int]:
     places = {}
-    for destination in {destination for destination, _ in gateway.store.outbox.queues([HELD, URGENT, BULK, REJECTED])}:
+    for destination in {destination for destination, _ in gateway.store.outbox.queues([HELD, *WAITING, *SET_ASIDE])}:
         sender = gateway.destinations.senders.get(destination)
         async with sender.paused() if sender else nullcontext():
-            for place, queues in {"backlog": [HELD, URGENT, BULK], "rejected exports": [REJECTED]}.items():
+            for place, queues in {"backlog": (HELD, *WAITING), "rejected exports": SET_ASIDE}.items():
                 found = [await _erase_from_queue(gateway.store, destination, queue, trace_ids) for queue in queues]
                 places[f"the {place} of {destination}"] = len(set().union(*found))
     return places
@@ -147,7 +148,7 @@ async def _erase_from_queue(store: Store, destination: str, queue: str, trace_id
             store.outbox.remove(parcel)
             store.ledger.add("dropped", parcel.spans - sum(piece.new_spans for piece in kept), destination)
             if kept:
-                store.outbox.put(destination, queue, kept, parcel.at, parcel.rejection)
+                store.outbox.put(destination, queue, kept, parcel.at, parcel.rejection, parcel.id)
         await store.committer.caught_up()
     return found
 

@@ -8,7 +8,7 @@ import time
 import apsw
 
 from spanward_collector.gateway import Gateway
-from spanward_collector.spool.outbox import REJECTED
+from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.intake import Intake
 from spanward_processors.run.owed import Workspace
 
@@ -20,7 +20,8 @@ _SHORTEST_PAUSE, _LONGEST_PAUSE = 0.5, 60
 async def keep_retention(gateway: Gateway) -> None:
     swept = -math.inf
     while True:
-        shortest = min(seconds for _, seconds in gateway.policy.retention)
+        retention = gateway.policy.retention
+        shortest = min(*map(retention.of, Workspace), retention.cold_payloads, retention.rejected)
         if time.monotonic() - swept >= min(shortest / 4, _LONGEST_PAUSE):
             try:
                 await sweep(gateway, time.time())
@@ -37,9 +38,8 @@ async def sweep(gateway: Gateway, now: float) -> None:
         if name is Workspace.COLD:
             await workspace.expire_payloads(now - retention.cold_payloads, Intake(gateway.policy).prune)
         await workspace.shrink()
-    for destination, queue in outbox.queues([REJECTED]):
-        for parcel in outbox.oldest_first(destination, queue):
-            if parcel.at >= now - retention.rejected:
-                break
-            outbox.remove(parcel)
+    for destination, queue in outbox.queues(SET_ASIDE):
+        for number in outbox.ids(destination, queue, before=now - retention.rejected):
+            if parcel := outbox.get(number):
+                outbox.remove(parcel)
             await gateway.store.committer.caught_up()

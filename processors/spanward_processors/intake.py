@@ -13,7 +13,7 @@ from spanward_processors.dialects.attributes import AttributeReader
 from spanward_processors.dialects.reader import Reader
 from spanward_processors.facts import Facts
 from spanward_processors.findings.schemas import Schemas
-from spanward_processors.limits import MOST_ATTRIBUTES
+from spanward_processors.limits import MOST_ATTRIBUTES, MOST_ENTRIES
 from spanward_processors.parts import Part, Receipt, Source, Splitter
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Spans, Untraced
@@ -23,6 +23,7 @@ from spanward_processors.wire import wrap_all
 
 _NO_SPAN = bytes(8)
 _ESCALATION = "spanward.escalation"
+_TOO_MANY_ENTRIES = f"more than {MOST_ENTRIES:,} attributes, events and links in all"
 _name, _subjects = attrgetter("name"), attrgetter("subjects")
 
 _Batch = tuple[Source, list[Any], list[bytes]]
@@ -154,9 +155,13 @@ class Intake:
         if size <= self._safe_size:
             return ""
         is_log = hasattr(item, "body")
+        if not is_log and len(item.events) + len(item.links) > MOST_ENTRIES:
+            return _TOO_MANY_ENTRIES
         lists = [part.attributes for part in ([item] if is_log else [item, *item.events, *item.links])]
         if max(map(len, lists)) > MOST_ATTRIBUTES:
             return f"more than {MOST_ATTRIBUTES:,} attributes"
+        if sum(map(len, lists)) + len(lists) - 1 > MOST_ENTRIES:
+            return _TOO_MANY_ENTRIES
         values = chain([item.body] if is_log else [], (KeyValue.FromString(pair).value for pair in chain(*lists)))
         if size > largest and any(value.ByteSize() > largest for value in values):
             return f"a value is larger than {largest:,} bytes (limits.attribute_size)"
@@ -172,7 +177,7 @@ def _record(now: float, batches: list[_Batch], facts: list[Facts], metadata: byt
             for span, whole in zip(spans, wholes, strict=True)
             if span.name == _ESCALATION
         )
-    payload = b"".join([piece for source, _, wholes in batches for piece in source.full.around(wholes)])
+    payload = b"".join([source.full.wrap(wholes) for source, _, wholes in batches])
     return Spans(now, len(facts), metadata, payload, subjects, escalations, len(payload))
 
 

@@ -4,12 +4,12 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+from google.protobuf.message import Message
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from spanward_processors.shipping import Job, Scrubbed
-from spanward_processors.signals import Signal, spans_in
-from spanward_processors.wire import Envelope
+from spanward_processors.signals import ITEM_TYPES, Signal
+from spanward_processors.wire import Envelope, unwrap
 
 if TYPE_CHECKING:
     from spanward_processors.scrubbing.scrubber import Scrubber
@@ -53,24 +53,30 @@ def _as_it_is(job: Job) -> Scrubbed:
 
 
 def withhold(job: Job) -> Scrubbed:
-    """Spans keep their ids, times and status codes. Logs and metrics keep nothing."""
+    """Each span, log record and metric keeps what is not text: its ids, times, status, severity and figures."""
     requests: list[bytes | None] = [
-        _skeleton(data) if signal is Signal.TRACES else b"" for signal, data in job.requests
+        Envelope().wrap(_without_text(signal, item) for _, item in unwrap(data)) for signal, data in job.requests
     ]
     return Scrubbed(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
 
 
-def _skeleton(data: bytes) -> bytes:
-    return Envelope().wrap(
-        Span(
-            trace_id=span.trace_id,
-            span_id=span.span_id,
-            parent_span_id=span.parent_span_id,
-            name=f"<{WITHHELD}>",
-            kind=span.kind,
-            start_time_unix_nano=span.start_time_unix_nano,
-            end_time_unix_nano=span.end_time_unix_nano,
-            status=Status(code=span.status.code),
-        ).SerializeToString()
-        for span in spans_in(ExportTraceServiceRequest.FromString(data))
-    )
+def _without_text(signal: Signal, data: bytes) -> bytes:
+    item = ITEM_TYPES[signal].FromString(data)
+    item.DiscardUnknownFields()
+    _clear_text(item)
+    if isinstance(item, LogRecord):
+        item.body.string_value = f"<{WITHHELD}>"
+    else:
+        item.name = f"<{WITHHELD}>"
+    return item.SerializeToString()
+
+
+def _clear_text(message: Message) -> None:
+    for field, value in message.ListFields():
+        holds = field.message_type and field.message_type.name
+        is_id = field.name.endswith("_id") and len(value) in (8, 16)
+        if holds in ("KeyValue", "AnyValue") or (field.type in (field.TYPE_STRING, field.TYPE_BYTES) and not is_id):
+            message.ClearField(field.name)
+        elif holds:
+            for inner in value if field.is_repeated else [value]:
+                _clear_text(inner)

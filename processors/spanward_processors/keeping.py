@@ -1,6 +1,7 @@
 """What a run's tally earns it: its reasons to be kept, and its rest in the spool."""
 
 from spanward_processors.policy import Policy
+from spanward_processors.run.records import Totals
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import ERROR, GUARDRAIL, SAMPLED
 from spanward_processors.spool import Rest
@@ -27,7 +28,7 @@ def rest_of(run: Run, policy: Policy, now: float) -> Rest:
     is_success, keepsake = run.reasons <= {SAMPLED}, None
     if not (is_success and run.has_root):
         spent = run.tally.spending.totals(policy.prices)
-        if spent.turns or not is_success:
+        if spent != Totals() or run.tally.spending.reservations or not is_success:
             keepsake = run.keepsake(spent, now)
     return Rest(now + policy.sampling.late_window, is_success, keepsake)
 

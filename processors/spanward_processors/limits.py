@@ -5,7 +5,11 @@ from pydantic import ByteSize, Field
 from spanward_processors.settings import Count, Duration, Settings, Size
 
 MOST_ATTRIBUTES = 20_000
-"""On one span, event, link or log record."""
+"""On one resource, scope, span, event, link or log record."""
+MOST_ENTRIES = 40_000
+"""The attributes, events and links of one span, and their attributes."""
+MOST_VALUES = 500_000
+"""In one span, log record or metric: all that is nested in it, down to the items of arrays."""
 
 
 class Limits(Settings):

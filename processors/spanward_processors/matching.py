@@ -4,9 +4,9 @@ import fnmatch
 import re
 from collections.abc import Mapping
 from functools import cache, cached_property
-from typing import Annotated, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, model_validator
 
 from spanward_processors.settings import OneOrMore, Settings
 from spanward_processors.values import as_text
@@ -39,7 +39,7 @@ class Condition(NamedTuple):
 
 
 class Match(Settings):
-    """Holds for a run when each key is met by some span of it, not necessarily the same one. An empty key is met."""
+    """Holds for a run when each key is met by some span of it, not necessarily the same one."""
 
     service: Patterns = Field((), description="The `service.name` of a span's resource.")
     agent: Patterns = Field((), description="An agent's name, in any convention, or else an agent span's name.")
@@ -47,6 +47,16 @@ class Match(Settings):
     attributes: dict[str, Patterns] = Field(
         {}, description="By key, patterns of a span's or resource's attribute, or of any item of an array."
     )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _has_no_empty_key(cls, section: Any) -> Any:
+        """Left to mean nothing, such a key would make the rule hold for every run."""
+        pairs = list(section.items()) if isinstance(section, dict) else []
+        pairs += [pair for _, inner in pairs if isinstance(inner, dict) for pair in inner.items()]
+        if empty := [str(key) for key, value in pairs if value in (None, [], (), {})]:
+            raise ValueError(f"{empty[0]} is empty; give it a value, or leave it out")
+        return section
 
     @cached_property
     def conditions(self) -> tuple[Condition, ...]:

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
+from operator import itemgetter
 from typing import Any
 
 from spanward_processors.dialects.attributes import AttributeReader
 from spanward_processors.dialects.reader import subjects_in
 from spanward_processors.facts import Origin
-from spanward_processors.shallow import shallow_items, shallow_request
+from spanward_processors.shallow import SHALLOW_ITEMS, shallow_request
 from spanward_processors.signals import Signal
 from spanward_processors.values import text
 from spanward_processors.wire import Envelope, unwrap
@@ -38,6 +40,8 @@ class Receipt:
     """Items that will never be taken, by cause."""
     deferred: bool = False
     """Some traces found no room. The sender is to try again; what was taken is not taken twice."""
+    envelope_bytes: int = 0
+    """Of the resources and scopes so far, which each trace has a copy of."""
     schema_steps: float = 0
     """The work that the traces' own schemas have taken so far."""
 
@@ -72,20 +76,19 @@ class Splitter:
                 if (trace_id := item[0].trace_id) != last_id:
                     own, last_id = parts.setdefault(trace_id, {}).setdefault(source, []), trace_id
                 own.append(item)
-        room = self._largest_request
         for trace_id, part in list(parts.items()):
             for source in part:
-                room -= len(source.full.resource) + len(source.full.scope)
-            if room < 0:
+                receipt.envelope_bytes += source.full.size
+            if receipt.envelope_bytes > self._largest_request:
                 why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
                 receipt.rejected[why] += sum(map(len, parts.pop(trace_id).values()))
         return parts
 
     def groups(self, request: bytes, signal: Signal) -> Iterator[tuple[Source, list[Item]]]:
-        parsed = shallow_items(signal, request)
-        for envelope, wholes in unwrap(request):
+        parse = SHALLOW_ITEMS[signal]
+        for envelope, items in groupby(unwrap(request), itemgetter(0)):
             source = self._sources.get(envelope) or self._read_source(envelope)
-            yield source, [(next(parsed), whole) for whole in wholes]
+            yield source, [(parse(whole), whole) for _, whole in items]
 
     def _read_source(self, envelope: Envelope) -> Source:
         (group,) = shallow_request(Signal.TRACES, envelope.wrap([])).resource_spans
@@ -102,7 +105,7 @@ class Splitter:
         source = Source(envelope, pruned, origin)
         if len(self._sources) >= _MOST_SOURCES:
             self._sources.clear()
-        if len(envelope.resource) + len(envelope.scope) <= _LARGEST_REMEMBERED_SOURCE:
+        if envelope.size <= _LARGEST_REMEMBERED_SOURCE:
             self._sources[envelope] = source
         return source
 

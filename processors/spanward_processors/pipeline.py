@@ -49,6 +49,7 @@ class Pipeline:
         self.lanes = Lanes()
         self._unjudged: dict[bytes, None] = {}
         self._is_hastened = False
+        self._clock_set_at = self._latest_time = math.inf
         self.meter, self._fleet = Meter(), Fleet(spool)
         self.configure(policy, routes)
 
@@ -73,8 +74,14 @@ class Pipeline:
         return self.policy.limits.open_traces - len(self.deadlines) - len(self.lanes.settled)
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
+        """Has each of them looked at again."""
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
+
+    def set_clock(self, now: float) -> None:
+        """For a start, or a clock that was set back. What seems to have been heard later counts as heard now."""
+        self._clock_set_at = self._latest_time = now
+        self.recover(self.deadlines)
 
     def accept(self, wire: Wire, now: float, receipt: Receipt | None = None, *, admit: bytes = b"") -> Receipt:
         """Spools and tallies what is new in the request. The trace `admit` always finds room."""
@@ -216,6 +223,7 @@ class Pipeline:
 
     def _take(self, run: Run, record: records.Spans | records.Logs) -> None:
         self.runs.record(run, record)
+        self._latest_time = max(self._latest_time, record.at)
         self.deadlines.set(run.trace_id, self._deadline(run))
         self._unjudged[run.trace_id] = None
 
@@ -225,9 +233,10 @@ class Pipeline:
 
     def _deadline(self, run: Run) -> float:
         sampling = self.policy.sampling
+        heard_at = run.heard_at if run.heard_at <= self._latest_time else self._clock_set_at
         if not run.has_root:
-            return run.heard_at + sampling.idle_timeout
-        return run.heard_at + (0 if self._is_hastened else sampling.settle_after)
+            return heard_at + sampling.idle_timeout
+        return heard_at + (0 if self._is_hastened else sampling.settle_after)
 
     def _pack(
         self, run: Run, shipment: Shipment, scrubbed: Scrubbed, now: float
@@ -240,6 +249,7 @@ class Pipeline:
 
     def _review(self, lot: Iterable[Run], now: float) -> None:
         """Puts runs that may have changed where they belong: in wait, in a lane, or at rest."""
+        self._latest_time = max(self._latest_time, now)
         for run in lot:
             update_reasons(run, self.policy)
             if run.is_open:

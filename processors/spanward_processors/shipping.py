@@ -33,6 +33,8 @@ class Job(Struct, array_like=True):
     requests: list[tuple[Signal, bytes]]
     known: dict[str, str]
     is_metadata: bool = False
+    is_untraced: bool = False
+    """Its items are of no run, so each can be scrubbed apart from the others."""
 
 
 class Scrubbed(Struct, array_like=True):
@@ -132,7 +134,7 @@ def telemetry(run: Run, claims: list[Claim], spool: Spool) -> Shipment | None:
 def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment:
     upto = max(claim.upto for claim in claims)
     payloads = Form.FULL in [claim.form for claim in claims]
-    job = Job([], dict(run.known), is_metadata=not payloads)
+    job = Job([], dict(run.known), is_metadata=not payloads, is_untraced=run.is_untraced)
     shipment = Shipment(run.trace_id, job, claims, tuple(run.reasons), run.passed_over, upto)
     in_memory = None if payloads else run.outline
     for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):

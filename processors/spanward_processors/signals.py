@@ -1,12 +1,14 @@
 """The three OTLP signals and their protobuf messages."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import StrEnum
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.metrics.v1.metrics_pb2 import Metric
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 Request = ExportTraceServiceRequest | ExportLogsServiceRequest | ExportMetricsServiceRequest
@@ -27,6 +29,11 @@ REQUEST_TYPES: dict[Signal, type[Request]] = {
     Signal.LOGS: ExportLogsServiceRequest,
     Signal.METRICS: ExportMetricsServiceRequest,
 }
+ITEM_TYPES: dict[Signal, type[Span | LogRecord | Metric]] = {
+    Signal.TRACES: Span,
+    Signal.LOGS: LogRecord,
+    Signal.METRICS: Metric,
+}
 
 NESTING: dict[Signal, tuple[str, str, str]] = {
     Signal.TRACES: ("resource_spans", "scope_spans", "spans"),
@@ -38,6 +45,12 @@ NESTING: dict[Signal, tuple[str, str, str]] = {
 
 def signal_of(request: Request) -> Signal:
     return next(signal for signal, kind in REQUEST_TYPES.items() if isinstance(request, kind))
+
+
+def items_in(request: Request) -> Iterator[Sequence[Any]]:
+    """Those of each scope."""
+    resources, scopes, items = NESTING[signal_of(request)]
+    return (getattr(inner, items) for outer in getattr(request, resources) for inner in getattr(outer, scopes))
 
 
 def spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
@@ -55,11 +68,6 @@ class Wire(NamedTuple):
         """`data` is what the request was parsed from, if that is at hand."""
         is_usable = data and not (isinstance(request, ExportTraceServiceRequest) and _is_reordered(request, data))
         return cls(signal_of(request), data if is_usable else request.SerializeToString())
-
-    @classmethod
-    def checked(cls, signal: Signal, data: bytes) -> Self:
-        """Raises `DecodeError` unless it is valid."""
-        return cls.of(REQUEST_TYPES[signal].FromString(data), data)
 
 
 def _is_reordered(request: ExportTraceServiceRequest, data: bytes) -> bool:

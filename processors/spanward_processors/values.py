@@ -1,5 +1,6 @@
 """Between OTLP's `AnyValue` and plain Python values."""
 
+import hashlib
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
 from typing import Any
@@ -8,9 +9,13 @@ import orjson
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from spanward_processors.wire import weight
+
 Attribute = str | bool | int | float | tuple[str, ...]
 _LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**40
 _LONGEST_RECALLED = 128
+_MOST_PARSED = 100_000
+"""Values inside one attribute. More would hold up checkpoints, and take many times their size."""
 
 
 def plain(value: AnyValue) -> Any:
@@ -38,7 +43,15 @@ def value_of(attribute: bytes) -> Any:
 
 def _parsed(attribute: bytes) -> Any:
     value = KeyValue.FromString(attribute).value
-    return value.string_value or value.int_value or plain(value)
+    return value.string_value or value.int_value or bounded_plain(value)
+
+
+def bounded_plain(value: AnyValue) -> Any:
+    """One that holds too many others is read as a digest, which still tells whether two are equal."""
+    is_nested = value.WhichOneof("value") in ("array_value", "kvlist_value")
+    if is_nested and weight(data := value.SerializeToString()) > _MOST_PARSED:
+        return hashlib.blake2b(data, digest_size=16).hexdigest()
+    return plain(value)
 
 
 _recalled = lru_cache(maxsize=4096)(_parsed)
@@ -70,12 +83,16 @@ def count(attribute: bytes | None) -> int:
 
 def decoded(value: Any) -> Any:
     """The object or array that a string holds as JSON; anything else as it is."""
-    if isinstance(value, str) and value[:1] in "{[ \n":
+    if isinstance(value, str) and value[:1] in "{[ \n" and not _is_crowded(value):
         try:
             return parsed if isinstance(parsed := orjson.loads(value), (dict, list)) else value
         except orjson.JSONDecodeError:
             pass
     return value
+
+
+def _is_crowded(json: str) -> bool:
+    return len(json) > _MOST_PARSED and sum(map(json.count, ",[{")) > _MOST_PARSED
 
 
 def structured(attribute: bytes | None) -> Any:

@@ -4,16 +4,18 @@ Traces, logs and metrics number their fields alike, and joined requests are one 
 """
 
 from collections.abc import Iterable, Iterator
-from functools import cache, lru_cache
-from typing import Any
+from functools import lru_cache
 
-from google.protobuf.descriptor_pb2 import FieldDescriptorProto, FileDescriptorProto
-from google.protobuf.descriptor_pool import DescriptorPool
-from google.protobuf.message_factory import GetMessageClass
+from google.protobuf.descriptor import Descriptor
+from google.protobuf.message import DecodeError
 from msgspec import Struct
 
 _HEAD, _CHILD, _SCHEMA_URL = 1, 2, 3
-_LONGEST_RECALLED, _PREFIXES_KEPT = 4000, 8192
+_VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_PRINTABLE = bytes(range(32, 256))
+_WEIGHED_AT_ONCE = 4 << 20
+_LISTED_CHILDREN = 2000
+"""More would take memory out of all proportion if they were tiny, so they are looked for a second time instead."""
 
 
 class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
@@ -21,90 +23,132 @@ class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
 
     resource: bytes = b""
     scope: bytes = b""
-    resource_schema: str = ""
-    scope_schema: str = ""
+    resource_schema: bytes = b""
+    scope_schema: bytes = b""
+
+    @property
+    def size(self) -> int:
+        return len(self.resource) + len(self.scope) + len(self.resource_schema) + len(self.scope_schema)
 
     def wrap(self, items: Iterable[bytes]) -> bytes:
-        return b"".join(self.around(items))
-
-    def around(self, items: Iterable[bytes]) -> list[bytes]:
-        """The pieces of a request that holds the items."""
-        outer, inner = _headings(self) if len(self.resource) + len(self.scope) > _LONGEST_RECALLED else _recalled(self)
-        parts = [b"", inner]
+        """A request that holds the items."""
+        parts = [b"", _heading(self.scope, self.scope_schema)]
         for item in items:
-            parts += _CHILD_PREFIXES[len(item)], item
+            parts += prefix(_CHILD, len(item)), item
         size = sum(map(len, parts))
-        outer += _CHILD_PREFIXES[size]
-        parts[0] = _HEAD_PREFIXES[len(outer) + size] + outer
-        return parts
+        outer = _heading(self.resource, self.resource_schema) + prefix(_CHILD, size)
+        parts[0] = prefix(_HEAD, len(outer) + size) + outer
+        return b"".join(parts)
 
 
-def unwrap(request: bytes) -> Iterator[tuple[Envelope, list[bytes]]]:
-    """Each scope's items. This is several times quicker than serializing them one by one."""
-    for outer in _shallow_request().FromString(request).children[:]:
-        for inner in outer.children[:]:
-            yield Envelope(outer.head, inner.head, outer.schema_url, inner.schema_url), inner.children[:]
+Item = tuple[Envelope, bytes]
+"""A span, log record or metric."""
 
 
-def slices(request: bytes, size: int) -> Iterator[bytes]:
-    """Requests of about `size` bytes that together hold the same items."""
-    items, gathered = [], 0
-    for envelope, own in unwrap(request):
-        for item in own:
-            items.append((envelope, item))
-            if (gathered := gathered + len(item)) >= size:
-                yield wrap_all(items)
-                items, gathered = [], 0
-    yield wrap_all(items)
+def unwrap(request: bytes) -> Iterator[Item]:
+    """One at a time, and unparsed. Raises `DecodeError` where the request's own framing is broken."""
+    for number, start, end in _fields(request, 0, len(request)):
+        if number == _HEAD:
+            resource, resource_schema, scopes = _group(request, start, end)
+            for scope_start, scope_end in scopes:
+                scope, scope_schema, items = _group(request, scope_start, scope_end)
+                envelope = Envelope(resource, scope, resource_schema, scope_schema)
+                for item_start, item_end in items:
+                    yield envelope, request[item_start:item_end]
 
 
-@cache
-def _shallow_request() -> Any:
-    """A message type for any signal's request, which leaves resources, scopes and items unparsed."""
-    field, file = FieldDescriptorProto, FileDescriptorProto(name="shallow.proto", syntax="proto3")
-    for name, child, number in (("Scope", None, _CHILD), ("Resource", "Scope", _CHILD), ("Request", "Resource", _HEAD)):
-        fields = file.message_type.add(name=name).field
-        kind = field.TYPE_MESSAGE if child else field.TYPE_BYTES
-        fields.add(name="children", number=number, label=field.LABEL_REPEATED, type=kind, type_name=child)
-        if number == _CHILD:
-            fields.add(name="head", number=_HEAD, type=field.TYPE_BYTES)
-            fields.add(name="schema_url", number=_SCHEMA_URL, type=field.TYPE_STRING)
-    (pool := DescriptorPool()).Add(file)
-    return GetMessageClass(pool.FindMessageTypeByName("Request"))
-
-
-def wrap_all(items: Iterable[tuple[Envelope, bytes]]) -> bytes:
+def wrap_all(items: Iterable[Item]) -> bytes:
     by_envelope: dict[Envelope, list[bytes]] = {}
     for envelope, item in items:
         by_envelope.setdefault(envelope, []).append(item)
-    return b"".join(envelope.wrap(own) for envelope, own in by_envelope.items())
+    return b"".join([envelope.wrap(own) for envelope, own in by_envelope.items()])
 
 
-def _headings(envelope: Envelope) -> tuple[bytes, bytes]:
-    return _heading(envelope.resource, envelope.resource_schema), _heading(envelope.scope, envelope.scope_schema)
+def field(number: int, content: bytes) -> bytes:
+    return prefix(number, len(content)) + content
 
 
-_recalled = lru_cache(maxsize=256)(_headings)
-
-
-def _heading(head: bytes, schema_url: str) -> bytes:
-    url = schema_url.encode()
-    return _HEAD_PREFIXES[len(head)] + head + (_URL_PREFIXES[len(url)] + url if url else b"")
-
-
-class _Prefixes(dict[int, bytes]):
-    """By length: the tag and the varint with which a length-delimited field starts."""
-
-    def __init__(self, field: int) -> None:
-        self._tag = field << 3 | 2
-
-    def __missing__(self, length: int) -> bytes:
-        prefix, rest = [self._tag], length
+@lru_cache(maxsize=16384)
+def prefix(number: int, length: int) -> bytes:
+    """The tag and the length with which a message, a string or bytes start."""
+    encoded = bytearray()
+    for rest in (number << 3 | _DELIMITED, length):
         while rest > 0x7F:
-            prefix.append(rest & 0x7F | 0x80)
+            encoded.append(rest & 0x7F | 0x80)
             rest >>= 7
-        prefix.append(rest)
-        return self.setdefault(length, bytes(prefix)) if length < _PREFIXES_KEPT else bytes(prefix)
+        encoded.append(rest)
+    return bytes(encoded)
 
 
-_HEAD_PREFIXES, _CHILD_PREFIXES, _URL_PREFIXES = map(_Prefixes, (_HEAD, _CHILD, _SCHEMA_URL))
+def weight(data: bytes) -> int:
+    """About the most messages that `data` can hold, found without parsing it.
+
+    Parsing takes time and memory for each message, however small. A small one has a control character for its length,
+    and text has few of those.
+    """
+    starts = range(0, len(data), _WEIGHED_AT_ONCE)  # other threads get their turn between two
+    return sum([len(data[start : start + _WEIGHED_AT_ONCE].translate(None, _PRINTABLE)) for start in starts])
+
+
+def has_more_messages(kind: Descriptor, data: bytes, most: int) -> bool:
+    """Whether a message has more than `most` others inside it, at any depth. It stops counting there."""
+    if len(data) // 2 <= most or weight(data) + len(data) // 32 <= most:
+        return False
+    unread = [(kind, _fields(data, 0, len(data)))]
+    while unread and most >= 0:
+        kind, fields = unread[-1]
+        if (found := next(fields, None)) is None:
+            unread.pop()
+        elif (known := kind.fields_by_number.get(found[0])) and known.message_type:
+            most -= 1
+            unread.append((known.message_type, _fields(data, *found[1:])))
+    return most < 0
+
+
+def _heading(head: bytes, schema_url: bytes) -> bytes:
+    return field(_HEAD, head) + (field(_SCHEMA_URL, schema_url) if schema_url else b"")
+
+
+def _group(data: bytes, start: int, end: int) -> tuple[bytes, bytes, Iterable[tuple[int, int]]]:
+    """The resource or scope, the schema URL, and where each child is."""
+    head = schema_url = b""
+    children: list[tuple[int, int]] = []
+    for number, first, last in _fields(data, start, end):
+        if number == _HEAD:
+            head = data[first:last]
+        elif number == _SCHEMA_URL:
+            schema_url = data[first:last]
+        elif number == _CHILD and len(children) <= _LISTED_CHILDREN:
+            children.append((first, last))
+    if len(children) <= _LISTED_CHILDREN:
+        return head, schema_url, children
+    return head, schema_url, (found[1:] for found in _fields(data, start, end) if found[0] == _CHILD)
+
+
+def _fields(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+    """The number, start and end of each field that is a message, a string or bytes."""
+    while at < end:
+        tag, at = _varint(data, at, end)
+        number, wire_type = tag >> 3, tag & 7
+        if wire_type == _DELIMITED:
+            length, at = _varint(data, at, end)
+        elif wire_type == _VARINT:
+            length = _varint(data, at, end)[1] - at
+        else:
+            length = _FIXED_SIZES.get(wire_type, end)
+        start, at = at, at + length
+        if at > end or not number:
+            raise DecodeError
+        if wire_type == _DELIMITED:
+            yield number, start, at
+
+
+def _varint(data: bytes, at: int, end: int) -> tuple[int, int]:
+    value = shift = 0
+    while at < end and shift < 70:
+        byte, at = data[at], at + 1
+        value |= (byte & 0x7F) << shift
+        if byte < 0x80:
+            return value, at
+        shift += 7
+    raise DecodeError

@@ -51,11 +51,11 @@ def test_answers_for_the_whole_request(service):
         ((301, {"Location": "/elsewhere"}, b""), Retry(redirected.replace("307", "301"))),
         ((413, {}, b""), TooLarge("HTTP 413")),
         ((400, {}, account(0, (0, 400), (1, 400))), Rejected("HTTP 400: why")),
-        ((401, {}, f"not {service.key.upper()}".encode()), Rejected("HTTP 401: not ***")),
-        ((206, {}, b"<html>"), Rejected(f"HTTP 206, {UNCLEAR}")),
-        ((206, {}, account(1, (2, 500))), Rejected(f"HTTP 206, {UNCLEAR}")),
-        ((206, {}, account(0, (1, 500))), Rejected(f"HTTP 206, {UNCLEAR}")),
-        ((200, {}, account(0)), Rejected(f"HTTP 200, {UNCLEAR}")),
+        ((401, {}, f"not {service.key.upper()}".encode()), Rejected("HTTP 401: not ***", is_general=True)),
+        ((206, {}, b"<html>"), Rejected(f"HTTP 206, {UNCLEAR}", 2)),
+        ((206, {}, account(1, (2, 500))), Rejected(f"HTTP 206, {UNCLEAR}", 2)),
+        ((206, {}, account(0, (1, 500))), Rejected(f"HTTP 206, {UNCLEAR}", 2)),
+        ((200, {}, account(0)), Rejected(f"HTTP 200, {UNCLEAR}", 2)),
     ]:
         service.answer = lambda answer=answer: answer
         assert export(service, pieces_of(request(*turns(new_trace(), 2)))) == outcome
@@ -118,7 +118,7 @@ def test_a_gateway_delivers_each_item_once_through_partial_answers(serve, servic
     assert [offered[name] for name in ("taken", "taken event", "refused")] == [1, 1, 1]
     assert "jane.doe" not in json.dumps(service.offered)
 
-    assert "rejected an export (HTTP 206, with 400 for 1 of the batch: no, ***)" in gateway.log
+    assert "rejected an export of traces (HTTP 206, with 400 for 1 of the batch: no, ***)" in gateway.log
     told = gateway.command("erase", "--trace", failing.hex()).stdout
     assert f"{service.endpoint} (hot/application_insights) was to get these in full" in told
     assert service.key not in gateway.log + told + gateway.fetch(f"{gateway.admin}/metrics")[1].decode()

@@ -56,6 +56,9 @@ def test_every_mistake_is_listed_with_its_line(spanward, tmp_path):
 @pytest.mark.parametrize(
     ("source", "mistake"),
     [
+        ("budgets: [{when: {attributes: {tenant: }}}]", "1: budgets[0].when: tenant is empty"),
+        ("sampling: {keep: {name: a, when: {service: [], span: b}}}", "1: sampling.keep[0].when: service is empty"),
+        ("budgets: [{when: {agent: }}]", "1: budgets[0].when: agent is empty"),
         ("budgets: [{turns: !!int ''}]", "1: budgets[0].turns: expected a whole number"),
         ("workspaces: {hot: {otlp: {endpoint: 'http://.example'}}}", "1: workspaces.hot.otlp.endpoint: expected a URL"),
         ("version: 2", "1: version: expected 1"),

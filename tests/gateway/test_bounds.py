@@ -1,4 +1,5 @@
 import asyncio
+import json
 import os
 import resource
 import signal
@@ -11,12 +12,13 @@ import psutil
 import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
+from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
 from spanward_collector.protocol import PROTOBUF, STATUS_DETAILS
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_processors.lanes import Lane
 from spanward_processors.shipping import Job, Scrubbed
-from spanward_processors.signals import Signal, signal_of, spans_in
+from spanward_processors.signals import Signal, items_in, signal_of, spans_in
 from tests.support.gateway import eventually
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, turns
 
@@ -145,3 +147,37 @@ def test_open_runs_that_do_not_fit_in_memory_are_warned_of_and_still_counted(ser
         gateway.send(*(model(trace, number) for trace in traces))
     eventually(lambda: "raise limits.memory" in gateway.log)
     assert gateway.checkpoint(traces[0], "model")["abort"]["rule"] == "turns"
+
+
+def test_logs_and_metrics_outlast_a_scrubber_that_dies_of_one_of_them():
+    class Fragile(ScrubberProcess):
+        async def _try(self, lane, batch):
+            requests = [data for _, data in batch[0].requests]
+            return [] if PAYLOAD.encode() in b"".join(requests) else [Scrubbed(requests, [[]] * len(requests), {})]
+
+    def scrubbed(message, **more):
+        job = Job([(signal_of(message), message.SerializeToString())], {}, **more)
+        (result,) = asyncio.run(Fragile(b"key").scrub(Lane.BULK, [job]))
+        assert PAYLOAD.encode() not in result.requests[0]
+        return [item for items in items_in(type(message).FromString(result.requests[0])) for item in items]
+
+    trace, metrics = new_trace(), ExportMetricsServiceRequest()
+    (log,) = scrubbed(logs(trace, PAYLOAD, {"said": PAYLOAD}, severity_number=17))
+    assert (log.trace_id, log.severity_number, log.body.string_value) == (trace, 17, "<WITHHELD>")
+    for number, name in enumerate(["first", "second", PAYLOAD, "last"]):
+        metrics.resource_metrics.add().scope_metrics.add().metrics.add(name=name).gauge.data_points.add(as_int=number)
+    left = [(one.name, one.gauge.data_points[0].as_int) for one in scrubbed(metrics, is_untraced=True)]
+    assert left == [("first", 0), ("second", 1), ("<WITHHELD>", 2), ("last", 3)]
+
+
+def test_a_checkpoint_does_not_call_spans_stored_that_it_could_not_read(serve):
+    gateway, trace = serve(), new_trace()
+    body = request(model(trace, 2), model(trace, 3, name="????")).SerializeToString().replace(b"????", b"\xff" * 4)
+    reply = json.loads(gateway.post(f"/v1/checkpoint?trace_id={trace.hex()}&next=none", body)[1])
+    assert (reply["spans_stored"], reply["remaining"]["turns"]) == (False, 7)
+
+
+def test_a_checkpoint_counts_every_slice_of_a_large_body(serve):
+    gateway, trace = serve({"budgets": {"turns": 1000, "tokens": None}}), new_trace()
+    reply = gateway.checkpoint(trace, "none", *turns(trace, 900))
+    assert (reply["spans_stored"], reply["remaining"]["turns"]) == (True, 100)

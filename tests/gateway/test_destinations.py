@@ -44,8 +44,9 @@ def export(backend, **settings):
         ((503, {"Retry-After": "Wed, 21 Oct 2015 07:28:00 GMT"}, b""), Retry("HTTP 503")),
         (502, Retry("HTTP 502")),
         (413, TooLarge("HTTP 413")),
+        ((400, {}, b"http: request body too large"), TooLarge("HTTP 400: http: request body too large")),
         (500, Rejected("HTTP 500")),
-        ((307, {"Location": "/elsewhere"}, b""), Rejected("HTTP 307")),
+        ((307, {"Location": "/elsewhere"}, b""), Rejected("HTTP 307", is_general=True)),
     ],
 )
 def test_http_answers_are_read_by_the_specification(new_backend, answer, outcome):

@@ -9,11 +9,25 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceResponse
 
-from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf, encode_json
+from spanward_collector.otlp import json_text
+from spanward_collector.otlp.codec import Decoded, decode_json, decode_protobuf, encode_json
+from spanward_collector.otlp.errors import MalformedError
 from spanward_processors.signals import REQUEST_TYPES, Signal
+from spanward_processors.wire import Envelope, field, unwrap, weight
 from tests.otlp.samples import SPAN_ID, TRACE_ID, mutated, names, random_request, span, spans_of, traces
 
 SECRET = "jane@example.com"
+
+
+@pytest.fixture(autouse=True, params=[None, 150], ids=["whole", "in parts"])
+def window(request, monkeypatch):
+    """JSON that does not fit the window takes another way, to the same result."""
+    if request.param:
+        monkeypatch.setattr(json_text, "_WINDOW", request.param)
+
+
+def items(request):
+    return list(unwrap(request.SerializeToString()))
 
 
 def from_json(*spans):
@@ -29,14 +43,14 @@ def with_value(value):
 def test_every_way_of_writing_a_request_reads_back_the_same(signal):
     for seed in range(25):
         request = random_request(signal, seed)
-        assert decode_protobuf(signal, request.SerializeToString()) == Decoded(request)
+        assert items(decode_protobuf(signal, request.SerializeToString()).parsed()) == items(request)
         for body in (
             encode_json(request),
             b"\xef\xbb\xbf" + encode_json(request),
             MessageToJson(request).encode(),  # Base64 ids and enum names.
             MessageToJson(request, preserving_proto_field_name=True).encode(),
         ):
-            assert decode_json(signal, body) == Decoded(request), seed
+            assert items(decode_json(signal, body).parsed()) == items(request), seed
 
 
 @pytest.mark.parametrize("signal", Signal)
@@ -47,7 +61,7 @@ def test_a_damaged_body_is_refused_or_gives_a_valid_request(signal, decode):
     taken = []
     for seed in range(200):
         with contextlib.suppress(MalformedError):
-            taken.append(decode(signal, mutated(body, seed)).request)
+            taken.append(decode(signal, mutated(body, seed)).parsed())
     assert 0 < len(taken) < 200
     assert [REQUEST_TYPES[signal].FromString(one.SerializeToString()) for one in taken] == taken
 
@@ -68,18 +82,18 @@ def test_a_damaged_body_is_refused_or_gives_a_valid_request(signal, decode):
     ],
 )
 def test_json_as_it_is_really_written(written, meant):
-    assert from_json(written) == Decoded(traces(meant))
+    assert spans_of(from_json(written).parsed()) == spans_of(traces(meant))
 
 
 @pytest.mark.parametrize("written", [math.nan, "NaN"])
 def test_not_a_number_survives(written):
-    assert b'{"doubleValue":"NaN"}' in encode_json(from_json(with_value({"doubleValue": written})).request)
+    assert b'{"doubleValue":"NaN"}' in encode_json(from_json(with_value({"doubleValue": written})).parsed())
 
 
 def test_the_names_from_before_scopes():
     old = {"instrumentationLibrary": {"name": "library"}, "spans": [{"name": "a"}]}
     body = json.dumps({"resourceSpans": [{"instrumentationLibrarySpans": [old]}]}).encode()
-    [scope] = decode_json(Signal.TRACES, body).request.resource_spans[0].scope_spans
+    [scope] = decode_json(Signal.TRACES, body).parsed().resource_spans[0].scope_spans
     assert (scope.scope.name, scope.spans[0].name) == ("library", "a")
 
 
@@ -105,15 +119,14 @@ def test_the_names_from_before_scopes():
 )
 def test_a_bad_json_span_costs_only_itself(bad):
     decoded = from_json({"name": "a"}, bad, {"name": "b"})
-    assert (names(decoded.request), decoded.rejected) == (["a", "b"], 1)
-    assert decoded.why
-    assert SECRET not in decoded.why
+    assert (names(decoded.parsed()), decoded.rejected.total()) == (["a", "b"], 1)
+    assert SECRET not in str(decoded.rejected)
 
 
 def test_invalid_utf8_in_a_protobuf_span_costs_only_itself():
     body = traces(span("a"), span("????"), span("b")).SerializeToString().replace(b"????", b"\xff" * 4)
     decoded = decode_protobuf(Signal.TRACES, body)
-    assert (decoded.request, decoded.rejected) == (traces(span("a"), span("b")), 1)
+    assert (names(decoded.parsed()), decoded.rejected.total()) == (["a", "b"], 1)
 
 
 def test_a_bad_resource_costs_only_its_own_spans():
@@ -121,7 +134,7 @@ def test_a_bad_resource_costs_only_its_own_spans():
     bad.resource_spans[0].resource.attributes.add(key="????")
     body = bad.SerializeToString().replace(b"????", b"\xff" * 4) + traces(span("c")).SerializeToString()
     decoded = decode_protobuf(Signal.TRACES, body)
-    assert (names(decoded.request), decoded.rejected) == (["c"], 2)
+    assert (names(decoded.parsed()), decoded.rejected.total()) == (["c"], 2)
 
 
 @pytest.mark.parametrize("in_event", [False, True])
@@ -135,8 +148,8 @@ def test_both_encodings_keep_just_the_nesting_that_protobuf_can_read_again(level
     value.int_value = 1
     for decode, body in (decode_protobuf, request.SerializeToString()), (decode_json, encode_json(request)):
         decoded = decode(Signal.TRACES, body)
-        assert decoded.rejected == (levels > 47)
-        assert type(request).FromString(decoded.request.SerializeToString()) == decoded.request
+        assert decoded.rejected.total() == (levels > 47)
+        assert type(request).FromString(decoded.parsed().SerializeToString()) == decoded.parsed()
 
 
 @pytest.mark.parametrize(
@@ -146,8 +159,11 @@ def test_both_encodings_keep_just_the_nesting_that_protobuf_can_read_again(level
         (decode_protobuf, traces(span(SECRET)).SerializeToString()[:-1], "not valid protobuf"),
         (decode_json, f'{{"resourceSpans": ["{SECRET}'.encode(), "not valid JSON"),
         (decode_json, f'{{"resourceSpans": "{SECRET}"}}'.encode(), "resourceSpans is not a JSON array"),
+        (decode_json, b'{"resourceSpans": []} {}', "extra data"),
+        (decode_json, b'{"resourceSpans": [{}, ]}', "not valid JSON"),
+        (decode_json, b'{"resourceSpans": [{} {}]}', "not valid JSON"),
         (decode_json, b"[]", "not a JSON object"),
-        (decode_json, b"[" * 1_000_000, "nested too deeply"),
+        (decode_json, b'{"future":' + b"[" * 1_000_000, "nested too deeply"),
         (decode_json, b'{"resourceLogs": []}', "holds logs, not traces"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
@@ -160,7 +176,7 @@ def test_a_malformed_request_is_refused_without_being_quoted(decode, body, cause
 
 @pytest.mark.parametrize("body", [b"", b"{}", b'{"resourceSpans": null, "future": 1}'])
 def test_an_empty_request_is_valid(body):
-    assert decode_json(Signal.TRACES, body) == Decoded(REQUEST_TYPES[Signal.TRACES]())
+    assert decode_json(Signal.TRACES, body) == Decoded(Signal.TRACES)
 
 
 def test_json_is_written_as_the_specification_asks():
@@ -175,3 +191,43 @@ def test_responses_and_errors_are_written_too():
     status = Status(code=14)
     status.details.add().Pack(RetryInfo(retry_delay={"seconds": 2}))
     assert json.loads(encode_json(status))["details"][0]["retryDelay"] == "2s"
+
+
+def attribute_list(count):
+    return field(9, field(2, field(5, field(1, b"") * count)))
+
+
+@pytest.mark.parametrize(
+    ("spans", "least_slices"),
+    [([b""] * 5000, 13), ([field(11, b"") * 30_000] * 5, 5), ([field(5, b"x" * 300_000)] * 10, 4)],
+    ids=["many", "crowded", "large"],
+)
+def test_a_request_is_cut_into_slices_that_are_quick_to_take(spans, least_slices):
+    envelope = Envelope(field(1, field(1, b"key")), field(1, b"scope"), b"one", b"two")
+    decoded = decode_protobuf(Signal.TRACES, envelope.wrap(spans))
+    assert [item for one in decoded.slices for item in unwrap(one.data)] == [(envelope, one) for one in spans]
+    assert len(decoded.slices) >= least_slices
+    assert max(weight(one.data) for one in decoded.slices) < 41_000
+
+
+def test_an_item_with_too_many_values_is_refused_unparsed_and_text_is_not_mistaken_for_them():
+    lines = field(5, b"\n" * 2_000_000)
+    decoded = decode_protobuf(Signal.TRACES, Envelope().wrap([attribute_list(500_000), attribute_list(400_000), lines]))
+    assert (len(spans_of(decoded.parsed())), decoded.rejected) == (2, {"more than 500,000 values": 1})
+
+
+def test_a_resource_with_too_many_attributes_costs_only_its_own_items():
+    body = Envelope(field(1, b"") * 50_000).wrap([b"", b""]) + traces(span("c")).SerializeToString()
+    decoded = decode_protobuf(Signal.TRACES, body)
+    assert (names(decoded.parsed()), decoded.rejected) == (["c"], {"Resource has more than 20,000 attributes": 2})
+
+
+def test_in_json_a_resource_may_follow_its_spans_and_a_bad_one_costs_only_those():
+    def group(value):
+        return {"scopeSpans": [{"spans": [{"name": "a" * 200}] * 3}], "resource": with_value(value)}
+
+    body = json.dumps({"resourceSpans": [group({"intValue": SECRET}), group({"intValue": 7})]}).encode()
+    decoded = decode_json(Signal.TRACES, body)
+    [taken] = decoded.parsed().resource_spans
+    assert (taken.resource.attributes[0].value.int_value, len(taken.scope_spans[0].spans)) == (7, 3)
+    assert decoded.rejected.total() == 3

@@ -3,7 +3,8 @@
 import pytest
 from google.protobuf.message import Message
 
-from spanward_processors.signals import Signal, Wire
+from spanward_collector.otlp.codec import decode_protobuf
+from spanward_processors.signals import Signal
 from tests.support.spans import PAYLOAD, attributes_of, model, request, root
 
 
@@ -27,7 +28,7 @@ def varint(number):
 def test_the_order_of_fields_changes_nothing(world, trace, write_first):
     first, rest = request(model(trace, 2)), request(model(trace, 3), root(trace, {"step": 3, "note": PAYLOAD}))
     wire = write_first(first) + backwards(rest)
-    world.pipeline.accept(Wire.checked(Signal.TRACES, wire), world.now)
+    world.pipeline.accept(*decode_protobuf(Signal.TRACES, wire).slices, world.now)
     world.settle()
     assert (world.summary(trace)["turns"], world.summary(trace)["input_tokens"]) == (2, 200)
     assert attributes_of(world.cold.spans(trace)[-1]) == {"step": 3}

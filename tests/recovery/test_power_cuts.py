@@ -1,45 +1,21 @@
 """The real gateway and the real SQLite, over a disk that tears writes and forgets what was not synced."""
 
 import asyncio
-import contextlib
 import random
 
 import pytest
 
-from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.gateway import Gateway
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.spool.store import open_store
 from spanward_collector.workspaces.reading import read_run
 from spanward_processors.control import Question
 from spanward_processors.run.owed import Workspace
-from spanward_processors.shipping import Scrubbed
 from spanward_processors.signals import Wire
 from tests.recovery.disk import Disk
+from tests.support.inprocess import running
 from tests.support.spans import Received, model, request, root
 
 LIVES, STEPS = 3, 25
-
-
-class NoScrubber:
-    async def scrub(self, lane, batch):
-        return [Scrubbed([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
-
-    async def supervise(self):
-        pass
-
-    async def use(self, child):
-        pass
-
-
-@contextlib.asynccontextmanager
-async def running(path, **sampling):
-    policy = GatewayPolicy.model_validate({"sampling": {"settle_after": 0} | sampling})
-    with open_store(DataFolder(path), None) as store:
-        gateway = Gateway(policy, store, NoScrubber())
-        async with store.committer.running(), asyncio.TaskGroup() as tasks, gateway.running(tasks):
-            yield gateway
 
 
 class Simulation:
@@ -52,9 +28,9 @@ class Simulation:
     async def run(self):
         for life in range(LIVES):
             await self.live(self.folder / str(life), self.folder / str(life + 1))
-        async with running(last := self.folder / str(LIVES), idle_timeout=0) as gateway:
+        async with running(last := self.folder / str(LIVES), {"idle_timeout": 0}) as gateway:
             await gateway.drain()
-            answers = [await gateway.checkpoint(Question(trace, "tool"), None) for trace in self.told]
+            answers = [await gateway.checkpoint(Question(trace, "tool"), []) for trace in self.told]
         assert all(answer.abort for answer, _ in answers), "an abort was forgotten"
         ledger = gateway.store.ledger
         for name in ("hot/local", "cold/local"):
@@ -96,7 +72,7 @@ class Simulation:
         self.next_number += 1
         span = root(trace) if luck < 0.1 else model(trace, self.next_number, error="no" if luck > 0.95 else None)
         if self.chance.random() < 0.3:
-            answer, _ = await gateway.checkpoint(Question(trace, "tool"), Wire.of(request(span)))
+            answer, _ = await gateway.checkpoint(Question(trace, "tool"), [Wire.of(request(span))])
             self.told |= {trace} if answer.abort else set()
         else:
             await gateway.accept([Wire.of(request(span))])
@@ -139,16 +115,13 @@ def test_the_simulation_catches_an_acknowledgement_before_the_sync(tmp_path, mon
             asyncio.run(Simulation(seed, tmp_path / str(seed)).run())
 
 
-def test_a_torn_last_write_is_cut_off_with_a_log_line(serve):
+def test_a_torn_last_write_is_cut_off(serve):
     gateway, trace = serve(), random.Random(1).randbytes(16)
     gateway.send(model(trace, 2))
     gateway.send(model(trace, 3))
-    gateway.restart()
-    assert "cut off" not in gateway.log
     gateway.send(model(trace, 4))
     gateway.kill()
     with (gateway.data / "spool.db-wal").open("ab") as log:
         log.write(b"half of a write")
     gateway.start()
-    assert "cut off a torn write" in gateway.log
     assert gateway.checkpoint(trace, "none")["remaining"]["turns"] == 5

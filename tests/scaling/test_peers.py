@@ -10,8 +10,8 @@ from aiohttp.test_utils import TestServer as Server
 
 from spanward_collector.cluster.peers import Checkpoint, Export, Peers, Steer
 from spanward_collector.cluster.settings import ClusterSettings
-from spanward_collector.cluster.sorting import by_trace
 from spanward_collector.errors import BusyError
+from spanward_collector.otlp.codec import decode_protobuf
 from spanward_processors.control import Answer, Question
 from spanward_processors.run.records import Trip
 from spanward_processors.signals import Signal
@@ -23,7 +23,7 @@ ABORT = Answer(Trip(1.0, "turns", 8, 9, "Too many.", True, bytes(200_000)), {})
 
 
 async def carry_out(asked):
-    return by_trace(asked.signal, asked.wire) if isinstance(asked, Export) else (ABORT, True)
+    return decode_protobuf(asked.signal, asked.wire).rejected if isinstance(asked, Export) else (ABORT, True)
 
 
 @asynccontextmanager

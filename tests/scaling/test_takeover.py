@@ -26,7 +26,7 @@ from spanward_collector.kafka.rebuilding import rebuild
 from spanward_collector.kafka.settings import KafkaSettings
 from spanward_collector.kafka.starting import MARKER, open_worker
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.spool.outbox import BULK
+from spanward_collector.spool.outbox import WAITING_BY_SIGNAL
 from spanward_collector.spool.store import open_store
 from spanward_processors import control
 from spanward_processors.lanes import Lane
@@ -96,7 +96,9 @@ class Partition:
                 for shipment in shipments:
                     size = len(shipment.job.requests)
                     for parcel in pipeline.deliver([shipment], [Scrubbed([None] * size, [[]] * size, {})], self.now):
-                        self.store.outbox.put(parcel.destination, BULK, parcel.pieces, self.now)
+                        self.store.outbox.put(
+                            parcel.destination, WAITING_BY_SIGNAL[Signal.TRACES], parcel.pieces, self.now
+                        )
 
     def send(self):
         for destination, queue in self.store.outbox.queues():

@@ -15,6 +15,7 @@ from spanward_collector.admin.labels import Labels
 from spanward_collector.admin.traffic import side_effects, traffic
 from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.spool.ledger import Entry
+from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.findings.catalogue import SEVERITIES
 from spanward_processors.run import records
 from spanward_processors.run.verdict import verdict
@@ -23,7 +24,7 @@ from spanward_processors.wire import unwrap
 _OUTCOMES: dict[Entry, str] = {
     "delivered": "Spans that the destination has taken.",
     "pruned": "Spans that the policy does not send to the destination.",
-    "rejected": "Spans that the destination refused for good.",
+    "rejected": "Spans that the destination refused when they were first sent.",
     "dropped": "Spans dropped by on_full: drop_oldest, or erased on their way.",
 }
 _RULES = (
@@ -99,6 +100,12 @@ class Metrics:
         yield gauge("pushing_back", "1 while exports are refused for lack of room.", bool(gateway.obstacle()))
         backlogs = {name: store.outbox.backlog(name) for name in senders}
         yield gauge("backlog_bytes", "Waiting and rejected data on disk.", backlogs, "destination")
+        rejected = {name: store.outbox.backlog(name, SET_ASIDE) for name in senders}
+        yield gauge("rejected_bytes", "Rejected exports on disk.", rejected, "destination")
+        dropped = {name: store.outbox.rejected_dropped[name] for name in senders}
+        yield counter("rejected_dropped", "Rejected exports deleted for lack of room.", dropped, "destination")
+        yield gauge("stored_bytes", "The local workspaces and the register.", gateway.eviction.stored_bytes)
+        yield counter("evicted", "What was deleted early to make room.", gateway.eviction.evicted, "what")
         are_up = {name: not sender.trouble for name, sender in senders.items()}
         yield gauge("destination_up", "0 while the last attempt has to be made again.", are_up, "destination")
 
@@ -115,7 +122,7 @@ class Metrics:
     def _observe(self, _: bytes, record: records.Record) -> None:
         if isinstance(record, records.Spans):
             if record.escalations:
-                self._escalations += sum(len(spans) for _, spans in unwrap(record.escalations))
+                self._escalations += len(list(unwrap(record.escalations)))
         elif isinstance(record, records.Trip):
             self._trips[record.rule, "enforce" if record.enforced else "observe"] += 1
         elif isinstance(record, records.Settle) and record.summary:

@@ -10,6 +10,7 @@ from spanward_collector.console.site import add_console
 from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.listening import Addresses
+from spanward_collector.spool.outbox import SET_ASIDE
 
 
 def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses, sign_in: SignIn) -> web.Application:
@@ -21,8 +22,10 @@ def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses, si
     async def readiness(_: web.Request) -> web.Response:
         if obstacle := gateway.obstacle() or (not gateway.scrubber.is_up and "the scrubber is starting"):
             return web.Response(status=503, text=f"{obstacle}\n")
-        behind = [f"{name} is behind\n" for name, sender in gateway.destinations.senders.items() if sender.trouble]
-        return web.Response(text="".join(["ready\n", *behind]))
+        senders, outbox = gateway.destinations.senders, gateway.store.outbox
+        behind = [f"{name} is behind\n" for name, sender in senders.items() if sender.trouble]
+        refusing = [f"{name} has rejected exports\n" for name in senders if outbox.backlog(name, SET_ASIDE)]
+        return web.Response(text="".join(["ready\n", *behind, *refusing]))
 
     async def exposition(request: web.Request) -> web.Response:
         if not is_admitted(gateway.policy.access.admin_tokens, request.headers.get("Authorization", "")):

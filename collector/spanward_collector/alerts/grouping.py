@@ -4,6 +4,7 @@ A group's first alerts are told at once. Those that follow within its cool-down 
 However many come, what is held stays small: only so many are listed, and the others are counted.
 """
 
+import math
 from collections.abc import Iterable, Iterator
 
 import msgspec
@@ -67,9 +68,9 @@ class Groups:
         return [*told, *(alert for message in self._held.values() for alert in message)]
 
     @property
-    def next_due(self) -> float | None:
+    def next_due(self) -> float:
         """When `release` next has something to do."""
-        return min(map(self._due, self._held.keys() | self._told.keys()), default=None)
+        return min(map(self._due, self._held.keys() | self._told.keys()), default=math.inf)
 
     def release(self, now: float) -> list[Message]:
         """The messages that are due. Their groups start to cool down."""

@@ -5,33 +5,31 @@ one parcel now and then, and what is due moves to the URGENT queue, one message 
 """
 
 import asyncio
+import math
 import time
-from collections.abc import Iterable
-from itertools import islice
+from collections.abc import Coroutine, Iterable
 
 from spanward_collector.alerts.alert import SEVERITIES, alerts_in
 from spanward_collector.alerts.grouping import Groups, as_pieces, entries_in
 from spanward_collector.alerts.settings import WebhookDestination
-from spanward_collector.spool.outbox import BULK, URGENT, Queued
+from spanward_collector.spool.outbox import HELD
 from spanward_collector.spool.store import Store
 from spanward_collector.workspaces.outcomes import Exporter
 from spanward_collector.workspaces.sender import Sender
 from spanward_processors.run.records import Form
 from spanward_processors.shipping import Piece
 
-HELD = "held"
 _LOOK_SECONDS = 0.25
 
 
 class AlertSender(Sender):
-    queues = (URGENT, BULK, HELD)
-
     def __init__(self, destination: WebhookDestination, exporter: Exporter, store: Store) -> None:
         super().__init__(destination, exporter, store)
         self._cool_down = destination.alerts.cool_down
         self._severities = SEVERITIES[SEVERITIES.index(destination.webhook.min_severity) :]
+        self._locks[HELD] = asyncio.Lock()
         self._has_news = True
-        self._next_due: float | None = None
+        self._next_due = math.inf
 
     @property
     def is_idle(self) -> bool:
@@ -46,30 +44,28 @@ class AlertSender(Sender):
         for trace_id in {alert.trace_id for alert in alerts}:
             self._store.register.note_export(trace_id, self._name, Form.METADATA, now)
 
-    async def run(self, queue: str) -> None:
-        if queue != HELD:
-            return await super().run(queue)
+    def loops(self) -> list[Coroutine[None, None, None]]:
+        return [*super().loops(), self._keep_grouping()]
+
+    async def _keep_grouping(self) -> None:
         while True:
             if self._has_news or self._is_due:
-                async with self._attempting[HELD]:
+                async with self._locks[HELD]:
                     self._regroup(time.time())
             await asyncio.sleep(_LOOK_SECONDS)
 
     @property
     def _is_due(self) -> bool:
-        return super().is_idle and self._next_due is not None and self._next_due <= time.time()
+        return super().is_idle and self._next_due <= time.monotonic()
 
     def _regroup(self, now: float) -> None:
         """While earlier messages wait, no more are made: a webhook that is down gets counts, and not a flood."""
         groups = take_held(self._store, self._name, self._cool_down)
         for message in groups.release(now) if super().is_idle else ():
-            self.enqueue(URGENT, as_pieces(message))
+            self.enqueue(as_pieces(message), is_urgent=True)
         if entries := groups.entries:
             self._store.outbox.put(self._name, HELD, as_pieces(entries), now)
-        self._has_news, self._next_due = False, groups.next_due
-
-    def _take(self, queue: str) -> list[Queued]:
-        return list(islice(self._store.outbox.oldest_first(self._name, queue), 1))
+        self._has_news, self._next_due = False, time.monotonic() + groups.next_due - now
 
 
 def take_held(store: Store, destination: str, cool_down: float = 0) -> Groups:

@@ -11,6 +11,7 @@ from pydantic import AfterValidator, ByteSize, Field, SecretStr, field_validator
 
 from spanward_collector.alerts.alert import Severity
 from spanward_collector.config.tls import ClientTls
+from spanward_collector.workspaces.batching import BatchLimit
 from spanward_collector.workspaces.settings import Destination, WorkspaceSettings
 from spanward_processors.run.owed import Route
 from spanward_processors.settings import Duration, OneOrMore, Settings
@@ -19,6 +20,7 @@ PREFIX = "alerts/"
 """Of a webhook's name as a destination."""
 
 _URL = re.compile(r"https?://[\w.~:/?#\[\]@!$&'()*+,;=%-]+", re.ASCII)
+_TIMEOUT_SECONDS = 15
 _KEY_BYTES = range(24, 65)
 # Only rejected messages pile up, since alerts are counted and not queued while a webhook is down.
 _BACKLOG = WorkspaceSettings(max_backlog=ByteSize(64 << 20), on_full="drop_oldest")
@@ -129,3 +131,7 @@ class WebhookDestination(Destination):
     @property
     def is_local(self) -> bool:
         return False
+
+    def batch_limit(self) -> BatchLimit:
+        """One message at a time."""
+        return BatchLimit(0, _TIMEOUT_SECONDS)

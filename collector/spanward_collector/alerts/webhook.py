@@ -15,12 +15,12 @@ from spanward_collector.alerts.alert import Alert, Group, Kind
 from spanward_collector.alerts.forms import FORMS, payload
 from spanward_collector.alerts.grouping import as_pieces, message_in
 from spanward_collector.alerts.settings import WebhookDestination, signing_key
+from spanward_collector.workspaces.attempt import export
 from spanward_collector.workspaces.http import new_session, post
 from spanward_collector.workspaces.outcomes import Outcome, Rejected, Retry, Taken
 from spanward_processors.shipping import Piece
 from spanward_processors.signals import Signal
 
-_TIMEOUT_SECONDS = 15
 _ERROR_CODE = re.compile(r"[a-z]+(_[a-z]+){1,7}")
 
 
@@ -32,7 +32,7 @@ class WebhookExporter:
         webhook = destination.webhook
         self._keys = [signing_key(secret) for secret in webhook.secret]
         self._url = URL(webhook.url.get_secret_value(), encoded=True)  # Teams signs its URL, so it must stay as it is
-        self._session = new_session(webhook.tls, {"content-type": "application/json"}, _TIMEOUT_SECONDS)
+        self._session = new_session(webhook.tls, {"content-type": "application/json"})
 
     async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
         form = FORMS[self._destination.webhook.format]
@@ -68,6 +68,6 @@ async def send_test_alert(destination: WebhookDestination) -> Outcome:
     exporter = WebhookExporter(destination)
     try:
         alert = Alert(Group(Kind.TEST, "test", "low", "spanward"), time.time())
-        return await exporter.export(Signal.TRACES, as_pieces([alert]))
+        return await export(exporter, as_pieces([alert]), destination.batch_limit().timeout)
     finally:
         await exporter.close()

@@ -2,7 +2,7 @@
 
 import asyncio
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from spanward_collector.cluster.member import Member
@@ -11,9 +11,10 @@ from spanward_collector.cluster.ring import Ring
 from spanward_collector.cluster.sorting import NO_TRACE, Items, by_trace
 from spanward_collector.errors import BusyError
 from spanward_collector.operations import OPERATIONS, Json
+from spanward_collector.otlp.codec import decode_aside, decode_protobuf
 from spanward_processors.control import Answer, Question
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import Signal, Wire
+from spanward_processors.signals import Wire
 from spanward_processors.wire import wrap_all
 
 _ring_of = lru_cache(maxsize=1)(Ring)
@@ -41,14 +42,16 @@ class ListedMember(Member):
         return Receipt(rejected)
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
-        self._must_own(by_trace(asked.signal, asked.wire))
         with self.gateway.capacity.receiving() as hold:
             hold(len(asked.wire))
-            return await self._hand_to(None, asked)
+            decoded = await decode_aside(decode_protobuf, asked.signal, asked.wire)
+            for one in decoded.slices:
+                self._must_own(by_trace(*one))
+            return dict((await self.gateway.accept(decoded.slices)).rejected + decoded.rejected)
 
-    async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
+    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
         self._must_own([question.trace_id])
-        return await self.gateway.checkpoint(question, Wire.checked(Signal.TRACES, ended) if ended else None)
+        return await self.gateway.checkpoint(question, ended)
 
     async def steer(self, asked: Steer) -> Json:
         self._must_own([bytes.fromhex(asked.trace)])
@@ -57,7 +60,7 @@ class ListedMember(Member):
     async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
         if url:
             return await self.forward(url, asked, dict[str, int])
-        return dict((await self.gateway.accept([Wire.checked(asked.signal, asked.wire)])).rejected)
+        return dict((await self.gateway.accept([Wire(asked.signal, asked.wire)])).rejected)
 
     def _urls_of(self, trace_ids: Iterable[bytes]) -> list[str | None]:
         own = self.settings.name

@@ -3,7 +3,8 @@
 import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from itertools import chain
 from typing import Any, assert_never
 
 from aiohttp import web
@@ -17,6 +18,7 @@ from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.gateway import Gateway
 from spanward_collector.operations import Json
+from spanward_collector.otlp.codec import decode_aside, decode_protobuf
 from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.control import Answer, Question
 from spanward_processors.signals import Signal, Wire
@@ -42,7 +44,7 @@ class Member(Dispatcher, ABC):
         """Its URL, or None for this gateway."""
 
     @abstractmethod
-    async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
+    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
         """A checkpoint, on this gateway. This and the next two raise `NotHereError` for a trace that is another's."""
 
     @abstractmethod
@@ -53,15 +55,21 @@ class Member(Dispatcher, ABC):
         """Returns the items that it rejects, by cause."""
         raise NotHereError("a peer sent spans to a gateway that has no list of peers")
 
-    async def checkpoint(self, question: Question, ended: Wire | None) -> tuple[Answer, bool]:
-        traces = by_trace(*ended) if ended else {}
-        asked = Checkpoint(question, wrap_all(traces.pop(question.trace_id, [])))
+    async def checkpoint(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+        own, others = list[bytes](), list[Wire]()
+        for spans in ended:
+            traces = by_trace(*spans)
+            own.append(wrap_all(traces.pop(question.trace_id, [])))
+            if traces:
+                others.append(Wire(Signal.TRACES, wrap_all(chain.from_iterable(traces.values()))))
+            await asyncio.sleep(0)
+        asked = Checkpoint(question, b"".join(own))
         began = asyncio.get_running_loop().time()
         answer, stored = await self._at_owner(question.trace_id, asked, tuple[Answer, bool], self.settings.timeout)
-        if others := wrap_all(item for items in traces.values() for item in items):
+        if others:
             try:
                 async with asyncio.timeout_at(began + self.settings.timeout):
-                    receipt = await self.accept([Wire(Signal.TRACES, others)])
+                    receipt = await self.accept(others)
             except (BusyError, TimeoutError, TooLargeError):
                 return answer, False
             stored &= not receipt.rejected
@@ -108,7 +116,9 @@ class Member(Dispatcher, ABC):
             case Export():
                 return await self.accept_from_peer(asked)
             case Checkpoint():
-                return await self.answer(asked.question, asked.ended)
+                ended = await decode_aside(decode_protobuf, Signal.TRACES, asked.ended)
+                answer, stored = await self.answer(asked.question, ended.slices)
+                return answer, stored and not ended.rejected
             case Steer() if asked.operation not in _STEERING:
                 raise UserError("a peer may only abort and lift")
             case Steer():

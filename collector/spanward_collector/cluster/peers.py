@@ -9,13 +9,13 @@ from typing import Annotated, Any, TypeVar
 import aiohttp
 import msgspec
 from aiohttp import web
-from google.protobuf.message import DecodeError
 from msgspec import Struct
 from pydantic import SecretStr
 
 from spanward_collector.cluster.settings import ClusterSettings
 from spanward_collector.config.access import is_admitted
 from spanward_collector.errors import BusyError, UserError
+from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.workspaces.http import post
 from spanward_processors.control import Question
 from spanward_processors.signals import Signal
@@ -97,7 +97,7 @@ class Peers:
             body = await request.clone(client_max_size=request_size() + _ROOM_BESIDE_SPANS).read()
             try:
                 return web.Response(body=msgspec.msgpack.encode(await carry_out(_decode(body))))
-            except (msgspec.DecodeError, DecodeError):
+            except (msgspec.DecodeError, MalformedError):
                 raise web.HTTPBadRequest(text="this is no request of a gateway\n") from None
             except (UserError, NotHereError, BusyError) as error:
                 return web.Response(status=_STATUSES.get(type(error), 409), text=str(error))

@@ -1,6 +1,6 @@
 """Sorts the items of a request by trace, as bytes."""
 
-from spanward_processors.shallow import shallow_items
+from spanward_processors.shallow import SHALLOW_ITEMS
 from spanward_processors.signals import Signal
 from spanward_processors.wire import Envelope, unwrap
 
@@ -15,8 +15,7 @@ def valid_or_none(trace_id: bytes) -> bytes:
 def by_trace(signal: Signal, wire: bytes) -> dict[bytes, Items]:
     """Metrics, and whatever has no valid trace id, are under `NO_TRACE`."""
     sorted_out: dict[bytes, Items] = {}
-    wholes = ((envelope, whole) for envelope, own in unwrap(wire) for whole in own)
-    for item, whole in zip(shallow_items(signal, wire), wholes, strict=True):
-        trace_id = NO_TRACE if signal is Signal.METRICS else valid_or_none(item.trace_id)
-        sorted_out.setdefault(trace_id, []).append(whole)
+    for envelope, item in unwrap(wire):
+        trace_id = NO_TRACE if signal is Signal.METRICS else valid_or_none(SHALLOW_ITEMS[signal](item).trace_id)
+        sorted_out.setdefault(trace_id, []).append((envelope, item))
     return sorted_out

@@ -13,7 +13,7 @@ from spanward_collector.console.views.sources import Allowance, Live
 from spanward_collector.console.views.values import Json
 from spanward_collector.errors import BusyError
 from spanward_collector.gateway import Gateway
-from spanward_collector.spool.outbox import REJECTED
+from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.run import records, spans
 from spanward_processors.run.state import Run
 from spanward_processors.shipping import Job
@@ -66,7 +66,7 @@ class LiveView:
                 "trouble": sender.trouble or None,
                 "waiting_spans": outbox.spans[name],
                 "backlog_bytes": outbox.backlog(name),
-                "rejected_bytes": outbox.backlog(name, [REJECTED]),
+                "rejected_bytes": outbox.backlog(name, SET_ASIDE),
                 "max_backlog_bytes": int(sender.destination.settings.max_backlog),
             }
             for name, sender in gateway.destinations.senders.items()

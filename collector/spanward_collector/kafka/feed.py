@@ -5,12 +5,10 @@ import logging
 import math
 import time
 from collections import Counter
-from functools import partial
-from operator import attrgetter
 
 from confluent_kafka import KafkaError, Message, TopicPartition
 
-from spanward_collector.cluster.sorting import NO_TRACE, valid_or_none
+from spanward_collector.cluster.sorting import NO_TRACE, by_trace
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.kafka.clients import Brokers, Outgoing, PartitionReader, Producer, is_end
 from spanward_collector.kafka.gateway import WorkerGateway
@@ -19,9 +17,10 @@ from spanward_collector.kafka.mirror import PayloadAddress
 from spanward_collector.kafka.placing import TooLargeToPlaceError, partition_of, place
 from spanward_collector.kafka.restoring import Restorer
 from spanward_collector.kafka.streams import Stream
-from spanward_collector.otlp.codec import Decoded, MalformedError, decode_json, decode_protobuf
+from spanward_collector.otlp.codec import Decoded, decode_aside, decode_json, decode_protobuf
+from spanward_collector.otlp.errors import MalformedError
 from spanward_processors.parts import Receipt
-from spanward_processors.signals import NESTING, Request, Signal, Wire
+from spanward_processors.signals import Signal
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +90,7 @@ class Feed:
             log.error("%s has deleted %d records before they were read: raise its retention", message.topic(), missing)
 
     async def _room(self) -> None:
-        while self._gateway.push_back() or not self._membership.is_confirmed:  # noqa: ASYNC110
+        while any(map(self._gateway.push_back, Signal)) or not self._membership.is_confirmed:  # noqa: ASYNC110
             await asyncio.sleep(_PAUSE_SECONDS)
 
     async def _take(self, stream: Stream, message: Message) -> bool:
@@ -117,29 +116,29 @@ class Feed:
         """Returns what was wrong with some of its items, if anything was."""
         signal, wire, gateway = stream.signal, message.value() or b"", self._gateway
         is_json = wire.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r").startswith(b"{")
-        decoded = (decode_json if is_json else decode_protobuf)(signal, wire)
-        if wire and not getattr(decoded.request, NESTING[signal][0]) and not decoded.why:
+        decoded = await decode_aside(decode_json if is_json else decode_protobuf, signal, wire)
+        if wire and not (decoded.slices or decoded.rejected):
             raise MalformedError(f"it holds no OTLP {signal}")
-        traces = _traces_in(signal, decoded.request)
-        place_of = partial(partition_of, partitions=gateway.mirror.partitions)
-        if is_json or decoded.why or any(place_of(trace_id) != stream.partition for trace_id in traces):
-            self._pass_on(signal, decoded)
-            return decoded.why
+        traces = by_trace(*decoded.slices[0]).keys() - {NO_TRACE} if decoded.slices else set()
+        is_misplaced = any(partition_of(one, gateway.mirror.partitions) != stream.partition for one in traces)
+        if is_json or is_misplaced or decoded.rejected or len(decoded.slices) != 1:
+            self._pass_on(decoded)
+            return "; ".join(decoded.rejected)
         await self._restorer.restore((stream.partition, trace_id) for trace_id in traces)
         if not stream.is_read:
             raise BusyError
         with gateway.mirror.reading(PayloadAddress(signal, stream.partition, message.offset() or 0)):
-            gateway.take(Wire.of(decoded.request, wire), receipt := Receipt(), at)
+            gateway.take(decoded.slices[0], receipt := Receipt(), at)
         if receipt.deferred:
             raise BusyError
         self.outcomes["taken"] += 1
         return "; ".join(receipt.rejected)
 
-    def _pass_on(self, signal: Signal, decoded: Decoded) -> None:
-        """So that each trace is in its own partition, and a page points only to clean protobuf."""
-        wire, gateway = decoded.request.SerializeToString(), self._gateway
+    def _pass_on(self, decoded: Decoded) -> None:
+        """So that each trace is in its own partition, and a page points only to one slice of clean protobuf."""
+        signal, gateway = decoded.signal, self._gateway
         largest, room = self._brokers.settings.max_record_size, gateway.policy.limits.request_size
-        placed = list(place(signal, wire, gateway.mirror.partitions, largest, room))
+        placed = [one for part in decoded.slices for one in place(*part, gateway.mirror.partitions, largest, room)]
         self._outgoing += [Outgoing(self._topics.of(signal), one.value, one.key, one.partition) for one in placed]
         self.outcomes["passed_on"] += 1
 
@@ -172,11 +171,3 @@ class Feed:
 
     def _places(self, streams: list[Stream]) -> list[TopicPartition]:
         return [TopicPartition(self._topics.of(one.signal), one.partition, one.next) for one in streams]
-
-
-def _traces_in(signal: Signal, request: Request) -> set[bytes]:
-    if signal is Signal.METRICS:
-        return set()
-    resources, scopes, items = map(attrgetter, NESTING[signal])
-    ids = {item.trace_id for resource in resources(request) for scope in scopes(resource) for item in items(scope)}
-    return set(map(valid_or_none, ids)) - {NO_TRACE}

@@ -14,7 +14,7 @@ from msgspec import Raw, Struct, field
 from spanward_collector.kafka.page_store import PageStore
 from spanward_collector.kafka.pages import Entry, Key, Page, PayloadPointer, decode_entry, encode, renumbered
 from spanward_collector.kafka.placing import partition_of
-from spanward_collector.spool.outbox import REJECTED, Queued
+from spanward_collector.spool.outbox import SET_ASIDE, Queued
 from spanward_processors.run.records import Charge, Delivered, Learned, Record, Remembered, Telemetry, Untraced
 from spanward_processors.signals import Signal
 from spanward_processors.spool import Rest, Spool
@@ -109,7 +109,7 @@ class Mirror:
 
     def note_parcel(self, parcel: Queued, sign: int) -> None:
         """Told of each that enters or leaves the outbox."""
-        if parcel.queue == REJECTED or (sign < 0 and parcel.id not in self._parcels):
+        if parcel.queue in SET_ASIDE or (sign < 0 and parcel.id not in self._parcels):
             return
         self._parcels ^= {parcel.id}
         for trace_id in {piece.trace_id for piece in parcel.pieces}:

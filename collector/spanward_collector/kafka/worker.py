@@ -3,7 +3,7 @@
 import asyncio
 import math
 import time
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
 
 from confluent_kafka import KafkaError
@@ -76,7 +76,7 @@ class Worker(Member):
         await asyncio.gather(*(part.close() for part in (self._producer, self._feed, self._restorer, self._ownership)))
         self._page_store.close()
 
-    def push_back(self) -> str:
+    def push_back(self, signal: Signal) -> str:
         return "the gateway is stopping" if self.gateway.is_stopping else ""
 
     async def accept(self, requests: Iterable[Wire]) -> Receipt:
@@ -97,25 +97,29 @@ class Worker(Member):
             self._directory.forget(url)
             raise
 
-    async def answer(self, question: Question, ended: bytes) -> tuple[Answer, bool]:
+    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
         """The spans go to Kafka first, and are then taken ahead of their turn. In their turn they are repeats."""
         gateway, trace_id, receipt = self.gateway, question.trace_id, Receipt()
         self._must_own(trace_id)
-        produced = None
+        produced, is_stored = list[tuple[Placed, int]](), False
         with suppress(BusyError, TimeoutError, TooLargeError):
             async with asyncio.timeout(_CHECKPOINT_PATIENCE):
-                produced = await self._produce(Signal.TRACES, ended, receipt)
+                for spans in ended:
+                    produced += await self._produce(*spans, receipt)
+            is_stored = not receipt.rejected
         await self._restore(trace_id)
-        is_stored = produced is not None and not receipt.rejected
-        if has_room := gateway.capacity.has_room_for_checkpoints:
-            for placed, offset in produced or ():
-                with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
-                    gateway.take(Wire.checked(Signal.TRACES, placed.value), Receipt(), time.time(), admit=trace_id)
-        if not (is_stored and has_room):
-            gateway.pipeline.glance(Wire.checked(Signal.TRACES, ended), trace_id)
+        has_room = gateway.capacity.has_room_for_checkpoints
+        for placed, offset in produced if has_room else ():
+            with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
+                gateway.take(Wire(Signal.TRACES, placed.value), receipt, time.time(), admit=trace_id)
+            await self._pause(trace_id)
+        if receipt.rejected or not (is_stored and has_room):
+            for spans in ended:
+                gateway.pipeline.glance(spans, trace_id)
+                await self._pause(trace_id)
         answer = gateway.decide(question)
         await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
-        return answer, is_stored
+        return answer, is_stored and not receipt.rejected
 
     async def steer(self, asked: Steer) -> Json:
         await self._restore(trace_id := bytes.fromhex(asked.trace))
@@ -173,6 +177,11 @@ class Worker(Member):
         self._must_own(trace_id)
         await self._restorer.restore([(self._partition_of(trace_id), trace_id)])
         self._must_own(trace_id)
+
+    async def _pause(self, trace_id: bytes) -> None:
+        """Other checkpoints get their turn."""
+        await asyncio.sleep(0)
+        await self._restore(trace_id)
 
     def _must_own(self, trace_id: bytes) -> None:
         if (partition := self._partition_of(trace_id)) not in self._ownership.ready:

@@ -1,62 +1,90 @@
-"""OTLP requests from and to bytes. An unreadable span, log record or metric costs only itself."""
+"""OTLP requests from and to bytes. An unreadable span, log record or metric costs only itself.
 
-from dataclasses import dataclass
+A request is cut into slices before anything is parsed, so what it takes to read grows only with its size.
+"""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
 from typing import Any
 
 import orjson
 from google.protobuf.message import DecodeError, Message
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_collector.otlp import json_text
 from spanward_collector.otlp.errors import MalformedError
-from spanward_collector.otlp.json_mapping import spellings, write_fields
-from spanward_collector.otlp.parts import JsonPart, Part, ProtobufPart
-from spanward_processors.signals import NESTING, REQUEST_TYPES, Request, Signal
+from spanward_collector.otlp.json_mapping import write_fields
+from spanward_collector.otlp.json_requests import to_request
+from spanward_processors.limits import MOST_ATTRIBUTES, MOST_VALUES
+from spanward_processors.signals import ITEM_TYPES, REQUEST_TYPES, Request, Signal, Wire, items_in
+from spanward_processors.wire import Envelope, Item, has_more_messages, unwrap, weight, wrap_all
 
-__all__ = [
-    "REQUEST_KEYS",
-    "Decoded",
-    "MalformedError",
-    "decode_document",
-    "decode_json",
-    "decode_protobuf",
-    "encode_json",
-    "signals_in",
-]
-
-REQUEST_KEYS = {key: signal for signal, kind in REQUEST_TYPES.items() for key in spellings(kind.DESCRIPTOR.fields[0])}
-"""The JSON keys that tell which signal a request holds."""
+# Of a slice. The event loop takes one in without a pause, and checkpoints wait meanwhile.
+_MOST_BYTES, _MOST_WEIGHT, _MOST_ITEMS = 1 << 20, 40_000, 400
+_QUICK_BYTES = 16 << 10
+_MOST_REPEATED_BYTES = 64 << 20
+"""Of resources and scopes, which each slice has again."""
 
 
 @dataclass(slots=True)
 class Decoded:
-    request: Request
-    rejected: int = 0
-    """How many items were left out as unreadable."""
-    why: str = ""
-    """What was wrong with the first of them."""
+    signal: Signal
+    slices: list[Wire] = field(default_factory=list)
+    rejected: Counter[str] = field(default_factory=Counter)
+    """The items that were left out, by cause."""
+
+    def parsed(self) -> Request:
+        return REQUEST_TYPES[self.signal].FromString(b"".join(one.data for one in self.slices))
+
+
+Decoder = Callable[[Signal, bytes], Decoded]
+
+
+async def decode_aside(decode: Decoder, signal: Signal, body: bytes) -> Decoded:
+    """In a thread, unless it is so quick that checkpoints can wait for it."""
+    if decode is decode_protobuf and (whole := _as_one_slice(signal, body)):
+        return whole
+    return decode(signal, body) if len(body) <= _QUICK_BYTES else await asyncio.to_thread(decode, signal, body)
 
 
 def decode_protobuf(signal: Signal, body: bytes) -> Decoded:
+    if whole := _as_one_slice(signal, body):
+        return whole
+    decoded, room = Decoded(signal), len(body) + _MOST_REPEATED_BYTES
     try:
-        return Decoded(REQUEST_TYPES[signal].FromString(body))
+        for items in _slices(_within_limits(decoded, unwrap(body))):
+            if room < 0:
+                decoded.rejected["its resource is too large to be copied for so many items"] += len(items)
+            elif valid := _validated(decoded, items):
+                decoded.slices.append(valid)
+                room -= len(valid.data)
     except DecodeError:
-        return _decode_by_parts(signal, ProtobufPart(body))
+        raise MalformedError("not valid protobuf: it is cut short, damaged or something else") from None
+    return decoded
 
 
 def decode_json(signal: Signal, body: bytes) -> Decoded:
-    return decode_document(signal, json_text.parse(body) if body else {})
+    scanner = json_text.Scanner(body or b"{}")
+    try:
+        decoded = decode_document(signal, scanner.value())
+        scanner.end()
+    except MalformedError:
+        raise
+    except (ValueError, RecursionError) as error:
+        raise MalformedError(json_text.explain(error)) from None
+    return decoded
 
 
 def decode_document(signal: Signal, document: object) -> Decoded:
     """Like `decode_json`, for JSON that is already parsed."""
-    if (found := signals_in(document)) and signal not in found:
-        raise MalformedError(f"the request holds {found[0]}, not {signal}")
-    return _decode_by_parts(signal, JsonPart(document))
-
-
-def signals_in(document: object) -> list[Signal]:
-    keys = document if isinstance(document, dict) else {}
-    return list(dict.fromkeys(signal for key, signal in REQUEST_KEYS.items() if key in keys))
+    request, rejected = to_request(signal, document)
+    decoded = decode_protobuf(signal, request)
+    decoded.rejected += rejected
+    return decoded
 
 
 def encode_json(message: Message) -> bytes:
@@ -64,32 +92,73 @@ def encode_json(message: Message) -> bytes:
     return orjson.dumps(write_fields(message))
 
 
-def _decode_by_parts(signal: Signal, whole: Part) -> Decoded:
-    decoded = Decoded(REQUEST_TYPES[signal]())
-
-    def adopt(parent: Any, parts: list[Part], path: tuple[str, ...]) -> None:
-        """Add each readable part to the field `path[0]`, and its own parts likewise below it."""
-        siblings = getattr(parent, path[0])
-        kind = parent.DESCRIPTOR.fields_by_name[path[0]].message_type
-        below = path[1:]
-        for part in parts:
-            head, children = part.split(kind.fields_by_name[below[0]]) if below else (part, [])
-            try:
-                siblings.append(head.read(kind))
-            except MalformedError as error:
-                decoded.rejected += _count_items(part, kind, below)
-                decoded.why = decoded.why or str(error)
-                continue
-            if below:
-                adopt(siblings[-1], children, below)
-
-    _, resources = whole.split(decoded.request.DESCRIPTOR.fields[0])
-    adopt(decoded.request, resources, NESTING[signal])
-    return decoded
+def _as_one_slice(signal: Signal, body: bytes) -> Decoded | None:
+    """The quick way, for the usual request."""
+    if len(body) <= _MOST_BYTES and weight(body) <= _MOST_WEIGHT:
+        with suppress(DecodeError):
+            request = REQUEST_TYPES[signal].FromString(body)
+            if (items := sum(map(len, items_in(request)))) <= _MOST_ITEMS:
+                return Decoded(signal, [Wire.of(request, body)] if items else [])
+    return None
 
 
-def _count_items(part: Part, kind: Any, path: tuple[str, ...]) -> int:
-    if not path:
-        return 1
-    field = kind.fields_by_name[path[0]]
-    return sum(_count_items(child, field.message_type, path[1:]) for child in part.split(field)[1])
+def _within_limits(decoded: Decoded, items: Iterable[Item]) -> Iterator[Item]:
+    kind, checked, fault = ITEM_TYPES[decoded.signal].DESCRIPTOR, None, ""
+    for envelope, item in items:
+        if envelope is not checked:
+            checked, fault = envelope, _fault_in(envelope)
+        try:
+            if why := fault or (has_more_messages(kind, item, MOST_VALUES) and f"more than {MOST_VALUES:,} values"):
+                decoded.rejected[why] += 1
+            else:
+                yield envelope, item
+        except DecodeError:
+            decoded.rejected[_damaged(kind)] += 1
+
+
+def _fault_in(envelope: Envelope) -> str:
+    for kind, data in (Resource, envelope.resource), (InstrumentationScope, envelope.scope):
+        try:
+            if has_more_messages(kind.DESCRIPTOR, data, 2 * MOST_ATTRIBUTES):
+                return f"{kind.DESCRIPTOR.name} has more than {MOST_ATTRIBUTES:,} attributes"
+            kind.FromString(data)
+        except DecodeError:
+            return _damaged(kind.DESCRIPTOR)
+    return ""
+
+
+def _slices(items: Iterable[Item]) -> Iterator[list[Item]]:
+    """An item that is too much for a slice gets one to itself."""
+    gathered: list[Item] = []
+    size = total_weight = 0
+    for envelope, item in items:
+        own_size, own_weight = len(item), weight(item)
+        if not gathered or envelope is not gathered[-1][0]:
+            own_size += envelope.size
+            own_weight += weight(envelope.resource) + weight(envelope.scope)
+        size, total_weight = size + own_size, total_weight + own_weight
+        if gathered and (size > _MOST_BYTES or total_weight > _MOST_WEIGHT or len(gathered) == _MOST_ITEMS):
+            yield gathered
+            gathered, size, total_weight = [], own_size, own_weight
+        gathered.append((envelope, item))
+    if gathered:
+        yield gathered
+
+
+def _validated(decoded: Decoded, items: list[Item]) -> Wire | None:
+    def readable(some: list[Item]) -> Wire | None:
+        try:
+            # As a whole request, because the limit on nesting counts from the top.
+            return Wire.of(REQUEST_TYPES[decoded.signal].FromString(data := wrap_all(some)), data)
+        except DecodeError:
+            return None
+
+    if whole := readable(items):
+        return whole
+    valid = [item for item in items if readable([item])]
+    decoded.rejected[_damaged(ITEM_TYPES[decoded.signal].DESCRIPTOR)] += len(items) - len(valid)
+    return readable(valid) if valid else None
+
+
+def _damaged(kind: Any) -> str:
+    return f"{kind.name} has invalid UTF-8, is nested too deeply or is damaged"

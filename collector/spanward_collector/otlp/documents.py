@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import pairwise
 
 from spanward_collector.otlp import json_text
-from spanward_collector.otlp.codec import REQUEST_KEYS
+from spanward_collector.otlp.json_requests import REQUEST_KEYS
 
 # It cannot match inside a JSON string, where quotes are escaped.
 REQUEST_OPENING = re.compile(r'(?:\{\s*"trace"\s*:\s*)?\{\s*"(?:' + "|".join(REQUEST_KEYS) + r')"\s*:')

@@ -11,8 +11,10 @@ from typing import IO, Any, BinaryIO
 
 from spanward_collector.otlp import codec
 from spanward_collector.otlp.documents import REQUEST_OPENING, Broken, find_documents
+from spanward_collector.otlp.errors import MalformedError
+from spanward_collector.otlp.json_requests import signals_in
 from spanward_collector.otlp.streams import Rewound, Stream, Unzstd
-from spanward_processors.signals import NESTING, Request, Signal, signal_of
+from spanward_processors.signals import NESTING, Request, Signal, items_in
 
 _MAX_LAYERS = 4  # Of compression and framing, one inside another.
 
@@ -82,17 +84,14 @@ def _read_frames(stream: IO[bytes], name: str, layers: int) -> Iterator[Located 
 def _read_protobuf(body: bytes, where: str) -> Iterator[Located | Unreadable]:
     try:
         yield from _report(_decode_any_signal(body), where)
-    except codec.MalformedError as error:
+    except MalformedError as error:
         yield Unreadable(where, str(error))
 
 
 def _decode_any_signal(body: bytes) -> codec.Decoded:
     for signal, looks_right in _LOOKS_RIGHT.items():
         decoded = codec.decode_protobuf(signal, body)
-        parts = [decoded.request]
-        for field in NESTING[signal]:
-            parts = [inner for part in parts for inner in getattr(part, field)]
-        if any(map(looks_right, parts)):
+        if any(looks_right(item) for items in items_in(decoded.parsed()) for item in items):
             return decoded
     return codec.decode_protobuf(Signal.TRACES, body)
 
@@ -112,19 +111,18 @@ def _read_text(stream: IO[bytes], head: bytes, name: str) -> Iterator[Located | 
 
 
 def _read_document(document: dict[str, object], where: str) -> Iterator[Located | Unreadable]:
-    request = document if codec.signals_in(document) else document.get("trace")  # Tempo's wrapper.
-    signals = codec.signals_in(request)
+    request = document if signals_in(document) else document.get("trace")  # Tempo's wrapper.
+    signals = signals_in(request)
     if document and not signals:
         yield Unreadable(where, "not an OTLP request: it has no resourceSpans, resourceLogs or resourceMetrics")
     for signal in signals:
         try:
             yield from _report(codec.decode_document(signal, request), where)
-        except codec.MalformedError as error:
+        except MalformedError as error:
             yield Unreadable(where, str(error))
 
 
 def _report(decoded: codec.Decoded, where: str) -> Iterator[Located | Unreadable]:
-    yield Located(decoded.request, where)
-    if decoded.rejected:
-        items = NESTING[signal_of(decoded.request)][-1].replace("_", " ")
-        yield Unreadable(where, f"{decoded.rejected} of its {items} cannot be read: {decoded.why}")
+    yield Located(decoded.parsed(), where)
+    for why, items in decoded.rejected.items():
+        yield Unreadable(where, f"{items} of its {NESTING[decoded.signal][-1].replace('_', ' ')} cannot be read: {why}")

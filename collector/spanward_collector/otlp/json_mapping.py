@@ -16,8 +16,12 @@ from google.protobuf.descriptor import Descriptor, EnumDescriptor
 from google.protobuf.descriptor import FieldDescriptor as Field
 from google.protobuf.json_format import MessageToDict
 from google.protobuf.message import Message
+from google.protobuf.message_factory import GetMessageClass
 
 from spanward_collector.otlp.errors import MalformedError
+from spanward_collector.otlp.json_text import LargeArray, LargeObject
+from spanward_processors import wire
+from spanward_processors.limits import MOST_VALUES
 
 MAX_DEPTH = 100
 """protobuf's parsers stop here, so a deeper message could be written but never read again."""
@@ -39,6 +43,7 @@ _INTEGER_RANGES = {
     Field.CPPTYPE_UINT32: range(2**32),
     Field.CPPTYPE_UINT64: range(2**64),
 }
+_TOO_DEEP = "a value is nested too deeply"
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -47,25 +52,46 @@ def spellings(field: Field) -> tuple[str, ...]:
     return field.json_name, field.name, *FORMER_NAMES.get(field.name, ())
 
 
-def read_fields(kind: Descriptor, node: object, depth: int) -> dict[str, Any]:
-    """A JSON object as arguments for the constructor of a message that lies `depth` below the request."""
+def to_protobuf(kind: Any, node: object, depth: int) -> bytes:
+    """A JSON object as a serialized message that lies `depth` below the request."""
+    if not isinstance(node, LargeObject):
+        return GetMessageClass(kind)(**_read_fields(kind, node, depth)).SerializeToString()
+    if depth > MAX_DEPTH:
+        raise MalformedError(_TOO_DEEP)
+    data = bytearray()  # two messages, one after the other, read as their merger
+    for key, value in node.items():
+        if (reader := _readers(kind).get(key)) is None:
+            continue
+        is_list = reader.repeated and isinstance(value, LargeArray)
+        for count, one in enumerate(value if is_list else [value]):
+            if count > MOST_VALUES:
+                raise MalformedError(f"more than {MOST_VALUES:,} values")
+            if reader.inner and isinstance(one, LargeObject) and is_list == reader.repeated:
+                data += wire.field(reader.number, to_protobuf(reader.inner, one, depth + 1))
+            else:
+                data += to_protobuf(kind, {key: [one] if is_list else one}, depth)
+    return bytes(data)
+
+
+def _read_fields(kind: Descriptor, node: object, depth: int) -> dict[str, Any]:
+    """As arguments for the message's constructor."""
     if not isinstance(node, dict):
         if node is None:
             return {}
         raise MalformedError(f"{kind.name} is not a JSON object")
     if depth > MAX_DEPTH:
-        raise MalformedError("a value is nested too deeply")
+        raise MalformedError(_TOO_DEEP)
     readers = _readers(kind)
     fields = {}
     for key, value in node.items():
         if value is None or key not in readers:
             continue
-        name, repeated, inner, read = readers[key]
+        name, _, repeated, inner, read = readers[key]
         try:
             if not repeated:
-                fields[name] = read_fields(inner, value, depth + 1) if inner else read(value)
+                fields[name] = _read_fields(inner, value, depth + 1) if inner else read(value)
             elif inner:
-                fields[name] = [read_fields(inner, one, depth + 1) for one in _only(list, value)]
+                fields[name] = [_read_fields(inner, one, depth + 1) for one in _only(list, value)]
             else:
                 fields[name] = [read(one) for one in _only(list, value)]
         except MalformedError:
@@ -78,6 +104,7 @@ def read_fields(kind: Descriptor, node: object, depth: int) -> dict[str, Any]:
 
 class _Reader(NamedTuple):
     name: str
+    number: int
     repeated: bool
     inner: Descriptor | None
     read_scalar: Callable[[Any], object]
@@ -86,7 +113,7 @@ class _Reader(NamedTuple):
 @cache
 def _readers(kind: Descriptor) -> dict[str, _Reader]:
     return {
-        key: _Reader(field.name, field.is_repeated, field.message_type, _scalar_reader(field))
+        key: _Reader(field.name, field.number, field.is_repeated, field.message_type, _scalar_reader(field))
         for field in kind.fields
         for key in spellings(field)
     }

@@ -1,24 +1,92 @@
-"""JSON text to Python values, forgiving what real writers get wrong."""
+"""JSON text to Python values, forgiving what real writers get wrong.
+
+A value takes many times its size once parsed, and no other thread runs while it is. So the text is parsed a window at
+a time, and an object or array that does not fit one is handed out a member at a time.
+"""
 
 import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
-import orjson
-
-from spanward_collector.otlp.errors import MalformedError
-
-# Unlike orjson, it reads NaN, Infinity, lone surrogates and raw control characters.
 FORGIVING = json.JSONDecoder(strict=False)
+"""It reads NaN, Infinity, lone surrogates and raw control characters."""
+
+_WINDOW = 256 << 10
+_SPACE = re.compile(r"[ \t\r\n]*")
 
 
-def parse(body: bytes) -> object:
-    try:
-        return orjson.loads(body)
-    except orjson.JSONDecodeError:
-        text = body.decode(json.detect_encoding(body), errors="replace")
-    try:
-        return FORGIVING.decode(text)
-    except (ValueError, RecursionError) as error:
-        raise MalformedError(explain(error)) from None
+class _Large:
+    """It can be gone through once, and only until the next member of what holds it is asked for."""
+
+    def __init__(self, members: Iterator[tuple[str, Any]]) -> None:
+        self._members = members
+
+    def items(self) -> Iterator[tuple[str, Any]]:
+        return self._members
+
+
+class LargeObject(_Large):
+    pass
+
+
+class LargeArray(_Large):
+    def __iter__(self) -> Iterator[Any]:
+        return (value for _, value in self._members)
+
+
+class Scanner:
+    """Raises `ValueError` or `RecursionError` on reaching a mistake."""
+
+    def __init__(self, body: bytes) -> None:
+        self._text = body.decode(json.detect_encoding(body), errors="replace")
+        self._at = self._window_start = 0
+        self._window = ""
+
+    def value(self) -> Any:
+        if (opening := self._peek()) not in ("{", "["):
+            value, self._at = FORGIVING.raw_decode(self._text, self._at)
+            return value
+        for is_fresh in (False, True):
+            if is_fresh:
+                self._window, self._window_start = self._text[self._at : self._at + _WINDOW], self._at
+            with suppress(json.JSONDecodeError):  # cut off by the window, or a mistake that will be met again
+                value, end = FORGIVING.raw_decode(self._window, self._at - self._window_start)
+                self._at = self._window_start + end
+                return value
+        self._at += 1
+        return LargeObject(self._members("}")) if opening == "{" else LargeArray(self._members("]"))
+
+    def end(self) -> None:
+        if self._peek():
+            raise json.JSONDecodeError("Extra data", self._text, self._at)
+
+    def _members(self, closing: str) -> Iterator[tuple[str, Any]]:
+        is_first, key = True, ""
+        while self._peek() != closing:
+            if not is_first:
+                self._expect(",")
+            if closing == "}":
+                if self._peek() != '"':
+                    raise json.JSONDecodeError("Expecting a key in double quotes", self._text, self._at)
+                key = self.value()
+                self._expect(":")
+            is_first = False
+            yield key, (value := self.value())
+            for _ in value.items() if isinstance(value, _Large) else ():  # what the caller left unread
+                pass
+        self._at += 1
+
+    def _expect(self, delimiter: str) -> None:
+        if self._peek() != delimiter:
+            raise json.JSONDecodeError(f"Expecting '{delimiter}' delimiter", self._text, self._at)
+        self._at += 1
+
+    def _peek(self) -> str:
+        if space := _SPACE.match(self._text, self._at):
+            self._at = space.end()
+        return self._text[self._at : self._at + 1]
 
 
 def explain(error: ValueError | RecursionError) -> str:

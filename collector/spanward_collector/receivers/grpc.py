@@ -10,7 +10,8 @@ from google.rpc.status_pb2 import Status
 
 from spanward_collector.config.tls import ServerTls, pem
 from spanward_collector.errors import BusyError
-from spanward_collector.otlp.codec import MalformedError, decode_protobuf
+from spanward_collector.otlp.codec import decode_protobuf
+from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.protocol import GRPC_SERVICES, RETRY_SECONDS, STATUS_DETAILS
 from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
@@ -62,7 +63,7 @@ def _exporter(
             ingress.authenticate(
                 next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
             )
-            ingress.check_room()
+            ingress.check_room(signal)
             body = await _read_message(context, uploads)
             ingress.check_size(len(body))
             with ingress.gateway.capacity.receiving() as hold:

@@ -1,6 +1,7 @@
 """OTLP/HTTP, in protobuf and JSON, and `/v1/checkpoint` and `/v1/screen` beside it."""
 
 import asyncio
+import io
 import re
 import zlib
 from collections.abc import Awaitable, Callable
@@ -14,12 +15,12 @@ from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
 
 from spanward_collector.errors import BusyError
-from spanward_collector.otlp.codec import MalformedError, decode_json, decode_protobuf, encode_json
+from spanward_collector.otlp.codec import Decoded, Decoder, decode_aside, decode_json, decode_protobuf, encode_json
+from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.protocol import JSON, PROTOBUF, RETRY_SECONDS
 from spanward_collector.receivers import screening
 from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
-    Decoder,
     Ingress,
     InternalError,
     TooLargeError,
@@ -71,7 +72,7 @@ def _guarded(ingress: Ingress, what: str, handler: Handler) -> Handler:
 
 async def _export(ingress: Ingress, signal: Signal, request: web.Request) -> web.Response:
     decode = _decoder(request)
-    ingress.check_room()
+    ingress.check_room(signal)
     with ingress.gateway.capacity.receiving() as hold:
         response = await ingress.export(signal, decode, await _read_body(ingress, request, hold))
     return _reply(response, decode is decode_json)
@@ -81,8 +82,9 @@ async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
     question = _question(request)
     with ingress.gateway.capacity.receiving(is_checkpoint=True) as hold:
         body = await _read_body(ingress, request, hold)
-        ended = (await ingress.read(Signal.TRACES, _decoder(request), body))[0] if body else None
-        answer, stored = await ingress.dispatcher.checkpoint(question, ended)
+        ended = await decode_aside(_decoder(request), Signal.TRACES, body) if body else Decoded(Signal.TRACES)
+        answer, stored = await ingress.dispatcher.checkpoint(question, ended.slices)
+    stored &= not ended.rejected
     ingress.requests["checkpoint", "accepted"] += 1
     trip = answer.abort
     abort = trip and {"rule": trip.rule, "limit": trip.limit, "observed": trip.observed, "message": trip.message}
@@ -132,7 +134,7 @@ async def _read_body(
     if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
         raise UnsupportedError("Content-Encoding must be gzip or deflate, or left out")
     ingress.check_size(request.content_length or 0)
-    chunks, size, unzipper = [], 0, None
+    body, size, unzipper = io.BytesIO(), 0, None
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
             async for received in request.content.iter_any():
@@ -145,8 +147,10 @@ async def _read_body(
                     ingress.check_size(size := size + len(chunk))
                     own_limit(size)
                     hold(len(chunk))
-                    chunks.append(chunk)
-        chunks.append(unzipper.flush() if unzipper else b"")
+                    body.write(chunk)
+                    if received:  # one packet can unzip to a great deal
+                        await asyncio.sleep(0)
+        body.write(unzipper.flush() if unzipper else b"")
     except zlib.error:
         raise MalformedError(f"the body is not valid {encoding}") from None
     except TimeoutError:
@@ -155,7 +159,7 @@ async def _read_body(
         raise MalformedError("the body did not arrive whole") from None
     if unzipper and not unzipper.eof:
         raise MalformedError(f"the body's {encoding} is cut short")
-    return b"".join(chunks)
+    return body.getvalue()
 
 
 def _reply(message: Message, in_json: bool, status: int = 200, headers: dict[str, str] | None = None) -> web.Response:

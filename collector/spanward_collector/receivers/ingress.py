@@ -1,9 +1,7 @@
 """What the receivers share: who may come in, and what becomes of a request's bytes."""
 
-import asyncio
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable
 
 from google.protobuf.message import Message
 
@@ -11,18 +9,14 @@ from spanward_collector.config.access import is_admitted
 from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.gateway import Gateway
-from spanward_collector.otlp.codec import Decoded, MalformedError, decode_protobuf
+from spanward_collector.otlp.codec import Decoder, decode_aside
+from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.protocol import export_response
-from spanward_processors.signals import Signal, Wire
-from spanward_processors.wire import slices
+from spanward_processors.signals import Signal
 
 log = logging.getLogger(__name__)
 
 UPLOAD_SECONDS = 60
-_SLICE_BYTES = 1 << 20
-"""About as much as the event loop takes in at once, since checkpoints wait meanwhile."""
-
-Decoder = Callable[[Signal, bytes], Decoded]
 
 
 class UnauthenticatedError(Exception):
@@ -63,31 +57,17 @@ class Ingress:
         if not is_admitted(self.gateway.policy.access.send_tokens, authorization):
             raise UnauthenticatedError("a valid bearer token for sending is needed")
 
-    def check_room(self) -> None:
-        if reason := self.dispatcher.push_back():
+    def check_room(self, signal: Signal) -> None:
+        if reason := self.dispatcher.push_back(signal):
             raise BusyError(reason)
 
     def check_size(self, size: int) -> None:
         if size > (largest := self.gateway.policy.limits.request_size):
             raise TooLargeError(f"the request is larger than {largest:,} bytes (limits.request_size)")
 
-    async def read(self, signal: Signal, decode: Decoder, body: bytes) -> tuple[Wire, Counter[str]]:
-        """The items that can be read, and how many cannot, by cause."""
-
-        def valid_part() -> tuple[Wire, Counter[str]]:
-            decoded = decode(signal, body)
-            as_it_came = body if decode is decode_protobuf and not decoded.why else b""
-            return Wire.of(decoded.request, as_it_came), Counter({decoded.why: decoded.rejected})
-
-        is_slow = len(body) > (_SLICE_BYTES if decode is decode_protobuf else _SLICE_BYTES // 10)
-        return await asyncio.to_thread(valid_part) if is_slow else valid_part()
-
     async def export(self, signal: Signal, decode: Decoder, body: bytes) -> Message:
-        wire, unreadable = await self.read(signal, decode, body)
-        parts: Iterable[Wire] = [wire]
-        if len(wire.data) > 2 * _SLICE_BYTES:
-            parts = (Wire(signal, part) for part in slices(wire.data, _SLICE_BYTES))
-        rejected = (await self.dispatcher.accept(parts)).rejected + unreadable
+        decoded = await decode_aside(decode, signal, body)
+        rejected = (await self.dispatcher.accept(decoded.slices)).rejected + decoded.rejected
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()
         return export_response(signal, rejected.total(), "; ".join(rejected))

@@ -8,7 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.gateway import Gateway
-from spanward_collector.otlp.codec import MalformedError
+from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.receivers.ingress import InternalError, TooLargeError
 from spanward_processors.jobs import WITHHELD
 from spanward_processors.scrubbing.phrases import is_distinctive
@@ -60,8 +60,14 @@ async def screen(gateway: Gateway, body: bytes) -> bytes:
     return msgspec.json.encode({"text": text, "found": found, "learned": scrubbed.learned})
 
 
+class _Unparsed(msgspec.Struct):
+    known: msgspec.Raw = msgspec.Raw()
+
+
 def _question(body: bytes) -> _Question:
     try:
+        if len(msgspec.json.decode(body, type=_Unparsed).known) > _BYTES_BESIDE_TEXT:
+            raise TooLargeError(f"known is larger than {_BYTES_BESIDE_TEXT:,} bytes")
         question = msgspec.json.decode(body, type=_Question)
     except (ValueError, RecursionError):  # the parser's own message may quote the body
         raise MalformedError('the body must be JSON in UTF-8: {"text": "...", "tool": "...", "known": {}}') from None

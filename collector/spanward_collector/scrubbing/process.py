@@ -16,10 +16,12 @@ from spanward_processors import jobs
 from spanward_processors.lanes import Lane
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.shipping import Job, Scrubbed
+from spanward_processors.signals import Signal
+from spanward_processors.wire import unwrap, wrap_all
 
 log = logging.getLogger(__name__)
 
-_TRIES_ALONE = 3
+_TRIES_ALONE, _MOST_DEATHS = 3, 20
 _HUNG_AFTER_SECONDS, _SLOWEST_BYTES_A_SECOND = 60, 2000
 _RESTART_SECONDS = 1
 _SCREENING_LANES = range(2)
@@ -125,8 +127,30 @@ class ScrubberProcess:
         for _ in range(_TRIES_ALONE):
             if results := await self._try(lane, [job]):
                 return results[0]
-        log.error("the scrubber died of one run %d times, so that run's text is withheld", _TRIES_ALONE)
-        return jobs.withhold(job)
+        log.error("the scrubber died of one job %d times, so the text that it dies of is withheld", _TRIES_ALONE)
+        # What the deadly part of a run would have taught the scrubber could show in the rest.
+        if not job.is_untraced:
+            return jobs.withhold(job)
+        requests: list[bytes | None] = []
+        removals = []
+        for signal, data in job.requests:
+            parts = await self._scrub_in_parts(lane, signal, data)
+            requests.append(b"".join(part.requests[0] or b"" for part in parts))
+            removals.append([removal for part in parts for removal in part.removals[0]])
+        return Scrubbed(requests, removals, {})
+
+    async def _scrub_in_parts(self, lane: Lane, signal: Signal, request: bytes) -> list[Scrubbed]:
+        """Halves what the scrubber dies of, so that only that is withheld."""
+        done, parts, deaths = list[Scrubbed](), [list(unwrap(request))], 0
+        while parts:
+            job = Job([(signal, wrap_all(items := parts.pop()))], {})
+            if deaths < _MOST_DEATHS and (results := await self._try(lane, [job])):
+                done += results
+            elif (deaths := deaths + 1) < _MOST_DEATHS and len(items) > 1:
+                parts += items[len(items) // 2 :], items[: len(items) // 2]
+            else:
+                done.append(jobs.withhold(job))
+        return done
 
     async def _try(self, lane: Lane | int, batch: list[Job]) -> list[Scrubbed]:
         child, message = await self._living_child(), framed(batch)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from spanward_collector.errors import UserError
 
-_BALLAST_BYTES = 4 << 20
+_BALLAST_BYTES, _BYTES_TO_START = 4 << 20, 512 << 10
 _MOST_RESERVE = 64 << 20
 
 
@@ -67,6 +67,9 @@ class DataFolder:
         finally:
             os.close(lock)
 
+    def disk_bytes(self) -> int:
+        return shutil.disk_usage(self.path).total
+
     def spare_bytes(self) -> int:
         """Free space, less a reserve for checkpoints and aborts."""
         disk = shutil.disk_usage(self.path)
@@ -74,14 +77,27 @@ class DataFolder:
 
     def take_on_ballast(self) -> None:
         """Room to hand back should something else fill the disk."""
-        ballast = self.path / "ballast"
-        if not ballast.exists() and self.spare_bytes() > 2 * _BALLAST_BYTES:
+        if (missing := _BALLAST_BYTES - self._ballast_bytes()) > 0 and self.spare_bytes() > missing:
             with (
                 contextlib.suppress(OSError),
-                os.fdopen(os.open(ballast, os.O_WRONLY | os.O_CREAT, 0o600), "wb") as file,
+                os.fdopen(os.open(self._ballast, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file,
             ):
-                file.write(os.urandom(_BALLAST_BYTES))  # zeros take no room on a disk that compresses
+                file.write(os.urandom(missing))  # zeros take no room on a disk that compresses
 
-    def drop_ballast(self) -> None:
+    def give_up_ballast(self, keep: int = _BYTES_TO_START) -> None:
+        """Half at a time, since whatever filled the disk may take that too."""
         with contextlib.suppress(OSError):
-            (self.path / "ballast").unlink()
+            if (size := self._ballast_bytes()) > keep:
+                os.truncate(self._ballast, size // 2 if size >= 2 * _BYTES_TO_START else keep)
+
+    def make_room_to_start(self) -> None:
+        """SQLite has to write even to open a file."""
+        if shutil.disk_usage(self.path).free < _BYTES_TO_START:
+            self.give_up_ballast(keep=0)
+
+    @property
+    def _ballast(self) -> Path:
+        return self.path / "ballast"
+
+    def _ballast_bytes(self) -> int:
+        return self._ballast.stat().st_size if self._ballast.exists() else 0

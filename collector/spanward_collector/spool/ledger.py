@@ -43,6 +43,13 @@ class Ledger:
             if ("pruned", destination) not in self._counts:
                 self.add("pruned", self.get("settled"), destination)
 
+    def hand_over(self, spans: int, source: str, heir: str) -> None:
+        """For spans that move from one destination's queue to another's."""
+        for destination, sign in (source, -1), (heir, +1):
+            if ("pruned", destination) in self._counts:
+                self.add("queued", sign * spans, destination)
+                self.add("pruned", -sign * spans, destination)
+
     def _write_changes(self) -> None:
         for key in self._changed & self._counts.keys():
             self._committer.put("ledger", *key, self._counts[key])

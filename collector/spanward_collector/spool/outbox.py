@@ -1,11 +1,14 @@
-"""Each destination's durable queue, and what it has rejected for good."""
+"""Each destination's durable queue, and what it has rejected."""
 
 import logging
+import math
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from itertools import chain
+from itertools import islice
+from typing import Any
 
 import apsw
 import msgspec
@@ -13,6 +16,7 @@ import msgspec
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.sealer import DamagedError, Sealer
 from spanward_processors.shipping import Piece
+from spanward_processors.signals import Signal
 
 log = logging.getLogger(__name__)
 
@@ -23,7 +27,14 @@ CREATE TABLE parcels (
 );
 CREATE INDEX parcels_by_queue ON parcels (destination, queue);
 """
-URGENT, BULK, REJECTED = "urgent", "bulk", "rejected"
+BACKENDS = "CREATE TABLE backends (destination TEXT PRIMARY KEY, digest BLOB NOT NULL);"
+
+# The names of the queues are stored. Up to format 2, "bulk" and "rejected" had every signal.
+URGENT, HELD, PARTLY_TAKEN = "urgent", "held", "partly taken"
+WAITING_BY_SIGNAL = {Signal.TRACES: "bulk", Signal.LOGS: "logs", Signal.METRICS: "metrics"}
+REJECTED = {Signal.TRACES: "rejected", Signal.LOGS: "rejected logs", Signal.METRICS: "rejected metrics"}
+WAITING, SET_ASIDE = (URGENT, *WAITING_BY_SIGNAL.values()), (*REJECTED.values(), PARTLY_TAKEN)
+_LOG_SECONDS = 60
 _OWNER = b"parcel"
 _decode = msgspec.msgpack.Decoder(list[Piece]).decode
 
@@ -47,11 +58,15 @@ class Outbox:
         self.sizes = Counter[tuple[str, str]]()
         """By destination and queue."""
         self.spans = Counter[str]()
+        self.rejected_dropped = Counter[str]()
+        """By destination, the rejected exports that were deleted for lack of room."""
         self.observers: list[Callable[[Queued, int], None]] = []
         """Told of each parcel that is added, with +1, or removed, with -1."""
+        self._quiet_until = 0.0
         self._reader = reader
         self._committer = committer
         self._sealer = sealer
+        self._backends: dict[str, bytes] = dict(reader.execute("SELECT * FROM backends"))
         self._last_id: int = reader.execute("SELECT max(id) FROM parcels").get or 0
         self._unwritten: dict[int, tuple[int, Queued | None]] = {}
         """With its batch, each parcel that was added, or None for one that was removed."""
@@ -61,47 +76,86 @@ class Outbox:
             self.spans[destination] += spans
         committer.after_commit.append(self._forget_written)
 
-    def backlog(self, destination: str, queues: Iterable[str] = (URGENT, BULK, REJECTED)) -> int:
+    def backlog(self, destination: str, queues: Iterable[str] = WAITING + SET_ASIDE) -> int:
         return sum(self.sizes[destination, queue] for queue in queues)
 
-    def queues(self, among: Collection[str] = (URGENT, BULK, REJECTED)) -> list[tuple[str, str]]:
+    def queues(self, among: Collection[str] = WAITING + SET_ASIDE) -> list[tuple[str, str]]:
         return [key for key, size in self.sizes.items() if size and key[1] in among]
 
-    def put(self, destination: str, queue: str, pieces: list[Piece], at: float, rejection: str = "") -> None:
-        if queue == REJECTED:  # counted as rejected, and so no longer as waiting
-            pieces = [msgspec.structs.replace(piece, new_spans=0) for piece in pieces]
+    def put(
+        self, destination: str, queue: str, pieces: Sequence[Piece], at: float, rejection: str = "", number: int = 0
+    ) -> int:
+        """Returns its id, which is `number` if it takes the place of a parcel that was removed."""
+        # What is set aside has been counted as rejected, and so no longer as waiting.
+        pieces = [msgspec.structs.replace(one, new_spans=0) for one in pieces] if queue in SET_ASIDE else list(pieces)
         body = self._sealer.seal(msgspec.msgpack.encode(pieces), _OWNER)
-        self._last_id += 1
-        row = self._last_id, destination, queue, at, len(body), sum(piece.new_spans for piece in pieces), rejection
+        if not number:
+            number = self._last_id = self._last_id + 1
+        row = number, destination, queue, at, len(body), sum(piece.new_spans for piece in pieces), rejection
         self._committer.put("parcels", *row, body, size=len(body))
         self._note(Queued(*row, pieces), +1)
+        return number
 
     def remove(self, parcel: Queued) -> None:
         self._committer.write("DELETE FROM parcels WHERE id = ?", parcel.id)
         self._note(parcel, -1)
 
+    def drop_oldest_rejected(self, destination: str, queue: str, why: str) -> None:
+        self.remove(next(self.oldest_first(destination, queue)))
+        self.rejected_dropped[destination] += 1
+        if time.monotonic() > self._quiet_until:
+            self._quiet_until = time.monotonic() + _LOG_SECONDS
+            log.warning("deleting the oldest exports that %s rejected, since %s", destination, why)
+
+    def get(self, number: int) -> Queued | None:
+        if number in self._unwritten:
+            return self._unwritten[number][1]
+        rows = self._reader.execute("SELECT * FROM parcels WHERE id = ?", (number,)).fetchall()
+        return self._opened(rows[0]) if rows else None
+
+    def ids(self, destination: str, queue: str, before: float = math.inf) -> list[int]:
+        """In order, of the parcels that were made before that time."""
+        query = "SELECT id FROM parcels WHERE destination = ? AND queue = ? AND at < ?"
+        written = [row[0] for row in self._reader.execute(query, (destination, queue, before))]
+        added = [one.id for one in self._added(destination, queue) if one.at < before]
+        return sorted([number for number in written if number not in self._unwritten] + added)
+
     def oldest_first(self, destination: str, queue: str) -> Iterator[Queued]:
         """Those there now. It holds no lock between two parcels, so the caller may wait or remove them."""
         after, last = 0, self._last_id
-        while (parcel := self._next(destination, queue, after)) and parcel.id <= last:
-            after = parcel.id
+        while (after := self._next_id(destination, queue, after)) and after <= last and (parcel := self.get(after)):
             yield parcel
 
-    def _next(self, destination: str, queue: str, after: int) -> Queued | None:
-        query = "SELECT * FROM parcels WHERE destination = ? AND queue = ? AND id > ? ORDER BY id"
-        with closing(self._reader.execute(query, (destination, queue, after))) as rows:
-            written = (self._opened(row) for row in rows if row[0] not in self._unwritten)
-            added = (one for _, one in self._unwritten.values() if one and one.id > after)
-            return next(
-                chain(written, (one for one in added if (one.destination, one.queue) == (destination, queue))), None
-            )
+    def backends(self) -> dict[str, bytes]:
+        """By destination, a digest of the backend that its parcels were made for."""
+        return dict(self._backends)
 
-    def _opened(self, row: tuple[int, str, str, float, int, int, str, bytes]) -> Queued:
+    def note_backends(self, backends: dict[str, bytes]) -> None:
+        if backends != self._backends:
+            self._backends = backends
+            self._committer.write("DELETE FROM backends")
+            for row in backends.items():
+                self._committer.put("backends", *row)
+
+    def _next_id(self, destination: str, queue: str, after: int) -> int:
+        query = "SELECT id FROM parcels WHERE destination = ? AND queue = ? AND id > ? ORDER BY id"
+        with closing(self._reader.execute(query, (destination, queue, after))) as rows:
+            written = list(islice((row[0] for row in rows if row[0] not in self._unwritten), 1))
+        return min(written + [one.id for one in self._added(destination, queue) if one.id > after], default=0)
+
+    def _added(self, destination: str, queue: str) -> list[Queued]:
+        return [
+            one for _, one in self._unwritten.values() if one and (one.destination, one.queue) == (destination, queue)
+        ]
+
+    def _opened(self, row: Sequence[Any]) -> Queued:
+        number, destination, queue, at, size, spans, rejection, body = row
         try:
-            return Queued(*row[:-1], _decode(self._sealer.open(row[-1], _OWNER)))
+            pieces = _decode(self._sealer.open(body, _OWNER))
         except DamagedError:
-            log.error("a parcel for %s is damaged on disk, and is passed over", row[1])
-            return Queued(*row[:-1], [])
+            log.error("a parcel for %s is damaged on disk, and is passed over", destination)
+            pieces = []
+        return Queued(number, destination, queue, at, size, spans, rejection, pieces)
 
     def _note(self, parcel: Queued, sign: int) -> None:
         self._unwritten[parcel.id] = self._committer.batch, parcel if sign > 0 else None

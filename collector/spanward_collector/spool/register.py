@@ -1,10 +1,12 @@
 """What erasure needs to know long after the spool has let go: whose a run was, and which backends had it."""
 
 from collections.abc import Iterable
+from contextlib import closing
+from pathlib import Path
 
 import apsw
 
-from spanward_collector.database import Schema
+from spanward_collector.database import Schema, open_for_reading
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.sealer import Sealer
 from spanward_processors.run.records import Record, Telemetry
@@ -51,3 +53,13 @@ class Register:
         for trace_id in trace_ids:
             self._committer.write("DELETE FROM subjects WHERE trace_id = ?", trace_id)
             self._committer.write("DELETE FROM exports WHERE trace_id = ?", trace_id)
+
+
+def oldest_entries(path: Path, after: float) -> list[tuple[float, bytes]]:
+    """The times and trace ids of some. It reads the whole file, so it is for a thread."""
+    query = """
+        SELECT at, trace_id FROM subjects WHERE at > ?1
+        UNION ALL SELECT at, trace_id FROM exports WHERE at > ?1 AND trace_id != ?2 ORDER BY at LIMIT 50000
+    """
+    with closing(open_for_reading(path, SCHEMA)) as connection:
+        return list(connection.execute(query, (after, EVERY_TRACE)))

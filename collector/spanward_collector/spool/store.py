@@ -1,6 +1,5 @@
 """Opens the spool and its parts."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass
@@ -14,13 +13,16 @@ from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.keyring import unlock
 from spanward_collector.spool.sealer import Sealer
-from spanward_collector.spool.torn import read_log
 from spanward_processors.run import records
 
-log = logging.getLogger(__name__)
-
-# Format 2 only adds kinds of record.
-SCHEMA = Schema(records.FORMAT_VERSION, runs.TABLES + outbox.TABLES + ledger.TABLE, upgrades=(lambda _: None,))
+SCHEMA = Schema(
+    records.FORMAT_VERSION,
+    runs.TABLES + outbox.TABLES + ledger.TABLE + outbox.BACKENDS,
+    upgrades=(
+        lambda _: None,  # format 2 only adds kinds of record
+        lambda connection: connection.execute(outbox.BACKENDS),
+    ),
+)
 _PAGES_FREED_AT_ONCE, _BYTES_LEFT_FREE = 1000, 2 << 20
 
 
@@ -50,6 +52,13 @@ class Store:
         if self.committer.free_bytes > spare:
             await self.committer.between_commits(free_some)
 
+    async def shrink_register(self) -> None:
+        def free_all(connection: apsw.Connection) -> None:
+            give_back_free_pages(connection, schema="register")
+            connection.wal_checkpoint("register", apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
+        await self.committer.between_commits(free_all)
+
     async def wipe_deleted(self) -> None:
         """Leaves no copy of a deleted row in free pages or in the write-ahead log."""
 
@@ -72,6 +81,7 @@ class Store:
 def open_store(folder: DataFolder, key_file: Path | None) -> Iterator[Store]:
     with ExitStack() as stack:
         stack.enter_context(folder.locked())
+        folder.make_room_to_start()
         sealer = unlock(folder.keyring, key_file or folder.default_key_file, has_data=folder.spool.exists())
         committer = stack.enter_context(closing(Committer(_open_writer(folder))))
         reader = stack.enter_context(closing(open_for_reading(folder.spool, SCHEMA)))
@@ -86,16 +96,12 @@ def open_store(folder: DataFolder, key_file: Path | None) -> Iterator[Store]:
             register.Register(register_reader, committer, sealer),
         )
         store.runs.observers += [store.account_for, store.register.note_subjects]
-        committer.after_failure.append(folder.drop_ballast)
+        committer.after_failure.append(folder.give_up_ballast)
         yield store
 
 
 def _open_writer(folder: DataFolder) -> apsw.Connection:
-    as_left = read_log(folder.spool)
     connection = open_for_writing(folder.spool, SCHEMA)
-    recovered_frames, _ = connection.wal_checkpoint("main")
-    if torn := as_left.torn_bytes(recovered_frames):
-        log.warning("cut off a torn write of %d bytes at the end of the spool; it had not been acknowledged", torn)
     open_for_writing(folder.register, register.SCHEMA).close()
     connection.execute("ATTACH ? AS register", (str(folder.register),))
     connection.pragma("synchronous", "full", schema="register")

@@ -2,18 +2,16 @@
 
 import asyncio
 import logging
-import math
 import time
 from collections.abc import Iterable
 
-from spanward_collector.alerts.grouping import as_pieces
-from spanward_collector.alerts.sender import HELD, AlertSender, take_held
+from spanward_collector.alerts.sender import AlertSender
 from spanward_collector.alerts.settings import PREFIX, WebhookDestination
 from spanward_collector.alerts.webhook import WebhookExporter
-from spanward_collector.spool.outbox import BULK, REJECTED, URGENT
 from spanward_collector.spool.register import EVERY_TRACE
 from spanward_collector.spool.store import Store
 from spanward_collector.workspaces.application_insights.exporter import ApplicationInsightsExporter
+from spanward_collector.workspaces.handover import hand_over_backlogs
 from spanward_collector.workspaces.local import LocalWorkspace
 from spanward_collector.workspaces.otlp import GrpcExporter, HttpExporter, otlp_exporter
 from spanward_collector.workspaces.sender import Sender
@@ -21,6 +19,7 @@ from spanward_collector.workspaces.settings import Destination, OtlpSettings
 from spanward_processors.run.owed import Workspace
 from spanward_processors.run.records import Form
 from spanward_processors.shipping import Parcel, Piece
+from spanward_processors.signals import Signal
 
 log = logging.getLogger(__name__)
 
@@ -43,29 +42,32 @@ class Destinations:
                 self.local[workspace] = LocalWorkspace(self._store.folder.workspace(workspace))
         for name in [name for name, sender in self.senders.items() if sender.destination != wanted.get(name)]:
             await self._stop(name)
-        self._store.ledger.open_accounts(wanted)
+        await hand_over_backlogs(self._store, wanted)
         for name, destination in wanted.items():
             if name not in self.senders:
                 sender = self.senders[name] = self._new_sender(destination)
-                self._tasks[name] = [tasks.create_task(sender.run(queue)) for queue in sender.queues]
+                self._tasks[name] = [tasks.create_task(loop) for loop in sender.loops()]
                 if Workspace.COLD in destination.route.workspaces:
                     self._note_export(EVERY_TRACE, destination, Form.METADATA)
-        await self._set_aside_orphans()
+
+    def push_back(self, signal: Signal, *, is_checkpoint: bool = False) -> str:
+        for name, sender in self.senders.items():
+            if sender.pushes_back(signal, is_checkpoint=is_checkpoint):
+                return f"the backlog of {name} is at its max_backlog"
+        return ""
 
     def enqueue(self, parcels: Iterable[Parcel]) -> None:
-        queues: dict[tuple[str, str], list[Piece]] = {}
+        queues: dict[tuple[str, bool], list[Piece]] = {}
         alarms: dict[AlertSender, list[Piece]] = {}
         for parcel in parcels:
             if isinstance(sender := self.senders[parcel.destination], AlertSender):
                 alarms.setdefault(sender, []).extend(parcel.pieces)
                 continue
-            queues.setdefault((parcel.destination, URGENT if parcel.form is Form.NOTICE else BULK), []).extend(
-                parcel.pieces
-            )
+            queues.setdefault((parcel.destination, parcel.form is Form.NOTICE), []).extend(parcel.pieces)
             if parcel.form is not Form.METADATA:
                 self._note_export(parcel.pieces[0].trace_id, sender.destination, parcel.form)
-        for (name, queue), pieces in queues.items():
-            self.senders[name].enqueue(queue, pieces)
+        for (name, is_urgent), pieces in queues.items():
+            self.senders[name].enqueue(pieces, is_urgent=is_urgent)
         for alert_sender, pieces in alarms.items():
             alert_sender.hold(pieces)
 
@@ -106,18 +108,3 @@ class Destinations:
             task.cancel()
         if isinstance(exporter := self.senders.pop(name).exporter, _Remote):
             await exporter.close()
-
-    async def _set_aside_orphans(self) -> None:
-        """Whether a backlog may go somewhere else than it was meant for is a person's decision."""
-        outbox = self._store.outbox
-        for name, _ in outbox.queues([HELD]):
-            if name not in self.senders:
-                for message in take_held(self._store, name).release(math.inf):
-                    outbox.put(name, URGENT, as_pieces(message), time.time())
-        for name, queue in outbox.queues((URGENT, BULK)):
-            if name not in self.senders:
-                log.warning("%s has left the policy with a backlog; see `spanward rejected`", name)
-                for parcel in outbox.oldest_first(name, queue):
-                    outbox.remove(parcel)
-                    outbox.put(name, REJECTED, parcel.pieces, time.time(), "the destination has left the policy")
-                    await self._store.committer.caught_up()

@@ -13,6 +13,8 @@ from aiohttp.typedefs import StrOrURL
 from spanward_collector.config.tls import ClientTls
 
 _LONGEST_REPLY = 1 << 16
+GENERAL_REFUSALS = frozenset({301, 302, 303, 307, 308, 401, 403, 404, 405, 407, 410, 415, 501})
+"""Statuses that say nothing of what was sent."""
 
 
 @dataclass(frozen=True)
@@ -24,11 +26,11 @@ class Reply:
     retry_after: float
 
 
-def new_session(tls: ClientTls | None, headers: dict[str, str], timeout: float) -> aiohttp.ClientSession:
+def new_session(tls: ClientTls | None, headers: dict[str, str]) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
         connector=aiohttp.TCPConnector(ssl=tls.context() if tls else True),
         headers={"user-agent": "spanward"} | headers,
-        timeout=aiohttp.ClientTimeout(total=timeout),
+        timeout=aiohttp.ClientTimeout(),  # the sender has the limit
     )
 
 

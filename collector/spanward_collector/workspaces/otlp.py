@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from urllib.parse import urlsplit
@@ -14,7 +15,7 @@ from google.rpc.status_pb2 import Status
 
 from spanward_collector.config.tls import ClientTls, pem
 from spanward_collector.protocol import GRPC_SERVICES, PROTOBUF, STATUS_DETAILS, read_partial_success
-from spanward_collector.workspaces.http import new_session, post
+from spanward_collector.workspaces.http import GENERAL_REFUSALS, new_session, post
 from spanward_collector.workspaces.outcomes import Outcome, Rejected, Retry, Taken, TooLarge, explained
 from spanward_collector.workspaces.settings import OtlpSettings
 from spanward_processors.shipping import Piece
@@ -25,6 +26,11 @@ _RETRYABLE_GRPC = {
     grpc.StatusCode.CANCELLED, grpc.StatusCode.DEADLINE_EXCEEDED, grpc.StatusCode.ABORTED,
     grpc.StatusCode.OUT_OF_RANGE, grpc.StatusCode.UNAVAILABLE, grpc.StatusCode.DATA_LOSS,
 }  # fmt: skip
+_GENERAL_GRPC = {grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNIMPLEMENTED}
+_TOO_LARGE = re.compile(
+    r"(message|body|request|payload|entity)[\w ]{0,25} (too (large|big)|larger than|exceeds (the )?max)", re.I
+)
+"""Servers differ in the code that they give for it: Rust's gRPC has OUT_OF_RANGE, and the Collector has HTTP 400."""
 
 
 def otlp_exporter(settings: OtlpSettings) -> "GrpcExporter | HttpExporter":
@@ -53,9 +59,7 @@ class HttpExporter(_Backend):
     def __init__(self, settings: OtlpSettings) -> None:
         super().__init__(settings)
         encoding = {"content-encoding": "gzip"} if settings.compression == "gzip" else {}
-        self._session = new_session(
-            settings.tls, self._headers | {"content-type": PROTOBUF} | encoding, settings.timeout
-        )
+        self._session = new_session(settings.tls, self._headers | {"content-type": PROTOBUF} | encoding)
 
     async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
         body, url = b"".join(piece.data for piece in pieces), f"{self._settings.endpoint}/v1/{signal}"
@@ -70,8 +74,10 @@ class HttpExporter(_Backend):
         said = _status(reply.body).message if reply.content_type == PROTOBUF else reply.body.decode(errors="replace")
         why = self._quoted(f"HTTP {reply.status}", said)
         if reply.status in _RETRYABLE_HTTP:
-            return Retry(why, reply.retry_after)
-        return TooLarge(why) if reply.status == 413 else Rejected(why)
+            return Retry(why, reply.retry_after, timed_out=reply.status == 504)
+        if reply.status == 413 or _TOO_LARGE.search(why):
+            return TooLarge(why)
+        return Rejected(why, is_general=reply.status in GENERAL_REFUSALS)
 
     async def close(self) -> None:
         await self._session.close()
@@ -95,13 +101,15 @@ class GrpcExporter(_Backend):
         )
         body = b"".join(piece.data for piece in pieces)
         try:
-            reply = await call(body, timeout=self._settings.timeout, metadata=tuple(self._headers.items()))
+            reply = await call(body, metadata=tuple(self._headers.items()))
         except grpc.aio.AioRpcError as error:
             code, delay = error.code(), _retry_delay(error)
             why = self._quoted(f"gRPC {code.name}", error.details() or "")
+            if delay is None and _TOO_LARGE.search(why):
+                return TooLarge(why)
             if code in _RETRYABLE_GRPC or (code is grpc.StatusCode.RESOURCE_EXHAUSTED and delay is not None):
-                return Retry(why, delay or 0)
-            return TooLarge(why) if code is grpc.StatusCode.RESOURCE_EXHAUSTED and "larger" in why else Rejected(why)
+                return Retry(why, delay or 0, timed_out=code is grpc.StatusCode.DEADLINE_EXCEEDED)
+            return Rejected(why, is_general=code in _GENERAL_GRPC)
         return self._accepted(signal, reply)
 
     async def close(self) -> None:

@@ -20,6 +20,7 @@ class Retry:
     why: str
     after: float = 0
     """The least wait, where the backend has named one."""
+    timed_out: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,8 @@ class Rejected:
     why: str
     items: int | None = None
     """How many, where the backend took the others."""
+    is_general: bool = False
+    """Whether the backend would have refused any batch, as for a wrong token or path."""
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,13 @@ from pydantic import BeforeValidator, ByteSize, Field, SecretStr, field_validato
 
 from spanward_collector.config.tls import ClientTls
 from spanward_collector.workspaces.application_insights.settings import ApplicationInsightsSettings
+from spanward_collector.workspaces.batching import BatchLimit
 from spanward_collector.workspaces.endpoints import base_url
 from spanward_processors.run.owed import Route, Workspace
 from spanward_processors.settings import Duration, OneOrMore, Settings, Size
 from spanward_processors.signals import Signal
 
+_LOCAL_BATCH_BYTES = 4 << 20
 _HEADER_NAME = re.compile(r"[a-z0-9_.-]+(?<!-bin)")  # gRPC keeps that ending for binary values
 
 
@@ -37,7 +39,10 @@ class OtlpSettings(Settings):
     )
     compression: Literal["none", "gzip"] = Field("none", description="How requests are compressed: `none` or `gzip`.")
     timeout: Duration = Field(
-        10, gt=0, lt=math.inf, description="How long one request may take before it is given up and sent again."
+        10,
+        gt=0,
+        lt=math.inf,
+        description="How long one request may take before it is given up, and smaller ones are sent.",
     )
     max_request_size: Size = Field(
         ByteSize(4_000_000), description="The largest request, before compression. A larger batch is split."
@@ -64,11 +69,11 @@ class OtlpSettings(Settings):
             raise ValueError("tls is set, so the endpoint must start with https://")
         return self
 
-    def is_same_backend(self, other: object) -> bool:
-        """Headers count, because they often choose the tenant."""
-        if not isinstance(other, OtlpSettings):
-            return False
-        return (self.endpoint, self.protocol, self.headers) == (other.endpoint, other.protocol, other.headers)
+    @property
+    def identity(self) -> str:
+        """Equal for one backend. Headers count, because they often choose the tenant."""
+        headers = sorted((name, value.get_secret_value()) for name, value in self.headers.items())
+        return f"{self.endpoint} {self.protocol} {headers}"
 
 
 Backend = OtlpSettings | ApplicationInsightsSettings
@@ -95,12 +100,13 @@ class WorkspaceSettings(Settings):
     )
     max_backlog: Size = Field(
         ByteSize(1 << 30),
-        description="How much may wait on disk for each of the workspace's destinations, rejected exports included.",
+        description="How much may wait on disk for each of the workspace's destinations. Rejected exports get as "
+        "much again.",
     )
     on_full: Literal["push_back", "drop_oldest"] = Field(
         "push_back",
-        description="At `max_backlog`, `push_back` refuses all new exports, and `drop_oldest` discards that "
-        "destination's rejected exports and then its oldest data.",
+        description="At `max_backlog`, `push_back` refuses new exports, and `drop_oldest` discards that "
+        "destination's oldest data.",
     )
 
     @model_validator(mode="after")
@@ -128,6 +134,15 @@ class Destination:
     def is_local(self) -> bool:
         """Whether it is a database in the data folder."""
         return self.backend is None
+
+    @property
+    def may_split(self) -> bool:
+        return self.backend is not None
+
+    def batch_limit(self) -> BatchLimit:
+        if self.backend:
+            return BatchLimit(self.backend.max_request_size, self.backend.timeout)
+        return BatchLimit(_LOCAL_BATCH_BYTES, math.inf)
 
     @property
     def name(self) -> str:
@@ -159,7 +174,7 @@ class Workspaces(Settings):
                 sharing = {
                     one: its.signals - unwanted
                     for one, its in sections.items()
-                    if backend.is_same_backend(its.backends.get(key))
+                    if key in its.backends and its.backends[key].identity == backend.identity
                 }
                 if next(iter(sharing)) is workspace:
                     destinations.append(Destination(Route(f"{workspace}/{key}", sharing), settings, backend))
@@ -167,7 +182,7 @@ class Workspaces(Settings):
 
 
 class Retention(Settings):
-    """A duration, or `forever`."""
+    """Each time is a duration, or `forever`."""
 
     hot: Duration = Field(7 * 86400, description="How long the local hot workspace keeps a run.")
     breaker: Duration = Field(90 * 86400, description="How long the local breaker workspace keeps a span.")
@@ -177,7 +192,15 @@ class Retention(Settings):
         description="How long the local cold workspace keeps payloads, logs and metrics. Spans then become metadata.",
     )
     rejected: Duration = Field(
-        30 * 86400, description="How long exports that a backend refused for good are kept for `spanward rejected`."
+        30 * 86400, description="How long exports that a backend refused are kept, and offered again."
+    )
+    max_size: Size | None = Field(
+        None, description="Of the local workspaces and the register together. The default is what the disk holds."
+    )
+    on_full: Literal["delete_oldest", "push_back"] = Field(
+        "delete_oldest",
+        description="At `max_size`, or when the disk is nearly full, `delete_oldest` makes room, with successes first "
+        "and violations last. `push_back` deletes nothing early, and refuses new exports.",
     )
 
     def of(self, workspace: Workspace) -> float:

@@ -74,7 +74,8 @@ class _Window:
         self.by_run[charge.trace_id] += charge.tokens
 
     def slide(self, now: float) -> None:
-        while self._charges and self._charges[0].at <= now - _MINUTE:
+        """A charge from the future was made before the clock was set back."""
+        while self._charges and abs(now - self._charges[0].at) >= _MINUTE:
             charge = self._charges.popleft()
             self.total -= charge.tokens
             self.by_run[charge.trace_id] -= charge.tokens

@@ -27,7 +27,7 @@ from spanward_processors.facts import (
 )
 from spanward_processors.matching import AGENT, SPAN_NAME
 from spanward_processors.sampling import explicit_randomness
-from spanward_processors.values import as_text, count, decoded, plain, structured, text
+from spanward_processors.values import as_text, bounded_plain, count, decoded, structured, text
 
 _INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _ERROR = Status.STATUS_CODE_ERROR
@@ -100,7 +100,7 @@ class Reader:
             identity = text(found.get("response_id")).encode() or log.span_id + at.to_bytes(8)
             facts.total = Total(identity, read_labels(found).model, _usage(found), is_call="error_type" not in found)
         elif event in ("gen_ai.choice", "gen_ai.tool.message"):
-            match body := decoded(plain(log.body)):
+            match body := decoded(bounded_plain(log.body)):
                 case {"message": answer}:
                     facts.mentions = messages.requested_calls(answer, at)
                 case {"content": content}:

@@ -47,6 +47,13 @@ class Route:
         return self.workspaces.get(Workspace.HOT), self.workspaces.get(Workspace.COLD)
 
     @cached_property
+    def signals(self) -> frozenset[Signal]:
+        """Those that ever go there."""
+        reaching = {Workspace.HOT: {Signal.TRACES, Signal.LOGS}, Workspace.COLD: {*Signal}}
+        own = (signals & reaching.get(one, {Signal.TRACES}) for one, signals in self.workspaces.items())
+        return frozenset[Signal]().union(*own)
+
+    @cached_property
     def takes_runs(self) -> bool:
         """Whether agents' own spans ever go there."""
         return any(signals and Signal.TRACES in signals for signals in self.hot_and_cold)

@@ -13,7 +13,7 @@ from msgspec.structs import astuple
 from spanward_processors.signals import Signal
 from spanward_processors.values import Attribute
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -186,6 +186,12 @@ class Remembered(_Record, frozen=True):
     conditions_met: tuple[tuple[str, tuple[str, ...]], ...] = ()
     known: dict[str, str] = {}
     findings: tuple[Finding, ...] = ()
+    reserved: tuple[str, ...] = ()
+    """The call id, if any, of each turn that a checkpoint admitted and no span has told of."""
+    opened_at: float = 0
+    lifted_at: float = 0
+    started: int = 0
+    """By the spans' clock."""
 
 
 class Charge(_Record, frozen=True):

@@ -1,5 +1,7 @@
 """Turns that checkpoints have admitted, and whose spans have not come yet."""
 
+from collections.abc import Iterator
+
 
 class Reservations:
     """A span does not say which reservation it had, so it closes the oldest."""
@@ -13,6 +15,9 @@ class Reservations:
 
     def __len__(self) -> int:
         return len(self._open)
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._open)
 
     def add(self, call_id: str) -> None:
         self._open.append(call_id)

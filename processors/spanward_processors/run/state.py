@@ -48,6 +48,8 @@ class Run(Struct, eq=False, gc=False):
     is_open: bool = False
     is_untraced: bool = False
     had_root: bool = False
+    started_before: int = 0
+    """The earliest start among the spans that the spool has let go of."""
     logs: int = 0
     log_digests: set[bytes] = set()
 
@@ -94,9 +96,14 @@ class Run(Struct, eq=False, gc=False):
         entries = len(self.log_digests) + 2 * len(self.known) + len(self.tally.spending.reservations.call_ids)
         return self.tally.weight + self.outline_bytes + entries * _ENTRY_WEIGHT
 
+    @property
+    def _started(self) -> int:
+        return min(self.started_before or self.tally.start, self.tally.start or self.started_before)
+
     def seconds_spent(self, now: float | None = None) -> float:
         """Of the present allowance: by the spans' clock, or by the gateway's if that shows more."""
-        by_spans = max(self.tally.end / 1e9 - self.lifted_at, 0) if self.lifted_at else self.tally.seconds
+        since = self.lifted_at * 1e9 or self._started
+        by_spans = max(self.tally.end - since, 0) / 1e9 if since else 0
         began = self.lifted_at or self.opened_at
         return max(by_spans, now - began) if now and began else by_spans
 
@@ -117,6 +124,7 @@ class Run(Struct, eq=False, gc=False):
         return Remembered(
             now, gravest_first(self.reasons), spent, self.has_root, self.aborts, trip, self.told,
             tally.resource, tally.conversation, met, self.known, tuple(self.findings.values()),
+            tuple(tally.spending.reservations), self.opened_at, self.lifted_at, self._started,
         )  # fmt: skip
 
     def apply(self, position: int, record: Record, prices: Prices) -> None:
@@ -204,6 +212,9 @@ class Run(Struct, eq=False, gc=False):
                 self.reasons.update(record.reasons)
                 self.tally.spending.carried = spent = record.spent
                 self.counted = Counted(0, spent.turns, spent.input_tokens, spent.output_tokens, as_run=True)
+                self.opened_at, self.lifted_at, self.started_before = record.opened_at, record.lifted_at, record.started
+                for call_id in record.reserved:
+                    self.tally.spending.reservations.add(call_id)
                 self.is_unheard = not record.told
                 self.tally.resource, self.tally.conversation = record.resource, record.conversation
                 self.tally.outcomes |= {Condition(*met): True for met in record.conditions_met}

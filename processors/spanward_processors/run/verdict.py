@@ -14,14 +14,14 @@ class Verdict(IntEnum):
 
 BREAKER, ESCALATION, GUARDRAIL = "breaker", "escalation", "guardrail"
 ERROR, WOULD_ABORT, SAMPLED = "error", "would_abort", "sampled"
-_VIOLATIONS = frozenset({BREAKER, ESCALATION, GUARDRAIL})
+VIOLATIONS = frozenset({BREAKER, ESCALATION, GUARDRAIL})
 _RANKS = {BREAKER: 0, ESCALATION: 1, GUARDRAIL: 2, ERROR: 3, WOULD_ABORT: 4, SAMPLED: 6}
 _RANK_OF_A_KEEP_RULE = 5
 BUILT_IN_REASONS = frozenset(_RANKS)
 
 
 def is_violation(reasons: Collection[str]) -> bool:
-    return not _VIOLATIONS.isdisjoint(reasons)
+    return not VIOLATIONS.isdisjoint(reasons)
 
 
 def verdict(reasons: Collection[str]) -> Verdict:

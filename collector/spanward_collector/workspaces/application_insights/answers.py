@@ -6,7 +6,7 @@ import msgspec
 
 from spanward_collector.workspaces.application_insights.items import Item, as_pieces
 from spanward_collector.workspaces.application_insights.settings import GUID
-from spanward_collector.workspaces.http import Reply
+from spanward_collector.workspaces.http import GENERAL_REFUSALS, Reply
 from spanward_collector.workspaces.outcomes import Outcome, Partial, Rejected, Retry, Taken, TooLarge, explained
 
 _OVER_DAILY_CAP = {402, 439}
@@ -32,9 +32,9 @@ def outcome_of(reply: Reply, sent: Sequence[Item], unsent: Sequence[Item]) -> Ou
     account = _account_in(reply.body, len(sent))
     listed = {error.index: error for error in account.errors or ()}
     if not (reply.status == 200 or (listed and (reply.status == 206 or account.items_accepted))):
-        return _of_whole_request(reply, list(listed.values()))
+        return _of_whole_request(reply, list(listed.values()), len(sent) + len(unsent))
     if account.items_accepted is not None and account.items_accepted + len(listed) < len(sent):
-        return Rejected(f"HTTP {reply.status}, {_UNCLEAR}")
+        return Rejected(f"HTTP {reply.status}, {_UNCLEAR}", len(sent) + len(unsent))
     # An item that the resource's own sampling discards is listed too, with a status of 206.
     failed = [error for _, error in sorted(listed.items()) if error.status_code // 100 != 2]
     if not (failed or unsent):
@@ -62,7 +62,7 @@ def _account_in(body: bytes, sent: int) -> _Account:
     return account if all(0 <= error.index < sent for error in account.errors or ()) else _Account()
 
 
-def _of_whole_request(reply: Reply, errors: list[_Error]) -> Outcome:
+def _of_whole_request(reply: Reply, errors: list[_Error], items: int) -> Outcome:
     said = (errors[0].message or "") if errors else reply.body.decode(errors="replace")
     why = explained(f"HTTP {reply.status}", without_keys(said))
     if reply.status in _RETRYABLE:
@@ -70,8 +70,8 @@ def _of_whole_request(reply: Reply, errors: list[_Error]) -> Outcome:
     if reply.status in _REDIRECTS:  # the backlog follows a corrected address
         return Retry(f"HTTP {reply.status}: the connection string needs the resource's own IngestionEndpoint")
     if reply.status == 206:
-        return Rejected(f"HTTP 206, {_UNCLEAR}")
-    return TooLarge(why) if reply.status == 413 else Rejected(why)
+        return Rejected(f"HTTP 206, {_UNCLEAR}", items)
+    return TooLarge(why) if reply.status == 413 else Rejected(why, is_general=reply.status in GENERAL_REFUSALS)
 
 
 def _retry(status: int, why: str, reply: Reply) -> Retry:

@@ -27,7 +27,7 @@ class ApplicationInsightsExporter:
         self._connection = settings.connection
         self._weights = Weights()
         headers = {"content-type": "application/json", "content-encoding": "gzip"}
-        self._session = new_session(None, headers, settings.timeout)
+        self._session = new_session(None, headers)
 
     async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
         if signal is Signal.METRICS:  # only when another destination's rejected exports are resent

@@ -37,8 +37,7 @@ class Item:
 
 def items_in(pieces: Iterable[Piece], weights: Weights) -> Iterator[Item]:
     for piece in pieces:
-        records = ((origin, data) for origin, own in unwrap(piece.data) for data in own)
-        for number, (origin, data) in enumerate(records):
+        for number, (origin, data) in enumerate(unwrap(piece.data)):
             if piece.signal is Signal.LOGS:
                 yield Item(piece, origin, record := LogRecord.FromString(data), weights.of(record))
                 continue

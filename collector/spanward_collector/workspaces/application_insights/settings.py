@@ -57,7 +57,10 @@ class ApplicationInsightsSettings(Settings):
         "an `IngestionEndpoint` or `EndpointSuffix` it means Microsoft's global host, `dc.services.visualstudio.com`."
     )
     timeout: Duration = Field(
-        30, gt=0, lt=math.inf, description="How long one request may take before it is given up and sent again."
+        30,
+        gt=0,
+        lt=math.inf,
+        description="How long one request may take before it is given up, and smaller ones are sent.",
     )
 
     @model_validator(mode="before")
@@ -82,5 +85,6 @@ class ApplicationInsightsSettings(Settings):
     def endpoint(self) -> str:
         return self.connection.endpoint
 
-    def is_same_backend(self, other: object) -> bool:
-        return isinstance(other, ApplicationInsightsSettings) and self.connection == other.connection
+    @property
+    def identity(self) -> str:
+        return f"{self.endpoint} {self.connection.key}"

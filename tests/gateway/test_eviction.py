@@ -1,0 +1,134 @@
+"""When room runs out, what is worth least goes first."""
+
+import asyncio
+import os
+import shutil
+from itertools import groupby
+from types import SimpleNamespace
+
+import pytest
+
+from spanward_collector.errors import BusyError
+from spanward_collector.spool.folder import DataFolder
+from spanward_collector.workspaces.reading import latest_runs, read_run
+from spanward_processors.signals import Signal, Wire
+from tests.support.gateway import eventually
+from tests.support.inprocess import running, until
+from tests.support.spans import new_trace, request, root
+
+MARKS = {"success": {}, "failure": {"error": "no"}, "violation": {"attributes": {"guardrail.action": "block"}}}
+
+
+def bulky(outcome, size=20_000, **attributes):
+    marks = dict(MARKS[outcome])
+    values = {"input.value": os.urandom(size).hex()} | marks.pop("attributes", {}) | attributes
+    return root(new_trace(sampled=True), values, **marks)
+
+
+async def store(gateway, *spans):
+    for span in spans:
+        await gateway.accept([Wire.of(request(span))])
+    ledger = gateway.store.ledger
+    await until(
+        lambda: all(
+            ledger.get("delivered", name) + ledger.get("pruned", name) == ledger.get("accepted")
+            for name in ("hot/local", "cold/local")
+        )
+    )
+
+
+def state(folder, span):
+    run = read_run(DataFolder(folder), span.trace_id)
+    return "full" if run.has_payloads else "metadata" if run.requests else "gone"
+
+
+def test_successes_go_first_and_violations_last_and_payloads_before_metadata(tmp_path):
+    async def scenario():
+        async with running(tmp_path) as gateway:
+            await store(gateway, *reversed(spans))
+            states = [[state(tmp_path, span) for span in spans]]
+            while await gateway.eviction.step(None):
+                states.append([state(tmp_path, span) for span in spans])
+            return [one for one, _ in groupby(states)], list(gateway.eviction.evicted)
+
+    spans = [bulky(outcome) for outcome in MARKS]
+    states, evicted = asyncio.run(scenario())
+    assert states == [
+        ["full", "full", "full"],
+        ["metadata", "full", "full"],
+        ["gone", "full", "full"],
+        ["gone", "metadata", "full"],
+        ["gone", "gone", "full"],
+        ["gone", "gone", "metadata"],
+        ["gone", "gone", "gone"],
+    ]
+    assert evicted == [f"{outcome}_{what}" for outcome in MARKS for what in ("payloads", "metadata")]
+
+
+def test_at_max_size_the_oldest_make_room_with_a_metric_and_a_log_line(serve):
+    gateway = serve({"retention": {"max_size": "2500kB"}})
+    violation, *failures = bulky("violation"), *(bulky("failure", 200_000) for _ in range(14))
+    for number, span in enumerate([violation, *failures], 1):
+        gateway.send(span)
+        eventually(lambda: gateway.metric("spans_delivered_total", destination="hot/local") == number)  # noqa: B023
+    eventually(
+        lambda: gateway.metric("evicted_total", what="failure_payloads") and gateway.metric("stored_bytes") <= 2_500_000
+    )
+    assert [state(gateway.data, span) for span in (violation, failures[0], failures[-1])] == [
+        "full",
+        "metadata",
+        "full",
+    ]
+    assert "retention.max_size is reached, so the oldest failure payloads are being deleted" in gateway.log
+
+
+@pytest.mark.parametrize(
+    ("free", "on_full", "left"),
+    [(200 << 20, "delete_oldest", 1), (70 << 20, "delete_oldest", 0), (70 << 20, "push_back", 1)],
+)
+def test_room_is_made_only_when_the_disk_is_nearly_full_and_the_policy_allows(
+    tmp_path, monkeypatch, free, on_full, left
+):
+    async def scenario():
+        async with running(tmp_path, retention={"on_full": on_full}) as gateway:
+            await store(gateway, bulky("success"))
+            monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=100 << 30, free=free))
+            await (asyncio.sleep(0.5) if left else until(lambda: not latest_runs(folder, 5, None, None, None)))
+
+    folder = DataFolder(tmp_path)
+    asyncio.run(scenario())
+    assert len(latest_runs(folder, 5, None, None, None)) == left
+
+
+def test_a_policy_can_choose_refusal_at_max_size(tmp_path):
+    async def scenario():
+        async with running(tmp_path, retention={"max_size": "500kB", "on_full": "push_back"}) as gateway:
+            await store(gateway, span)
+            await until(lambda: gateway.push_back(Signal.TRACES))
+            with pytest.raises(BusyError, match=r"retention\.max_size"):
+                await store(gateway, bulky("success"))
+
+    span = bulky("success", 500_000)
+    asyncio.run(scenario())
+    assert state(tmp_path, span) == "full"
+
+
+def test_the_register_forgets_only_runs_that_are_not_here(tmp_path):
+    async def scenario():
+        async with running(tmp_path) as gateway:
+            register = gateway.store.register
+            await store(gateway, span)
+            for _ in range(3000):
+                register.note_export(os.urandom(16), "http://backend", "full", 1)
+            register.note_export(gone, "http://backend", "full", 1)
+            await gateway.store.committer.synced()
+            await gateway.store.shrink_register()
+            before = gateway.eviction.stored_bytes
+            while await gateway.eviction.step(1) and "violation_payloads" not in gateway.eviction.evicted:
+                pass
+            assert gateway.eviction.evicted["register_entries"] == 3001
+            assert gateway.eviction.stored_bytes < before - 100_000
+            return register.exports_of(gone), register.traces_of("u-1")
+
+    span, gone = bulky("violation", **{"user.id": "u-1"}), new_trace()
+    assert asyncio.run(scenario()) == ([], {span.trace_id})

@@ -1,0 +1,222 @@
+"""Once a backend is well, its data arrives with no command."""
+
+import asyncio
+import json
+import os
+import time
+
+import grpc
+import pytest
+
+from spanward_collector.workspaces import batching, rejected, sender
+from spanward_collector.workspaces.attempt import attempt
+from spanward_collector.workspaces.batching import BatchLimit
+from spanward_collector.workspaces.outcomes import Retry, Taken
+from spanward_processors.shipping import Content, Piece
+from spanward_processors.signals import Signal, Wire
+from tests.support.backend import GrpcBackend
+from tests.support.gateway import eventually
+from tests.support.inprocess import running, until
+from tests.support.spans import logs, model, new_trace, request, root, span
+
+POISON = "what the backend cannot take"
+
+
+@pytest.fixture
+def impatient(monkeypatch):
+    """For a gateway in this process."""
+    for module, names in {rejected: ["_FIRST_WAIT", "_FIRST_PAUSE"], sender: ["_FIRST_WAIT", "_LONGEST_WAIT"]}.items():
+        for name in names:
+            monkeypatch.setattr(module, name, 0.01)
+
+
+def failed(trace, size=0, text="no"):
+    return span(trace, 2, {"input.value": os.urandom(size // 2).hex()}, error=text)
+
+
+async def send(gateway, *items):
+    message = items[0] if type(items[0]).__name__.startswith("Export") else request(*items)
+    await gateway.accept([Wire.of(message)])
+
+
+def test_a_slow_backend_gets_its_backlog_in_smaller_requests(serve, new_backend):
+    hot, traces = new_backend(), [new_trace() for _ in range(16)]
+    hot.answer = lambda body: 503 if len(body) > 50_000 and not time.sleep(1) else None
+    gateway = serve({"workspaces": {"hot": hot.workspace(timeout="300ms")}})
+    gateway.send(*(failed(trace, 8000) for trace in traces))
+    eventually(lambda: all(map(hot.numbers, traces)))
+    assert "bytes timed out after 0.3 s" in gateway.log
+
+
+def test_a_single_span_that_times_out_gets_longer_and_the_limit_grows_back():
+    class Slow:
+        async def export(self, signal, pieces):
+            await asyncio.sleep(0.03 if batching.size_of(pieces) > 1000 else 0)
+            return Taken()
+
+    async def deliver(size):
+        piece = Piece(b"", 1, Signal.TRACES, Content.FULL, request(failed(new_trace(), size)).SerializeToString(), 1)
+        return await attempt(Slow(), [piece], limit, may_split=True)
+
+    limit = BatchLimit(4000, 0.01)
+    first = asyncio.run(deliver(2000))
+    assert (first.retry.timed_out, len(first.blocking), limit.size < 2000) == (True, 1, True)
+    assert sum(asyncio.run(deliver(2000)).delivered for _ in range(4)) >= 1
+    limit.succeeded(first.blocking, 0)
+    assert (limit.size, limit.timeout) == (4000, 0.01)
+
+
+def test_a_backend_that_names_a_wait_gets_no_smaller_requests():
+    limit, batch = BatchLimit(4000, 10), [Piece(b"", 1, Signal.TRACES, Content.FULL, bytes(3000))]
+    assert not any(limit.failed(batch, Retry("HTTP 429", after=1)) for _ in range(20))
+    assert limit.size == 4000
+
+
+@pytest.mark.parametrize("status", [400, 401, 408, 500])
+def test_what_was_refused_arrives_once_the_backend_is_well(tmp_path, new_backend, impatient, status):
+    async def scenario():
+        async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
+            await send(gateway, failed(trace))
+            await until(lambda: len(hot.headers) >= 3)
+            assert gateway.store.outbox.backlog("hot/otlp", ["rejected"])
+            hot.come_back()
+            await until(lambda: not gateway.store.outbox.backlog("hot/otlp"))
+
+    hot, trace = new_backend(), new_trace()
+    hot.answer = lambda _: status
+    asyncio.run(scenario())
+    assert hot.numbers(trace) == [2]
+
+
+def test_a_mended_token_brings_what_was_refused_and_readiness_tells_of_it_meanwhile(serve, new_backend):
+    hot, trace, token = new_backend(), new_trace(), os.urandom(8).hex()
+    hot.answer = lambda _: None if hot.headers[-1]["X-Key"] == token else 401
+    gateway = serve({"workspaces": {"hot": hot.workspace(headers={"X-Key": "stale"})}})
+    gateway.send(failed(trace))
+    eventually(lambda: gateway.fetch(f"{gateway.admin}/readyz")[1] == b"ready\nhot/otlp has rejected exports\n")
+    assert gateway.metric("rejected_bytes", destination="hot/otlp")
+    gateway.set_policy({"workspaces": {"hot": hot.workspace(headers={"X-Key": token})}})
+    eventually(lambda: hot.numbers(trace) == [2] and gateway.fetch(f"{gateway.admin}/readyz")[1] == b"ready\n")
+
+
+@pytest.mark.parametrize("status", [400, 500, 503])
+def test_a_span_that_is_always_refused_holds_up_no_other(tmp_path, new_backend, impatient, status):
+    async def scenario():
+        async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
+            await send(gateway, *map(failed, good[:3]), failed(bad, text=POISON), *map(failed, good[3:]))
+            await until(lambda: all(map(hot.numbers, good)))
+            await until(lambda: gateway.destinations.senders["hot/otlp"].is_idle)
+            return [
+                one.trace_id
+                for parcel in gateway.store.outbox.oldest_first("hot/otlp", "rejected")
+                for one in parcel.pieces
+            ]
+
+    hot, bad, good = new_backend(), new_trace(), [new_trace() for _ in range(7)]
+    hot.answer = lambda body: status if POISON.encode() in body else None
+    assert asyncio.run(scenario()) == [bad]
+    assert [hot.numbers(trace) for trace in good] == [[2]] * 7
+
+
+def test_what_was_taken_in_part_is_not_sent_again(tmp_path, new_backend, impatient):
+    async def scenario():
+        async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
+            await send(gateway, failed(trace), model(trace, 3))
+            await until(lambda: gateway.store.outbox.backlog("hot/otlp", ["partly taken"]))
+            await asyncio.sleep(0.1)
+
+    hot, trace = new_backend(), new_trace()
+    hot.answer = lambda _: (200, {}, b"\x0a\x02\x08\x01")
+    asyncio.run(scenario())
+    assert hot.numbers(trace) == [2, 3]
+
+
+@pytest.mark.parametrize("status", [404, 503])
+def test_logs_that_a_backend_does_not_take_stop_no_traces(serve, new_backend, status):
+    cold = new_backend()
+    cold.answer = lambda body: status if POISON.encode() in body else None
+    gateway = serve({"workspaces": {"cold": cold.workspace() | {"max_backlog": 30_000}}})
+
+    def is_log_taken():
+        return gateway.post("/v1/logs", logs(b"", POISON + os.urandom(5000).hex(" ", 2)).SerializeToString())[0] == 200
+
+    eventually(lambda: not is_log_taken() or gateway.metric("rejected_dropped_total"))
+    gateway.restart()
+    trace = new_trace()
+    eventually(lambda: gateway.post("/v1/traces", request(root(trace)).SerializeToString())[0] == 200)
+    eventually(lambda: cold.numbers(trace) == [1])
+    assert (gateway.fetch(f"{gateway.admin}/readyz")[0], gateway.metric("rejected_bytes") <= 30_000) == (200, True)
+
+
+@pytest.mark.parametrize(
+    ("code", "words"),
+    [
+        ("OUT_OF_RANGE", "Error, decoded message length too large: found 80000 bytes, the limit is: 30000 bytes"),
+        ("RESOURCE_EXHAUSTED", "gRPC message exceeds maximum size 30000: 80000"),
+    ],
+)
+def test_too_large_is_understood_in_each_servers_words(tmp_path, new_backend, code, words):
+    class Small(GrpcBackend):
+        def _export(self, signal, body, context):
+            if len(body) > 30_000:
+                context.abort(grpc.StatusCode[code], words)
+            return super()._export(signal, body, context)
+
+    async def scenario():
+        async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
+            await send(gateway, *(failed(trace, 10_000) for trace in traces))
+            await until(lambda: all(map(hot.numbers, traces)))
+            assert not gateway.store.ledger.get("rejected", "hot/otlp")
+
+    hot, traces = new_backend(Small), [new_trace() for _ in range(8)]
+    asyncio.run(scenario())
+
+
+@pytest.mark.parametrize(
+    ("before", "after"),
+    [
+        ({"cold": "a"}, {"hot": "a", "cold": "a"}),
+        ({"hot": "a", "cold": "a"}, {"cold": "a"}),
+        ({"hot": "a", "cold": "a"}, {"hot": "b", "cold": "a"}),
+        ({"hot": "b", "cold": "a"}, {"hot": "a", "cold": "b"}),
+    ],
+)
+def test_a_backlog_follows_its_backend_to_a_new_name(tmp_path, new_backend, before, after):
+    async def scenario(names, act):
+        async with running(
+            tmp_path, workspaces={key: backends[name].workspace() for key, name in names.items()}
+        ) as gateway:
+            await act(gateway)
+            return gateway
+
+    async def fill(gateway):
+        await send(gateway, root(trace))
+        await until(lambda: backends["a"].headers)
+
+    backends, trace = {"a": new_backend(), "b": new_backend()}, new_trace()
+    backends["a"].go_down()
+    asyncio.run(scenario(before, fill))
+    backends["a"].come_back()
+    gateway = asyncio.run(scenario(after, lambda gateway: until(lambda: not gateway.store.outbox.queues())))
+    assert (backends["a"].numbers(trace), backends["b"].numbers(trace)) == ([1], [])
+    ledger = gateway.store.ledger
+    for name in {"hot/otlp", "cold/otlp"} & {route.destination for route in gateway.pipeline.routes}:
+        assert ledger.get("delivered", name) + ledger.get("pruned", name) == 1
+
+
+def test_a_rejected_export_expires_however_often_it_is_sent_again(serve, new_backend):
+    hot, erased, kept = new_backend(), new_trace(), new_trace()
+    hot.answer = lambda _: 401
+    gateway = serve({"workspaces": {"hot": hot.workspace()}})
+
+    def listed():
+        return [json.loads(line) for line in gateway.command("rejected", "--json").stdout.splitlines()]
+
+    gateway.send(failed(erased), failed(kept))
+    (first,) = eventually(listed)
+    gateway.command("erase", "--trace", erased.hex())
+    gateway.command("rejected", "--resend")
+    eventually(lambda: len(hot.headers) >= 2)
+    assert [(one["at"], one["traces"]) for one in listed()] == [(first["at"], [kept.hex()])]
+    gateway.set_policy({"workspaces": {"hot": hot.workspace()}, "retention": {"rejected": "1s"}})
+    eventually(lambda: not listed())

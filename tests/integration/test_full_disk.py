@@ -1,0 +1,54 @@
+"""A real disk that fills up: a tmpfs, in namespaces of the test's own so that it needs no root."""
+
+import contextlib
+import os
+import subprocess
+from pathlib import Path
+
+import pytest
+
+from tests.support.gateway import Gateway, eventually
+from tests.support.spans import new_trace, request, root, turns
+
+
+@pytest.fixture
+def gateway(tmp_path, cleanup):
+    (disk := tmp_path / "disk").mkdir()
+    script = 'mount -t tmpfs -o size=50m,mode=700 tmpfs "$0" && echo mounted && exec sleep infinity'
+    command = ["unshare", "--map-root-user", "--mount", "sh", "-c", script, disk]
+    holder = cleanup.enter_context(subprocess.Popen(command, stdout=subprocess.PIPE))
+    cleanup.callback(holder.kill)
+    assert holder.stdout.readline() == b"mounted\n"
+    gateway = Gateway(tmp_path)
+    gateway.data = Path(f"/proc/{holder.pid}/root{disk}")
+    return cleanup.enter_context(gateway)
+
+
+def is_taken(gateway, span):
+    return gateway.post("/v1/traces", request(span).SerializeToString())[0] == 200
+
+
+def test_a_gateway_that_fills_its_disk_makes_room_and_keeps_its_violations(gateway):
+    violation = new_trace()
+    gateway.send(root(violation, {"guardrail.action": "block", "input.value": "worth keeping"}))
+    for _ in range(300):
+        span = root(new_trace(), {"input.value": os.urandom(150_000).hex(" ", 4)}, error="no")
+        eventually(lambda: is_taken(gateway, span))  # noqa: B023
+    eventually(lambda: gateway.metric("spans_delivered_total", destination="hot/local") == 301, 120)
+    assert gateway.metric("evicted_total", what="failure_payloads")
+    assert "worth keeping" in gateway.command("show", violation.hex(), "--json").stdout
+
+
+def test_on_a_disk_that_something_else_keeps_filling_it_starts_and_answers_checkpoints(gateway):
+    trace = new_trace()
+    eventually((gateway.data / "ballast").exists)
+    gateway.send(*turns(trace, 9))
+    for _ in range(2):
+        gateway.kill()
+        with contextlib.suppress(OSError), (gateway.data / "filler").open("ab", buffering=0) as filler:
+            while True:
+                filler.write(bytes(4096))
+        gateway.start()
+        assert gateway.checkpoint(trace, "model")["abort"]["rule"] == "turns"
+    (gateway.data / "filler").unlink()
+    eventually(lambda: is_taken(gateway, root(new_trace())))
