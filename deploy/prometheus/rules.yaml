@@ -101,7 +101,7 @@ groups:
         expr: increase(spanward_spans_rejected_total[15m]) > 0
         labels: {severity: medium}
         annotations:
-          summary: "{{ $labels.destination }} refused spans for good."
+          summary: "{{ $labels.destination }} refused spans."
           description: See why with `spanward rejected`, mend that, and resend them.
           runbook_url: "http://{{ $labels.instance }}/docs/alerts#spanwardspansrejected"
 
