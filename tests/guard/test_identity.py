@@ -147,11 +147,39 @@ def test_only_a_users_valid_token_for_this_service_binds(identity, issuer):
 
 
 def test_a_new_signing_key_is_fetched(identity, issuer, monkeypatch):
-    monkeypatch.setattr("spanward_guard.identity.issuer._KEYS_AT_MOST_EVERY_SECONDS", 0)
+    monkeypatch.setattr("spanward_guard.identity.keys._AT_MOST_EVERY_SECONDS", 0)
     for name in ("first", "second"):
         issuer.key = new_key(name)
         with identity.user(token := issuer.token("ann")):
             assert token in identity.handoff()["authorization"]
+
+
+@pytest.mark.parametrize("failure", [(503, {}), (200, {"keys": []}), (200, "a proxy's page")], ids=str)
+def test_the_last_good_keys_outlast_an_outage_of_a_day(identity, issuer, monkeypatch, failure):
+    def binds_at(hours, token):
+        monkeypatch.setattr("spanward_guard.identity.keys.monotonic", lambda: hours * 3600)
+        with contextlib.suppress(IdentityError), identity.user(token):
+            return True
+        return False
+
+    token, answer = issuer.token("ann"), issuer.answer
+    assert binds_at(0, token)
+    issuer.answer = failing_answer = Mock(return_value=failure)
+    assert [binds_at(hours, token) for hours in (2, 2.001, 23.9, 24.1)] == [True, True, True, False]
+    assert failing_answer.call_count == 3
+    issuer.answer, issuer.key = answer, new_key("second")
+    assert (binds_at(25, issuer.token("ann")), binds_at(25, token)) == (True, False)
+
+
+@both_flows
+def test_a_token_that_the_issuer_refuses_does_not_get_that_of_the_users_other_session(identity, issuer):
+    with identity.user(with_second_factor := issuer.token("ann")):
+        granted = identity.handoff("mail")
+    issuer.tamper = lambda _: (400, {"error": "interaction_required"})
+    with identity.user(issuer.token("ann")), pytest.raises(IdentityError, match="interaction_required"):
+        identity.handoff("mail")
+    with identity.user(with_second_factor):
+        assert identity.handoff("mail") == granted
 
 
 def test_a_handoff_continues_the_trace_and_is_good_only_with_its_users_token(guard, identity, issuer):

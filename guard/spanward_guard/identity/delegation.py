@@ -1,6 +1,7 @@
 """What an agent's code holds to act on behalf of its users."""
 
 import functools
+import hashlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -150,7 +151,8 @@ class Identity:
                     mark_failed(span, error)
                     raise
 
-        token = self._cache.get((binding.user, scope, audience), exchange)
+        # Not by user: the issuer may refuse one of a user's tokens, say for want of a second factor, and take another.
+        token = self._cache.get((hashlib.sha256(binding.token.encode()).digest(), scope, audience), exchange)
         binding.secrets.add(token)
         return token
 

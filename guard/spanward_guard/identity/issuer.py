@@ -6,8 +6,6 @@ A library's error holds the request, and so the tokens. None is ever chained to 
 import ipaddress
 import json
 import re
-import threading
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field
@@ -18,12 +16,11 @@ import requests
 from authlib.integrations.requests_client import OAuth2Session, OAuthError
 from joserfc import jwt
 from joserfc.errors import InvalidKeyIdError, JoseError
-from joserfc.jwk import KeySet
 from joserfc.jws import JWSRegistry
 from joserfc.util import urlsafe_b64decode
 
 from spanward_guard.errors import IdentityError
-from spanward_guard.forks import ProcessBound
+from spanward_guard.identity.keys import SigningKeys
 
 Flow = Literal["entra", "rfc8693"]
 Claims = dict[str, Any]
@@ -33,8 +30,6 @@ _ACCESS_TOKEN = "urn:ietf:params:oauth:token-type:access_token"
 _BEARER_TOKEN = re.compile(r"[\w.~+/-]{16,}=*", re.ASCII)
 _ERROR_CODE = re.compile(r"[a-z_]{1,40}")
 _CLOCK_SKEW_SECONDS = 60
-_KEYS_SECONDS = 3600
-_KEYS_AT_MOST_EVERY_SECONDS = 10
 _UNSTATED_LIFETIME_SECONDS = 300
 
 
@@ -69,15 +64,10 @@ class Settings:
             raise ValueError("; ".join(found))
 
 
-class Issuer(ProcessBound):
+class Issuer:
     def __init__(self, settings: Settings) -> None:
         self.name, self._settings = settings.issuer, settings
-        self._keys: KeySet | None = None
-        self._keys_read_at = 0.0
-        super().__init__()
-
-    def start_afresh(self) -> None:
-        self._lock = threading.Lock()
+        self._keys = SigningKeys(settings.keys_url, settings.timeout_seconds)
 
     def verify(self, token: str) -> str:
         """The user of a token that was issued for this service."""
@@ -147,24 +137,8 @@ class Issuer(ProcessBound):
     def _signed_claims(self, token: str) -> Claims:
         registry = JWSRegistry(algorithms=_ALGORITHMS, strict_check_header=False)
         with suppress(InvalidKeyIdError):  # the issuer may have a new key
-            return jwt.decode(token, self._keys_newer_than(_KEYS_SECONDS), registry=registry).claims
-        return jwt.decode(token, self._keys_newer_than(_KEYS_AT_MOST_EVERY_SECONDS), registry=registry).claims
-
-    def _keys_newer_than(self, seconds: float) -> KeySet:
-        with self._lock:
-            if not self._keys or time.monotonic() - self._keys_read_at > seconds:
-                self._keys, self._keys_read_at = self._read_keys(), time.monotonic()
-            return self._keys
-
-    def _read_keys(self) -> KeySet:
-        settings = self._settings
-        try:
-            reply = requests.get(settings.keys_url, timeout=settings.timeout_seconds, allow_redirects=False)
-            reply.raise_for_status()
-            return KeySet.import_key_set(reply.json())
-        except (requests.RequestException, JoseError, ValueError, LookupError, TypeError) as error:
-            why = type(error).__name__
-        raise IdentityError(f"the issuer's keys could not be read from {settings.keys_url}: {why}")
+            return jwt.decode(token, self._keys.current(), registry=registry).claims
+        return jwt.decode(token, self._keys.latest(), registry=registry).claims
 
 
 def _unverified_claims(token: str) -> Claims | None:
