@@ -1,8 +1,11 @@
 import asyncio
 import contextlib
+import dataclasses
+import re
 import subprocess
 import sys
 import threading
+import types
 
 import pytest
 
@@ -101,8 +104,40 @@ def test_a_failure_after_the_fact_brings_back_a_run_that_had_settled(guard, prov
     assert not guardrail.flush(0)
     may_answer.set()
     assert guardrail.flush()
-    assert (run.status, seen, reasons(run)) == ("committed", ['["first"]'], ["guardrail"])
+    assert (run.status, seen, reasons(run)) == ("committed", ["first"], ["guardrail"])
     assert hot.made(bytes.fromhex(run.trace_id), "run")[0]["spanward.content.goal"] == "the whole goal"
+
+
+@dataclasses.dataclass
+class Post:
+    body: str
+
+
+class Letter:
+    __slots__ = ("body",)
+
+    def __init__(self, body):
+        self.body = body
+
+
+@pytest.mark.parametrize("hop", ["arguments", "result"])
+@pytest.mark.parametrize("wrap", [str, Post, Letter, lambda text: [{"parts": (text,)}], lambda text: {text: 1}])
+def test_a_check_sees_text_as_the_tool_does(guard, hop, wrap):
+    text, seen = 'Returns are\nguaranteed,\t"safe" \\ é', []
+    guardrail = Guardrail(guard, lambda text: seen.append(text) or not re.search(r"\bguaranteed\b", text))
+    with pytest.raises(Aborted), guard.run():
+        getattr(guardrail, hop)(lambda content, urgent=False: content)(wrap(text))
+    assert text in seen[0]
+
+
+def test_the_forms_in_which_a_check_gets_arguments(guard):
+    def send(to, body): ...
+
+    seen, context = [], Post(types.SimpleNamespace(client=Letter("a key")))
+    for only, as_json in [((), False), (["body"], False), (["body"], True)]:
+        Guardrail(guard, lambda text: not seen.append(text), as_json=as_json).arguments(send, only=only)("ann", "a\nb")
+    assert seen == ["to:\nann\nbody:\na\nb", "a\nb", '{"body": "a\\nb"}']
+    Guardrail(guard, lambda text: "a key" not in text).arguments(send)(context, "hello")
 
 
 def broken(text):

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, get_args, overload
 
 from spanward_guard.binding import without_tokens
-from spanward_guard.boundary.content import UnreadableError, to_plain, to_text
+from spanward_guard.boundary.content import UnreadableError, to_json, to_lines, to_plain
 from spanward_guard.boundary.evaluation import Evaluation, Hop, evaluating
 from spanward_guard.boundary.wrapping import name_of, wrap_in_check
 from spanward_guard.context_vars import capture_context
@@ -39,7 +39,14 @@ class Guardrail:
     """`check` is given text, and returns True or a `Verdict` that has passed if the text is fine."""
 
     def __init__(
-        self, guard: Guard, check: Check, mode: Mode = "enforce", *, name: str = "", on_error: OnError = "abort"
+        self,
+        guard: Guard,
+        check: Check,
+        mode: Mode = "enforce",
+        *,
+        name: str = "",
+        on_error: OnError = "abort",
+        as_json: bool = False,
     ) -> None:
         if not callable(check):
             raise TypeError("the check must be a function that takes a text")
@@ -49,6 +56,7 @@ class Guardrail:
             raise ValueError(f"on_error must be 'abort' or 'continue', not {on_error!r}")
         self._guard, self._check, self._mode, self._on_error = guard, check, mode, on_error
         self._name = name or getattr(check, "__name__", type(check).__name__)
+        self._as_json = as_json
         self._background = Background()
 
     def prompt(self, content: object) -> None:
@@ -77,7 +85,10 @@ class Guardrail:
         async def before(runtime: Runtime, call: "partial[Any]") -> Any:
             bound = signature.bind(*call.args, **call.keywords)
             bound.apply_defaults()
-            await self._apply(runtime, hop, {name: value for name, value in bound.arguments.items() if name in chosen})
+            arguments = {name: value for name, value in bound.arguments.items() if name in chosen}
+            values = list(arguments.values())
+            is_one_text = len(values) == 1 and isinstance(values[0], str) and not self._as_json
+            await self._apply(runtime, hop, values[0] if is_one_text else arguments)
             return await runtime.call(call, in_this_thread=True)
 
         return wrap_in_check(function, before)
@@ -98,13 +109,20 @@ class Guardrail:
         return self._background.wait(timeout_seconds)
 
     async def _apply(self, runtime: Runtime, hop: Hop, content: object) -> None:
-        text = _read(content)  # now, since the agent may go on to change it
+        text = self._read(content)  # now, since the agent may go on to change it
         if self._mode == "background":
             self._queue(hop, text)
             return
         verdict = await self._evaluate(runtime, hop, text)
         if self._mode == "enforce" and not verdict.passed:
             self._guard.block(f"{self._name}: {verdict.reason or 'the check did not pass'}")
+
+    def _read(self, content: object) -> str | UnreadableError:
+        try:
+            plain = to_plain(content, is_passed_on=True)
+        except UnreadableError as error:
+            return error
+        return without_tokens(to_json(plain) if self._as_json else to_lines(plain))
 
     def _queue(self, hop: Hop, text: str | UnreadableError) -> None:
         as_here = capture_context()
@@ -138,13 +156,6 @@ class Guardrail:
         return evaluating(
             self._guard._services.telemetry, "guardrail", self._name, hop, inline=inline, enforced=enforced
         )
-
-
-def _read(content: object) -> str | UnreadableError:
-    try:
-        return without_tokens(to_text(to_plain(content)))
-    except UnreadableError as error:
-        return error
 
 
 def _as_verdict(answer: object) -> Verdict:

@@ -9,7 +9,7 @@ from functools import partial
 from typing import Any, Literal, get_args, overload
 
 from spanward_guard.binding import without_tokens
-from spanward_guard.boundary.content import UnreadableError, to_plain, to_text
+from spanward_guard.boundary.content import UnreadableError, to_json, to_plain
 from spanward_guard.boundary.evaluation import Hop, evaluating
 from spanward_guard.boundary.wrapping import name_of, wrap_in_check
 from spanward_guard.gateway.connection import UnavailableError
@@ -134,7 +134,7 @@ class Screen:
             if self._schema and hop.kind != "tool_error" and (place := self._schema.mismatch(plain)):
                 raise Withheld(f"it does not match its schema at {place}")
             run = scope._calls.job.ledger if scope else None
-            scrubbed = scrub(self._guard._connection, without_tokens(to_text(plain)), hop.tool, run, self._seconds)
+            scrubbed = scrub(self._guard._connection, without_tokens(to_json(plain)), hop.tool, run, self._seconds)
         except Withheld:
             raise
         except UnreadableError as error:

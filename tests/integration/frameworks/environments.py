@@ -66,6 +66,15 @@ def environment_of(framework: str) -> Environment:
     return Environment(folder / "bin" / "python")
 
 
+def packages(name: str, *pins: str) -> Path:
+    """A folder for `sys.path` with just these packages, for this Python."""
+
+    def build(folder: Path) -> None:
+        _uv("pip", "install", "--python", sys.executable, "--target", folder, "--no-deps", *pins)
+
+    return cached(name, f"{sys.version} {pins}", build)
+
+
 def cached(name: str, recipe: str, build: Callable[[Path], object]) -> Path:
     """A folder that `build` fills once for each recipe, however many processes ask at the same time."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "spanward"
