@@ -7,34 +7,60 @@ from typing import Any, TypeVar
 
 from autogen_agentchat.base import ChatAgent, Team
 from autogen_agentchat.messages import ToolCallExecutionEvent
-from autogen_core.tools import StaticStreamWorkbench, TextResultContent, ToolResult
+from autogen_agentchat.tools import AgentTool, TeamTool
+from autogen_core.code_executor import CodeExecutor
+from autogen_core.models import ChatCompletionClient
+from autogen_core.tools import StaticStreamWorkbench, TextResultContent, ToolResult, Workbench
 
 from spanward_guard import Aborted, Guard
 from spanward_guard.adapters._aborts import unwrapping
 from spanward_guard.adapters._intercepting import call_within, checkpointed, intercept, stream_within
+from spanward_guard.adapters._reaching import cannot_guard
 
 __all__ = ["protect"]
 
 AgentT = TypeVar("AgentT", bound=ChatAgent | Team)
 _Stream = Callable[..., AsyncGenerator[object, None]]
+_PROVIDERS_CLIENTS = {"OpenAI", "AsyncOpenAI", "Anthropic", "AsyncAnthropic", "AIProjectClient"}
 
 
 def protect(agent: AgentT, guard: Guard) -> AgentT:
-    """Takes an agent, or a team with its members and the model that picks the speaker."""
-    if client := getattr(agent, "_model_client", None):
-        intercept(client, "create", call_within(checkpointed(guard, "model")))
-        intercept(client, "create_stream", stream_within(checkpointed(guard, "model")))
-    for workbench in getattr(agent, "_workbench", ()):
-        if isinstance(workbench, StaticStreamWorkbench):
-            intercept(workbench, "call_tool_stream", partial(_stream_tool, guard))
-        else:
-            intercept(workbench, "call_tool", partial(_call_tool, guard))
-    for member in getattr(agent, "_participants", ()):
-        protect(member, guard)
-    if isinstance(agent, ChatAgent):
-        intercept(agent, "on_messages_stream", partial(_stop_after_refused_tool, guard))
-    intercept(agent, "run_stream", stream_within(partial(unwrapping, guard)))  # a team's `run` goes through it too
+    """Takes an agent or a team, and covers the model clients, workbenches, code executors and agents that it holds."""
+    if not isinstance(agent, ChatAgent | Team):
+        raise cannot_guard(agent, "protect takes an agent or a team of AgentChat")
+    for part in _parts_of(agent, {}):
+        if isinstance(part, ChatCompletionClient):
+            intercept(part, "create", call_within(checkpointed(guard, "model")))
+            intercept(part, "create_stream", stream_within(checkpointed(guard, "model")))
+        if isinstance(part, Workbench):
+            intercept(part, "call_tool", partial(_call_tool, guard))
+        if isinstance(part, StaticStreamWorkbench):
+            intercept(part, "call_tool_stream", partial(_stream_tool, guard))
+        if isinstance(part, CodeExecutor):
+            intercept(part, "execute_code_blocks", call_within(checkpointed(guard, "tool")))
+        if isinstance(part, ChatAgent):
+            intercept(part, "on_messages_stream", partial(_stop_after_refused_tool, guard))
+        if isinstance(part, ChatAgent | Team):  # a team's `run` goes through this too
+            intercept(part, "run_stream", stream_within(partial(unwrapping, guard)))
     return agent
+
+
+def _parts_of(holder: object, found: dict[int, object]) -> list[object]:
+    """Itself and all that it holds. They are known by their types, since a custom agent names them as it likes."""
+    found[id(holder)] = holder
+    for held in getattr(holder, "__dict__", {}).values():
+        for part in held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else [held]:
+            if isinstance(holder, ChatAgent) and _is_providers_client(part):
+                raise cannot_guard(holder, "it calls its provider without a ChatCompletionClient")
+            if isinstance(part, ChatCompletionClient | CodeExecutor):
+                found[id(part)] = part
+            elif isinstance(part, ChatAgent | Team | Workbench | AgentTool | TeamTool) and id(part) not in found:
+                _parts_of(part, found)
+    return list(found.values())
+
+
+def _is_providers_client(part: object) -> bool:
+    return any(kind.__name__ in _PROVIDERS_CLIENTS for kind in type(part).__mro__)
 
 
 async def _refusal(guard: Guard, tool: str) -> ToolResult | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from pydantic_ai import RunContext
 from pydantic_ai.agent import AbstractAgent
@@ -18,6 +18,7 @@ from pydantic_ai.models import ModelRequestContext
 
 from spanward_guard import Guard
 from spanward_guard.adapters._intercepting import intercept
+from spanward_guard.adapters._reaching import cannot_guard
 
 __all__ = ["protect"]
 
@@ -26,13 +27,22 @@ AgentT = TypeVar("AgentT", bound="AbstractAgent[Any, Any]")
 
 def protect(agent: AgentT, guard: Guard) -> AgentT:
     """Adds a capability to each run of the agent."""
+    if not isinstance(agent, AbstractAgent):
+        raise cannot_guard(agent, "protect takes an agent of Pydantic AI")
 
     def start_run(
         start: Callable[..., object], /, *args: Any, capabilities: Sequence[object] | None = None, **kwargs: Any
     ) -> object:
-        return start(*args, capabilities=[*(capabilities or ()), _Checkpoints(guard)], **kwargs)
+        # A protected wrapper round this agent has added one, and two would reserve two turns.
+        others = [one for one in capabilities or () if not isinstance(one, _Checkpoints)]
+        return start(*args, capabilities=[*others, _Checkpoints(guard)], **kwargs)
 
-    intercept(agent, "iter", start_run)  # every way to run an agent goes through it
+    def refuse_session(*_: Any, **__: Any) -> NoReturn:
+        raise cannot_guard(agent, "a realtime session has no step before a model call")
+
+    intercept(agent, "iter", start_run)  # every other way to run an agent goes through it
+    if hasattr(agent, "realtime"):
+        intercept(agent, "realtime", refuse_session)
     return agent
 
 

@@ -8,19 +8,45 @@ from tests.integration.frameworks.model_server import ANSWER, Reply
 from tests.support.gateway import eventually
 
 SHAPES = {
-    "agent_framework": ["subagent", "handoff", "retrying"],
-    "autogen": ["subagent", "handoff", "round_robin"],
-    "langgraph": ["subagent", "retrying", "hand_built", "synchronous"],
-    "openai_agents": ["subagent", "handoff", "retrying"],
-    "pydantic_ai": ["subagent", "retrying"],
-    "semantic_kernel": ["subagent", "handoff", "prompt_function"],
+    "agent_framework": ["subagent", "handoff", "retrying", "unprotected_subagent", "later_middleware"],
+    "autogen": ["subagent", "handoff", "round_robin", "unprotected_subagent", "society", "filtered", "custom"],
+    "langgraph": [
+        "subagent",
+        "retrying",
+        "hand_built",
+        "synchronous",
+        "own_callbacks",
+        "configured_chain",
+        "events",
+        "subgraph",
+    ],
+    "openai_agents": [
+        "subagent",
+        "handoff",
+        "retrying",
+        "unprotected_subagent",
+        "later_hooks",
+        "cloned",
+        "resumed_after_handoff",
+    ],
+    "pydantic_ai": ["subagent", "retrying", "options_of_the_call", "overridden", "wrapped", "fallback"],
+    "semantic_kernel": [
+        "subagent",
+        "handoff",
+        "prompt_function",
+        "unprotected_subagent",
+        "kernel_of_the_call",
+        "later_service",
+    ],
     "vercel": ["subagent", "retrying"],
 }
 """Functions in agents/. The Vercel example has no way to run outside `guard.run`, and ignores `in_run`."""
 OPENINGS = {
     "subagent": [scripts.turn_to("specialist")],
     "handoff": [scripts.turn_to("specialist")],
+    "unprotected_subagent": [scripts.turn_to("specialist")],
     "retrying": [scripts.outage()],
+    "fallback": [scripts.outage()],
 }
 
 each_shape = pytest.mark.parametrize(
@@ -98,6 +124,27 @@ def test_a_refused_model_call_reaches_the_caller_of_any_shape_of_agent(play, sha
 def test_a_refused_tool_call_reaches_the_caller_of_any_shape_of_agent(play, shape):
     model, outcome = play([*OPENINGS.get(shape, ()), *scripts.searches(tokens=30_000)], shape=shape, in_run=False)
     assert (outcome.aborted, model.tokens // 30_000, outcome.tool_runs) == ("tokens", 2, 1)
+
+
+@pytest.mark.parametrize("framework", FRAMEWORKS)
+def test_what_cannot_be_guarded_is_refused(agents, models, framework):
+    outcome = agents(framework).run(models.playing([]), shape="unguardable")
+    assert "TypeError: Spanward cannot guard" in outcome.error
+
+
+@pytest.mark.parametrize("framework", ["agent_framework"])
+def test_each_attempt_of_a_middleware_that_came_with_the_call_meets_a_checkpoint(play):
+    model, outcome = play(scripts.searches(), shape="middleware_of_the_call")
+    assert (outcome.aborted, model.calls) == ("turns", 8)
+    model, outcome = play(scripts.searches(tokens=60_000), shape="middleware_of_the_call")
+    assert (outcome.aborted, model.calls) == ("tokens", 1)
+
+
+@pytest.mark.parametrize("framework", ["autogen"])
+@pytest.mark.parametrize(("tokens", "rule", "runs"), [(500, None, 1), (60_000, "tokens", 0)])
+def test_running_code_is_a_tool_call(play, tokens, rule, runs):
+    _, outcome = play([Reply(tokens=tokens)], shape="writing_code")
+    assert (outcome.aborted, outcome.tool_runs) == (rule, runs)
 
 
 @pytest.mark.parametrize("framework", ["autogen"])

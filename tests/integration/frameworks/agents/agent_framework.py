@@ -1,4 +1,7 @@
-from agent_framework import Agent, chat_middleware
+from functools import partial
+from types import SimpleNamespace
+
+from agent_framework import Agent, RawAgent, chat_middleware
 from agent_framework.observability import enable_sensitive_telemetry
 from agent_framework.openai import OpenAIChatCompletionClient
 from agent_framework.orchestrations import HandoffBuilder
@@ -52,3 +55,29 @@ async def retrying(job, guard):
             await call_next()
 
     return await ask(job, protect(new_agent(job, middleware=[try_again]), guard))
+
+
+async def later_middleware(job, guard):
+    agent = protect(new_agent(job), guard)
+    agent.middleware = []
+    return await ask(job, agent)
+
+
+async def middleware_of_the_call(job, guard):
+    @chat_middleware
+    async def ask_twice(context, call_next):
+        await call_next()
+        if context.stream:
+            await context.result.get_final_response()
+        await call_next()
+
+    agent = protect(new_agent(job), guard)
+    return await ask(job, SimpleNamespace(run=partial(agent.run, middleware=[ask_twice])))
+
+
+async def unprotected_subagent(job, guard):
+    return await ask(job, protect(new_agent(job, tools=[new_agent(job, "specialist").as_tool()]), guard))
+
+
+async def unguardable(job, guard):
+    protect(RawAgent(new_agent(job).client), guard)

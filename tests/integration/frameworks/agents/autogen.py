@@ -1,9 +1,19 @@
 import os
 
-from autogen_agentchat.agents import AssistantAgent
+from autogen_agentchat.agents import (
+    AssistantAgent,
+    BaseChatAgent,
+    CodeExecutorAgent,
+    MessageFilterAgent,
+    MessageFilterConfig,
+    SocietyOfMindAgent,
+)
+from autogen_agentchat.messages import TextMessage
 from autogen_agentchat.teams import RoundRobinGroupChat, Swarm
 from autogen_agentchat.tools import AgentTool
+from autogen_core.code_executor import CodeResult
 from autogen_core.tools import FunctionTool, StaticWorkbench
+from autogen_ext.code_executors.local import LocalCommandLineCodeExecutor
 from autogen_ext.models.openai import OpenAIChatCompletionClient
 from opentelemetry.instrumentation.openai_v2 import OpenAIInstrumentor
 
@@ -60,3 +70,49 @@ async def round_robin(job, guard):
 async def one_step_with_workbench(job, guard):
     workbench = StaticWorkbench([FunctionTool(tool, tool.__doc__) for tool in job.tools])
     return await ask(job, protect(new_agent(job, tools=None, workbench=workbench, max_tool_iterations=1), guard))
+
+
+async def unprotected_subagent(job, guard):
+    return await ask(job, protect(new_agent(job, tools=[AgentTool(new_agent(job, "specialist"))]), guard))
+
+
+async def society(job, guard):
+    team = RoundRobinGroupChat([new_agent(job)], max_turns=1)
+    return await ask(job, protect(SocietyOfMindAgent("society", team, new_client(job)), guard))
+
+
+async def filtered(job, guard):
+    inner = MessageFilterAgent("filtered", new_agent(job), MessageFilterConfig(per_source=[]))
+    return await ask(job, protect(RoundRobinGroupChat([inner], max_turns=1), guard))
+
+
+class Custom(BaseChatAgent):
+    produced_message_types = (TextMessage,)
+
+    def __init__(self, helper):
+        super().__init__("custom", "Has a helper do the work.")
+        self.helpers = {"only": helper}
+
+    async def on_messages(self, messages, cancellation_token):
+        return await self.helpers["only"].on_messages(messages, cancellation_token)
+
+    async def on_reset(self, cancellation_token):
+        pass
+
+
+async def custom(job, guard):
+    return await ask(job, protect(Custom(new_agent(job)), guard))
+
+
+async def writing_code(job, guard):
+    class Executor(LocalCommandLineCodeExecutor):
+        async def execute_code_blocks(self, code_blocks, cancellation_token):
+            job.tool_runs.append("code")
+            return CodeResult(0, "done")
+
+    team = RoundRobinGroupChat([new_agent(job), CodeExecutorAgent("runner", Executor())], max_turns=2)
+    return str(await protect(team, guard).run(task="```python\nprint(1)\n```"))
+
+
+async def unguardable(job, guard):
+    protect(RoundRobinGroupChat([Custom(job.client())]), guard)

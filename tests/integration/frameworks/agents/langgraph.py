@@ -1,5 +1,8 @@
+from operator import itemgetter
+
 from langchain.agents import create_agent
 from langchain.agents.middleware import ModelRetryMiddleware, ToolErrorMiddleware, ToolRetryMiddleware
+from langchain_core.callbacks import BaseCallbackHandler
 from langchain_openai import ChatOpenAI
 from langgraph.graph import START, MessagesState, StateGraph
 from langgraph.prebuilt import ToolNode, tools_condition
@@ -68,3 +71,45 @@ async def hand_built(job, guard):
     graph.add_node(ToolNode(job.tools, handle_tool_errors=True))
     graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
     return await ask(job, protect(graph.compile(), guard))
+
+
+def graph_around(job, think):
+    graph = StateGraph(MessagesState)
+    graph.add_node("think", think)
+    tools = ToolNode(job.tools, handle_tool_errors=True)
+    graph.add_node("tools", lambda state, config: tools.invoke(state, config | {"callbacks": [BaseCallbackHandler()]}))
+    graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
+    return graph.compile()
+
+
+async def own_callbacks(job, guard):
+    model = new_model(job).bind_tools(job.tools)
+
+    def think(state):
+        return {"messages": [model.invoke(state["messages"], config={"callbacks": [BaseCallbackHandler()]})]}
+
+    graph = protect(graph_around(job, think), guard).with_config(callbacks=[BaseCallbackHandler()])
+    return list(graph.stream(QUESTION)) if job.stream else graph.invoke(QUESTION)
+
+
+async def configured_chain(job, guard):
+    chain = itemgetter("messages") | new_model(job).bind_tools(job.tools)
+
+    async def think(state):
+        return {"messages": [await chain.with_config(callbacks=[BaseCallbackHandler()]).ainvoke(state)]}
+
+    return await ask(job, protect(graph_around(job, think), guard))
+
+
+async def events(job, guard):
+    graph, config = protect(new_agent(job), guard), {"callbacks": [BaseCallbackHandler()]}
+    return len([event async for event in graph.astream_events(QUESTION, config if job.stream else None, version="v2")])
+
+
+async def subgraph(job, guard):
+    graph = StateGraph(MessagesState).add_node("inner", protect(new_agent(job), guard)).add_edge(START, "inner")
+    return await ask(job, graph.compile())
+
+
+async def unguardable(job, guard):
+    protect(new_model(job), guard)

@@ -8,6 +8,8 @@ from agents import (
     function_tool,
     retry_policies,
 )
+from agents import handoff as handoff_to
+from agents.realtime import RealtimeAgent
 from openinference.instrumentation.openai_agents import OpenAIAgentsInstrumentor
 
 from spanward_guard.adapters.openai_agents import protect
@@ -113,3 +115,30 @@ async def screened(job, guard):
 async def guardrailed(job, guard):
     search = guard.tool(job.tools[0], undo=lambda call: job.tool_runs.remove(call.arguments["query"]))
     return await ask_with(job, guard, [Guardrail(guard, lambda text: "order 2" not in text).arguments(search)])
+
+
+async def later_hooks(job, guard):
+    agent = protect(new_agent(job), guard)
+    agent.hooks = AgentHooks()
+    return await ask(job, agent)
+
+
+async def cloned(job, guard):
+    return await ask(job, protect(new_agent(job), guard).clone(hooks=AgentHooks()))
+
+
+async def unprotected_subagent(job, guard):
+    specialist = new_agent(job, "specialist").as_tool(None, None, max_turns=MOST_STEPS)
+    return await ask(job, protect(new_agent(job, tools=[specialist]), guard))
+
+
+async def resumed_after_handoff(job, guard):
+    """As in a process that takes up a saved run, which starts at the agent that it had reached."""
+    specialist = new_agent(job, "specialist")
+    specialist.handoffs.append(support := new_agent(job, handoffs=[handoff_to(specialist)]))
+    protect(support, guard)
+    return await ask(job, specialist)
+
+
+async def unguardable(job, guard):
+    protect(RealtimeAgent("support"), guard)

@@ -1,5 +1,7 @@
 from pydantic_ai import Agent, ModelRetry
+from pydantic_ai.agent import WrapperAgent
 from pydantic_ai.capabilities import Hooks, RetryOnModelErrors
+from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.openai import OpenAIChatModel
 from pydantic_ai.providers.openai import OpenAIProvider
 
@@ -44,3 +46,31 @@ async def subagent(job, guard):
 
 async def retrying(job, guard):
     return await ask(job, protect(new_agent(job, capabilities=[RetryOnModelErrors()]), guard))
+
+
+async def options_of_the_call(job, guard):
+    agent, other = protect(new_agent(job), guard), new_agent(job)
+    options = {"model": other.model, "capabilities": [Hooks()]}
+    if not job.stream:
+        return (await agent.run(PROMPT, **options)).output
+    async with agent.run_stream_events(PROMPT, **options) as events:
+        return len([event async for event in events])
+
+
+async def overridden(job, guard):
+    agent = protect(new_agent(job), guard)
+    with agent.override(model=new_agent(job).model, capabilities=[Hooks()]):
+        return await ask(job, agent)
+
+
+async def wrapped(job, guard):
+    return await ask(job, protect(WrapperAgent(protect(new_agent(job), guard)), guard))
+
+
+async def fallback(job, guard):
+    model = FallbackModel(new_agent(job).model, new_agent(job).model)
+    return await ask(job, protect(Agent(model, tools=job.tools), guard))
+
+
+async def unguardable(job, guard):
+    protect(new_agent(job), guard).realtime("any")

@@ -1,4 +1,6 @@
 import os
+from functools import partial
+from types import SimpleNamespace
 
 os.environ["SEMANTICKERNEL_EXPERIMENTAL_GENAI_ENABLE_OTEL_DIAGNOSTICS_SENSITIVE"] = "true"  # read on import
 
@@ -64,3 +66,23 @@ async def prompt_function(job, guard):
     if job.stream:
         return "".join([str(chunk[0]) async for chunk in kernel.invoke_prompt_stream(PROMPT, arguments=arguments)])
     return str(await kernel.invoke_prompt(PROMPT, arguments=arguments))
+
+
+async def kernel_of_the_call(job, guard):
+    agent, kernel = protect(new_agent(job), guard), new_kernel(job)
+    calls = {name: partial(getattr(agent, name), kernel=kernel) for name in ("invoke_stream", "get_response")}
+    return await ask(job, SimpleNamespace(**calls))
+
+
+async def later_service(job, guard):
+    agent = new_agent(job)
+    protect(agent.kernel, guard).add_service(*new_kernel(job).services.values(), overwrite=True)
+    return await ask(job, agent)
+
+
+async def unprotected_subagent(job, guard):
+    return await ask(job, protect(new_agent(job, plugins=[new_agent(job, "specialist")]), guard))
+
+
+async def unguardable(job, guard):
+    protect(new_kernel(job).get_service(), guard)
