@@ -5,7 +5,7 @@ import logging
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Iterable, Sequence
-from contextlib import AsyncExitStack, asynccontextmanager, suppress
+from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from itertools import chain
 
 from spanward_collector.capacity import Capacity
@@ -29,6 +29,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 _RUNS_AT_ONCE = 150
 _REBUILT_TO_WARN_AT = 100
+_LONG_SECONDS, _PAUSE_SHARE = 0.03, 0.25
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
 
 
@@ -46,6 +47,7 @@ class Gateway:
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
+        self._turn = asyncio.Lock()
         self._has_work = {lane: asyncio.Event() for lane in Lane}
         self._shipping = {lane: asyncio.Lock() for lane in Lane}
 
@@ -72,8 +74,8 @@ class Gateway:
         for wire in requests:
             if reason := self.push_back(wire.signal):
                 raise BusyError(reason)
-            self.take(wire, receipt, time.time())
-            await asyncio.sleep(0)
+            async with self.in_turn():
+                self.take(wire, receipt, time.time())
         await self.store.committer.synced()
         if receipt.deferred:
             raise BusyError(_TOO_MANY_TRACES)
@@ -82,10 +84,9 @@ class Gateway:
     async def checkpoint(self, question: control.Question, ended: Sequence[Wire]) -> tuple[control.Answer, bool]:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
         are_stored = True
-        for number, spans in enumerate(ended):
-            if number:
-                await asyncio.sleep(0)
-            are_stored &= self._take_or_count(spans, question.trace_id)
+        for spans in ended:
+            async with self.in_turn() if len(ended) > 1 else nullcontext():
+                are_stored &= self._take_or_count(spans, question.trace_id)
         answer = self.decide(question)
         is_durable = await self.store.committer.synced_if_possible()
         return answer, not ended or (are_stored and is_durable)
@@ -143,6 +144,18 @@ class Gateway:
             for lane in (Lane.BULK, Lane.URGENT):  # the urgent one is not held while the other is awaited
                 await stack.enter_async_context(self._shipping[lane])
             yield
+
+    @asynccontextmanager
+    async def in_turn(self) -> AsyncIterator[None]:
+        """For work that holds the event loop. If it held it for long, no more such work is done for a moment.
+
+        A checkpoint takes a dozen rounds of the loop, and would otherwise wait for such work in each of them.
+        """
+        async with self._turn:
+            began = time.thread_time()
+            yield
+            held = time.thread_time() - began
+            await asyncio.sleep(held * _PAUSE_SHARE if held > _LONG_SECONDS else 0)
 
     def wake(self) -> None:
         for lane, has_work in self._has_work.items():

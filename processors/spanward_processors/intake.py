@@ -162,8 +162,10 @@ class Intake:
             return f"more than {MOST_ATTRIBUTES:,} attributes"
         if sum(map(len, lists)) + len(lists) - 1 > MOST_ENTRIES:
             return _TOO_MANY_ENTRIES
-        values = chain([item.body] if is_log else [], (KeyValue.FromString(pair).value for pair in chain(*lists)))
-        if size > largest and any(value.ByteSize() > largest for value in values):
+        if size <= largest:
+            return ""
+        values = [KeyValue.FromString(pair).value for pair in chain(*lists) if len(pair) > largest]
+        if any(value.ByteSize() > largest for value in values + ([item.body] if is_log else [])):
             return f"a value is larger than {largest:,} bytes (limits.attribute_size)"
         return ""
 

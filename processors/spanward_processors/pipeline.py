@@ -34,7 +34,7 @@ from spanward_processors.shipping import Parcel, Scrubbed, Shipment
 from spanward_processors.signals import Signal, Wire
 from spanward_processors.spool import Rest, Spool
 
-_JOB_BYTES = 1 << 20
+_JOB_BYTES, _JOB_RUNS = 1 << 20, 300
 
 
 def _raise(_: bytes, error: Exception) -> None:
@@ -174,7 +174,7 @@ class Pipeline:
                 self._review([run], now)
                 continue
             shipments.append(shipment)
-            if (size := size + shipment.size) >= _JOB_BYTES:
+            if (size := size + shipment.size) >= _JOB_BYTES or len(shipments) == _JOB_RUNS:
                 break
         return shipments
 

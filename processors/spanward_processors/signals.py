@@ -72,5 +72,5 @@ class Wire(NamedTuple):
 
 def _is_reordered(request: ExportTraceServiceRequest, data: bytes) -> bool:
     """The Collector writes fields last to first. That is valid, but attributes are known quickest by how they start."""
-    first = next((span for span in spans_in(request) if span.attributes), None)
+    first = next((span.attributes[0] for span in spans_in(request) if span.attributes), None)
     return first is not None and first.SerializeToString() not in data

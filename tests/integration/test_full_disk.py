@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.commands import SPANWARD
 from tests.support.gateway import Gateway, eventually
 from tests.support.spans import new_trace, request, root, turns
 
@@ -20,8 +21,10 @@ def gateway(tmp_path, cleanup):
     cleanup.callback(holder.kill)
     assert holder.stdout.readline() == b"mounted\n"
     gateway = Gateway(tmp_path)
-    gateway.data = Path(f"/proc/{holder.pid}/root{disk}")
-    return cleanup.enter_context(gateway)
+    gateway.program = ["nsenter", f"--target={holder.pid}", "--user", "--mount", "--preserve-credentials", SPANWARD]
+    gateway.data, gateway.seen_from_here = disk, Path(f"/proc/{holder.pid}/root{disk}")
+    cleanup.callback(gateway.kill)
+    return gateway.start(gateway.program)
 
 
 def is_taken(gateway, span):
@@ -36,19 +39,20 @@ def test_a_gateway_that_fills_its_disk_makes_room_and_keeps_its_violations(gatew
         eventually(lambda: is_taken(gateway, span))  # noqa: B023
     eventually(lambda: gateway.metric("spans_delivered_total", destination="hot/local") == 301, 120)
     assert gateway.metric("evicted_total", what="failure_payloads")
-    assert "worth keeping" in gateway.command("show", violation.hex(), "--json").stdout
+    show = [*gateway.program, "show", violation.hex(), "--json", "--data", gateway.data]
+    assert b"worth keeping" in subprocess.check_output(show)
 
 
 def test_on_a_disk_that_something_else_keeps_filling_it_starts_and_answers_checkpoints(gateway):
     trace = new_trace()
-    eventually((gateway.data / "ballast").exists)
+    eventually((gateway.seen_from_here / "ballast").exists)
     gateway.send(*turns(trace, 9))
     for _ in range(2):
         gateway.kill()
-        with contextlib.suppress(OSError), (gateway.data / "filler").open("ab", buffering=0) as filler:
+        with contextlib.suppress(OSError), (gateway.seen_from_here / "filler").open("ab", buffering=0) as filler:
             while True:
                 filler.write(bytes(4096))
-        gateway.start()
+        gateway.start(gateway.program)
         assert gateway.checkpoint(trace, "model")["abort"]["rule"] == "turns"
-    (gateway.data / "filler").unlink()
+    (gateway.seen_from_here / "filler").unlink()
     eventually(lambda: is_taken(gateway, root(new_trace())))

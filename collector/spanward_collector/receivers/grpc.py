@@ -64,11 +64,9 @@ def _exporter(
                 next((str(value) for key, value in context.invocation_metadata() or () if key == "authorization"), "")
             )
             ingress.check_room(signal)
-            body = await _read_message(context, uploads)
-            ingress.check_size(len(body))
             with ingress.gateway.capacity.receiving() as hold:
-                hold(len(body))
-                return (await ingress.export(signal, decode_protobuf, body)).SerializeToString()
+                reading = _read_message(ingress, context, uploads, hold)
+                return (await ingress.export(signal, decode_protobuf, reading)).SerializeToString()
         except Exception as error:
             refusal = ingress.refusal(signal, error)
         details = ((STATUS_DETAILS, _retry_status(str(refusal))),) if isinstance(refusal, BusyError) else ()
@@ -77,7 +75,9 @@ def _exporter(
     return export
 
 
-async def _read_message(context: Context, uploads: asyncio.Semaphore) -> bytes:
+async def _read_message(
+    ingress: Ingress, context: Context, uploads: asyncio.Semaphore, hold: Callable[[int], None]
+) -> bytes:
     try:
         async with asyncio.timeout(UPLOAD_SECONDS), uploads:
             message = await context.read()
@@ -85,6 +85,8 @@ async def _read_message(context: Context, uploads: asyncio.Semaphore) -> bytes:
         raise BusyError("the request did not arrive in time") from None
     if not isinstance(message, bytes):
         raise MalformedError("the call has no message, or one larger than limits.request_size")
+    ingress.check_size(len(message))
+    hold(len(message))
     return message
 
 

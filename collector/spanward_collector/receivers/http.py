@@ -74,7 +74,7 @@ async def _export(ingress: Ingress, signal: Signal, request: web.Request) -> web
     decode = _decoder(request)
     ingress.check_room(signal)
     with ingress.gateway.capacity.receiving() as hold:
-        response = await ingress.export(signal, decode, await _read_body(ingress, request, hold))
+        response = await ingress.export(signal, decode, _read_body(ingress, request, hold))
     return _reply(response, decode is decode_json)
 
 

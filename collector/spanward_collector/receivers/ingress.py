@@ -2,6 +2,7 @@
 
 import logging
 from collections import Counter
+from collections.abc import Awaitable
 
 from google.protobuf.message import Message
 
@@ -65,8 +66,9 @@ class Ingress:
         if size > (largest := self.gateway.policy.limits.request_size):
             raise TooLargeError(f"the request is larger than {largest:,} bytes (limits.request_size)")
 
-    async def export(self, signal: Signal, decode: Decoder, body: bytes) -> Message:
-        decoded = await decode_aside(decode, signal, body)
+    async def export(self, signal: Signal, decode: Decoder, reading: Awaitable[bytes]) -> Message:
+        """The body is read here, so that nothing holds on to it once it is in slices."""
+        decoded = await decode_aside(decode, signal, await reading)
         rejected = (await self.dispatcher.accept(decoded.slices)).rejected + decoded.rejected
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()
