@@ -2,15 +2,15 @@
 
 import asyncio
 import logging
-import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 import apsw
 
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError
 from spanward_collector.eviction import Eviction
+from spanward_collector.spool.outbox import WAITING
 from spanward_collector.spool.store import Store
 
 log = logging.getLogger(__name__)
@@ -32,6 +32,8 @@ class Capacity:
         self._store = store
         self._receiving = 0
         self._spare_bytes = store.folder.spare_bytes()
+        self._making_room = asyncio.Lock()
+        store.committer.after_commit.append(self._measure)
 
     @property
     def shortage(self) -> str:
@@ -72,44 +74,59 @@ class Capacity:
             self._receiving -= held
 
     async def until_writable(self) -> None:
-        """Parcels that cannot be written would pile up in memory."""
-        while self._store.committer.failure:  # noqa: ASYNC110
+        """For more parcels. They would pile up in memory, or use up the reserve, unless those before them leave."""
+        store = self._store
+        await self.make_room()
+        while store.committer.failure or (self._spare_bytes <= 0 and store.outbox.queues(WAITING)):  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def watch(self) -> None:
-        store, reported = self._store, ""
+        reported = ""
         while True:
-            self._spare_bytes = store.folder.spare_bytes()
-            self._is_over_max_size = self._eviction.stored_bytes > (self.policy.retention.max_size or math.inf)
+            await self.make_room()
+            with suppress(apsw.Error):
+                await self._store.shrink(thoroughly=False)
             if self.shortage != reported:
-                reported = self.shortage
-                if reported:
+                if reported := self.shortage:
                     log.warning("pushing back: %s", reported)
                 else:
                     log.info("the spool has room again")
-            try:
-                if await self._make_room():
-                    continue
-            except BusyError:
-                pass
-            except apsw.Error:  # even deleting takes room
-                store.folder.give_up_ballast()
             if not self.shortage:
-                store.folder.take_on_ballast()
+                self._store.folder.take_on_ballast()
             await asyncio.sleep(_LOOK_SECONDS)
 
-    async def _make_room(self) -> bool:
-        """One step, if any is needed. Returns whether to look again at once."""
-        store, retention, is_disk_low = self._store, self.policy.retention, self._spare_bytes < self._low_disk_bytes
-        await store.shrink(thoroughly=is_disk_low)
-        if not store.committer.failure:
-            is_tight = is_disk_low or store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.policy.limits.disk
-            if is_tight and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
-                self.runs_given_up += runs
-                await store.committer.synced()
+    async def make_room(self) -> None:
+        """Whatever writes much waits for this first, since even deleting takes room."""
+        async with self._making_room:
+            try:
+                while await self._free_some():
+                    pass
+            except BusyError:
+                pass
+            except apsw.Error:
+                self._store.folder.give_up_ballast()
+
+    def _measure(self, _: object = None) -> bool:
+        """Returns whether the disk is nearly full."""
+        self._spare_bytes = self._store.folder.spare_bytes()
+        return self._spare_bytes < self._low_disk_bytes
+
+    async def _free_some(self) -> bool:
+        """If there is need. Returns whether to look again."""
+        store, retention = self._store, self.policy.retention
+        if self._measure():
+            free_bytes = store.committer.free_bytes
+            with suppress(apsw.Error):
+                await store.shrink(thoroughly=True)
+            if 0 < store.committer.free_bytes < free_bytes:
                 return True
-        if retention.on_full == "push_back":
+        is_disk_low = self._measure()
+        is_tight = is_disk_low or store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.policy.limits.disk
+        if is_tight and not store.committer.failure and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
+            self.runs_given_up += runs
+            await store.committer.synced()
+            return True
+        self._is_over_max_size = retention.max_size is not None and self._eviction.stored_bytes > retention.max_size
+        if retention.on_full == "push_back" or not (is_disk_low or self._is_over_max_size):
             return False
-        if store.folder.spare_bytes() < self._low_disk_bytes:
-            return await self._eviction.step(None)
-        return self._is_over_max_size and await self._eviction.step(retention.max_size)
+        return await self._eviction.step(None if is_disk_low else retention.max_size)

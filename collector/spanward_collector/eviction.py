@@ -50,9 +50,11 @@ class Eviction:
             "failure_payloads": partial(self._payloads, "failure"),
             "failure_metadata": partial(self._runs, "failure"),
             "rejected_traces": partial(self._rejected, _TRACES if max_size is None else ()),
-            "violation_payloads": partial(self._payloads, "violation"),
-            "violation_metadata": partial(self._runs, "violation"),
         }
+        # A spool that fills the disk does so for a while, and push-back is enough for that.
+        if max_size or self.stored_bytes > self._store.committer.used_bytes:
+            order["violation_payloads"] = partial(self._payloads, "violation")
+            order["violation_metadata"] = partial(self._runs, "violation")
         for what, delete_some in order.items():
             if count := await delete_some():
                 self._report(what, count, max_size)

@@ -40,10 +40,10 @@ class Gateway:
         self.policy = policy
         self.store = store
         self.scrubber = scrubber
-        self.destinations = Destinations(store)
+        self.destinations = Destinations(store, lambda: self.capacity.make_room())
         self.pipeline = Pipeline(policy, [one.route for one in policy.destinations()], spool or store.runs, _log_fault)
         self.eviction = Eviction(store, self.destinations.local, lambda: Intake(self.policy).prune)
-        self.capacity = Capacity(store, policy, self.eviction)
+        self.capacity: Capacity = Capacity(store, policy, self.eviction)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
@@ -99,7 +99,7 @@ class Gateway:
             self.take(spans, receipt := Receipt(), time.time(), admit=trace_id)
             if not (receipt.deferred or receipt.rejected):
                 return True
-        self.pipeline.glance(spans, trace_id)
+        self.pipeline.glance(spans, trace_id, time.time())
         return False
 
     def push_back(self, signal: Signal) -> str:

@@ -75,6 +75,8 @@ class Intake:
     def glance(self, run: Run, part: Part) -> None:
         for facts in self._read(self._admit(run, part, Receipt(), any_size=True)):
             run.tally.spending.add(facts)
+            run.tally.end = max(run.tally.end, facts.end)
+            run.tally.conversation = run.tally.conversation or facts.conversation
             run.tally.spending.mention(facts.mentions)
 
     def recount(self, run: Run, signal: Signal, request: bytes) -> None:

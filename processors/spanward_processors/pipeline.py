@@ -105,10 +105,15 @@ class Pipeline:
                 assert_never(other)
         return receipt
 
-    def glance(self, spans: Wire, trace_id: bytes) -> None:
+    def glance(self, spans: Wire, trace_id: bytes, now: float) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
-        parts = self.intake.split.spans(spans.data, Receipt())
-        self.intake.glance(self.runs[trace_id], parts.get(trace_id, {}))
+        run, parts = self.runs[trace_id], self.intake.split.spans(spans.data, Receipt())
+        before = Use.of(run)
+        with self.charging([run], now):
+            self.intake.glance(run, parts.get(trace_id, {}))
+        if self.pools and (after := Use.of(run)) != before:
+            tokens = tuple((*consumer, total) for consumer, total in after.by_consumer.items())
+            self.record(run, records.Charged(now, tokens, run.tally.conversation))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""

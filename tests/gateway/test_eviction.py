@@ -47,7 +47,7 @@ def test_successes_go_first_and_violations_last_and_payloads_before_metadata(tmp
         async with running(tmp_path) as gateway:
             await store(gateway, *reversed(spans))
             states = [[state(tmp_path, span) for span in spans]]
-            while await gateway.eviction.step(None):
+            while await gateway.eviction.step(1):
                 states.append([state(tmp_path, span) for span in spans])
             return [one for one, _ in groupby(states)], list(gateway.eviction.evicted)
 

@@ -1,7 +1,8 @@
 import pytest
 
 from spanward_processors import control
-from tests.support.spans import model, new_trace, root, tool, turns
+from spanward_processors.signals import Wire
+from tests.support.spans import model, new_trace, request, root, tool, turns
 from tests.support.world import World
 
 
@@ -156,3 +157,19 @@ def test_a_finished_run_does_not_shield_a_runaway_nor_an_observed_pool_a_budget(
     world.restart(pools=[{"model": "*", "tokens_per_minute": 10_000, "mode": "observe"}])
     world.send(model(large := new_trace(), 2, 60_000))
     assert world.trip(large) == "tokens"
+
+
+@pytest.mark.parametrize("restarts", [False, True])
+@pytest.mark.parametrize("pool", [{"conversation": "*", "tokens": 1000}, {"model": "*", "tokens_per_minute": 1200}])
+def test_a_pool_is_charged_once_for_spans_that_are_counted_before_they_are_stored(trace, pool, restarts):
+    def glance(number):
+        world.pipeline.glance(Wire.of(request(spans[number])), trace, world.now)
+        return world.ask(trace, "none")
+
+    world, spans = World(pools=pool), [model(trace, number, 590, {"session.id": "talk"}) for number in (2, 3)]
+    assert glance(0) is None
+    if restarts:
+        world.restart()
+    world.send(spans[0])
+    assert world.ask(trace, "none") is None
+    assert glance(1) in ("conversation_tokens", "tokens_per_minute")

@@ -115,7 +115,7 @@ class Worker(Member):
             await self._pause(trace_id)
         if receipt.rejected or not (is_stored and has_room):
             for spans in ended:
-                gateway.pipeline.glance(spans, trace_id)
+                gateway.pipeline.glance(spans, trace_id, time.time())
                 await self._pause(trace_id)
         answer = gateway.decide(question)
         await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)

@@ -33,7 +33,7 @@ class Committer:
         """The number of the batch that is being gathered."""
         self.failure = ""
         self.before_batch: list[Callable[[], None]] = []
-        self.after_commit: list[Callable[[int], None]] = []
+        self.after_commit: list[Callable[[int], object]] = []
         self.after_failure: list[Callable[[], None]] = []
         self._connection = connection
         self._thread = ThreadPoolExecutor(1, "spool")

@@ -46,10 +46,9 @@ class Store:
 
         def free_some(connection: apsw.Connection) -> None:
             give_back_free_pages(connection, _PAGES_FREED_AT_ONCE)
-            connection.wal_checkpoint("main")
+            connection.wal_checkpoint(None, apsw.SQLITE_CHECKPOINT_TRUNCATE if thoroughly else 0)
 
-        spare = 0 if thoroughly else max(self.committer.used_bytes // 3, _BYTES_LEFT_FREE)
-        if self.committer.free_bytes > spare:
+        if thoroughly or self.committer.free_bytes > max(self.committer.used_bytes // 3, _BYTES_LEFT_FREE):
             await self.committer.between_commits(free_some)
 
     async def shrink_register(self) -> None:

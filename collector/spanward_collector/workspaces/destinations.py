@@ -3,7 +3,7 @@
 import asyncio
 import logging
 import time
-from collections.abc import Iterable
+from collections.abc import Awaitable, Callable, Iterable
 
 from spanward_collector.alerts.sender import AlertSender
 from spanward_collector.alerts.settings import PREFIX, WebhookDestination
@@ -12,7 +12,7 @@ from spanward_collector.spool.register import EVERY_TRACE
 from spanward_collector.spool.store import Store
 from spanward_collector.workspaces.application_insights.exporter import ApplicationInsightsExporter
 from spanward_collector.workspaces.handover import hand_over_backlogs
-from spanward_collector.workspaces.local import LocalWorkspace
+from spanward_collector.workspaces.local import LocalExporter, LocalWorkspace
 from spanward_collector.workspaces.otlp import GrpcExporter, HttpExporter, otlp_exporter
 from spanward_collector.workspaces.sender import Sender
 from spanward_collector.workspaces.settings import Destination, OtlpSettings
@@ -27,7 +27,8 @@ _Remote = GrpcExporter | HttpExporter | ApplicationInsightsExporter | WebhookExp
 
 
 class Destinations:
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, make_room: Callable[[], Awaitable[None]]) -> None:
+        self._make_room = make_room
         self.senders: dict[str, Sender] = {}
         self.local = {one: LocalWorkspace(path) for one in Workspace if (path := store.folder.workspace(one)).exists()}
         """Also those that the policy has left behind: retention and erasure still apply to them."""
@@ -101,7 +102,7 @@ class Destinations:
         if destination.backend:
             return Sender(destination, ApplicationInsightsExporter(destination.backend), self._store)
         (workspace,) = destination.route.workspaces
-        return Sender(destination, self.local[workspace], self._store)
+        return Sender(destination, LocalExporter(self.local[workspace], self._make_room), self._store)
 
     async def _stop(self, name: str) -> None:
         for task in self._tasks.pop(name):

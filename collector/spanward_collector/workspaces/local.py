@@ -2,9 +2,10 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -203,3 +204,13 @@ class LocalWorkspace:
     def _free_some_pages(self) -> bool:
         give_back_free_pages(self._connection, 1000)
         return bool(self._connection.pragma("freelist_count"))
+
+
+@dataclass(frozen=True)
+class LocalExporter:
+    workspace: LocalWorkspace
+    make_room: Callable[[], Awaitable[None]]
+
+    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+        await self.make_room()
+        return await self.workspace.export(signal, pieces)

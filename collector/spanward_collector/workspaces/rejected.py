@@ -50,14 +50,14 @@ class RejectedExports:
         }
         self._quiet_until = dict.fromkeys(Signal, 0.0)
 
-    def add(self, batch: Batch, refusal: Rejected, at: float, wait: float = _FIRST_WAIT, number: int = 0) -> None:
+    def add(self, batch: Batch, refusal: Rejected, at: float, wait: float | None = None, number: int = 0) -> None:
         """`at` is when it was first refused. What was taken in part would be repeated, so it waits for a person."""
         signal, outbox = batch[0].signal, self._outbox
         number = outbox.put(
             self._name, PARTLY_TAKEN if refusal.items else REJECTED[signal], batch, at, refusal.why, number
         )
         if not refusal.items:
-            self._schedule(signal, number, wait)
+            self._schedule(signal, number, _FIRST_WAIT if wait is None else wait)
         while outbox.backlog(self._name, SET_ASIDE) > self._destination.settings.max_backlog:
             largest = max(SET_ASIDE, key=lambda queue: outbox.sizes[self._name, queue])
             outbox.drop_oldest_rejected(self._name, largest, "its rejected exports are at its max_backlog")

@@ -14,7 +14,6 @@ from pydantic import Field, model_validator
 from spanward_processors.breaker.budget import Mode
 from spanward_processors.breaker.judge import Judgement
 from spanward_processors.breaker.rules import Crossing
-from spanward_processors.facts import NO_USAGE, Usage
 from spanward_processors.matching import Patterns, matches
 from spanward_processors.run.records import Charge
 from spanward_processors.run.state import Run
@@ -51,13 +50,15 @@ class Pool(Settings):
 class Use(NamedTuple):
     """What a run has used so far. Pools are charged the difference between two of these."""
 
-    by_consumer: dict[tuple[str, str], Usage]
+    by_consumer: dict[tuple[str, str], int]
     of_conversation: int
 
     @classmethod
     def of(cls, run: Run) -> "Use":
-        turns = run.tally.spending.turns
-        return cls(dict(turns.usage_by_consumer), turns.tokens if run.tally.conversation else 0)
+        tokens = dict((spending := run.tally.spending).charged)
+        for consumer, usage in spending.turns.usage_by_consumer.items():
+            tokens[consumer] = max(usage.tokens, tokens.get(consumer, 0))
+        return cls(tokens, sum(tokens.values()) if run.tally.conversation else 0)
 
 
 class _Window:
@@ -114,8 +115,8 @@ class Pools:
             yield run, judgement
         if run.tally.end / 1e9 <= now - _MINUTE:  # an exporter's backlog is no burst
             return
-        for (service, model), usage in after.by_consumer.items():
-            if tokens := usage.tokens - before.by_consumer.get((service, model), NO_USAGE).tokens:
+        for (service, model), total in after.by_consumer.items():
+            if tokens := total - before.by_consumer.get((service, model), 0):
                 for name, pool in self._quotas(service, model).items():
                     window = self._window(name, now)
                     window.add(charge := Charge(now, run.trace_id, tokens))

@@ -201,6 +201,14 @@ class Charge(_Record, frozen=True):
     tokens: int
 
 
+class Charged(_Record, frozen=True):
+    """What pools have been charged for a run with spans that were counted and not stored, so that those count once."""
+
+    tokens: tuple[tuple[str, str, int], ...]
+    """Each service and model, with its total."""
+    conversation: str = ""
+
+
 class Served(_Record, frozen=True):
     """The models that a deployment is known to answer with, the newest last. Kept under the deployment's id."""
 
@@ -209,4 +217,4 @@ class Served(_Record, frozen=True):
 
 Telemetry = Spans | Logs | Untraced
 Bookkeeping = Untraced | Settle | Learned | Delivered | Remembered | Charge | Served | Finding | Unheard
-Record = Spans | Logs | Reservation | Release | Joined | Trip | Told | Lift | Bookkeeping
+Record = Spans | Logs | Reservation | Release | Joined | Charged | Trip | Told | Lift | Bookkeeping

@@ -148,6 +148,9 @@ class Run(Struct, eq=False, gc=False):
                 spending.reservations.add(record.call_id)
             case records.Release():
                 spending.reservations.release(record.call_id)
+            case records.Charged():
+                spending.charged = {(service, model): tokens for service, model, tokens in record.tokens}
+                self.tally.conversation = record.conversation
             case records.Joined():
                 self.tally.conversation = record.conversation
             case records.Trip(enforced=True):

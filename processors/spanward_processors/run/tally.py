@@ -33,6 +33,8 @@ class Spending:
         self.carried = _NOTHING
         """From before the spool let go of the run."""
         self.reservations = Reservations()
+        self.charged: dict[tuple[str, str], int] = {}
+        """By service and model, the tokens that pools have had ahead of the spans."""
         self.reported: dict[bytes, Total] = {}
         self.weight = 0
         self._parents = parents
