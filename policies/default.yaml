@@ -1,5 +1,5 @@
 # The policy that applies when none is named: a spending limit for one short task.
-# Every key is optional, and docs/policy.md lists them all.
+# Every key is optional, and docs/reference/policy.md lists them all.
 version: 1
 
 sampling:
@@ -18,7 +18,7 @@ budgets:                # the first whose `when` matches applies; null turns a l
     tool_calls: null    # no limit
     duration: null      # no limit
 
-findings:               # docs/findings.md
+findings:               # docs/guide/findings.md
   schemas:
     from_traces: false  # true checks tool calls against the definitions in their trace
   writes: []            # for agents without the guard: {tool: create_team, undo: delete_team}

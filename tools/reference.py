@@ -14,12 +14,12 @@ from spanward_processors.matching import Match
 from tools.schema import policy_schema
 
 ROOT = Path(__file__).parents[1]
-PAGE, SCHEMA = ROOT / "docs" / "policy.md", ROOT / "docs" / "policy.schema.json"
+PAGE, SCHEMA = ROOT / "docs" / "reference" / "policy.md", ROOT / "docs" / "policy.schema.json"
 MARK = "<!-- The rest of this page is written by `make docs`, from the settings. -->"
 _PAGES = {
     "sampling": "sampling", "budgets": "budgets", "pools": "budgets", "prices": "budgets", "findings": "findings",
-    "metrics": "metrics", "metadata": "sampling", "scrub": "scrubbing", "limits": "operations", "alerts": "alerts",
-    "workspaces": "backends", "retention": "security", "access": "security", "cluster": "scaling", "kafka": "kafka",
+    "metrics": "alerts", "metadata": "sampling", "scrub": "scrubbing", "limits": "operations", "alerts": "alerts",
+    "workspaces": "backends", "retention": "security", "access": "security", "cluster": "scaling", "kafka": "scaling",
 }  # fmt: skip
 _TYPES = {"boolean": "`true`, `false`", "integer": "number", "number": "number", "object": "map"}
 _MOST_CHOICES = 6
@@ -41,9 +41,14 @@ def generated() -> dict[Path, str]:
 
 def _section(name: str, description: str | None, model: type[BaseModel]) -> str:
     page = _PAGES.get(name)
-    introduction = f"{description} See [{page}.md]({page}.md)." if page else description or ""
+    introduction = f"{description} See [{page}]({_link_to(page)})." if page else description or ""
     lines = [f"## `{name}`", "", introduction, "", "| Key | Value | Default | Meaning |", "|---|---|---|---|"]
     return "\n".join([*lines, *_rows(model, "", {})])
+
+
+def _link_to(page: str) -> str:
+    [path] = (ROOT / "docs").glob(f"*/{page}.md")
+    return f"../{path.parent.name}/{path.name}"
 
 
 def _rows(model: type[BaseModel], prefix: str, listed: dict[type[BaseModel], str]) -> Iterator[str]:

@@ -1,4 +1,4 @@
-// A log search alert that fires for each service and rule with a new abort. See docs/azure.md.
+// A log search alert that fires for each service and rule with a new abort. See docs/guide/backends.md.
 
 @description('The Application Insights resource that is the breaker workspace, in this resource group.')
 param applicationInsightsName string

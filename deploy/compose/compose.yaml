@@ -1,4 +1,4 @@
-# agents -> Collector -> Spanward -> Phoenix, with every port on the host's loopback. See docs/deploy.md.
+# agents -> Collector -> Spanward -> Phoenix, with every port on the host's loopback. See docs/operate/operations.md.
 name: spanward
 
 services:

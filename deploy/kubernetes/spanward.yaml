@@ -1,4 +1,4 @@
-# One gateway, with its data on a volume. Make the Secret and name your image first: see docs/deploy.md.
+# One gateway, with its data on a volume. Make the Secret and name your image first: see docs/operate/operations.md.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -32,7 +32,7 @@ metadata:
   name: spanward
   labels: {app.kubernetes.io/name: spanward}
 spec:
-  replicas: 1 # More would split each run between them. See docs/scaling.md.
+  replicas: 1 # More would split each run between them. See docs/operate/scaling.md.
   serviceName: spanward
   podManagementPolicy: Parallel # So that a pod which is not ready can be updated.
   selector:

@@ -1,4 +1,4 @@
-# Alerting rules for gateways that are scraped under the job name `spanward`. docs/alerts.md explains each.
+# Alerting rules for gateways that are scraped under the job name `spanward`. docs/operate/alerts.md explains each.
 # Each runbook_url leads to the console of the gateway that was scraped. Replace its start if people reach it otherwise.
 groups:
   - name: spanward-side-effects

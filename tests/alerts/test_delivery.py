@@ -16,7 +16,7 @@ from tests.support.gateway import ForkedGateway, eventually
 from tests.support.spans import new_trace, request, root, turns
 from tests.support.webhook import Hook
 
-PAGE = Path(__file__).parents[2] / "docs" / "alerts.md"
+PAGE = Path(__file__).parents[2] / "docs" / "operate" / "alerts.md"
 
 
 def policy(*webhooks, cool_down="1h"):

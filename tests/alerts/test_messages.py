@@ -86,7 +86,10 @@ def test_a_finding_is_told_when_its_run_settles_and_not_again_with_a_later_one()
 
 
 def test_each_finding_in_the_manual_has_advice_of_its_own():
-    names = ["unheard_of", *re.findall(r"^#+ `?([a-z]+_[a-z_]+)`?$", (DOCS / "findings.md").read_text(), re.MULTILINE)]
+    names = [
+        "unheard_of",
+        *re.findall(r"^#+ `?([a-z]+_[a-z_]+)`?$", (DOCS / "guide" / "findings.md").read_text(), re.MULTILINE),
+    ]
     assert len({advice_for(Group(Kind.FINDING, name, "low", "shop")).sentence for name in names}) == len(names) > 10
 
 
@@ -162,7 +165,8 @@ def test_words_from_a_trace_stay_text_in_a_chat_and_within_its_limits(form, as_t
 @pytest.mark.parametrize("kind", [kind for kind in Kind if kind is not Kind.FINDING])
 def test_the_manual_has_the_advice_that_an_alert_links_to(kind):
     page, anchor = advice_for(Group(kind, "name", "low", "shop")).page.split("#")
-    assert re.search(rf"^#+ {anchor.replace('-', ' ')}$", (DOCS / f"{page}.md").read_text(), re.MULTILINE | re.I)
+    [path] = DOCS.glob(f"*/{page}.md")
+    assert re.search(rf"^#+ {anchor.replace('-', ' ')}$", path.read_text(), re.MULTILINE | re.I)
 
 
 def write_policy(folder, *webhooks):

@@ -176,7 +176,7 @@ def test_a_bad_request_is_told_what_is_wrong(console, path, query, status, words
 
 
 def test_everything_needs_the_token_or_a_session(gateway):
-    page = (Path(__file__).parents[2] / "docs" / "console.md").read_text()
+    page = (Path(__file__).parents[2] / "docs" / "guide" / "console.md").read_text()
     paths = [re.sub(r"\{\w+\}", "ab" * 16, one) for one in re.findall(r"`GET (/[^`]+)`", page)]
     assert len(paths) > 10
     for path in [*(f"/api/v1{one}" for one in paths), "/", "/runs/abcdef"]:
@@ -222,6 +222,16 @@ def test_probes_take_any_host_and_pages_do_not(gateway, console):
 def test_the_advice_that_an_alert_links_to_is_served_to_anyone(gateway, kind):
     topic, anchor = advice_for(Group(kind, "failed_rollback", "high", "shop")).page.split("#")
     assert f' id="{anchor}">' in gateway.fetch(f"{gateway.admin}/docs/{topic}")[1].decode()
+
+
+def test_the_manual_is_served_by_name_with_its_links_between_pages(gateway):
+    paths = list((Path(__file__).parents[2] / "docs").rglob("*.md"))
+    served = {path.stem: gateway.fetch(f"{gateway.admin}/docs/{path.stem}")[1].decode() for path in paths}
+    assert len(served) == len(paths)
+    for path in paths:
+        for page, anchor in re.findall(r"\]\((?!https:)(?:[^)]*/)?([a-z-]+)\.md(#[^)]+)?\)", path.read_text()):
+            assert f'href="{page}{anchor}"' in served[path.stem]
+            assert f' id="{anchor[1:]}' in served[page]
 
 
 def test_a_view_process_that_dies_is_replaced(gateway, console):

@@ -34,10 +34,19 @@ def headings_in(text):
     return re.findall(r"^#+ (.*)", FENCED.sub("", text), re.MULTILINE)
 
 
+def anchor_of(heading):
+    return re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-")
+
+
 def blocks_of(page, *languages):
+    """`page#anchor` names one second-level section of a page."""
+    page, _, section = page.partition("#")
     text, blocks = (ROOT / page).read_text(), []
     for found in FENCED.finditer(text):
         before, (indent, language, source) = text[: found.start()], found.groups()
+        sections = re.findall(r"^## (.*)", FENCED.sub("", before), re.MULTILINE)
+        if section and section not in map(anchor_of, sections[-1:]):
+            continue
         if language in languages or not languages:
             source = re.sub(f"(?m)^{indent}", "", source)
             blocks.append(Block(page, before.count("\n") + 1, headings_in(before)[-1], language, source))

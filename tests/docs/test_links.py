@@ -2,11 +2,11 @@ import re
 
 import pytest
 
-from tests.docs.pages import PAGES, ROOT, headings_in, prose_of
+from tests.docs.pages import PAGES, ROOT, anchor_of, headings_in, prose_of
 
 
 def anchors_of(path):
-    return [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings_in(path.read_text())]
+    return [anchor_of(heading) for heading in headings_in(path.read_text())]
 
 
 def resolves(page, link):

@@ -21,7 +21,7 @@ from spanward_guard.screening import Withheld
 from tests.docs.pages import DEFAULT_GATEWAY, PAGES, ROOT, blocks_of, yaml_blocks
 from tests.guard.oauth import AGENT, Issuer, Server
 
-IN_INTEGRATION = {"docs/adapters.md"}  # Each of its examples needs a framework's own environment.
+IN_INTEGRATION = {"docs/guard/guard.md#framework-adapters"}  # Each of its examples needs a framework's own environment.
 CHECKS = {}
 
 
@@ -32,10 +32,10 @@ class Page:
 
     def run(self, **names):
         """Returns the names that the examples leave."""
-        for block in blocks_of(self.name, "python"):
+        for block in examples_of(self.name):
             source = re.sub(r"https?://[\w.:-]+", lambda found: self.addresses[found[0]], block.source)
             padded = "\n" * block.line + source  # so that a traceback names the page's own line
-            code = compile(padded, ROOT / self.name, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
+            code = compile(padded, ROOT / block.page, "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT)
             if inspect.iscoroutine(result := eval(code, names)):
                 asyncio.run(result)
         if provider := names.get("provider"):
@@ -43,11 +43,22 @@ class Page:
         return names
 
 
+def examples_of(name):
+    """A section that is named in `CHECKS` or `IN_INTEGRATION` runs apart from the rest of its page."""
+    sections = [other for other in [*CHECKS, *IN_INTEGRATION] if other.startswith(f"{name}#")]
+    apart = [block for section in sections for block in blocks_of(section, "python")]
+    return [block for block in blocks_of(name, "python") if block not in apart]
+
+
 def checks(page):
     return lambda function: CHECKS.setdefault(page, function)
 
 
-@pytest.mark.parametrize("name", [page for page in PAGES if blocks_of(page, "python") and page not in IN_INTEGRATION])
+def pytest_generate_tests(metafunc):
+    if "name" in metafunc.fixturenames:
+        metafunc.parametrize("name", sorted(filter(examples_of, {*PAGES, *CHECKS} - IN_INTEGRATION)))
+
+
 def test_the_examples_of_a_page_run(name, gateway, cleanup, monkeypatch, request):
     monkeypatch.setitem(Guard.__init__.__kwdefaults__, "timeout_seconds", 60)  # for a busy machine
     check = CHECKS.get(name, Page.run)
@@ -66,7 +77,7 @@ def a_run_within_its_budget_is_kept(page):
     chat.delete_team.assert_not_called()
 
 
-@checks("docs/guard.md")
+@checks("docs/guard/guard.md")
 def a_loop_is_stopped(page, capsys):
     page.run()
     *turns, abort = capsys.readouterr().out.splitlines()
@@ -74,7 +85,7 @@ def a_loop_is_stopped(page, capsys):
     assert abort.startswith("turns 8 9 ")
 
 
-@checks("docs/undo.md")
+@checks("docs/guard/undo.md")
 def work_is_undone_kept_and_paused(page, capsys):
     graph, interrupt = Mock(**{"invoke.return_value": {"__interrupt__": []}}), type("GraphInterrupt", (Exception,), {})
     names = page.run(graph=graph, GraphInterrupt=interrupt, thread_id="trip-1", given={}, config={})
@@ -88,7 +99,7 @@ def work_is_undone_kept_and_paused(page, capsys):
     assert not Path("report").exists()
 
 
-@checks("docs/journal.md")
+@checks("docs/guard/journal.md")
 def an_escalation_is_listed_as_shown_and_accepted(page, capsys):
     page.run()
     assert spanward_guard(["escalations"]) == 3
@@ -96,13 +107,13 @@ def an_escalation_is_listed_as_shown_and_accepted(page, capsys):
     assert spanward_guard(["accept", "job-7", "--by", "ann"]) == 0
 
 
-@checks("docs/guardrails.md")
+@checks("docs/guard/screening.md#guardrails")
 def a_promise_is_blocked(page, capsys):
     page.run()
     assert capsys.readouterr().out == "guardrail no_promises: we promise no returns\n"
 
 
-@checks("docs/screening.md")
+@checks("docs/guard/screening.md")
 def an_address_reaches_neither_model_nor_subagent(page, capsys):
     class Customer(BaseModel):
         id: int
@@ -115,14 +126,14 @@ def an_address_reaches_neither_model_nor_subagent(page, capsys):
         names["screen"].handoff({"id": "not a number"}, to="billing")
 
 
-@checks("docs/state.md")
+@checks("docs/guard/state.md")
 def documents_are_written(page):
     state = page.run()["state"]
     assert state.get("session/42/findings").value == ["a flight at 9:05"]
     assert state.get("session/42/plan").value == {"seat": "7A"}
 
 
-@checks("docs/testing.md")
+@checks("docs/guard/testing.md")
 def the_harness_passes_every_scenario_shown(page, monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples" / "rollback_tests")
     page.cleanup.callback(sys.modules.pop, "shop", None)
@@ -141,7 +152,7 @@ class Entra(Issuer):
         return super().answer(request)
 
 
-@checks("docs/identity.md")
+@checks("docs/guard/state.md#delegated-identity")
 def the_user_reaches_the_api_and_the_subagent(page, monkeypatch):
     requests = []
 

@@ -41,9 +41,10 @@ def test_the_schema_takes_values_as_people_write_them(policy, is_valid):
 def test_the_documented_metrics_are_the_gateways():
     ingress = MagicMock(**{"gateway.pipeline.meter": Meter()})
     exposed = {family.name + "_total" * (family.type == "counter") for family in Metrics(ingress).collect()}
-    assert set(re.findall(r"^\| `(\w+)` \|", (ROOT / "docs" / "metrics.md").read_text(), re.MULTILINE)) == exposed
+    section = (ROOT / "docs" / "operate" / "alerts.md").read_text().partition("\n## Metrics\n")[2]
+    assert set(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)) == exposed
 
 
 def test_every_azure_query_is_listed():
-    listed = re.findall(r"^\| `(.*\.kql)`", (ROOT / "docs" / "azure.md").read_text(), re.MULTILINE)
+    listed = re.findall(r"^\| `(.*\.kql)`", (ROOT / "docs" / "guide" / "backends.md").read_text(), re.MULTILINE)
     assert sorted(listed) == sorted(path.name for path in (ROOT / "deploy" / "azure").rglob("*.kql"))

@@ -83,7 +83,9 @@ def test_the_collector_takes_each_pages_configuration(otelcol):
 
 
 def test_the_tail_sampler_and_its_translation_keep_and_remove_the_same(otelcol, serve, new_backend, cleanup):
-    collector, policy, side_by_side = (block.source for block in blocks_of("docs/from-tail-sampling.md", "yaml"))
+    collector, policy, side_by_side = (
+        block.source for block in blocks_of("docs/guide/collector.md#coming-from-the-collectors-tail-sampler", "yaml")
+    )
     old, new = new_backend(), new_backend()
     gateway = serve(yaml.safe_load(policy), environment={"BACKEND_URL": new.endpoint})
     (address,) = free_addresses(1)

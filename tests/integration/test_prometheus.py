@@ -112,7 +112,10 @@ def test_a_gateway_that_is_not_scraped_at_all_counts_as_down(expect):
 
 @pytest.mark.parametrize("alert", RULES)
 def test_a_rule_links_to_its_advice(alert):
-    page, anchor = (ROOT / "docs" / "alerts.md").read_text(), RULES[alert]["annotations"]["runbook_url"].split("#")[1]
+    page, anchor = (
+        (ROOT / "docs" / "operate" / "alerts.md").read_text(),
+        RULES[alert]["annotations"]["runbook_url"].split("#")[1],
+    )
     assert anchor in [heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", page, re.MULTILINE)]
     assert f"[{alert}](#{anchor})" in page
 

@@ -87,7 +87,7 @@ class Ownership:
     async def _start(self, partition: int) -> None:
         gateway, began = self._gateway, time.monotonic()
         if partition >= gateway.mirror.partitions:
-            raise UserError("the topic of spans has gained partitions, which moves traces: see docs/kafka.md")
+            raise UserError("the topic of spans has gained partitions, which moves traces: see docs/operate/scaling.md")
         streams = gateway.streams.of({partition})
         async with self._reading_state:
             await self._read_marks(streams)

@@ -47,7 +47,7 @@ def _checked_recognizer(name: str) -> str:
     name = name.upper()
     if name not in RECOGNIZERS and name not in ALWAYS_ON:
         nearest = difflib.get_close_matches(name, RECOGNIZERS, n=1)
-        hint = f"did you mean {nearest[0]}?" if nearest else "docs/scrubbing.md lists them"
+        hint = f"did you mean {nearest[0]}?" if nearest else "docs/guide/scrubbing.md lists them"
         raise ValueError(f"there is no recognizer {name}; {hint}")
     return name
 

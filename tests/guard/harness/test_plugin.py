@@ -46,4 +46,4 @@ def test_a_project_without_scenarios_imports_nothing_else(tmp_path):
 
 
 def test_the_manual_shows_the_examples_scenario():
-    assert (EXAMPLE / "checkout.rollback.yaml").read_text() in (ROOT / "docs" / "testing.md").read_text()
+    assert (EXAMPLE / "checkout.rollback.yaml").read_text() in (ROOT / "docs" / "guard" / "testing.md").read_text()

@@ -1,4 +1,4 @@
-"""The Python of docs/adapters.md, each example in its framework's environment."""
+"""The Python of docs/guard/guard.md, each example in its framework's environment."""
 
 import textwrap
 
@@ -8,7 +8,7 @@ from tests.docs.pages import DEFAULT_GATEWAY, blocks_of
 from tests.integration.frameworks.environments import environment_of
 from tests.integration.frameworks.scripts import searches
 
-WHOLE, *SET_UPS = blocks_of("docs/adapters.md", "python")
+WHOLE, *SET_UPS = blocks_of("docs/guard/guard.md#framework-adapters", "python")
 ENVIRONMENTS = {
     "AutoGen": "autogen",
     "LangGraph and LangChain": "langgraph",

@@ -1,4 +1,4 @@
-"""The real Arize Phoenix as the only backend, with the recipe in docs/backends.md."""
+"""The real Arize Phoenix as the only backend, with the recipe in docs/guide/backends.md."""
 
 import contextlib
 import json
@@ -90,9 +90,9 @@ def phoenix(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def gateway(phoenix, tmp_path_factory):
-    recipe = re.search(r"## Arize Phoenix.*?```yaml\n(.*?)```", (ROOT / "docs" / "backends.md").read_text(), re.DOTALL)[
-        1
-    ]
+    recipe = re.search(
+        r"## Arize Phoenix.*?```yaml\n(.*?)```", (ROOT / "docs" / "guide" / "backends.md").read_text(), re.DOTALL
+    )[1]
     policy = yaml.safe_load(recipe.replace("http://127.0.0.1:6006", phoenix.endpoint))
     with Gateway(tmp_path_factory.mktemp("gateway"), policy | {"sampling": {"settle_after": "1s"}}) as gateway:
         yield gateway
@@ -144,7 +144,7 @@ def test_an_aborted_run_has_its_payloads_scrubbed_and_a_success_has_none(gateway
 
 
 def test_phoenix_keeps_the_first_copy_of_a_span_that_a_late_error_restores(gateway, phoenix):
-    """As docs/backends.md warns."""
+    """As docs/guide/backends.md warns."""
     gateway.send(*with_own_ids(model(trace := new_trace(), 2), root(trace)))
     phoenix.stored(trace)
     gateway.send(*with_own_ids(span(trace, 3, error="too late")))

@@ -12,13 +12,13 @@ if TYPE_CHECKING:
     from markdown_it.token import Token
 
 _CONSOLE = Path(__file__).parents[1]
-_TOPIC = re.compile(r"([a-z0-9-]+)\.md(#.*)?")
+_TOPIC = re.compile(r"(?:\.\./[a-z]+/)?([a-z0-9-]+)\.md(#.*)?")
 
 
 def manual_page(topic: str, static: str) -> bytes:
     from markdown_it import MarkdownIt  # the gateway's own process does not need it
 
-    pages = {page.stem: page for page in (_CONSOLE / "docs").glob("*.md")}
+    pages = {page.stem: page for page in (_CONSOLE / "docs").glob("*/*.md")}  # no two folders share a name
     if (page := pages.get(topic.removesuffix(".md"))) is None:
         raise RefusalError(404, "the manual has no such page")
     markdown = MarkdownIt("commonmark", {"html": False}).enable("table")
