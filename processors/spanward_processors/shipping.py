@@ -56,6 +56,8 @@ class Piece(Struct, frozen=True, gc=False):
     data: bytes
     new_spans: int = 0
     """The agent's spans in it that this destination has not been sent or denied before."""
+    threshold: int = 0
+    """That by which its run was sampled, since log records have no trace state to hold it."""
 
 
 class Parcel(Struct, gc=False):
@@ -223,10 +225,11 @@ def pack(
                 f"spanward.removed.{what}": count
                 for what, count in (Counter(claim.had.removals) + Counter(removals)).items()
             }
-        if signal is Signal.TRACES and (marks or (claim.weighted and threshold)):
-            data = _marked(data, marks, threshold if claim.weighted else 0)
+        sampled_by = threshold if claim.weighted else 0
+        if signal is Signal.TRACES and (marks or sampled_by):
+            data = _marked(data, marks, sampled_by)
         new_spans = entry.spans if entry.position > max(sent_before, denied_before) else 0
-        pieces.append(Piece(shipment.trace_id, entry.position, signal, entry.content, data, new_spans))
+        pieces.append(Piece(shipment.trace_id, entry.position, signal, entry.content, data, new_spans, sampled_by))
     destination = claim.route.destination
     return Parcel(destination, claim.form, pieces), records.Delivered(
         now, destination, claim.form, upto, removals, payloads_lost, shipment.reasons

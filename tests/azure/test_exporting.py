@@ -6,13 +6,16 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.commands.erase import erase
 from spanward_collector.workspaces.application_insights.exporter import ApplicationInsightsExporter
+from spanward_collector.workspaces.application_insights.items import items_in
 from spanward_collector.workspaces.application_insights.settings import ApplicationInsightsSettings
+from spanward_collector.workspaces.application_insights.weights import Weights
 from spanward_collector.workspaces.outcomes import Partial, Rejected, Retry, Taken, TooLarge
 from spanward_processors.signals import Signal
 from tests.support.application_insights import ApplicationInsights
 from tests.support.gateway import eventually
 from tests.support.pieces import pieces_of
 from tests.support.spans import PAYLOAD, logs, model, new_trace, request, root, span, turns
+from tests.support.world import World
 
 UNCLEAR = "which did not say what became of each item"
 
@@ -146,3 +149,12 @@ def test_users_are_tagged_only_as_far_as_pruning_and_scrubbing_let_them_through(
     assert identities(service, failed, "run") == {"ai.session.id": "s-1", "ai.user.id": "4711"}
     assert identities(service, failed, "paid")["ai.user.authUserId"].startswith("<USER:")
     assert identities(cold, fine, "run") == {"ai.session.id": "s-1"}
+
+
+def test_a_log_record_has_its_runs_rate_when_it_is_sent_before_the_spans():
+    world, trace = World(), new_trace(sampled=True)
+    world.send(logs(trace, "thinking"))
+    world.send(model(trace, 2), root(trace))
+    world.settle()
+    own = [piece for piece in world.pieces["hot/local"] if piece.signal is Signal.LOGS]
+    assert [item.weight for item in items_in(own, Weights())] == [20]

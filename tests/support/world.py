@@ -19,7 +19,7 @@ class World:
     def __init__(self, scrubber=None, **policy):
         self.now = time.time()
         self.spool = MemorySpool()
-        self.got = defaultdict(Received)
+        self.got, self.pieces = defaultdict(Received), defaultdict(list)
         self.hot, self.cold, self.breaker = (self.got[f"{name}/local"] for name in ("hot", "cold", "breaker"))
         self._scrubber, self._policy = scrubber, policy
         self.restart()
@@ -78,6 +78,7 @@ class World:
 
     def _deliver(self, shipment, scrubbed):
         for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
+            self.pieces[parcel.destination] += parcel.pieces
             for piece in parcel.pieces:
                 self.got[parcel.destination].requests.append(REQUEST_TYPES[piece.signal].FromString(piece.data))
 

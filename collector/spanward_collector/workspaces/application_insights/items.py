@@ -39,7 +39,7 @@ def items_in(pieces: Iterable[Piece], weights: Weights) -> Iterator[Item]:
     for piece in pieces:
         for number, (origin, data) in enumerate(unwrap(piece.data)):
             if piece.signal is Signal.LOGS:
-                yield Item(piece, origin, record := LogRecord.FromString(data), weights.of(record))
+                yield Item(piece, origin, record := LogRecord.FromString(data), weights.of(record, piece.threshold))
                 continue
             span = Span.FromString(data)
             events, weight = [_as_log(span, event) for event in span.events], weights.of(span)

@@ -20,15 +20,16 @@ _RUNS_RECALLED = 20_000
 
 
 class Weights:
-    """A log record has no trace state, so it takes the weight of its run's spans, which are sent first."""
+    """A log record has no trace state, so it takes the weight of its run's spans, or else the gateway's own rate."""
 
     def __init__(self) -> None:
         self._by_trace = OrderedDict[bytes, int]()
 
-    def of(self, item: Span | LogRecord) -> int:
+    def of(self, item: Span | LogRecord, threshold: int = 0) -> int:
         stated = _stated_share(item)
         if isinstance(item, LogRecord):
-            return _whole(stated, item.trace_id) if stated else self._by_trace.get(item.trace_id, 1)
+            recalled = None if stated else self._by_trace.get(item.trace_id)
+            return recalled or _whole(stated or _share(threshold), item.trace_id)
         weight = _whole(_sampled_share(item.trace_state) * (stated or 1), item.trace_id)
         self._by_trace.pop(item.trace_id, None)
         if weight > 1:
@@ -40,7 +41,11 @@ class Weights:
 
 def _sampled_share(trace_state: str) -> float:
     found = _THRESHOLD.search(trace_state)
-    return ((1 << 56) - int(found[1].ljust(14, "0"), 16)) / (1 << 56) if found else 1
+    return _share(int(found[1].ljust(14, "0"), 16)) if found else 1
+
+
+def _share(threshold: int) -> float:
+    return ((1 << 56) - threshold) / (1 << 56)
 
 
 def _stated_share(item: Span | LogRecord) -> float | None:
