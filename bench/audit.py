@@ -7,7 +7,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from bench.traffic import Batch
-from spanward_processors.signals import Signal, spans_in
+from spanward_processors.otlp.signals import Signal, spans_in
 from tests.support.backend import Backend
 
 PLANTED = {"e-mail": b"@mailbox.org", "phone": b"555-0147", "card": b"7375 8689", "IBAN": b"0532013000"}

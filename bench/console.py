@@ -23,9 +23,9 @@ from typing import Any
 from bench.index import entries
 from bench.rig import percentiles
 from spanward_collector.database import open_for_writing
-from spanward_collector.protocol import PROTOBUF
-from spanward_collector.workspaces.index import Entry
-from spanward_collector.workspaces.local import SCHEMA
+from spanward_collector.exporters.local.index import Entry
+from spanward_collector.exporters.local.workspace import SCHEMA
+from spanward_collector.otlp.protocol import PROTOBUF
 from tests.support.chromium import chromium
 from tests.support.console import Console
 from tests.support.gateway import Gateway, eventually

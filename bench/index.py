@@ -13,11 +13,11 @@ import orjson
 from msgspec.structs import astuple
 
 from spanward_collector.database import open_for_writing
+from spanward_collector.exporters.local.index import Entry, tag
+from spanward_collector.exporters.local.search import Query, find_runs, over_time
+from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.workspaces.index import Entry, tag
-from spanward_collector.workspaces.local import SCHEMA
-from spanward_collector.workspaces.search import Query, find_runs, over_time
-from spanward_processors.run.owed import Workspace
+from spanward_processors.export.pending import Workspace
 
 DAY = 86400 * 10**9
 QUERIES = {

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
-from spanward_collector.protocol import JSON, PROTOBUF
-from spanward_processors.wire import Envelope, field
+from spanward_collector.otlp.protocol import JSON, PROTOBUF
+from spanward_processors.otlp.wire import Envelope, field
 from tests.support.gateway import Gateway
 from tests.support.spans import new_trace, request, root, span, tool
 

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 from bench.rig import Rig, percentiles, rig
 from bench.traffic import Batch, batches
-from spanward_collector.protocol import PROTOBUF
+from spanward_collector.otlp.protocol import PROTOBUF
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, turns
 

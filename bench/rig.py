@@ -17,8 +17,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from bench.otelcol import Collector
 from bench.traffic import Batch
-from spanward_collector.protocol import GRPC_SERVICES
-from spanward_processors.signals import Signal, spans_in
+from spanward_collector.otlp.protocol import GRPC_SERVICES
+from spanward_processors.otlp.signals import Signal, spans_in
 from tests.support.backend import Backend
 from tests.support.gateway import Gateway, eventually
 

@@ -24,9 +24,9 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from bench import traffic
 from bench.rig import SENDERS, Driver, Sink, percentiles
-from spanward_collector.cluster.ring import Ring
-from spanward_collector.kafka.placing import partition_of
-from spanward_processors.signals import Signal, spans_in
+from spanward_collector.cluster.kafka.partitioning import partition_of
+from spanward_collector.net.ring import Ring
+from spanward_processors.otlp.signals import Signal, spans_in
 from tests.support.gateway import Gateway, eventually
 from tests.support.kafka import Broker, Workers
 from tests.support.otelcol import free_addresses

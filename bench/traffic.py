@@ -10,8 +10,8 @@ from typing import NamedTuple
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.signals import spans_in
-from spanward_processors.wire import Envelope, unwrap, wrap_all
+from spanward_processors.otlp.signals import spans_in
+from spanward_processors.otlp.wire import Envelope, unwrap, wrap_all
 from tests.recordings import recordings
 
 SHARES = {"ok": 55, "ok_near_limits": 40, "one_tool_error": 4, "turn_loop": 1}

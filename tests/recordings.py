@@ -23,7 +23,7 @@ class Recording(NamedTuple):
 
     def requests(self):
         from spanward_collector.otlp.codec import decode_json
-        from spanward_processors.signals import Signal
+        from spanward_processors.otlp.signals import Signal
 
         signals = (Signal.LOGS if b'"resourceLogs"' in line[:30] else Signal.TRACES for line in self.lines)
         return [decode_json(signal, line).parsed() for signal, line in zip(signals, self.lines, strict=True)]

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ByteSize, RootModel
 from pydantic.fields import FieldInfo
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_processors.matching import Match
+from spanward_processors.base.matching import Match
 from tools.schema import policy_schema
 
 ROOT = Path(__file__).parents[1]

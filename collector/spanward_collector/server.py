@@ -22,13 +22,13 @@ from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.console.sign_in import SignIn
-from spanward_collector.dispatcher import Dispatcher
-from spanward_collector.listening import Addresses
+from spanward_collector.net.listening import Addresses
 from spanward_collector.receivers.grpc import start_grpc_receiver
 from spanward_collector.receivers.http import http_receiver
 from spanward_collector.receivers.ingress import Ingress
-from spanward_collector.reloading import Reloader
-from spanward_collector.retention import keep_retention
+from spanward_collector.service.dispatcher import Dispatcher
+from spanward_collector.service.reloading import Reloader
+from spanward_collector.service.retention import keep_retention
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import Store, open_store
 

@@ -5,17 +5,17 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
+from spanward_processors.base.limits import Limits
+from spanward_processors.base.matching import Condition
+from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.pools import Pool
-from spanward_processors.breaker.prices import Prices
+from spanward_processors.conventions.metadata import MetadataSettings
 from spanward_processors.findings.settings import FindingsSettings
-from spanward_processors.limits import Limits
-from spanward_processors.matching import Condition
-from spanward_processors.metadata import MetadataSettings
 from spanward_processors.metering.settings import MetricsSettings
-from spanward_processors.sampling import SamplingSettings
+from spanward_processors.run.prices import Prices
+from spanward_processors.sampling.settings import SamplingSettings
 from spanward_processors.scrubbing.settings import ScrubSettings
-from spanward_processors.settings import OneOrMore, Settings
 
 
 class Policy(Settings):

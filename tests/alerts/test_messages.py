@@ -9,20 +9,21 @@ from pathlib import Path
 import pytest
 from typer.testing import CliRunner
 
-from spanward_collector.alerts.advice import advice_for
-from spanward_collector.alerts.alert import Alert, Group, Kind, alerts_in
-from spanward_collector.alerts.forms import FORMS, payload
-from spanward_collector.alerts.grouping import MOST_GROUPS, MOST_LISTED, Groups, Told, as_pieces, entries_in
-from spanward_collector.alerts.settings import AlertSettings
 from spanward_collector.commands import app
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
-from spanward_collector.listening import Address, Addresses
-from spanward_processors import control, jobs
+from spanward_collector.exporters.webhook.advice import advice_for
+from spanward_collector.exporters.webhook.alert import Alert, Group, Kind, alerts_in
+from spanward_collector.exporters.webhook.forms import FORMS, payload
+from spanward_collector.exporters.webhook.grouping import MOST_GROUPS, MOST_LISTED, Groups, Told, as_pieces, entries_in
+from spanward_collector.exporters.webhook.settings import AlertSettings
+from spanward_collector.net.listening import Address, Addresses
+from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.pipeline import control
 from spanward_processors.run.records import Finding
-from spanward_processors.shipping import Content, Piece
-from spanward_processors.signals import Signal
+from spanward_processors.scrubbing import jobs
 from tests.support.spans import model, new_trace, request, root, span, tool, turns
 from tests.support.webhook import Hook, new_secret
 from tests.support.world import World

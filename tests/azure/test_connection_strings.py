@@ -7,9 +7,9 @@ import pytest
 
 from spanward_collector.config.loading import load_policy
 from spanward_collector.errors import UserError
-from spanward_collector.workspaces.application_insights.settings import Connection
-from spanward_collector.workspaces.settings import Workspaces
-from spanward_processors.signals import Signal
+from spanward_collector.exporters.backends.application_insights.settings import Connection
+from spanward_collector.exporters.settings import Workspaces
+from spanward_processors.otlp.signals import Signal
 
 KEY, OTHER = (str(uuid.uuid5(uuid.NAMESPACE_OID, name)) for name in ("key", "other"))  # the same in each test process
 NAMED, ENDPOINT = f"InstrumentationKey={KEY}", "IngestionEndpoint=https://in.example/"

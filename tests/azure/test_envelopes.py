@@ -4,11 +4,11 @@ import random
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_collector.workspaces.application_insights.envelopes import envelope_of
-from spanward_collector.workspaces.application_insights.items import as_pieces, items_in
-from spanward_collector.workspaces.application_insights.weights import Weights
-from spanward_processors.sampling import SamplingSettings, with_threshold
-from spanward_processors.values import key_values
+from spanward_collector.exporters.backends.application_insights.envelopes import envelope_of
+from spanward_collector.exporters.backends.application_insights.items import as_pieces, items_in
+from spanward_collector.exporters.backends.application_insights.weights import Weights
+from spanward_processors.otlp.values import key_values
+from spanward_processors.sampling.settings import SamplingSettings, with_threshold
 from tests.support.application_insights import fault_in
 from tests.support.pieces import pieces_of
 from tests.support.spans import logs, model, new_trace, request, root, span

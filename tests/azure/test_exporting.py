@@ -5,12 +5,12 @@ from collections import Counter
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.commands.erase import erase
-from spanward_collector.workspaces.application_insights.exporter import ApplicationInsightsExporter
-from spanward_collector.workspaces.application_insights.items import items_in
-from spanward_collector.workspaces.application_insights.settings import ApplicationInsightsSettings
-from spanward_collector.workspaces.application_insights.weights import Weights
-from spanward_collector.workspaces.outcomes import Partial, Rejected, Retry, Taken, TooLarge
-from spanward_processors.signals import Signal
+from spanward_collector.exporters.backends.application_insights.exporter import ApplicationInsightsExporter
+from spanward_collector.exporters.backends.application_insights.items import items_in
+from spanward_collector.exporters.backends.application_insights.settings import ApplicationInsightsSettings
+from spanward_collector.exporters.backends.application_insights.weights import Weights
+from spanward_collector.exporters.base import Partial, Rejected, Retry, Taken, TooLarge
+from spanward_processors.otlp.signals import Signal
 from tests.support.application_insights import ApplicationInsights
 from tests.support.gateway import eventually
 from tests.support.pieces import pieces_of

@@ -9,8 +9,8 @@ from pathlib import Path
 import psutil
 import pytest
 
-from spanward_collector.alerts.advice import advice_for
-from spanward_collector.alerts.alert import Group, Kind
+from spanward_collector.exporters.webhook.advice import advice_for
+from spanward_collector.exporters.webhook.alert import Group, Kind
 from tests.support.console import Console
 from tests.support.gateway import ForkedGateway, eventually
 from tests.support.spans import PAYLOAD, model, new_trace, request, root, span, tool, turns

@@ -8,9 +8,9 @@ from spanward_collector.console.views.listing import row
 from spanward_collector.console.views.run import describe_run
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.spans import describe_span, waterfall
-from spanward_collector.workspaces.index import Entry
-from spanward_processors.run.owed import Workspace
-from spanward_processors.signals import spans_in
+from spanward_collector.exporters.local.index import Entry
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.signals import spans_in
 from tests.recordings import recordings
 from tests.support.spans import model, new_trace, root, span, tool
 from tests.support.stored import StoredWorld

@@ -4,7 +4,7 @@ from collections import Counter
 
 import pytest
 
-from spanward_processors import control
+from spanward_processors.pipeline import control
 from spanward_processors.run.records import Unheard
 from tests.recordings import recordings
 from tests.support.gateway import eventually

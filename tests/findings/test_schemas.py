@@ -3,7 +3,7 @@ import socket
 
 import pytest
 
-from spanward_processors.findings.validation import Validator
+from spanward_processors.base.validation import Validator
 from tests.recordings import recordings
 from tests.support.spans import PAYLOAD, logs, model, new_trace, root, tool
 from tests.support.world import World

@@ -14,11 +14,11 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from spanward_collector.protocol import PROTOBUF, STATUS_DETAILS
+from spanward_collector.otlp.protocol import PROTOBUF, STATUS_DETAILS
 from spanward_collector.scrubbing.process import ScrubberProcess
-from spanward_processors.lanes import Lane
-from spanward_processors.shipping import Job, Scrubbed
-from spanward_processors.signals import Signal, items_in, signal_of, spans_in
+from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.export.queues import Lane
+from spanward_processors.otlp.signals import Signal, items_in, signal_of, spans_in
 from tests.support.gateway import eventually
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, turns
 

@@ -8,12 +8,12 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanward_collector.protocol import STATUS_DETAILS, export_response
-from spanward_collector.workspaces.otlp import otlp_exporter
-from spanward_collector.workspaces.outcomes import Rejected, Retry, Taken, TooLarge
-from spanward_collector.workspaces.settings import OtlpSettings
-from spanward_processors.shipping import Content, Piece
-from spanward_processors.signals import Signal
+from spanward_collector.exporters.backends.otlp.exporter import otlp_exporter
+from spanward_collector.exporters.base import Rejected, Retry, Taken, TooLarge
+from spanward_collector.exporters.settings import OtlpSettings
+from spanward_collector.otlp.protocol import STATUS_DETAILS, export_response
+from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.otlp.signals import Signal
 from tests.support.backend import GrpcBackend
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, root, span, turns

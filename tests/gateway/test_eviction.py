@@ -9,9 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from spanward_collector.errors import BusyError
+from spanward_collector.exporters.local.reading import latest_runs, read_run
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.workspaces.reading import latest_runs, read_run
-from spanward_processors.signals import Signal, Wire
+from spanward_processors.otlp.signals import Signal, Wire
 from tests.support.gateway import eventually
 from tests.support.inprocess import running, until
 from tests.support.spans import new_trace, request, root

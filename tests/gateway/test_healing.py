@@ -8,12 +8,12 @@ import time
 import grpc
 import pytest
 
-from spanward_collector.workspaces import batching, rejected, sender
-from spanward_collector.workspaces.attempt import attempt
-from spanward_collector.workspaces.batching import BatchLimit
-from spanward_collector.workspaces.outcomes import Retry, Taken
-from spanward_processors.shipping import Content, Piece
-from spanward_processors.signals import Signal, Wire
+from spanward_collector.exporters import batching, rejected, sender
+from spanward_collector.exporters.attempt import attempt
+from spanward_collector.exporters.base import Retry, Taken
+from spanward_collector.exporters.batching import BatchLimit
+from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.otlp.signals import Signal, Wire
 from tests.support.backend import GrpcBackend
 from tests.support.gateway import eventually
 from tests.support.inprocess import running, until

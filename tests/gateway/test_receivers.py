@@ -23,8 +23,8 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from spanward_collector.otlp.codec import encode_json
-from spanward_collector.protocol import GRPC_SERVICES, JSON
-from spanward_processors.signals import Signal, signal_of, spans_in
+from spanward_collector.otlp.protocol import GRPC_SERVICES, JSON
+from spanward_processors.otlp.signals import Signal, signal_of, spans_in
 from tests.recordings import PERSONAL, recordings
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, root, span, turns

@@ -20,7 +20,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 
 from spanward_guard import Aborted, Guard
 from spanward_guard.gateway import backlog
-from spanward_processors.signals import spans_in
+from spanward_processors.otlp.signals import spans_in
 
 GO_ON = {"abort": None, "remaining": {"turns": 1}, "spans_stored": True}
 STOP = GO_ON | {"abort": {"rule": "turns", "limit": 8, "observed": 9, "message": "over"}}

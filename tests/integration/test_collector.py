@@ -8,8 +8,8 @@ import grpc
 import pytest
 from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportMetricsServiceRequest
 
-from spanward_collector.protocol import GRPC_SERVICES, PROTOBUF
-from spanward_processors.signals import Signal, signal_of
+from spanward_collector.otlp.protocol import GRPC_SERVICES, PROTOBUF
+from spanward_processors.otlp.signals import Signal, signal_of
 from tests.support.gateway import eventually
 from tests.support.spans import logs, model, new_trace, request, root, turns
 

@@ -4,7 +4,7 @@ import time
 
 import grpc
 
-from spanward_collector.protocol import GRPC_SERVICES
+from spanward_collector.otlp.protocol import GRPC_SERVICES
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, root
 

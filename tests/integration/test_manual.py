@@ -12,7 +12,7 @@ import subprocess
 import pytest
 import yaml
 
-from spanward_collector.protocol import PROTOBUF
+from spanward_collector.otlp.protocol import PROTOBUF
 from tests.docs.pages import ROOT, blocks_of, each, yaml_blocks
 from tests.integration.conftest import NO_TELEMETRY
 from tests.integration.test_prometheus import promtool  # noqa: F401

@@ -5,7 +5,7 @@ import secrets
 
 import pytest
 
-from spanward_collector.cluster.ring import Ring
+from spanward_collector.net.ring import Ring
 from tests.integration.test_collector import address, send_grpc
 from tests.support.console import Console
 from tests.support.gateway import Gateway, eventually

@@ -6,7 +6,7 @@ from random import Random
 from google.protobuf.descriptor import FieldDescriptor as Field
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.signals import NESTING, REQUEST_TYPES, Signal
+from spanward_processors.otlp.signals import NESTING, REQUEST_TYPES, Signal
 
 TRACE_ID = bytes.fromhex("5b8efff798038103d269b633813fc60c")
 SPAN_ID = bytes.fromhex("eee19b7ec3c1b174")

@@ -12,8 +12,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from spanward_collector.otlp import json_text
 from spanward_collector.otlp.codec import Decoded, decode_json, decode_protobuf, encode_json
 from spanward_collector.otlp.errors import MalformedError
-from spanward_processors.signals import REQUEST_TYPES, Signal
-from spanward_processors.wire import Envelope, field, unwrap, weight
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal
+from spanward_processors.otlp.wire import Envelope, field, unwrap, weight
 from tests.otlp.samples import SPAN_ID, TRACE_ID, mutated, names, random_request, span, spans_of, traces
 
 SECRET = "jane@example.com"

@@ -9,7 +9,7 @@ import zstandard
 
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.files import Located, Unreadable, read_requests
-from spanward_processors.signals import Signal
+from spanward_processors.otlp.signals import Signal
 from tests.otlp.samples import mutated, names, random_request, span, traces
 
 REQUESTS = [traces(span(name)) for name in ("a", "Zoë\u2028🙂", "c")]

@@ -1,7 +1,7 @@
 import pytest
 
-from spanward_processors import control
-from spanward_processors.signals import Wire
+from spanward_processors.otlp.signals import Wire
+from spanward_processors.pipeline import control
 from tests.support.spans import model, new_trace, request, root, tool, turns
 from tests.support.world import World
 

@@ -6,8 +6,8 @@ import pytest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.dialects.keys import KEYS
-from spanward_processors.values import key_values
+from spanward_processors.conventions.keys import KEYS
+from spanward_processors.otlp.values import key_values
 from tests.support.spans import logs, model, request, root, span, tool
 from tests.support.world import summary_of
 

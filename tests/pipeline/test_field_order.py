@@ -4,7 +4,7 @@ import pytest
 from google.protobuf.message import Message
 
 from spanward_collector.otlp.codec import decode_protobuf
-from spanward_processors.signals import Signal
+from spanward_processors.otlp.signals import Signal
 from tests.support.spans import PAYLOAD, attributes_of, model, request, root
 
 

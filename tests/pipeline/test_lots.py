@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from spanward_processors.pipeline import Pipeline
-from spanward_processors.run import spans as own_spans
+from spanward_processors.export import spans as own_spans
+from spanward_processors.pipeline.pipeline import Pipeline
 from tests.support.spans import model, new_trace, request, root, tool, turns
 from tests.support.world import World
 

@@ -5,10 +5,10 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.scrubbing.child import build_scrubber
-from spanward_processors.pipeline import Pipeline
-from spanward_processors.sampling import SamplingSettings, with_threshold
+from spanward_processors.otlp.values import key_values
+from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.sampling.settings import SamplingSettings, with_threshold
 from spanward_processors.scrubbing.settings import ScrubSettings
-from spanward_processors.values import key_values
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, tool, turns
 from tests.support.world import World, summary_of
 
@@ -251,7 +251,7 @@ def test_a_run_that_cannot_be_judged_is_delivered_all_the_same(trace, monkeypatc
     world, faults = World(), []
     policy, routes = world.pipeline.policy, world.pipeline.routes
     world.pipeline = Pipeline(policy, routes, world.spool, lambda *fault: faults.append(fault))
-    monkeypatch.setattr("spanward_processors.breaker.judge.crossings", None)
+    monkeypatch.setattr("spanward_processors.breaker.breaker.crossings", None)
     world.send(root(trace, error="no"))
     world.settle()
     assert (world.hot.numbers(trace), world.cold.numbers(trace), len(faults)) == ([1], [1], 2)

@@ -15,13 +15,14 @@ import apsw
 import pytest
 
 from spanward_collector.errors import UserError
+from spanward_collector.exporters.local import index
+from spanward_collector.exporters.local import workspace as local
+from spanward_collector.exporters.local.reading import latest_runs, read_run
+from spanward_collector.exporters.local.search import Query, find_runs, over_time
+from spanward_collector.exporters.local.workspace import LocalWorkspace
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import SCHEMA, open_store
-from spanward_collector.workspaces import index, local
-from spanward_collector.workspaces.local import LocalWorkspace
-from spanward_collector.workspaces.reading import latest_runs, read_run
-from spanward_collector.workspaces.search import Query, find_runs, over_time
-from spanward_processors.run.owed import Workspace
+from spanward_processors.export.pending import Workspace
 from tests.support.backend import Backend
 from tests.support.gateway import Gateway, eventually
 from tests.support.spans import PAYLOAD, logs, model, root, span, tool, turns

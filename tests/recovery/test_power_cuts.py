@@ -5,12 +5,12 @@ import random
 
 import pytest
 
+from spanward_collector.exporters.local.reading import read_run
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.workspaces.reading import read_run
-from spanward_processors.control import Question
-from spanward_processors.run.owed import Workspace
-from spanward_processors.signals import Wire
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.signals import Wire
+from spanward_processors.pipeline.control import Question
 from tests.recovery.disk import Disk
 from tests.support.inprocess import running
 from tests.support.spans import Received, model, request, root

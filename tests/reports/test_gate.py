@@ -4,10 +4,10 @@ import random
 import pytest
 
 from spanward_collector.errors import UserError
+from spanward_processors.otlp.values import key_values
 from spanward_processors.reports.gate import Rules, compare, overall
 from spanward_processors.reports.outcomes import Outcome
 from spanward_processors.reports.scores import Result
-from spanward_processors.values import key_values
 from tests.support.spans import logs, model, new_trace, request, root
 
 

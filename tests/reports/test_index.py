@@ -5,9 +5,9 @@ from contextlib import closing
 
 import apsw
 
-from spanward_collector.workspaces.search import Query, find_runs, over_time
-from spanward_processors.run.owed import Workspace
-from spanward_processors.signals import Wire
+from spanward_collector.exporters.local.search import Query, find_runs, over_time
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.signals import Wire
 from tests.recordings import recordings
 from tests.support.spans import model, new_trace, root, span, tool, turns
 

@@ -9,12 +9,12 @@ from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
 from spanward_collector.cluster.peers import Checkpoint, Export, Peers, Steer
-from spanward_collector.cluster.settings import ClusterSettings
+from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.errors import BusyError
 from spanward_collector.otlp.codec import decode_protobuf
-from spanward_processors.control import Answer, Question
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.pipeline.control import Answer, Question
 from spanward_processors.run.records import Trip
-from spanward_processors.signals import Signal
 from tests.support.spans import new_trace
 
 REQUEST_SIZE = 2 << 20

@@ -5,11 +5,11 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
-from spanward_collector.cluster.ring import Ring
+from spanward_collector.cluster.kafka.partitioning import TooLargeToPlaceError, partition_of, place
+from spanward_collector.cluster.kafka.streams import Mark, Streams
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.kafka.placing import TooLargeToPlaceError, partition_of, place
-from spanward_collector.kafka.streams import Mark, Streams
-from spanward_processors.signals import REQUEST_TYPES, Signal, spans_in
+from spanward_collector.net.ring import Ring
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, spans_in
 from tests.support.spans import request, root, tool
 
 LISTED = {"secret": "s" * 32, "name": "a", "peers": {"a": "http://a:1"}}

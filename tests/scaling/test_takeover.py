@@ -13,27 +13,27 @@ from types import SimpleNamespace
 
 import pytest
 
+from spanward_collector.cluster.kafka import restoring
+from spanward_collector.cluster.kafka.clients import Brokers
+from spanward_collector.cluster.kafka.gateway import WorkerGateway
+from spanward_collector.cluster.kafka.mirror import Mirror, PayloadAddress
+from spanward_collector.cluster.kafka.page_store import PageStore
+from spanward_collector.cluster.kafka.pages import Key
+from spanward_collector.cluster.kafka.rebuilding import rebuild
+from spanward_collector.cluster.kafka.starting import MARKER, open_worker
 from spanward_collector.cluster.starting import open_gateway
+from spanward_collector.config.kafka import KafkaSettings
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
-from spanward_collector.kafka import restoring
-from spanward_collector.kafka.clients import Brokers
-from spanward_collector.kafka.gateway import WorkerGateway
-from spanward_collector.kafka.mirror import Mirror, PayloadAddress
-from spanward_collector.kafka.page_store import PageStore
-from spanward_collector.kafka.pages import Key
-from spanward_collector.kafka.rebuilding import rebuild
-from spanward_collector.kafka.settings import KafkaSettings
-from spanward_collector.kafka.starting import MARKER, open_worker
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.outbox import WAITING_BY_SIGNAL
 from spanward_collector.spool.store import open_store
-from spanward_processors import control
-from spanward_processors.lanes import Lane
-from spanward_processors.parts import Receipt
+from spanward_processors.export.jobs import Scrubbed
+from spanward_processors.export.queues import Lane
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, Wire, spans_in
+from spanward_processors.pipeline import control
+from spanward_processors.pipeline.sources import Receipt
 from spanward_processors.run.records import Reservation
-from spanward_processors.shipping import Scrubbed
-from spanward_processors.signals import REQUEST_TYPES, Signal, Wire, spans_in
 from tests.support.spans import Received, attributes_of, model, new_trace, request, root, tool, turns
 
 POLICY = GatewayPolicy()

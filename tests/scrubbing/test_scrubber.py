@@ -8,10 +8,10 @@ import pytest
 from google.protobuf.message import Message
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
+from spanward_processors.otlp.lazy import shallow_request
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal
 from spanward_processors.scrubbing.scrubber import MOST_KNOWN_VALUES, NOT_REMEMBERED, Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
-from spanward_processors.shallow import shallow_request
-from spanward_processors.signals import REQUEST_TYPES, Signal
 from tests.recordings import PERSONAL, recordings
 from tests.scrubbing.support import (
     CARD,

@@ -8,8 +8,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import grpc
 
-from spanward_collector.protocol import GRPC_SERVICES
-from spanward_processors.signals import REQUEST_TYPES, Signal
+from spanward_collector.otlp.protocol import GRPC_SERVICES
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal
 from tests.support.spans import Received
 
 

@@ -4,10 +4,10 @@ import asyncio
 import contextlib
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.gateway import Gateway
+from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import open_store
-from spanward_processors.shipping import Scrubbed
+from spanward_processors.export.jobs import Scrubbed
 
 
 class NoScrubber:

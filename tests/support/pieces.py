@@ -1,7 +1,7 @@
 """Requests as an exporter gets them."""
 
-from spanward_processors.shipping import Content, Piece
-from spanward_processors.signals import Signal, signal_of, spans_in
+from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.otlp.signals import Signal, signal_of, spans_in
 
 
 def pieces_of(*requests):

@@ -9,8 +9,8 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from spanward_processors.signals import spans_in
-from spanward_processors.values import key_values, plain_attributes
+from spanward_processors.otlp.signals import spans_in
+from spanward_processors.otlp.values import key_values, plain_attributes
 
 PAYLOAD = "words that only a full copy has"
 STEP = 1_000_000

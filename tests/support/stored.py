@@ -2,9 +2,9 @@
 
 import asyncio
 
+from spanward_collector.exporters.local.workspace import LocalWorkspace
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.workspaces.local import LocalWorkspace
-from spanward_processors.signals import Signal
+from spanward_processors.otlp.signals import Signal
 from tests.support.world import World
 
 

@@ -6,12 +6,13 @@ from collections import defaultdict
 import pytest
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_processors import control, jobs
-from spanward_processors.lanes import Lane
-from spanward_processors.pipeline import Pipeline
-from spanward_processors.shipping import Scrubbed
-from spanward_processors.signals import REQUEST_TYPES, Wire
-from spanward_processors.spool import MemorySpool
+from spanward_processors.export.jobs import Scrubbed
+from spanward_processors.export.queues import Lane
+from spanward_processors.otlp.signals import REQUEST_TYPES, Wire
+from spanward_processors.pipeline import control
+from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.run.spool import MemorySpool
+from spanward_processors.scrubbing import jobs
 from tests.support.spans import Received, attributes_of, request
 
 

@@ -8,9 +8,9 @@ import aiohttp
 
 from spanward_collector.config.loading import find_policy, load_policy
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.gateway import Gateway
-from spanward_collector.operations import OPERATIONS, Json
 from spanward_collector.scrubbing.process import ScrubberProcess
+from spanward_collector.service.gateway import Gateway
+from spanward_collector.service.operations import OPERATIONS, Json
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import open_store
 

@@ -14,9 +14,9 @@ from prometheus_client.core import Metric, Sample
 
 from spanward_collector.admin.metrics import Metrics
 from spanward_collector.errors import BusyError
-from spanward_collector.gateway import Gateway
-from spanward_processors.signals import Wire
-from spanward_processors.values import key_values
+from spanward_collector.service.gateway import Gateway
+from spanward_processors.otlp.signals import Wire
+from spanward_processors.otlp.values import key_values
 
 _PAUSE = 0.25
 _CUMULATIVE = otlp.AGGREGATION_TEMPORALITY_CUMULATIVE

@@ -8,12 +8,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.errors import BusyError
-from spanward_collector.gateway import Gateway
+from spanward_collector.service.gateway import Gateway
+from spanward_processors.export.jobs import Job
 from spanward_processors.metering.series import OTHER, Series, Table
-from spanward_processors.shipping import Job
-from spanward_processors.signals import Signal, spans_in
-from spanward_processors.values import key_values
-from spanward_processors.wire import Envelope
+from spanward_processors.otlp.signals import Signal, spans_in
+from spanward_processors.otlp.values import key_values
+from spanward_processors.otlp.wire import Envelope
 
 Rows = dict[tuple[str, ...], Series]
 

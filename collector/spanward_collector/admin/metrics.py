@@ -17,9 +17,9 @@ from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.spool.ledger import Entry
 from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.findings.catalogue import SEVERITIES
+from spanward_processors.otlp.wire import unwrap
 from spanward_processors.run import records
 from spanward_processors.run.verdict import verdict
-from spanward_processors.wire import unwrap
 
 _OUTCOMES: dict[Entry, str] = {
     "delivered": "Spans that the destination has taken.",

@@ -4,12 +4,12 @@ from aiohttp import web
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from spanward_collector.admin.metrics import Metrics
-from spanward_collector.config.access import is_admitted
 from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.site import add_console
-from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.listening import Addresses
+from spanward_collector.net.access import is_admitted
+from spanward_collector.net.listening import Addresses
+from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.spool.outbox import SET_ASIDE
 
 

@@ -12,17 +12,17 @@ from prometheus_client.core import Metric
 
 from spanward_collector.admin.families import counter
 from spanward_collector.cluster.peers import Checkpoint, Export, NotHereError, PeerRequest, Peers, Reply, Steer
-from spanward_collector.cluster.settings import ClusterSettings
 from spanward_collector.cluster.sorting import by_trace
-from spanward_collector.dispatcher import Dispatcher
+from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.gateway import Gateway
-from spanward_collector.operations import Json
 from spanward_collector.otlp.codec import decode_aside, decode_protobuf
 from spanward_collector.receivers.ingress import TooLargeError
-from spanward_processors.control import Answer, Question
-from spanward_processors.signals import Signal, Wire
-from spanward_processors.wire import wrap_all
+from spanward_collector.service.dispatcher import Dispatcher
+from spanward_collector.service.gateway import Gateway
+from spanward_collector.service.operations import Json
+from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.otlp.wire import wrap_all
+from spanward_processors.pipeline.control import Answer, Question
 
 _STEERING = ("abort", "lift")
 _RETRY_SECONDS, _STEERING_SECONDS = 0.1, 30

@@ -12,13 +12,13 @@ from aiohttp import web
 from msgspec import Struct
 from pydantic import SecretStr
 
-from spanward_collector.cluster.settings import ClusterSettings
-from spanward_collector.config.access import is_admitted
+from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.errors import BusyError, UserError
+from spanward_collector.net.access import is_admitted
+from spanward_collector.net.http import post
 from spanward_collector.otlp.errors import MalformedError
-from spanward_collector.workspaces.http import post
-from spanward_processors.control import Question
-from spanward_processors.signals import Signal
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.pipeline.control import Question
 
 Reply = TypeVar("Reply")
 

@@ -1,8 +1,8 @@
 """Sorts the items of a request by trace, as bytes."""
 
-from spanward_processors.shallow import SHALLOW_ITEMS
-from spanward_processors.signals import Signal
-from spanward_processors.wire import Envelope, unwrap
+from spanward_processors.otlp.lazy import SHALLOW_ITEMS
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.wire import Envelope, unwrap
 
 NO_TRACE = b""
 Items = list[tuple[Envelope, bytes]]

@@ -1,12 +1,12 @@
 """Makes the gateway of `spanward serve`, which may be one of a list."""
 
-from spanward_collector.cluster.listed import ListedMember
+from spanward_collector.cluster.kafka.starting import MARKER
+from spanward_collector.cluster.static import ListedMember
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import UserError
-from spanward_collector.gateway import Gateway
-from spanward_collector.kafka.starting import MARKER
 from spanward_collector.scrubbing.process import ScrubberProcess
+from spanward_collector.service.dispatcher import Dispatcher
+from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.store import Store
 
 

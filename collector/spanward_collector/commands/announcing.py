@@ -6,7 +6,7 @@ from pathlib import Path
 
 from spanward_collector.commands.options import DEFAULT_DATA
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.listening import Addresses
+from spanward_collector.net.listening import Addresses
 
 
 def announce(name: str, data: Path, addresses: Addresses, policy: GatewayPolicy, sign_in_link: str) -> None:

@@ -5,7 +5,7 @@ import typer
 from spanward_collector.errors import UserError
 
 if TYPE_CHECKING:
-    from spanward_collector.alerts.settings import AlertSettings
+    from spanward_collector.exporters.webhook.settings import AlertSettings
 
 
 def check(
@@ -26,8 +26,8 @@ def check(
 def _try_webhooks(alerts: "AlertSettings") -> None:
     import asyncio
 
-    from spanward_collector.alerts.webhook import send_test_alert
-    from spanward_collector.workspaces.outcomes import Taken
+    from spanward_collector.exporters.base import Taken
+    from spanward_collector.exporters.webhook.exporter import send_test_alert
 
     if not alerts.webhooks:
         raise UserError("the policy has no alerts.webhooks to send to")

@@ -9,7 +9,7 @@ import typer
 from spanward_collector.commands import options
 from spanward_collector.commands.output import Cell, Figure, print_json, print_notes, print_table, printable
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.reports.gate import Comparison, Rules
@@ -63,7 +63,7 @@ def gate(
     from spanward_collector.history.periods import between
     from spanward_collector.history.sides import Side, gather
     from spanward_collector.history.sources import Selection, policy_for
-    from spanward_processors.dialects.evaluations import measure_name
+    from spanward_processors.conventions.evaluations import measure_name
     from spanward_processors.reports.gate import SCORES, Rules, compare, overall
 
     now, given = datetime.now(), (text.rpartition("=") for text in threshold or ())

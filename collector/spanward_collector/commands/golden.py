@@ -7,7 +7,7 @@ import typer
 from spanward_collector.commands import options
 from spanward_collector.commands.output import print_notes, write_out
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.reports.past import PastRun

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
     from rich.console import Console

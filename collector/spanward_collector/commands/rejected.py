@@ -5,7 +5,7 @@ import typer
 from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, KeyPolicy
 from spanward_collector.commands.output import clock_time, print_json, print_table
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 
 def rejected(

@@ -8,10 +8,10 @@ import typer
 from spanward_collector.commands.options import AsJson, Files, PolicyName
 from spanward_collector.commands.output import blind_rule_notes, print_json, print_table, printable
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
-    from spanward_collector.dry_run import DryRun
+    from spanward_collector.history.dry_run import DryRun
     from spanward_processors.run.state import Run
 
 
@@ -23,7 +23,7 @@ def replay(
 ) -> None:
     """Show what a policy does to recorded OTLP. No backend is contacted."""
     from spanward_collector.config.loading import find_policy, load_policy
-    from spanward_collector.dry_run import DryRun
+    from spanward_collector.history.dry_run import DryRun
 
     dry_run = DryRun(load_policy(find_policy(policy)))
     dry_run.read(files)

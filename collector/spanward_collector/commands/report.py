@@ -7,7 +7,7 @@ import typer
 
 from spanward_collector.commands import options
 from spanward_collector.commands.output import Cell, Figure, print_notes, print_table, printable, write_out
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.reports.tables import Table, Tables, Value

@@ -10,10 +10,10 @@ import typer
 from spanward_collector.commands.options import AsJson, PolicyName
 from spanward_collector.commands.output import print_json, print_table, printable
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
-    from spanward_processors.signals import Request
+    from spanward_processors.otlp.signals import Request
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="Recorded OTLP or any text; - is standard input.")]
 
@@ -69,7 +69,7 @@ def _requests_in(content: bytes, name: str) -> "tuple[list[Request], list[str]]"
 
 def _by_trace(requests: "Iterable[Request]") -> "Iterable[list[Request]]":
     """A removed value is looked for in its own trace only, as in the gateway."""
-    from spanward_processors.signals import NESTING, signal_of
+    from spanward_processors.otlp.signals import NESTING, signal_of
 
     traces: dict[bytes, list[Request]] = defaultdict(list)
     for request in requests:

@@ -20,7 +20,7 @@ def serve(
     from spanward_collector import server
     from spanward_collector.commands.announcing import announce
     from spanward_collector.config.loading import find_policy
-    from spanward_collector.listening import Address, Addresses
+    from spanward_collector.net.listening import Address, Addresses
     from spanward_collector.spool.folder import DataFolder
 
     given = Address.parse("--grpc", grpc), Address.parse("--http", http), Address.parse("--admin", admin)

@@ -13,9 +13,9 @@ def show(
 ) -> None:
     """Show one run as a tree, and why it was kept."""
     from spanward_collector.commands.tree import print_run
+    from spanward_collector.exporters.local.reading import find_trace, read_run
     from spanward_collector.otlp.codec import encode_json
     from spanward_collector.spool.folder import DataFolder
-    from spanward_collector.workspaces.reading import find_trace, read_run
 
     folder = DataFolder(data)
     found = find_trace(folder, hex_id(trace_id, shortest=4))

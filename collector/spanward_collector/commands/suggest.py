@@ -5,7 +5,7 @@ import typer
 from spanward_collector.commands.options import Files
 from spanward_collector.commands.output import blind_rule_notes
 from spanward_collector.errors import UserError
-from spanward_processors.wording import counted
+from spanward_processors.base.wording import counted
 
 if TYPE_CHECKING:
     from spanward_processors.breaker.suggestion import Stops, Suggestion
@@ -16,7 +16,7 @@ _ENOUGH_SUCCESSES = 100
 
 def suggest(files: Files) -> None:
     """Work out a budget for each service from recorded runs. Prints a policy."""
-    from spanward_collector.dry_run import DryRun
+    from spanward_collector.history.dry_run import DryRun
     from spanward_processors.breaker.suggestion import suggest_budget
     from spanward_processors.policy import Policy
 

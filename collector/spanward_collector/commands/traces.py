@@ -25,9 +25,9 @@ def traces(
     data: Data = DEFAULT_DATA,
 ) -> None:
     """List the latest runs in the local workspaces."""
+    from spanward_collector.exporters.local.reading import latest_runs
     from spanward_collector.spool.folder import DataFolder
-    from spanward_collector.workspaces.reading import latest_runs
-    from spanward_processors.run.owed import Workspace
+    from spanward_processors.export.pending import Workspace
 
     runs = latest_runs(DataFolder(data), limit, Workspace(workspace) if workspace else None, service, reason)
     if as_json:

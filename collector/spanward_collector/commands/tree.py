@@ -8,17 +8,17 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from rich.text import Text
 
 from spanward_collector.commands.output import clock_time, console, duration, printable
+from spanward_collector.exporters.local.reading import StoredRun
 from spanward_collector.history.span_tree import depth_first
-from spanward_collector.workspaces.reading import StoredRun
-from spanward_processors.dialects.attributes import AttributeReader
-from spanward_processors.dialects.reader import Reader
-from spanward_processors.facts import Origin
+from spanward_processors.base.wording import counted
+from spanward_processors.conventions.attributes import AttributeReader
+from spanward_processors.conventions.info import Origin
+from spanward_processors.conventions.reader import Reader
+from spanward_processors.export import spans as made
 from spanward_processors.findings.catalogue import SEVERITIES
-from spanward_processors.run import spans as made
-from spanward_processors.shallow import shallow_span
-from spanward_processors.signals import spans_in
-from spanward_processors.values import as_text, plain_attributes
-from spanward_processors.wording import counted
+from spanward_processors.otlp.lazy import shallow_span
+from spanward_processors.otlp.signals import spans_in
+from spanward_processors.otlp.values import as_text, plain_attributes
 
 _DEEPEST_INDENT = 40
 _WHY = {

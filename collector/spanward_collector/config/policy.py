@@ -4,11 +4,11 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
-from spanward_collector.alerts.settings import AlertSettings
-from spanward_collector.cluster.settings import ClusterSettings
-from spanward_collector.config.access import AccessSettings
-from spanward_collector.kafka.settings import KafkaSettings
-from spanward_collector.workspaces.settings import Destination, Retention, Workspaces
+from spanward_collector.config.cluster import ClusterSettings
+from spanward_collector.config.kafka import KafkaSettings
+from spanward_collector.exporters.settings import Destination, Retention, Workspaces
+from spanward_collector.exporters.webhook.settings import AlertSettings
+from spanward_collector.net.access import AccessSettings
 from spanward_processors.policy import Policy
 
 

@@ -6,7 +6,6 @@ from collections.abc import Awaitable, Callable
 import orjson
 from aiohttp import web
 
-from spanward_collector.cluster.ring import Ring
 from spanward_collector.console import parameters
 from spanward_collector.console.in_force import describe_policy
 from spanward_collector.console.live import LiveView
@@ -16,9 +15,10 @@ from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.view_process import ViewProcess
 from spanward_collector.console.views import gaps, listing, overview, run, spans, what_if
 from spanward_collector.console.views.sources import Live, Sources
-from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.listening import Addresses
+from spanward_collector.net.listening import Addresses
+from spanward_collector.net.ring import Ring
+from spanward_collector.service.dispatcher import Dispatcher
 from spanward_processors.policy import Policy
 
 log = logging.getLogger(__name__)

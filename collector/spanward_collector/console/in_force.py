@@ -9,9 +9,9 @@ from pydantic import BaseModel, ByteSize, RootModel, SecretStr
 from pydantic.fields import FieldInfo
 
 from spanward_collector.console.views.values import Json
+from spanward_processors.base.settings import Duration, Share
+from spanward_processors.otlp.values import as_text
 from spanward_processors.policy import Policy
-from spanward_processors.settings import Duration, Share
-from spanward_processors.values import as_text
 
 _HIDDEN = "hidden"
 _PERSONAL = {"words", "regex", "context", "allow"}

@@ -12,12 +12,13 @@ from spanward_collector.console.parameters import PageOfOpenRuns
 from spanward_collector.console.views.sources import Allowance, Live
 from spanward_collector.console.views.values import Json
 from spanward_collector.errors import BusyError
-from spanward_collector.gateway import Gateway
+from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.outbox import SET_ASIDE
-from spanward_processors.run import records, spans
+from spanward_processors.export import spans
+from spanward_processors.export.jobs import Job
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.run import records
 from spanward_processors.run.state import Run
-from spanward_processors.shipping import Job
-from spanward_processors.signals import Signal
 
 _AT_ONCE = 25
 _PAUSE_SECONDS = 0.001

@@ -10,7 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, Valid
 
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.history.periods import END_OF_TIME
-from spanward_processors.settings import Count, parse_duration
+from spanward_processors.base.settings import Count, parse_duration
 
 
 def _nanoseconds(text: str) -> int:

@@ -8,13 +8,13 @@ from pathlib import Path
 from aiohttp import web
 from pydantic import SecretStr
 
-from spanward_collector.config.access import as_token, is_admitted
 from spanward_collector.console.parameters import Credentials, parse
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sessions import LIFETIME_SECONDS, Sessions
 from spanward_collector.errors import UserError
-from spanward_collector.gateway import Gateway
-from spanward_collector.listening import Addresses
+from spanward_collector.net.access import as_token, is_admitted
+from spanward_collector.net.listening import Addresses
+from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.keyring import write_private
 
 log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from spanward_collector.console.assets import Assets
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sign_in import LINK_PARAMETER, SignIn
 from spanward_collector.console.views.manual import manual_page
-from spanward_collector.dispatcher import Dispatcher
-from spanward_collector.gateway import Gateway
-from spanward_collector.listening import Addresses
+from spanward_collector.net.listening import Addresses
+from spanward_collector.service.dispatcher import Dispatcher
+from spanward_collector.service.gateway import Gateway
 
 _PAGES = ("/", "/runs", "/runs/", "/runs/{trace}", "/policy", "/setup")
 _SESSION = f"{PREFIX}/session"

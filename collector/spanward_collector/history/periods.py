@@ -5,7 +5,7 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from spanward_collector.errors import UserError
-from spanward_processors.settings import parse_duration
+from spanward_processors.base.settings import parse_duration
 
 END_OF_TIME = 2**63 - 1
 _AGO = re.compile(r"(?:last[ -]?|-)?((?:\d+(?:\.\d+)? ?[smhdw])+)(?: ago)?")

@@ -9,12 +9,12 @@ from pathlib import Path
 from spanward_collector.errors import UserError
 from spanward_collector.history.periods import Period, looks_like_period, parse_period
 from spanward_collector.history.sources import Selection, Source, Stored, open_source
-from spanward_processors.matching import matches
+from spanward_processors.base.matching import matches
+from spanward_processors.base.wording import counted
 from spanward_processors.policy import Policy
 from spanward_processors.reports.outcomes import Outcome, fill_in_versions, outcome_of
 from spanward_processors.reports.prompts import opening_messages
 from spanward_processors.reports.scores import results_by_response
-from spanward_processors.wording import counted
 
 _LIKE_A_FILE = re.compile(r".*\.(json|jsonl|ndjson|gz|zst|pb|binpb|otlp)|\.{0,2}/.*|-", re.IGNORECASE)
 _MODELS_LISTED = 12

@@ -9,18 +9,18 @@ import zstandard
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from spanward_collector.config.loading import find_policy, load_policy
-from spanward_collector.dry_run import DryRun
 from spanward_collector.errors import UserError
+from spanward_collector.exporters.local.chunks import Connections, fullest_pieces, open_workspaces
+from spanward_collector.history.dry_run import DryRun
 from spanward_collector.history.periods import Period
 from spanward_collector.spool.folder import DataFolder
-from spanward_collector.workspaces.pieces import Connections, fullest_pieces, open_workspaces
-from spanward_processors.intake import Intake
-from spanward_processors.matching import matches
+from spanward_processors.base.matching import matches
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.wire import Envelope
+from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import PastRun, logs_in
-from spanward_processors.run.owed import Workspace
 from spanward_processors.run.verdict import SAMPLED
-from spanward_processors.wire import Envelope
 
 
 @dataclass(frozen=True)

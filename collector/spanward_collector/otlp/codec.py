@@ -19,9 +19,9 @@ from spanward_collector.otlp import json_text
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_mapping import write_fields
 from spanward_collector.otlp.json_requests import to_request
-from spanward_processors.limits import MOST_ATTRIBUTES, MOST_VALUES
-from spanward_processors.signals import ITEM_TYPES, REQUEST_TYPES, Request, Signal, Wire, items_in
-from spanward_processors.wire import Envelope, Item, has_more_messages, unwrap, weight, wrap_all
+from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_VALUES
+from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, Request, Signal, Wire, items_in
+from spanward_processors.otlp.wire import Envelope, Item, has_more_messages, unwrap, weight, wrap_all
 
 # Of a slice. The event loop takes one in without a pause, and checkpoints wait meanwhile.
 _MOST_BYTES, _MOST_WEIGHT, _MOST_ITEMS = 1 << 20, 40_000, 400

@@ -14,7 +14,7 @@ from spanward_collector.otlp.documents import REQUEST_OPENING, Broken, find_docu
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_requests import signals_in
 from spanward_collector.otlp.streams import Rewound, Stream, Unzstd
-from spanward_processors.signals import NESTING, Request, Signal, items_in
+from spanward_processors.otlp.signals import NESTING, Request, Signal, items_in
 
 _MAX_LAYERS = 4  # Of compression and framing, one inside another.
 

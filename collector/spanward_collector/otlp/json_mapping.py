@@ -20,8 +20,8 @@ from google.protobuf.message_factory import GetMessageClass
 
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_text import LargeArray, LargeObject
-from spanward_processors import wire
-from spanward_processors.limits import MOST_VALUES
+from spanward_processors.base.limits import MOST_VALUES
+from spanward_processors.otlp import wire
 
 MAX_DEPTH = 100
 """protobuf's parsers stop here, so a deeper message could be written but never read again."""

@@ -7,8 +7,8 @@ from typing import Any
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_mapping import spellings, to_protobuf
 from spanward_collector.otlp.json_text import LargeArray, LargeObject
-from spanward_processors import wire
-from spanward_processors.signals import NESTING, REQUEST_TYPES, Signal
+from spanward_processors.otlp import wire
+from spanward_processors.otlp.signals import NESTING, REQUEST_TYPES, Signal
 
 REQUEST_KEYS = {key: signal for signal, kind in REQUEST_TYPES.items() for key in spellings(kind.DESCRIPTOR.fields[0])}
 """The JSON keys that tell which signal a request holds."""

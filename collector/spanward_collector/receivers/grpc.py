@@ -8,11 +8,11 @@ from google.protobuf.duration_pb2 import Duration
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanward_collector.config.tls import ServerTls, pem
 from spanward_collector.errors import BusyError
+from spanward_collector.net.tls import ServerTls, pem
 from spanward_collector.otlp.codec import decode_protobuf
 from spanward_collector.otlp.errors import MalformedError
-from spanward_collector.protocol import GRPC_SERVICES, RETRY_SECONDS, STATUS_DETAILS
+from spanward_collector.otlp.protocol import GRPC_SERVICES, RETRY_SECONDS, STATUS_DETAILS
 from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
     Ingress,
@@ -20,7 +20,7 @@ from spanward_collector.receivers.ingress import (
     TooLargeError,
     UnauthenticatedError,
 )
-from spanward_processors.signals import Signal
+from spanward_processors.otlp.signals import Signal
 
 _CODES: dict[type[Exception], grpc.StatusCode] = {
     MalformedError: grpc.StatusCode.INVALID_ARGUMENT,

@@ -17,7 +17,7 @@ from google.rpc.status_pb2 import Status
 from spanward_collector.errors import BusyError
 from spanward_collector.otlp.codec import Decoded, Decoder, decode_aside, decode_json, decode_protobuf, encode_json
 from spanward_collector.otlp.errors import MalformedError
-from spanward_collector.protocol import JSON, PROTOBUF, RETRY_SECONDS
+from spanward_collector.otlp.protocol import JSON, PROTOBUF, RETRY_SECONDS
 from spanward_collector.receivers import screening
 from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
@@ -28,8 +28,8 @@ from spanward_collector.receivers.ingress import (
     UnsupportedError,
 )
 from spanward_processors.breaker.rules import Step
-from spanward_processors.control import Question
-from spanward_processors.signals import Signal
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.pipeline.control import Question
 
 _DECODERS = {PROTOBUF: decode_protobuf, "application/protobuf": decode_protobuf, JSON: decode_json}
 _STATUSES: dict[type[Exception], tuple[int, int, dict[str, str]]] = {

@@ -6,14 +6,14 @@ from collections.abc import Awaitable
 
 from google.protobuf.message import Message
 
-from spanward_collector.config.access import is_admitted
-from spanward_collector.dispatcher import Dispatcher
 from spanward_collector.errors import BusyError, describe_safely
-from spanward_collector.gateway import Gateway
+from spanward_collector.net.access import is_admitted
 from spanward_collector.otlp.codec import Decoder, decode_aside
 from spanward_collector.otlp.errors import MalformedError
-from spanward_collector.protocol import export_response
-from spanward_processors.signals import Signal
+from spanward_collector.otlp.protocol import export_response
+from spanward_collector.service.dispatcher import Dispatcher
+from spanward_collector.service.gateway import Gateway
+from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)
 

@@ -7,15 +7,15 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_collector.gateway import Gateway
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.receivers.ingress import InternalError, TooLargeError
-from spanward_processors.jobs import WITHHELD
+from spanward_collector.service.gateway import Gateway
+from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.otlp.signals import Signal, spans_in
+from spanward_processors.otlp.wire import Envelope
+from spanward_processors.scrubbing.jobs import WITHHELD
 from spanward_processors.scrubbing.phrases import is_distinctive
 from spanward_processors.scrubbing.rules import FAILED, TOO_DEEP, TOO_LARGE, TOO_SLOW
-from spanward_processors.shipping import Job, Scrubbed
-from spanward_processors.signals import Signal, spans_in
-from spanward_processors.wire import Envelope
 
 _TOOL, _RESULT = "gen_ai.tool.name", "gen_ai.tool.call.result"
 _LIMITS = {(rule.type, rule.name) for rule in (TOO_LARGE, TOO_DEEP, TOO_SLOW)}

@@ -16,9 +16,9 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from spanward_collector.errors import describe_safely
-from spanward_processors import jobs
+from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.scrubbing import jobs
 from spanward_processors.scrubbing.settings import ScrubSettings
-from spanward_processors.shipping import Job, Scrubbed
 
 if TYPE_CHECKING:
     from spanward_processors.scrubbing.scrubber import Scrubber

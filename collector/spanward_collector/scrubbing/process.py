@@ -12,12 +12,12 @@ import msgspec
 
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.scrubbing.child import LENGTH_BYTES, READY, framed
-from spanward_processors import jobs
-from spanward_processors.lanes import Lane
+from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.export.queues import Lane
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.wire import unwrap, wrap_all
+from spanward_processors.scrubbing import jobs
 from spanward_processors.scrubbing.settings import ScrubSettings
-from spanward_processors.shipping import Job, Scrubbed
-from spanward_processors.signals import Signal
-from spanward_processors.wire import unwrap, wrap_all
 
 log = logging.getLogger(__name__)
 

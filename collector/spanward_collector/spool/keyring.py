@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from spanward_collector.database import newer_format
 from spanward_collector.errors import UserError
-from spanward_collector.spool.sealer import Sealer
+from spanward_collector.spool.cipher import Sealer
 
 log = logging.getLogger(__name__)
 

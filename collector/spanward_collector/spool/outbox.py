@@ -13,10 +13,10 @@ from typing import Any
 import apsw
 import msgspec
 
+from spanward_collector.spool.cipher import DamagedError, Sealer
 from spanward_collector.spool.committer import Committer
-from spanward_collector.spool.sealer import DamagedError, Sealer
-from spanward_processors.shipping import Piece
-from spanward_processors.signals import Signal
+from spanward_processors.export.jobs import Piece
+from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import apsw
 
 from spanward_collector.database import Schema, open_for_reading
+from spanward_collector.spool.cipher import Sealer
 from spanward_collector.spool.committer import Committer
-from spanward_collector.spool.sealer import Sealer
 from spanward_processors.run.records import Record, Telemetry
 
 SCHEMA = Schema(

@@ -8,10 +8,10 @@ import apsw
 import msgspec
 
 from spanward_collector.spool.bloom import BloomFilter
+from spanward_collector.spool.cipher import DamagedError, Sealer
 from spanward_collector.spool.committer import Committer
-from spanward_collector.spool.sealer import DamagedError, Sealer
 from spanward_processors.run.records import Record, Remembered, Telemetry
-from spanward_processors.spool import Rest
+from spanward_processors.run.spool import Rest
 
 log = logging.getLogger(__name__)
 

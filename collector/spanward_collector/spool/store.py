@@ -9,10 +9,10 @@ import apsw
 
 from spanward_collector.database import Schema, give_back_free_pages, open_for_reading, open_for_writing
 from spanward_collector.spool import ledger, outbox, register, runs
+from spanward_collector.spool.cipher import Sealer
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.keyring import unlock
-from spanward_collector.spool.sealer import Sealer
 from spanward_processors.run import records
 
 SCHEMA = Schema(

@@ -4,8 +4,8 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PositiveFloat
 
-from spanward_processors.matching import Match, Patterns
-from spanward_processors.settings import Count, Duration, Name, Settings, Share
+from spanward_processors.base.matching import Match, Patterns
+from spanward_processors.base.settings import Count, Duration, Name, Settings, Share
 
 Mode = Literal["enforce", "observe"]
 Repeats = Annotated[Count, Field(ge=2)]

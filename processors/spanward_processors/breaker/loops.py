@@ -5,10 +5,10 @@ from collections.abc import Callable, Sequence
 from functools import cache
 from typing import NamedTuple
 
+from spanward_processors.base.matching import matches
 from spanward_processors.breaker.budget import LoopSettings
 from spanward_processors.breaker.similarity import same_arguments, similar_arguments, similar_errors
-from spanward_processors.facts import ToolCall
-from spanward_processors.matching import matches
+from spanward_processors.conventions.info import ToolCall
 from spanward_processors.run.tally import Spending
 
 _LONGEST_CYCLE, _ROUNDS = 5, 3

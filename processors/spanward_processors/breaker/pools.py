@@ -11,14 +11,14 @@ from typing import NamedTuple, Self
 
 from pydantic import Field, model_validator
 
+from spanward_processors.base.matching import Patterns, matches
+from spanward_processors.base.settings import Count, Settings, Share
+from spanward_processors.breaker.breaker import Judgement
 from spanward_processors.breaker.budget import Mode
-from spanward_processors.breaker.judge import Judgement
 from spanward_processors.breaker.rules import Crossing
-from spanward_processors.matching import Patterns, matches
 from spanward_processors.run.records import Charge
+from spanward_processors.run.spool import Rest, Spool
 from spanward_processors.run.state import Run
-from spanward_processors.settings import Count, Settings, Share
-from spanward_processors.spool import Rest, Spool
 
 _MINUTE = 60
 _MOST_CACHED = 10_000

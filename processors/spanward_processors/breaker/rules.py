@@ -10,7 +10,7 @@ from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.loops import repeated_failure, standstill
-from spanward_processors.breaker.prices import Prices
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.turns import Turn

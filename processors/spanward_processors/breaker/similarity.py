@@ -8,10 +8,10 @@ from typing import Any
 import orjson
 from rapidfuzz import fuzz
 
+from spanward_processors.base.matching import matches
 from spanward_processors.breaker.budget import LoopSettings
-from spanward_processors.dialects.tools import canonical_arguments
-from spanward_processors.matching import matches
-from spanward_processors.values import decoded
+from spanward_processors.conventions.tools import canonical_arguments
+from spanward_processors.otlp.values import decoded
 
 _WORDS = re.compile(r"-?\d+(?:\.\d+)?|[^\W\d]+")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from spanward_processors.breaker.breaker import Judge
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.judge import Judge
-from spanward_processors.breaker.prices import Prices
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.state import Run
 
 _SPARED, _HEADROOM = 0.99, 1.25

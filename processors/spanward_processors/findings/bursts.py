@@ -8,14 +8,14 @@ from typing import Final
 
 from msgspec import Struct
 
-from spanward_processors.facts import Deployment, ModelCall
+from spanward_processors.base.wording import counted
+from spanward_processors.conventions.info import Deployment, ModelCall
 from spanward_processors.findings.catalogue import SEVERITIES, Evidence
-from spanward_processors.findings.notebook import Notebook
+from spanward_processors.findings.deployments import Notebook
 from spanward_processors.findings.settings import RateLimitBurst
+from spanward_processors.otlp.values import Attribute
 from spanward_processors.run.records import Finding
-from spanward_processors.spool import Spool
-from spanward_processors.values import Attribute
-from spanward_processors.wording import counted
+from spanward_processors.run.spool import Spool
 
 _MOST_CALLS, _MOST_DEPLOYMENTS, _SPARE_REFUSALS = 10_000, 1000, 100
 _NAME: Final = "rate_limit_burst"

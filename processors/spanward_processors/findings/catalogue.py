@@ -4,7 +4,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from spanward_processors.values import Attribute
+from spanward_processors.otlp.values import Attribute
 
 FindingName = Literal[
     "schema_violation", "branch_without_cleanup", "orphaned_effect", "failed_rollback", "stranded_action",

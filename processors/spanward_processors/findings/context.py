@@ -2,12 +2,12 @@
 
 from operator import attrgetter
 
+from spanward_processors.base.wording import counted
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.settings import ContextGrowth
 from spanward_processors.run.tally import Spending
 from spanward_processors.run.turns import Turn
-from spanward_processors.wording import counted
 
 _input, _start = attrgetter("usage.input"), attrgetter("start")
 

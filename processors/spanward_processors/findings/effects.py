@@ -4,13 +4,13 @@ from collections.abc import Iterator, Sequence
 
 from msgspec import Struct
 
-from spanward_processors.facts import GuardSpan
+from spanward_processors.base.wording import counted, listed
+from spanward_processors.conventions.info import GuardSpan
 from spanward_processors.findings.catalogue import Evidence, FindingName
 from spanward_processors.run.ancestry import Ancestry
+from spanward_processors.run.guard_activity import Action, Trail
 from spanward_processors.run.records import EffectCounts
 from spanward_processors.run.tally import Tally
-from spanward_processors.run.trail import Action, Trail
-from spanward_processors.wording import counted, listed
 
 _MAY_STAND = frozenset(
     {"started", "done", "unknown", "disputed", "partial", "held", "capturing", "undoing", "stranded"}

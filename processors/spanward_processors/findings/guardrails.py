@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from operator import attrgetter
 
-from spanward_processors.facts import Check
+from spanward_processors.conventions.info import Check
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.settings import SlowGuardrail
 from spanward_processors.run.tally import Tally

@@ -5,14 +5,14 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from spanward_processors.facts import Deployment, ModelCall
+from spanward_processors.base.matching import matches
+from spanward_processors.conventions.info import Deployment, ModelCall
 from spanward_processors.findings.catalogue import Evidence
-from spanward_processors.findings.notebook import Notebook
+from spanward_processors.findings.deployments import Notebook
 from spanward_processors.findings.settings import ModelChanged
-from spanward_processors.matching import matches
+from spanward_processors.otlp.values import Attribute
 from spanward_processors.run.records import Served
-from spanward_processors.spool import Spool
-from spanward_processors.values import Attribute
+from spanward_processors.run.spool import Spool
 
 _DAY = 86400
 _KEPT_UNUSED = 90 * _DAY

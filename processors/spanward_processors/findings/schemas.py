@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any
 import orjson
 from msgspec.structs import asdict
 
-from spanward_processors.cache import Cache
-from spanward_processors.dialects.tools import canonical_arguments
-from spanward_processors.facts import Definition, Facts, ToolCall, ToolContent
+from spanward_processors.base.cache import Cache
+from spanward_processors.conventions.info import Definition, Facts, ToolCall, ToolContent
+from spanward_processors.conventions.tools import canonical_arguments
+from spanward_processors.export.withholding import telltales
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.settings import SchemaSettings
-from spanward_processors.findings.withholding import telltales
-from spanward_processors.parts import Receipt
-from spanward_processors.run.contents import Breach, Contents
+from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.run.schema_state import Breach, Contents
 from spanward_processors.run.tally import Tally
 
 if TYPE_CHECKING:
-    from spanward_processors.findings.validation import Validator
+    from spanward_processors.base.validation import Validator
 
 _LARGEST_VALUE, _LARGEST_REPR, _MOST_HELD = 256 << 10, 16 << 10, 1 << 20
 _MOST_TOOLS, _MOST_VERSIONS, _MOST_TELLTALES = 500, 4, 500
@@ -90,7 +90,7 @@ class Schemas:
                 contents.telltales |= telltales(call.call_id, value)
 
     def _validator(self, contents: Contents, schema: Any) -> "Validator":
-        from spanward_processors.findings.validation import Validator  # jsonschema is slow to import
+        from spanward_processors.base.validation import Validator  # jsonschema is slow to import
 
         if id(schema) not in contents.validators:
             if not (known := self._validators.get(id(schema))):

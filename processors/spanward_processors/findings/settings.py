@@ -4,13 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field
 
+from spanward_processors.base.matching import Patterns
+from spanward_processors.base.settings import Count, Duration, OneOrMore, Settings, Share
 from spanward_processors.findings.catalogue import FindingName
-from spanward_processors.matching import Patterns
-from spanward_processors.settings import Count, Duration, OneOrMore, Settings, Share
 
 
 def _usable(schema: dict[str, Any]) -> dict[str, Any]:
-    from spanward_processors.findings.validation import check_schema  # jsonschema is slow to import
+    from spanward_processors.base.validation import check_schema  # jsonschema is slow to import
 
     check_schema(schema)
     return schema

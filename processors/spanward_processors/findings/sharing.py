@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator
 
+from spanward_processors.base.wording import counted, listed
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.run.ancestry import Ancestry
+from spanward_processors.run.guard_activity import Trail
 from spanward_processors.run.tally import Tally
-from spanward_processors.run.trail import Trail
-from spanward_processors.wording import counted, listed
 
 
 def acted_as_service(tally: Tally, trail: Trail) -> Iterator[Evidence]:

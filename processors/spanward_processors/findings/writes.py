@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
+from spanward_processors.base.matching import matches
 from spanward_processors.breaker.budget import LoopSettings
 from spanward_processors.breaker.similarity import same_arguments
-from spanward_processors.facts import ToolCall
+from spanward_processors.conventions.info import ToolCall
 from spanward_processors.findings.effects import Effect
 from spanward_processors.findings.settings import Write
-from spanward_processors.matching import matches
 
 _MAY_HAVE_LANDED = re.compile(
     r"^$|time.?out|timed.out|deadline|connection.{0,20}(reset|closed|lost|abort)|disconnect|broken.?pipe|hang.up"

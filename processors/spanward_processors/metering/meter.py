@@ -12,11 +12,11 @@ from typing import Any, NamedTuple, TypeVar
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
-from spanward_processors.breaker.prices import Prices
-from spanward_processors.facts import ToolCall, Usage
-from spanward_processors.metering import news
+from spanward_processors.conventions.info import ToolCall, Usage
+from spanward_processors.metering import late as news
 from spanward_processors.metering.series import Series, Table
 from spanward_processors.policy import Policy
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Counted, EffectCounts, Totals
 from spanward_processors.run.state import Run
 from spanward_processors.run.turns import Turn

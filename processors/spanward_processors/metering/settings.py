@@ -4,7 +4,7 @@ from typing import Annotated
 
 from pydantic import Field
 
-from spanward_processors.settings import Count, Duration, Settings
+from spanward_processors.base.settings import Count, Duration, Settings
 
 
 class MetricsSettings(Settings):

@@ -1,6 +1,6 @@
 """Which way an evaluation is better, as far as its name says."""
 
-from spanward_processors.dialects.evaluations import is_harm
+from spanward_processors.conventions.evaluations import is_harm
 
 _MERITS = {
     *("accuracy", "adherence", "coherence", "completeness", "completion", "conciseness", "correct", "correctness"),

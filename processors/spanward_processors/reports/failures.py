@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from spanward_processors.dialects.keys import KEYS, LONGEST_NAME
+from spanward_processors.conventions.keys import KEYS, LONGEST_NAME
+from spanward_processors.export import spans as made
+from spanward_processors.otlp.values import as_text, plain
 from spanward_processors.reports.past import PastRun
-from spanward_processors.run import spans as made
 from spanward_processors.run.verdict import ERROR, ESCALATION, GUARDRAIL
-from spanward_processors.values import as_text, plain
 
 
 class Cause(NamedTuple):

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from spanward_processors.dialects.keys import KEYS, LONGEST_NAME
+from spanward_processors.conventions.keys import KEYS, LONGEST_NAME
+from spanward_processors.otlp.values import as_text, plain
 from spanward_processors.reports.past import PastRun
 from spanward_processors.reports.scores import Result, results_of
 from spanward_processors.reports.spending import expenses
 from spanward_processors.run.verdict import BREAKER, ERROR, ESCALATION, GUARDRAIL
-from spanward_processors.values import as_text, plain
 
 
 @dataclass(slots=True)

@@ -10,12 +10,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.intake import Intake
-from spanward_processors.run import spans as made
+from spanward_processors.export import spans as made
+from spanward_processors.otlp.signals import Signal, spans_in
+from spanward_processors.otlp.values import as_text, plain_attributes
+from spanward_processors.pipeline.intake import Intake
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import BREAKER, ERROR, GUARDRAIL, SAMPLED
-from spanward_processors.signals import Signal, spans_in
-from spanward_processors.values import as_text, plain_attributes
 
 Requests = Sequence[tuple[Signal, bytes]]
 

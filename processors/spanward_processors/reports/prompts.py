@@ -5,8 +5,8 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from spanward_processors.otlp.values import as_text, decoded, plain, plain_attributes
 from spanward_processors.reports.past import PastRun
-from spanward_processors.values import as_text, decoded, plain, plain_attributes
 
 _LIST_KEYS = (
     "gen_ai.input.messages", "ai.prompt.messages", "gcp.vertex.agent.llm_request", "gen_ai.prompt", "ai.prompt",

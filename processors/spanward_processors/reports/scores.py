@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from spanward_processors.dialects.evaluations import is_harm, measure_name
-from spanward_processors.dialects.guardrails import label_reports_hit
-from spanward_processors.dialects.keys import LONGEST_NAME
+from spanward_processors.conventions.evaluations import is_harm, measure_name
+from spanward_processors.conventions.guardrails import label_reports_hit
+from spanward_processors.conventions.keys import LONGEST_NAME
+from spanward_processors.otlp.values import as_text, decoded, plain, plain_attributes
 from spanward_processors.reports.directions import is_lower_better
 from spanward_processors.reports.past import PastRun
-from spanward_processors.values import as_text, decoded, plain, plain_attributes
 
 _NAME, _VALUE, _LABEL = "gen_ai.evaluation.name", "gen_ai.evaluation.score.value", "gen_ai.evaluation.score.label"
 

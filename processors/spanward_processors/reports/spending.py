@@ -2,10 +2,10 @@
 
 from msgspec import Struct
 
-from spanward_processors.breaker.prices import Prices
-from spanward_processors.facts import Usage
+from spanward_processors.conventions.info import Usage
 from spanward_processors.reports.past import PastRun
 from spanward_processors.run.ancestry import Ancestry
+from spanward_processors.run.prices import Prices
 
 NO_PRICES = Prices()
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from statistics import median
 
-from spanward_processors.breaker.prices import Prices
 from spanward_processors.reports.failures import Cause, causes
 from spanward_processors.reports.past import PastRun
 from spanward_processors.reports.spending import Expense, expenses
+from spanward_processors.run.prices import Prices
 
 Value = str | int | float | datetime | None
 

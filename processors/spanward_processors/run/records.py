@@ -10,8 +10,8 @@ from operator import add
 from msgspec import Struct
 from msgspec.structs import astuple
 
-from spanward_processors.signals import Signal
-from spanward_processors.values import Attribute
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.values import Attribute
 
 FORMAT_VERSION = 3
 

@@ -6,9 +6,9 @@ from typing import assert_never
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from spanward_processors.breaker.prices import Prices
-from spanward_processors.matching import Condition
+from spanward_processors.base.matching import Condition
 from spanward_processors.run import records
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Counted, Finding, Form, Record, Remembered, Totals, Trip
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT, gravest_first

@@ -5,17 +5,17 @@ from functools import lru_cache
 
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from spanward_processors.breaker.prices import Prices
-from spanward_processors.facts import Agent, Check, Facts, GuardSpan, Mention, Total, Usage
-from spanward_processors.matching import Condition
+from spanward_processors.base.matching import Condition
+from spanward_processors.conventions.info import Agent, Check, Facts, GuardSpan, Mention, Total, Usage
+from spanward_processors.otlp.values import plain_attributes
 from spanward_processors.run.ancestry import Ancestry
-from spanward_processors.run.contents import Contents
+from spanward_processors.run.guard_activity import Trail
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.reservations import Reservations
+from spanward_processors.run.schema_state import Contents
 from spanward_processors.run.tool_calls import ToolCalls
-from spanward_processors.run.trail import Trail
 from spanward_processors.run.turns import Turns
-from spanward_processors.values import plain_attributes
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
 _RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 3500, 170, 600, 300

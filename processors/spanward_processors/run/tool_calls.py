@@ -4,8 +4,8 @@ import math
 from bisect import bisect_left, insort
 from operator import attrgetter
 
-from spanward_processors.facts import Mention, ToolCall
-from spanward_processors.values import decoded
+from spanward_processors.conventions.info import Mention, ToolCall
+from spanward_processors.otlp.values import decoded
 
 _start = attrgetter("start")
 _order = attrgetter("start", "span_id")

@@ -6,7 +6,7 @@ from operator import attrgetter
 
 from msgspec import Struct
 
-from spanward_processors.facts import NO_USAGE, ModelCall, Usage
+from spanward_processors.conventions.info import NO_USAGE, ModelCall, Usage
 
 _LOOKALIKES = 16
 _MOST_DESCRIPTIONS = 16

@@ -2,7 +2,7 @@
 
 from msgspec import Struct
 
-from spanward_processors.cache import Cache, bytes_in
+from spanward_processors.base.cache import Cache, bytes_in
 from spanward_processors.scrubbing.rules import Removal
 
 LONGEST_HARMLESS = 512

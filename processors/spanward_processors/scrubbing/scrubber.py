@@ -5,7 +5,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from spanward_processors.scrubbing.flat import pieces_of
+from spanward_processors.otlp.flat import pieces_of
+from spanward_processors.otlp.signals import Request, Signal, signal_of
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.names import NameFinder
 from spanward_processors.scrubbing.phrases import Known
@@ -15,7 +16,6 @@ from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
 from spanward_processors.scrubbing.values import RemovedValue, Tools
 from spanward_processors.scrubbing.walk import Walk
-from spanward_processors.signals import Request, Signal, signal_of
 
 Serialized = tuple[Signal, bytes]
 

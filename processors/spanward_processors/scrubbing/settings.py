@@ -7,10 +7,10 @@ from typing import Annotated, Literal, Self
 from jsonpath_rfc9535 import JSONPathError
 from pydantic import AfterValidator, ByteSize, Field, StringConstraints, model_validator
 
+from spanward_processors.base.settings import Duration, OneOrMore, Settings, Size
 from spanward_processors.scrubbing.jsonpath import compile_path, compile_regex
 from spanward_processors.scrubbing.recognizers import ALWAYS_ON, RECOGNIZERS
 from spanward_processors.scrubbing.rules import Action
-from spanward_processors.settings import Duration, OneOrMore, Settings, Size
 
 
 def _checked_path(path: str) -> str:

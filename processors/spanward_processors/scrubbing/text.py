@@ -11,7 +11,7 @@ from itertools import chain, starmap
 
 from msgspec import Struct
 
-from spanward_processors.cache import Cache, bytes_in
+from spanward_processors.base.cache import Cache, bytes_in
 from spanward_processors.scrubbing.candidates import folded, shadow
 from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding

@@ -6,13 +6,13 @@ from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanward_processors.dialects.keys import TOOL_NAME_KEYS
+from spanward_processors.conventions.keys import TOOL_NAME_KEYS
+from spanward_processors.otlp.lazy import shallow_request
+from spanward_processors.otlp.signals import NESTING, Signal
 from spanward_processors.scrubbing.memory import LONGEST_HARMLESS, Outcome
 from spanward_processors.scrubbing.text import Surroundings
 from spanward_processors.scrubbing.values import NO_TOOL, Tools, ValueScrubber
 from spanward_processors.scrubbing.words import is_harmless, single_word
-from spanward_processors.shallow import shallow_request
-from spanward_processors.signals import NESTING, Signal
 
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
 

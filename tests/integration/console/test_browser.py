@@ -11,7 +11,7 @@ from pathlib import Path
 
 from playwright.sync_api import expect
 
-from spanward_collector.cluster.ring import Ring
+from spanward_collector.net.ring import Ring
 from tests.gateway.test_access import certificate
 from tests.support.console import Console
 from tests.support.gateway import eventually

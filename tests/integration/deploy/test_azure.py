@@ -6,9 +6,9 @@ import re
 
 import pytest
 
-from spanward_collector.workspaces.application_insights.envelopes import envelope_of
-from spanward_collector.workspaces.application_insights.items import items_in
-from spanward_collector.workspaces.application_insights.weights import Weights
+from spanward_collector.exporters.backends.application_insights.envelopes import envelope_of
+from spanward_collector.exporters.backends.application_insights.items import items_in
+from spanward_collector.exporters.backends.application_insights.weights import Weights
 from tests.integration.deploy.validators import DEPLOY, HERE, conda_program, node_modules, run
 from tests.support.pieces import pieces_of
 from tests.support.spans import new_trace, root, turns

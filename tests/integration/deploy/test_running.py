@@ -18,8 +18,8 @@ import pytest
 import yaml
 
 from spanward_collector.config.loading import load_policy
-from spanward_collector.listening import Address, Addresses
-from spanward_processors.settings import parse_duration
+from spanward_collector.net.listening import Address, Addresses
+from spanward_processors.base.settings import parse_duration
 from tests.integration.deploy.validators import DEPLOY, conda_program, kubernetes_validate, node_modules, run
 from tests.integration.test_packaging import OFFLINE, new_environment
 from tests.support.commands import SPANWARD, spanward

@@ -6,8 +6,8 @@ import time
 
 import grpc
 
-from spanward_collector.kafka.placing import partition_of
-from spanward_processors.signals import REQUEST_TYPES, Signal, signal_of, spans_in
+from spanward_collector.cluster.kafka.partitioning import partition_of
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, signal_of, spans_in
 from tests.integration.test_collector import send_grpc
 from tests.recordings import PERSONAL, recordings
 from tests.support.gateway import eventually

@@ -7,10 +7,10 @@ import time
 import pytest
 from confluent_kafka.admin import NewTopic
 
-from spanward_collector.kafka.placing import partition_of
+from spanward_collector.cluster.kafka.partitioning import partition_of
 from spanward_collector.otlp.codec import encode_json
-from spanward_collector.protocol import read_partial_success
-from spanward_processors.signals import Signal
+from spanward_collector.otlp.protocol import read_partial_success
+from spanward_processors.otlp.signals import Signal
 from tests.support.gateway import eventually
 from tests.support.spans import logs, model, new_trace, request, root, tool, turns
 

@@ -13,8 +13,8 @@ import psutil
 import pytest
 import yaml
 
-from spanward_collector.protocol import PROTOBUF
-from spanward_processors.signals import Signal, signal_of, spans_in
+from spanward_collector.otlp.protocol import PROTOBUF
+from spanward_processors.otlp.signals import Signal, signal_of, spans_in
 from tests.integration.conftest import free_addresses
 from tests.integration.frameworks.environments import NO_PHONING_HOME, ROOT
 from tests.integration.phoenix.environment import phoenix_python

@@ -4,7 +4,7 @@ from collections import Counter
 
 from spanward_collector.console.views.stored import LoadedRun, Step
 from spanward_collector.console.views.values import Json, shortened
-from spanward_processors.values import as_text
+from spanward_processors.otlp.values import as_text
 
 _MOST_LISTED, _MOST_UNDOS = 200, 10
 _FATES = {

@@ -9,8 +9,8 @@ from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.spans import steps_depth_first
 from spanward_collector.console.views.stored import LoadedRun, Step
 from spanward_collector.console.views.values import Json, shortened
+from spanward_processors.export.pending import Workspace
 from spanward_processors.run import verdict
-from spanward_processors.run.owed import Workspace
 
 _LONGEST = 300
 _AFTERMATH = ("spanward.undo", "spanward.probe", "spanward.escalation")

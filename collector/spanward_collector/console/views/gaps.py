@@ -9,8 +9,8 @@ from spanward_collector.console.views.messages import messages_of
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.stored import LoadedRun, load_run
 from spanward_collector.console.views.values import Json, names
-from spanward_collector.workspaces.index import Entry
-from spanward_collector.workspaces.search import Query, find_runs
+from spanward_collector.exporters.local.index import Entry
+from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_processors.run.verdict import SAMPLED
 
 _RUNS, _MOST_SPANS = 50, 2000

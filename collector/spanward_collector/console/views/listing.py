@@ -11,14 +11,14 @@ from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import own_steps
 from spanward_collector.console.views.values import Json, names, split, timestamp
 from spanward_collector.errors import UserError
-from spanward_collector.workspaces.index import TOTALS, Entry, tag
-from spanward_collector.workspaces.pieces import open_workspaces
-from spanward_collector.workspaces.reading import find_trace
-from spanward_collector.workspaces.search import Query, find_runs
-from spanward_processors.run.owed import Workspace
-from spanward_processors.run.spans import SUMMARY
+from spanward_collector.exporters.local.chunks import open_workspaces
+from spanward_collector.exporters.local.index import TOTALS, Entry, tag
+from spanward_collector.exporters.local.reading import find_trace
+from spanward_collector.exporters.local.search import Query, find_runs
+from spanward_processors.export.pending import Workspace
+from spanward_processors.export.spans import SUMMARY
+from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import BREAKER, verdict
-from spanward_processors.values import as_text
 
 _KINDS = ("service", "reason", "rule", "finding", "tool")
 _MOST_CHOICES, _LONGEST_NAME = 200, 200

@@ -6,9 +6,9 @@ from typing import Any
 
 from spanward_collector.console.views.stored import Step
 from spanward_collector.console.views.values import Json, shortened
-from spanward_processors.dialects.keys import KEYS, Field
-from spanward_processors.facts import Facts
-from spanward_processors.values import as_text, decoded, plain, plain_attributes
+from spanward_processors.conventions.info import Facts
+from spanward_processors.conventions.keys import KEYS, Field
+from spanward_processors.otlp.values import as_text, decoded, plain, plain_attributes
 
 LONGEST_TEXT = 100_000
 

@@ -8,9 +8,9 @@ from spanward_collector.console.views.values import Json, number, shortened
 from spanward_processors.breaker.budget import Budget, LoopSettings
 from spanward_processors.breaker.loops import standstill
 from spanward_processors.breaker.similarity import similar_arguments
-from spanward_processors.dialects.tools import unwrap_result
-from spanward_processors.facts import ToolCall
-from spanward_processors.values import decoded
+from spanward_processors.conventions.info import ToolCall
+from spanward_processors.conventions.tools import unwrap_result
+from spanward_processors.otlp.values import decoded
 
 _SHOWN, _LOOKED_BACK, _LONGEST_TEXT = 3, 200, 4000
 _WORTH_SHOWING = 3

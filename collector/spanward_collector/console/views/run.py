@@ -8,11 +8,11 @@ from spanward_collector.console.views.repeats import repeated_calls
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, names, number, shortened, timestamp
-from spanward_collector.workspaces.index import TOTALS
+from spanward_collector.exporters.local.index import TOTALS
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.run import spans as made
+from spanward_processors.export import spans as made
+from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict
-from spanward_processors.values import as_text
 
 _MOST_TURNS = 5000
 _REASONS = {made.ABORT: BREAKER, made.WOULD_ABORT: WOULD_ABORT}

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from spanward_collector.console.views.values import Json
 from spanward_collector.spool.folder import DataFolder
+from spanward_processors.export.pending import Workspace
 from spanward_processors.policy import Policy
-from spanward_processors.run.owed import Workspace
 
 
 @dataclass(frozen=True)

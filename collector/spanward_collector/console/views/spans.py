@@ -9,8 +9,8 @@ from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, shortened, timestamp
 from spanward_collector.history.span_tree import depth_first
-from spanward_processors.facts import Agent, Facts, Origin
-from spanward_processors.values import plain, plain_attributes
+from spanward_processors.conventions.info import Agent, Facts, Origin
+from spanward_processors.otlp.values import plain, plain_attributes
 
 _NO_FACTS = Facts(Origin())
 _LONGEST_LINE = 300

@@ -12,20 +12,20 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.values import Json, number
-from spanward_collector.workspaces.pieces import StoredPiece, fullest_pieces, open_workspaces
-from spanward_processors.dialects.attributes import AttributeReader
-from spanward_processors.dialects.reader import Reader
-from spanward_processors.facts import Facts, Origin
-from spanward_processors.intake import Intake
+from spanward_collector.exporters.local.chunks import StoredPiece, fullest_pieces, open_workspaces
+from spanward_processors.conventions.attributes import AttributeReader
+from spanward_processors.conventions.info import Facts, Origin
+from spanward_processors.conventions.reader import Reader
+from spanward_processors.export import spans as made
+from spanward_processors.export.jobs import Content
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.lazy import shallow_span
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.values import as_text, plain_attributes
+from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import logs_in
-from spanward_processors.run import spans as made
-from spanward_processors.run.owed import Workspace
 from spanward_processors.run.state import Run
-from spanward_processors.shallow import shallow_span
-from spanward_processors.shipping import Content
-from spanward_processors.signals import Signal
-from spanward_processors.values import as_text, plain_attributes
 
 _DECISIONS = (made.ABORT, made.WOULD_ABORT, made.LIFT)
 

@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import Any
 
-from spanward_processors.values import as_text
+from spanward_processors.otlp.values import as_text
 
 Json = dict[str, Any]
 

@@ -16,12 +16,12 @@ from spanward_collector.console.views.listing import cursor, row
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.stored import own_steps
 from spanward_collector.console.views.values import Json, number, split
-from spanward_collector.workspaces.index import Entry
-from spanward_collector.workspaces.pieces import open_workspaces
+from spanward_collector.exporters.local.chunks import open_workspaces
+from spanward_collector.exporters.local.index import Entry
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.prices import Prices
 from spanward_processors.breaker.rules import Crossing, Standing, crossings
-from spanward_processors.run import spans as made
+from spanward_processors.export import spans as made
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ERROR, is_violation

@@ -1,1 +1,0 @@
-"""Tells people of trips, escalations and findings, through webhooks."""

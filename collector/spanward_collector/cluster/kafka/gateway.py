@@ -1,0 +1,74 @@
+"""The gateway of a worker: the ordinary one, with its spool mirrored and its time taken from the partitions."""
+
+import asyncio
+import math
+from collections.abc import Callable
+
+from spanward_collector.cluster.kafka.mirror import Mirror
+from spanward_collector.cluster.kafka.streams import Streams
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.scrubbing.process import ScrubberProcess
+from spanward_collector.service.gateway import Gateway
+from spanward_collector.service.operations import undelivered_spans
+from spanward_collector.spool.store import Store
+from spanward_processors.breaker.pools import Pools
+from spanward_processors.run.records import Remembered
+from spanward_processors.run.state import Run
+
+
+class WorkerGateway(Gateway):
+    def __init__(self, policy: GatewayPolicy, store: Store, scrubber: ScrubberProcess, mirror: Mirror) -> None:
+        super().__init__(policy, store, scrubber, mirror)
+        self.mirror = mirror
+        self.streams = Streams()
+        self.trouble: Callable[[], str] = lambda: ""
+        """Says why the brokers cannot be used, if that is so."""
+        store.outbox.observers.append(mirror.note_parcel)
+        self.reread_pools()
+
+    def obstacle(self) -> str:
+        """Whatever holds up this worker, its receivers can go on producing."""
+        return "the gateway is stopping" if self.is_stopping else self.trouble()
+
+    async def reconfigure(self, policy: GatewayPolicy, tasks: asyncio.TaskGroup) -> None:
+        await super().reconfigure(policy, tasks)
+        self.reread_pools()
+
+    def reread_pools(self) -> None:
+        def run_of(trace_id: bytes) -> Run:
+            """One that is not at hand is over, and not to be stopped."""
+            return self.pipeline.runs[trace_id] if self.mirror.is_cached(trace_id) else Run(trace_id, had_root=True)
+
+        self.pipeline.pools = Pools(self.policy.pools, self.mirror, run_of, self.policy.sampling.remember)
+
+    def empty_spool(self) -> None:
+        """Drops what an earlier process left, since its runs may have gone on elsewhere."""
+        runs = self.store.runs
+        for trace_id in runs.unfinished():
+            self.hand_over(trace_id, is_unfinished=True)
+        for trace_id, _ in runs.rested(math.inf, -1):
+            if len(trace_id) == 16:
+                runs.release(trace_id)
+
+    def take_on(self, trace_id: bytes) -> None:
+        """Accounts for a run that another worker began. What that one delivered is not this one's to send."""
+        waiting, ledger = undelivered_spans(self, trace_id), self.store.ledger
+        ledger.add("accepted", most := max(waiting.values(), default=0))
+        ledger.add("settled", most - self.pipeline.runs[trace_id].unsettled_spans)
+        for destination, spans in waiting.items():
+            ledger.add("pruned", most - spans, destination)
+
+    def hand_over(self, trace_id: bytes, *, is_unfinished: bool) -> None:
+        if is_unfinished:
+            self.store.ledger.add("settled", self.pipeline.runs[trace_id].unsettled_spans)
+            for destination, spans in undelivered_spans(self, trace_id).items():
+                self.store.ledger.add("pruned", spans, destination)
+        self.pipeline.release(trace_id, None, 0)
+
+    def _settling_time(self, now: float) -> float:
+        # Without room nothing more is read, so only settling can make some.
+        return now if self.pipeline.is_full or self.capacity.shortage else self.streams.horizon(now)
+
+    def _end_rest(self, trace_id: bytes, keepsake: Remembered | None, now: float) -> None:
+        self.mirror.evict(trace_id)
+        self.pipeline.runs.forget(trace_id)

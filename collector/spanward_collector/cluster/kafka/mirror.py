@@ -1,0 +1,280 @@
+"""The `Spool` that a worker's pipeline sees: it writes to the local one, and makes pages of what it wrote."""
+
+import math
+import time
+from array import array
+from bisect import bisect_right
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+
+from msgspec import Raw, Struct, field
+
+from spanward_collector.cluster.kafka.page_store import PageStore
+from spanward_collector.cluster.kafka.pages import Entry, Key, Page, PayloadPointer, decode_entry, encode, renumbered
+from spanward_collector.cluster.kafka.partitioning import partition_of
+from spanward_collector.spool.outbox import SET_ASIDE, Queued
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.run.records import Charge, Delivered, Learned, Record, Remembered, Telemetry, Untraced
+from spanward_processors.run.spool import Rest, Spool
+
+_CACHED_SECONDS = 90
+"""How long a run at rest stays in the local spool. Few spans come later than that."""
+_PAGE_BYTES = 256 << 10
+_TRACE_ID_BYTES = 16
+
+Write = tuple[Key, bytes | None]
+"""A page, or its tombstone."""
+Holder = tuple[int, bytes]
+"""A partition, and a run or a pool in it. A pool's charges are in the partitions of the runs that made them."""
+
+
+class PayloadAddress(NamedTuple):
+    signal: Signal
+    partition: int
+    offset: int
+
+
+class _Active(Struct, gc=False):
+    partition: int
+    pages: int = 0
+    positions: "array[int]" = field(default_factory=lambda: array("q"))
+    """In the local spool, of its entries that count. Empty while it is not there."""
+    unpaged: list[Entry] = []
+    held: list[Delivered] = []
+    rest: Rest | None = None
+
+
+class Mirror:
+    def __init__(self, local: Spool, page_store: PageStore, partitions: int) -> None:
+        self.partitions = partitions
+        self.owned: set[int] = set()
+        self._tombstones: list[Key] = []
+        self._local, self._page_store = local, page_store
+        self._runs: dict[bytes, _Active] = {}
+        self._pools: dict[Holder, _Active] = {}
+        self._changed: set[bytes] = set()
+        self._queued = Counter[tuple[bytes, str]]()
+        """Parcels in the outbox, by run and destination."""
+        self._parcels: set[int] = set()
+        self._source: PayloadAddress | None = None
+        self._is_restoring = False
+
+    def append(self, trace_id: bytes, record: Record) -> int:
+        if isinstance(record, Charge):
+            partition = partition_of(record.trace_id, self.partitions)
+            if (partition, trace_id) not in self._pools:
+                self._pools[partition, trace_id] = _Active(partition, self._page_store.count(partition, trace_id))
+            self._pools[partition, trace_id].unpaged.append(record)
+            return 0
+        position = self._local.append(trace_id, record)
+        if not self._is_restoring and (run := self._runs.get(trace_id) or self._begin(trace_id, record)):
+            run.rest = None
+            self._changed.add(trace_id)
+            entry = self._entry_for(record, run)
+            if isinstance(entry, Delivered):
+                run.held.append(entry)
+            else:
+                run.unpaged.append(entry)
+                run.positions.append(position)
+        return position
+
+    def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
+        if len(trace_id) != _TRACE_ID_BYTES:
+            entries = [entry for partition in self.owned for entry in self.entries_of((partition, trace_id))]
+            if charges := [entry for entry in entries if isinstance(entry, Charge)]:
+                return enumerate(sorted(charges, key=lambda charge: charge.at), 1)
+        return self._local.read(trace_id, after, payloads=payloads)
+
+    def rest(self, trace_id: bytes, rest: Rest) -> None:
+        if run := self._runs.get(trace_id):
+            if not run.rest:
+                run.rest = rest
+                self._changed.add(trace_id)
+            self._local.rest(trace_id, Rest(time.time() + _CACHED_SECONDS, rest.is_success))
+            return
+        for partition in self.owned:
+            if pool := self._pools.get((partition, trace_id)):
+                pool.rest = rest
+        self._local.rest(trace_id, rest)
+
+    def release(self, trace_id: bytes) -> None:
+        self._local.release(trace_id)
+        self._runs.pop(trace_id, None)
+        self._changed.discard(trace_id)
+        for partition in self.owned:
+            self._pools.pop((partition, trace_id), None)
+            self._delete_pages(Key(partition, trace_id, 0))
+
+    def note_parcel(self, parcel: Queued, sign: int) -> None:
+        """Told of each that enters or leaves the outbox."""
+        if parcel.queue in SET_ASIDE or (sign < 0 and parcel.id not in self._parcels):
+            return
+        self._parcels ^= {parcel.id}
+        for trace_id in {piece.trace_id for piece in parcel.pieces}:
+            self._queued[trace_id, parcel.destination] += sign
+            if not self._queued[trace_id, parcel.destination]:
+                del self._queued[trace_id, parcel.destination]
+                if trace_id in self._runs and self._runs[trace_id].held:
+                    self._changed.add(trace_id)
+
+    def is_cached(self, trace_id: bytes) -> bool:
+        return trace_id in self._runs and bool(self._runs[trace_id].positions)
+
+    def needs_restoring(self, holder: Holder) -> bool:
+        """Whether the run has records, and they are not in the local spool."""
+        partition, trace_id = holder
+        if self.is_cached(trace_id) or partition not in self.owned:
+            return False
+        return trace_id in self._runs or self._page_store.count(partition, trace_id) > 0
+
+    def is_delivering(self, partitions: set[int]) -> bool:
+        runs = (self._runs.get(trace_id) for trace_id, _ in self._queued)
+        return any(run and run.partition in partitions for run in runs)
+
+    def entries_of(self, holder: Holder) -> list[Entry | None]:
+        entries = [decode_entry(raw) for page in self._page_store.pages(*holder) for raw in page.entries]
+        active = self._pools.get(holder) or self._runs.get(holder[1])
+        return [*entries, *active.unpaged, *active.held] if active else entries
+
+    @contextmanager
+    def reading(self, source: PayloadAddress) -> Iterator[None]:
+        """The payloads that are appended meanwhile are from there."""
+        self._source = source
+        try:
+            yield
+        finally:
+            self._source = None
+
+    @contextmanager
+    def restoring(self, holder: Holder) -> Iterator["array[int]"]:
+        """What is appended meanwhile is on pages already. Yields a list to fill with the entries' new positions."""
+        partition, trace_id = holder
+        if not (run := self._runs.get(trace_id)):
+            pages = self._page_store.pages(*holder)
+            rest = None if pages[-1].until is None else Rest(pages[-1].until, True, pages[-1].keepsake)
+            run = self._runs[trace_id] = _Active(partition, len(pages), rest=rest)
+        self._is_restoring = True
+        try:
+            yield run.positions
+        finally:
+            self._is_restoring = False
+
+    def is_resting(self, trace_id: bytes) -> bool:
+        return self._runs[trace_id].rest is not None
+
+    def evict(self, trace_id: bytes) -> None:
+        """Takes a run at rest out of the local spool. It stays on its pages."""
+        self._local.release(trace_id)
+        if run := self._runs.get(trace_id):
+            del run.positions[:]
+            if not run.held and trace_id not in self._changed:
+                del self._runs[trace_id]
+
+    def own(self, partition: int, void: set[Key]) -> list[bytes]:
+        """Once its pages are in the page store. Returns its unfinished runs."""
+        unfinished, broken = self._page_store.loose_ends(partition)
+        self.owned.add(partition)
+        self._tombstones += void
+        for owner in broken:
+            self._delete_pages(Key(partition, owner, 0))
+        return unfinished
+
+    def disown(self, partitions: set[int]) -> dict[bytes, bool]:
+        """Forgets them, written or not. Returns their cached runs, each with whether it was unfinished."""
+        self.owned -= partitions
+        gone = {trace_id: run for trace_id, run in self._runs.items() if run.partition in partitions}
+        for trace_id in gone:
+            del self._runs[trace_id]
+        self._changed -= gone.keys()
+        self._pools = {holder: pool for holder, pool in self._pools.items() if holder[0] not in partitions}
+        self._tombstones = [key for key in self._tombstones if key.partition not in partitions]
+        for partition in partitions:
+            self._page_store.clear(partition)
+        return {trace_id: not run.rest for trace_id, run in gone.items() if run.positions}
+
+    def rounds(self, only: Iterable[bytes] | None = None) -> Iterator[list[Write]]:
+        """All that has changed by now, or `only` these runs. A round is to be with the broker before the next."""
+        due = set(self._changed if only is None else only)
+        while True:
+            while self._tombstones:
+                tombstones, self._tombstones = self._tombstones, []
+                yield [(key, None) for key in tombstones]
+            writes = [self._page_of(owner, pool, math.inf) for (_, owner), pool in self._pools.items()]
+            self._pools = {}
+            writes += [write for trace_id in due & self._changed if (write := self._next_page(trace_id))]
+            due &= self._changed
+            yield writes
+            if not due:
+                return
+
+    def expire(self, now: float, remember: float, most: int) -> list[Write]:
+        """Lets go of runs whose rest is over, and leaves their keepsakes."""
+        writes: list[Write] = []
+        for last, page in self._page_store.rested(now, most):
+            run, first = self._runs.get(last.owner), last._replace(number=0)
+            if last.owner in self._changed or (run and run.held) or last[:2] in self._pools:
+                continue
+            if self._runs.pop(last.owner, None):
+                self._local.release(last.owner)
+            keys = self._page_store.remove_from(first)
+            if page.keepsake:
+                writes.append(self._keep(first, page.keepsake, now + remember))
+            else:
+                writes.append((first, None))
+            self._tombstones += keys[1:]
+        return writes
+
+    def _delete_pages(self, first: Key) -> None:
+        self._tombstones += self._page_store.remove_from(first)
+
+    def _next_page(self, trace_id: bytes) -> Write | None:
+        run = self._runs[trace_id]
+        run.unpaged += [record for record in run.held if (trace_id, record.destination) not in self._queued]
+        run.held = [record for record in run.held if (trace_id, record.destination) in self._queued]
+        write = self._page_of(trace_id, run, _PAGE_BYTES) if run.unpaged or (run.rest and not run.held) else None
+        if not run.unpaged:
+            self._changed.remove(trace_id)
+            if not (run.positions or run.held):
+                del self._runs[trace_id]
+        return write
+
+    def _keep(self, key: Key, keepsake: Remembered, until: float) -> Write:
+        page = Page([Raw(encode(keepsake))], until=until)
+        self._page_store.put(key, page, body := encode(page))
+        return key, body
+
+    def _begin(self, trace_id: bytes, record: Record) -> _Active | None:
+        """None for what stays on this worker: its own metrics, and the models that its findings have seen."""
+        is_untraced = isinstance(record, Untraced)
+        is_local = (is_untraced and not self._source) or isinstance(record, Delivered | Learned)
+        if is_local or len(trace_id) != _TRACE_ID_BYTES:
+            return None
+        partition = self._source.partition if self._source and is_untraced else partition_of(trace_id, self.partitions)
+        if partition not in self.owned or self._page_store.count(partition, trace_id):
+            return None
+        return self._runs.setdefault(trace_id, _Active(partition))
+
+    def _entry_for(self, record: Record, run: _Active) -> Entry:
+        if not isinstance(record, Telemetry):
+            return renumbered(record, lambda position: bisect_right(run.positions, position))
+        assert self._source, "a worker takes payloads from Kafka alone"
+        return PayloadPointer(record.at, self._source.signal, self._source.offset, record.subjects)
+
+    def _page_of(self, owner: bytes, active: _Active, most: float) -> Write:
+        page, size = Page(), 0
+        for entry in active.unpaged:
+            page.entries.append(raw := Raw(encode(entry)))
+            if isinstance(entry, PayloadPointer):
+                page.first[entry.signal] = min(entry.offset, page.first.get(entry.signal, entry.offset))
+                page.subjects.update(entry.subjects)
+            if (size := size + len(raw)) >= most:
+                break
+        del active.unpaged[: len(page.entries)]
+        if active.rest and not (active.unpaged or active.held):
+            page.until, page.keepsake = active.rest.until, active.rest.keepsake
+        key = Key(active.partition, owner, active.pages)
+        active.pages += 1
+        self._page_store.put(key, page, body := encode(page))
+        return key, body

@@ -1,0 +1,54 @@
+"""Which partition a trace belongs in, and the records that a request makes."""
+
+import random
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from spanward_collector.cluster.sorting import NO_TRACE, Items, by_trace
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.wire import wrap_all
+
+_FNV_BASIS, _FNV_PRIME = 0x811C9DC5, 0x01000193
+
+
+class TooLargeToPlaceError(Exception):
+    pass
+
+
+class Placed(NamedTuple):
+    trace_id: bytes
+    partition: int
+    value: bytes
+    items: int
+
+    @property
+    def key(self) -> bytes | None:
+        return self.trace_id.hex().encode() or None
+
+
+def partition_of(trace_id: bytes, partitions: int) -> int:
+    """As the Collector's Kafka exporter has it: FNV-1a of the id in hex, read as a signed number."""
+    digest = _FNV_BASIS
+    for byte in trace_id.hex().encode():
+        digest = (digest ^ byte) * _FNV_PRIME & 0xFFFFFFFF
+    return min(digest, (1 << 32) - digest) % partitions
+
+
+def place(signal: Signal, wire: bytes, partitions: int, largest: int, room: int) -> Iterator[Placed]:
+    """Each is of one trace. One is larger than `largest` only if it holds a single item."""
+    for trace_id, items in by_trace(signal, wire).items():
+        partition = random.randrange(partitions) if trace_id == NO_TRACE else partition_of(trace_id, partitions)
+        for value, count in _within(items, largest):
+            if (room := room - len(value)) < -len(wire):
+                why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
+                raise TooLargeToPlaceError(why)
+            yield Placed(trace_id, partition, value, count)
+
+
+def _within(items: Items, largest: int) -> Iterator[tuple[bytes, int]]:
+    if len(value := wrap_all(items)) <= largest or len(items) == 1:
+        yield value, len(items)
+    else:
+        del value
+        yield from _within(items[: len(items) // 2], largest)
+        yield from _within(items[len(items) // 2 :], largest)

@@ -1,0 +1,69 @@
+"""Makes a run's records of its entries and their payloads."""
+
+import logging
+from collections.abc import Sequence
+
+from spanward_collector.cluster.kafka.gateway import WorkerGateway
+from spanward_collector.cluster.kafka.mirror import Holder, PayloadAddress
+from spanward_collector.cluster.kafka.pages import Entry, PayloadPointer, renumbered
+from spanward_collector.errors import describe_safely
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.pipeline.intake import Intake
+from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.run.records import Delivered, Record, Untraced
+from spanward_processors.run.spool import Rest
+from spanward_processors.run.state import Run
+
+log = logging.getLogger(__name__)
+
+
+def rebuild(
+    gateway: WorkerGateway, holder: Holder, entries: Sequence[Entry | None], payloads: dict[PayloadAddress, bytes]
+) -> None:
+    """Nothing is judged or charged on the way: what was decided is among the entries."""
+    (partition, trace_id), pipeline, mirror, local = holder, gateway.pipeline, gateway.mirror, gateway.store.runs
+    pipeline.runs.forget(trace_id)
+    run, latest = pipeline.runs[trace_id], 0
+    # The metrics have counted these records once, on whichever worker made them.
+    observers, local.observers = local.observers, []
+    try:
+        with mirror.restoring(holder) as positions:
+            for entry in entries:
+                record: Record | None = None
+                if isinstance(entry, PayloadPointer):
+                    wire = payloads.get(PayloadAddress(entry.signal, partition, entry.offset), b"")
+                    record = _record_again(pipeline.intake, run, entry, wire)
+                elif entry:
+                    record = renumbered(entry, lambda count: positions[min(count, len(positions)) - 1] if count else 0)
+                if record:
+                    run.apply(latest := mirror.append(trace_id, record), record, gateway.policy.prices)
+                if not isinstance(entry, Delivered):
+                    positions.append(latest)
+    finally:
+        local.observers = observers
+    pipeline.runs.forget(trace_id)  # to be folded like any other run that was not in memory
+    if not mirror.is_cached(trace_id):  # its pages are empty
+        mirror.release(trace_id)
+    elif mirror.is_resting(trace_id):
+        mirror.rest(trace_id, Rest(0, is_success=True))
+    else:
+        gateway.take_on(trace_id)
+        pipeline.recover([trace_id])
+
+
+def _record_again(intake: Intake, run: Run, entry: PayloadPointer, wire: bytes) -> Record | None:
+    receipt = Receipt()
+    try:
+        if entry.signal is Signal.METRICS:
+            return Untraced(entry.at, Signal.METRICS, wire) if wire else None
+        if entry.signal is Signal.TRACES:
+            part = intake.split.spans(wire, receipt).get(run.trace_id, {})
+            return intake.take_spans({run: part}, receipt, entry.at).get(run)
+        traced, untraced = intake.split.logs(wire, receipt)
+        if run.trace_id in traced:
+            return intake.take_logs(run, traced[run.trace_id], receipt, entry.at)
+        records = intake.take_untraced(untraced, receipt, entry.at)
+        return next((record for record in records if set(record.subjects) == set(entry.subjects)), None)
+    except Exception as error:  # the topic has been made anew, say
+        log.error("a record of the run %s cannot be read again: %s", run.trace_id.hex(), describe_safely(error))
+        return None

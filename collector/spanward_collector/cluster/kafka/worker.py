@@ -1,0 +1,199 @@
+"""The dispatcher of `spanward worker`: what it receives goes to Kafka, and what it processes comes from there."""
+
+import asyncio
+import math
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
+from contextlib import asynccontextmanager, suppress
+
+from confluent_kafka import KafkaError
+from prometheus_client.core import Metric
+
+from spanward_collector.admin.families import counter, gauge
+from spanward_collector.cluster.kafka.clients import Brokers, Outgoing, Producer
+from spanward_collector.cluster.kafka.feed import Feed
+from spanward_collector.cluster.kafka.gateway import WorkerGateway
+from spanward_collector.cluster.kafka.group import Directory, Membership
+from spanward_collector.cluster.kafka.mirror import PayloadAddress
+from spanward_collector.cluster.kafka.ownership import Ownership
+from spanward_collector.cluster.kafka.page_store import PageStore
+from spanward_collector.cluster.kafka.page_writer import PageWriter
+from spanward_collector.cluster.kafka.partitioning import Placed, TooLargeToPlaceError, partition_of, place
+from spanward_collector.cluster.kafka.restoring import Restorer
+from spanward_collector.cluster.member import Member
+from spanward_collector.cluster.peers import NotHereError, PeerRequest, Reply, Steer
+from spanward_collector.errors import BusyError, UserError
+from spanward_collector.net.listening import Addresses
+from spanward_collector.receivers.ingress import TooLargeError
+from spanward_collector.service.operations import OPERATIONS, Json
+from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.pipeline.control import Answer, Question
+from spanward_processors.pipeline.sources import Receipt
+
+_CHECKPOINT_PATIENCE, _OPERATION_PATIENCE = 0.5, 10
+_TROUBLE_SECONDS = 5
+_UNCONFIRMED = "this worker has done it, and Kafka has not confirmed it yet: look again in a while"
+
+
+class Worker(Member):
+    gateway: WorkerGateway
+
+    def __init__(
+        self, gateway: WorkerGateway, brokers: Brokers, page_store: PageStore, url: str, *, consumes: bool
+    ) -> None:
+        super().__init__(gateway)
+        self._brokers, self._page_store, self._url, self._consumes = brokers, page_store, url, consumes
+        self._producer, self._directory = Producer(brokers), Directory(brokers)
+        self._membership, self._restorer = Membership(brokers, gateway.streams), Restorer(brokers, gateway)
+        self._feed = Feed(brokers, gateway, self._producer, self._restorer, self._membership)
+        self._page_writer = PageWriter(brokers, gateway, page_store, self._producer, self._membership)
+        self._ownership = Ownership(brokers, gateway, page_store, self._feed, self._restorer, self._page_writer)
+        self._refusal = -math.inf, ""
+        gateway.trouble = self._trouble
+
+    @asynccontextmanager
+    async def running(self, bound: Addresses, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
+        url = self._url or f"{'https' if self.gateway.policy.access.tls else 'http'}://{bound.http}"
+        work = [self._producer.watch()]
+        if self._consumes:
+            work += [
+                self._feed.run(),
+                self._page_writer.run(),
+                self._ownership.run(),
+                self._membership.keep(url, self._ownership),
+            ]
+        loops = [tasks.create_task(one) for one in work]
+        try:
+            yield
+        finally:
+            await self._membership.leave()
+            for loop in loops:
+                loop.cancel()
+
+    async def close(self) -> None:
+        await super().close()
+        await self._membership.leave()
+        await asyncio.gather(*(part.close() for part in (self._producer, self._feed, self._restorer, self._ownership)))
+        self._page_store.close()
+
+    def push_back(self, signal: Signal) -> str:
+        return "the gateway is stopping" if self.gateway.is_stopping else ""
+
+    async def accept(self, requests: Iterable[Wire]) -> Receipt:
+        receipt = Receipt()
+        for signal, data in requests:
+            await self._produce(signal, data, receipt)
+        return receipt
+
+    async def owner_of(self, trace_id: bytes) -> str | None:
+        if self.gateway.streams.get(Signal.TRACES, partition := self._partition_of(trace_id)):
+            return None
+        return await self._directory.url_of(partition)
+
+    async def forward(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
+        try:
+            return await super().forward(url, asked, kind)
+        except (NotHereError, BusyError, asyncio.CancelledError):
+            self._directory.forget(url)
+            raise
+
+    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+        """The spans go to Kafka first, and are then taken ahead of their turn. In their turn they are repeats."""
+        gateway, trace_id, receipt = self.gateway, question.trace_id, Receipt()
+        self._must_own(trace_id)
+        produced, is_stored = list[tuple[Placed, int]](), False
+        with suppress(BusyError, TimeoutError, TooLargeError):
+            async with asyncio.timeout(_CHECKPOINT_PATIENCE):
+                for spans in ended:
+                    produced += await self._produce(*spans, receipt)
+            is_stored = not receipt.rejected
+        await self._restore(trace_id)
+        has_room = gateway.capacity.has_room_for_checkpoints
+        for placed, offset in produced if has_room else ():
+            with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
+                gateway.take(Wire(Signal.TRACES, placed.value), receipt, time.time(), admit=trace_id)
+            await self._pause(trace_id)
+        if receipt.rejected or not (is_stored and has_room):
+            for spans in ended:
+                gateway.pipeline.glance(spans, trace_id, time.time())
+                await self._pause(trace_id)
+        answer = gateway.decide(question)
+        await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
+        return answer, is_stored and not receipt.rejected
+
+    async def steer(self, asked: Steer) -> Json:
+        await self._restore(trace_id := bytes.fromhex(asked.trace))
+        reply = await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
+        is_written = await self._page_writer.written(trace_id, _OPERATION_PATIENCE)
+        if not is_written or self._partition_of(trace_id) not in self._ownership.ready:
+            raise UserError(_UNCONFIRMED)
+        return reply
+
+    async def operate(self, name: str, arguments: Json) -> Json:
+        if name != "erase":
+            return await super().operate(name, arguments)
+        # Only a run that is at hand is reported as erased.
+        register = self.gateway.store.register
+        await self.gateway.store.committer.synced()
+        runs = set(map(bytes.fromhex, arguments["traces"])).union(*map(register.traces_of, arguments["subjects"]))
+        await self._restorer.restore((self._partition_of(trace_id), trace_id) for trace_id in runs)
+        report = await super().operate(name, arguments)
+        if self._consumes and not await self._page_writer.written(None, _OPERATION_PATIENCE):
+            raise UserError(_UNCONFIRMED)
+        return report
+
+    def collect(self) -> Iterator[Metric]:
+        yield from super().collect()
+        now = time.time()
+        lost = self._restorer.lost + self._feed.lost
+        lag = now - self.gateway.streams.horizon(now)
+        yield gauge("kafka_partitions", "Partitions that this worker answers for.", len(self._ownership.ready))
+        yield gauge("kafka_lag_seconds", "How far behind its slowest partition is read.", lag)
+        yield counter("kafka_records", "Records read, by what became of them.", self._feed.outcomes, "outcome")
+        yield counter("kafka_records_lost", "Records that Kafka had deleted when they were needed.", lost)
+
+    async def _produce(self, signal: Signal, wire: bytes, receipt: Receipt) -> list[tuple[Placed, int]]:
+        settings, kept = self._brokers.settings, list[Placed]()
+        largest, room = settings.max_record_size, self.gateway.policy.limits.request_size
+        try:
+            for placed in place(signal, wire, self.gateway.mirror.partitions, largest, room):
+                if signal is Signal.TRACES and not placed.trace_id:
+                    receipt.rejected["a trace id must be 16 bytes and not all zero"] += placed.items
+                elif len(placed.value) > largest:
+                    receipt.rejected[f"it is larger than {largest:,} bytes (kafka.max_record_size)"] += placed.items
+                else:
+                    kept.append(placed)
+        except TooLargeToPlaceError as excess:
+            raise TooLargeError(str(excess)) from None
+        topic = settings.topics.of(signal)
+        sent = await self._producer.send([Outgoing(topic, one.value, one.key, one.partition) for one in kept])
+        if error := next((outcome for outcome in sent if isinstance(outcome, KafkaError)), None):
+            self._brokers.note(error)
+            self._refusal = time.monotonic(), f"Kafka has not taken it: {error.str()}"
+            raise BusyError(self._refusal[1])
+        return list(zip(kept, (offset for offset in sent if isinstance(offset, int)), strict=True))
+
+    async def _restore(self, trace_id: bytes) -> None:
+        self._must_own(trace_id)
+        await self._restorer.restore([(self._partition_of(trace_id), trace_id)])
+        self._must_own(trace_id)
+
+    async def _pause(self, trace_id: bytes) -> None:
+        """Other checkpoints get their turn."""
+        await asyncio.sleep(0)
+        await self._restore(trace_id)
+
+    def _must_own(self, trace_id: bytes) -> None:
+        if (partition := self._partition_of(trace_id)) not in self._ownership.ready:
+            raise NotHereError(f"partition {partition} is moving to another worker")
+        if not self._membership.is_confirmed:
+            raise NotHereError(f"Kafka has not confirmed lately who owns partition {partition}")
+
+    def _partition_of(self, trace_id: bytes) -> int:
+        return partition_of(trace_id, self.gateway.mirror.partitions)
+
+    def _trouble(self) -> str:
+        if self._ownership.ready and not self._membership.is_confirmed:
+            return "Kafka has not confirmed this worker's partitions lately"
+        when, why = self._refusal
+        return why if time.monotonic() - when < _TROUBLE_SECONDS else ""

@@ -1,0 +1,75 @@
+"""One of the gateways listed in `cluster.peers`. Spans that reach another than their owner are passed on too."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
+
+from spanward_collector.cluster.member import Member
+from spanward_collector.cluster.peers import Export, NotHereError, Steer
+from spanward_collector.cluster.sorting import NO_TRACE, Items, by_trace
+from spanward_collector.errors import BusyError
+from spanward_collector.net.ring import Ring
+from spanward_collector.otlp.codec import decode_aside, decode_protobuf
+from spanward_collector.service.operations import OPERATIONS, Json
+from spanward_processors.otlp.signals import Wire
+from spanward_processors.otlp.wire import wrap_all
+from spanward_processors.pipeline.control import Answer, Question
+from spanward_processors.pipeline.sources import Receipt
+
+_ring_of = lru_cache(maxsize=1)(Ring)
+
+
+class ListedMember(Member):
+    async def owner_of(self, trace_id: bytes) -> str | None:
+        return self._urls_of([trace_id])[0]
+
+    async def accept(self, requests: Iterable[Wire]) -> Receipt:
+        """Acknowledges only when every owner has. An owner takes once what the sender then repeats."""
+        rejected = Counter[str]()
+        for wire in requests:
+            traces, shares = by_trace(*wire), dict[str | None, Items]()
+            for url, items in zip(self._urls_of(traces), traces.values(), strict=True):
+                shares.setdefault(url, []).extend(items)
+            if shares.keys() <= {None}:
+                rejected += (await self.gateway.accept([wire])).rejected
+                continue
+            handing = [self._hand_to(url, Export(wire.signal, wrap_all(items))) for url, items in shares.items()]
+            for outcome in await asyncio.gather(*handing, return_exceptions=True):
+                if isinstance(outcome, BaseException):
+                    raise BusyError(str(outcome)) if isinstance(outcome, NotHereError) else outcome
+                rejected += Counter(outcome)
+        return Receipt(rejected)
+
+    async def accept_from_peer(self, asked: Export) -> dict[str, int]:
+        with self.gateway.capacity.receiving() as hold:
+            hold(len(asked.wire))
+            decoded = await decode_aside(decode_protobuf, asked.signal, asked.wire)
+            for one in decoded.slices:
+                self._must_own(by_trace(*one))
+            return dict((await self.gateway.accept(decoded.slices)).rejected + decoded.rejected)
+
+    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+        self._must_own([question.trace_id])
+        return await self.gateway.checkpoint(question, ended)
+
+    async def steer(self, asked: Steer) -> Json:
+        self._must_own([bytes.fromhex(asked.trace)])
+        return await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
+
+    async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
+        if url:
+            return await self.forward(url, asked, dict[str, int])
+        return dict((await self.gateway.accept([Wire(asked.signal, asked.wire)])).rejected)
+
+    def _urls_of(self, trace_ids: Iterable[bytes]) -> list[str | None]:
+        own = self.settings.name
+        peers = self.settings.peers or {own: ""}
+        ring = _ring_of(frozenset(peers))
+        names = (own if trace_id == NO_TRACE else ring.owner_of(trace_id) for trace_id in trace_ids)
+        return [None if name == own else peers[name] for name in names]
+
+    def _must_own(self, trace_ids: Iterable[bytes]) -> None:
+        """Taking another's trace would split its budget."""
+        if any(self._urls_of(trace_ids)):
+            raise NotHereError(f"{self.settings.name} was passed another's trace: the gateways' cluster.peers differ")

@@ -1,0 +1,64 @@
+"""The `cluster` section of a policy."""
+
+import hmac
+import math
+from typing import Annotated, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+
+from spanward_collector.net.tls import ClientTls
+from spanward_processors.base.settings import Duration, Settings
+
+_SHORTEST_SECRET = 32
+
+
+def peer_url(text: str) -> str:
+    try:
+        url = urlsplit(text.strip())
+        is_whole = url.scheme in ("http", "https") and url.hostname and url.port
+    except ValueError:
+        is_whole = False
+    if not is_whole or url.path.strip("/") or url.query or url.username:
+        raise ValueError("expected the URL of an OTLP/HTTP port, such as http://gateway-0:4318")
+    return f"{url.scheme}://{url.netloc}"
+
+
+class ClusterSettings(Settings):
+    secret: SecretStr = Field(
+        description="The same on every gateway or worker, and at least 32 characters. They admit each other by it, and "
+        "the key of the scrubber's `hash` action is derived from it, so that a value gets one token everywhere. "
+        "A change takes a restart, and changes those tokens."
+    )
+    peers: dict[str, Annotated[str, AfterValidator(peer_url)]] = Field(
+        {},
+        description="For `spanward serve`: every gateway, this one included, with the URL of its OTLP/HTTP port. "
+        "Name each by the host and port that the Collector's load-balancing exporter has for it. "
+        "Workers find each other through Kafka, and take no list.",
+    )
+    name: str = Field("", description="Which of `peers` this gateway is.")
+    timeout: Duration = Field(
+        2,
+        gt=0,
+        lt=math.inf,
+        description="How long a checkpoint waits for the owner of its trace before it is answered with 503.",
+    )
+    tls: ClientTls | None = Field(
+        None, description="For reaching the others under a private authority, or mutual TLS. A change takes a restart."
+    )
+
+    @field_validator("secret")
+    @classmethod
+    def _is_long_enough(cls, secret: SecretStr) -> SecretStr:
+        if len(text := secret.get_secret_value().strip()) < _SHORTEST_SECRET:
+            raise ValueError(f"expected at least {_SHORTEST_SECRET} characters, as from `openssl rand -hex 32`")
+        return SecretStr(text)
+
+    @model_validator(mode="after")
+    def _is_among_peers(self) -> Self:
+        if self.peers and self.name not in self.peers:
+            raise ValueError(f"name must say which of the peers this gateway is: {', '.join(self.peers)}")
+        return self
+
+    def key_for(self, use: str) -> bytes:
+        return hmac.digest(self.secret.get_secret_value().encode(), use.encode(), "sha256")

@@ -1,0 +1,79 @@
+"""Takes pieces apart into what Application Insights accepts or refuses one at a time, and puts some together again.
+
+A span's event is an item of its own there. It is held here as the log record that means the same, so that whatever has
+to be sent again is still OTLP, which is what the outbox stores and any other destination can take.
+"""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import groupby
+
+from msgspec.structs import replace
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from spanward_collector.exporters.backends.application_insights.weights import SAMPLE_RATE, Weights
+from spanward_processors.export.jobs import Piece
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.values import key_values
+from spanward_processors.otlp.wire import Envelope, unwrap, wrap_all
+
+_PASSED_TO_EVENTS = ("spanward.restored", "session.id")
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    piece: Piece
+    origin: Envelope
+    record: Span | LogRecord
+    weight: int
+    is_new_span: bool = False
+    """Whether the ledger counts it."""
+
+    @property
+    def signal(self) -> Signal:
+        return Signal.TRACES if isinstance(self.record, Span) else Signal.LOGS
+
+
+def items_in(pieces: Iterable[Piece], weights: Weights) -> Iterator[Item]:
+    for piece in pieces:
+        for number, (origin, data) in enumerate(unwrap(piece.data)):
+            if piece.signal is Signal.LOGS:
+                yield Item(piece, origin, record := LogRecord.FromString(data), weights.of(record, piece.threshold))
+                continue
+            span = Span.FromString(data)
+            events, weight = [_as_log(span, event) for event in span.events], weights.of(span)
+            span.ClearField("events")
+            yield Item(piece, origin, span, weight, is_new_span=number < piece.new_spans)
+            yield from (Item(piece, origin, event, weight) for event in events)
+
+
+def as_pieces(items: Iterable[Item]) -> list[Piece]:
+    pieces = []
+    for _, group in groupby(items, lambda item: id(item.piece)):
+        of_one_piece = list(group)
+        for signal in Signal:
+            if own := [item for item in of_one_piece if item.signal is signal]:
+                data = wrap_all((item.origin, _serialized(item)) for item in own)
+                new_spans = sum(item.is_new_span for item in own)
+                pieces.append(replace(own[0].piece, signal=signal, data=data, new_spans=new_spans))
+    return pieces
+
+
+def _as_log(span: Span, event: Span.Event) -> LogRecord:
+    passed = set(_PASSED_TO_EVENTS).difference(pair.key for pair in event.attributes)
+    return LogRecord(
+        trace_id=span.trace_id,
+        span_id=span.span_id,
+        time_unix_nano=event.time_unix_nano or span.start_time_unix_nano,
+        event_name=event.name,
+        attributes=[*(pair for pair in span.attributes if pair.key in passed), *event.attributes],
+    )
+
+
+def _serialized(item: Item) -> bytes:
+    """A log record is given its weight, since its span may not go with it."""
+    data = item.record.SerializeToString()
+    if item.signal is Signal.LOGS and item.weight > 1 and all(one.key != SAMPLE_RATE for one in item.record.attributes):
+        return data + LogRecord(attributes=key_values({SAMPLE_RATE: 100 / item.weight})).SerializeToString()
+    return data

@@ -1,0 +1,90 @@
+"""A workspace's `application_insights` section."""
+
+import math
+import re
+from dataclasses import dataclass, field
+from typing import Any, ClassVar
+
+from pydantic import Field, SecretStr, field_validator, model_validator
+
+from spanward_collector.net.endpoints import base_url
+from spanward_processors.base.settings import Duration, Settings
+
+GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_GLOBAL_SUFFIX = "services.visualstudio.com"
+_KNOWN_PARTS = {
+    "instrumentationkey", "endpointsuffix", "location", "authorization", "aadaudience", "applicationid", "liveendpoint",
+    "profilerendpoint", "snapshotendpoint",
+}  # fmt: skip
+_PADDING = " \t\r\n\ufeff\"'"
+
+
+@dataclass(frozen=True)
+class Connection:
+    endpoint: str
+    key: str = field(repr=False)
+
+    @classmethod
+    def parse(cls, text: str) -> "Connection":
+        """No error quotes any of it."""
+        pairs = [part.partition("=") for part in text.strip(_PADDING).split(";") if part.strip()]
+        given = {name.strip().lower(): value.strip() for name, _, value in pairs}
+        if not pairs or not all(equals for _, equals, _ in pairs) or len(given) < len(pairs):
+            raise ValueError("expected InstrumentationKey=...;IngestionEndpoint=..., as the Azure portal shows it")
+        if not GUID.fullmatch(key := given.get("instrumentationkey", "").lower()):
+            raise ValueError("it needs an InstrumentationKey, which is a GUID")
+        if given.get("authorization", "ikey").lower() != "ikey":
+            raise ValueError("its Authorization must be ikey; Microsoft Entra ID is not supported")
+        if "ingestionendpoint" not in given and not given.keys() <= _KNOWN_PARTS:  # or a typo would choose the host
+            raise ValueError("it has no IngestionEndpoint, and a part with an unknown name")
+        suffix, location = given.get("endpointsuffix"), given.get("location")
+        host = ".".join(filter(None, [suffix and location, "dc", suffix or _GLOBAL_SUFFIX]))
+        try:
+            endpoint = base_url(given.get("ingestionendpoint", f"https://{host}"))
+        except ValueError:
+            raise ValueError("its IngestionEndpoint must be a URL such as https://HOST/") from None
+        if key in endpoint.lower() or "=" in endpoint:
+            raise ValueError("a semicolon is missing after its IngestionEndpoint")
+        return cls(re.sub(r"/v2(\.1)?/track$", "", endpoint), key)
+
+
+class ApplicationInsightsSettings(Settings):
+    max_request_size: ClassVar[int] = 1 << 20
+    """Of the OTLP that is converted at one time."""
+
+    connection_string: SecretStr = Field(
+        description="The resource's connection string, as the Azure portal shows it. Its key is never logged. Without "
+        "an `IngestionEndpoint` or `EndpointSuffix` it means Microsoft's global host, `dc.services.visualstudio.com`."
+    )
+    timeout: Duration = Field(
+        30,
+        gt=0,
+        lt=math.inf,
+        description="How long one request may take before it is given up, and smaller ones are sent.",
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _is_under_its_key(cls, section: Any) -> Any:
+        """An unknown key would be quoted in the error."""
+        if any("=" in str(key) for key in (section if isinstance(section, dict) else [section])):
+            raise ValueError("the connection string belongs under the key connection_string")
+        return section
+
+    @field_validator("connection_string")
+    @classmethod
+    def _can_be_read(cls, text: SecretStr) -> SecretStr:
+        Connection.parse(text.get_secret_value())
+        return text
+
+    @property
+    def connection(self) -> Connection:
+        return Connection.parse(self.connection_string.get_secret_value())
+
+    @property
+    def endpoint(self) -> str:
+        return self.connection.endpoint
+
+    @property
+    def identity(self) -> str:
+        return f"{self.endpoint} {self.connection.key}"

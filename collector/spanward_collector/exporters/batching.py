@@ -1,0 +1,80 @@
+"""How much goes into one request to a destination, and how long that request may take."""
+
+from collections import deque
+from collections.abc import Sequence
+
+from msgspec.structs import replace
+
+from spanward_collector.exporters.base import Retry
+from spanward_processors.export.jobs import Piece
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.wire import unwrap, wrap_all
+
+Batch = Sequence[Piece]
+
+_FAILURES_TO_SHRINK = 5
+_SHRINKING, _GROWTH = 0.6, 3
+_MOST_TIMEOUTS = 16
+
+
+class BatchLimit:
+    """Shrinks while requests time out or keep failing, and grows again while they are quick."""
+
+    def __init__(self, largest: int, timeout: float) -> None:
+        self.size = self._largest = largest
+        self.timeout = self._usual_timeout = timeout
+        self._failures = 0
+        self._failed_alone = deque[int](maxlen=1000)
+        self._suspects: set[int] = set()
+
+    def succeeded(self, batch: Batch, seconds: float) -> None:
+        self._failures = 0
+        if seconds < self._usual_timeout / (_GROWTH + 1):
+            self.size = min(max(self.size, _GROWTH * size_of(batch)), self._largest)
+            self.timeout = self._usual_timeout
+        if self._failed_alone:
+            self._suspects = set(self._failed_alone)
+            self._failed_alone.clear()
+
+    def is_too_large(self, batch: Batch) -> None:
+        self.size = self._largest = min(self._largest, int(_SHRINKING * size_of(batch)))
+
+    def failed(self, batch: Batch, retry: Retry) -> bool:
+        """Returns whether the batch itself may be the cause. A backend that names a wait is only busy."""
+        self._failures += 1
+        if retry.after or not (retry.timed_out or self._failures >= _FAILURES_TO_SHRINK):
+            return False
+        self.size = min(self.size, int(_SHRINKING * size_of(batch)))
+        return True
+
+    def failed_alone(self, batch: Batch, retry: Retry) -> bool:
+        """For a batch that cannot be split. Returns whether it failed so before, and others have passed since."""
+        if retry.timed_out and self.timeout < _MOST_TIMEOUTS * self._usual_timeout:
+            self.timeout *= 2
+            return False
+        self._failed_alone.append(digest := hash(batch[0].data))
+        return digest in self._suspects
+
+
+def size_of(batch: Batch) -> int:
+    return sum(len(piece.data) for piece in batch)
+
+
+def spans_in(batch: Batch) -> int:
+    """Those that the ledger counts."""
+    return sum(piece.new_spans for piece in batch)
+
+
+def by_signal(pieces: Batch) -> dict[Signal, list[Piece]]:
+    return {signal: own for signal in Signal if (own := [one for one in pieces if one.signal is signal])}
+
+
+def halves(batch: Batch) -> list[Batch]:
+    """Empty for a single span, log record or metric."""
+    if len(batch) > 1:
+        return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
+    items = list(unwrap((piece := batch[0]).data))
+    if len(items) < 2:
+        return []
+    parts = items[: len(items) // 2], items[len(items) // 2 :]
+    return [[replace(piece, data=wrap_all(part), new_spans=len(part) if piece.new_spans else 0)] for part in parts]

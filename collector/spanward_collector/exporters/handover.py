@@ -1,0 +1,69 @@
+"""What becomes of the backlogs when a policy changes the destinations.
+
+A destination is named for the first workspace that it serves, so a backend can get a new name. Its backlog follows it.
+"""
+
+import logging
+import math
+import time
+from collections.abc import Mapping
+
+from spanward_collector.exporters.batching import by_signal
+from spanward_collector.exporters.settings import Destination
+from spanward_collector.exporters.webhook.grouping import as_pieces
+from spanward_collector.exporters.webhook.sender import take_held
+from spanward_collector.spool.outbox import HELD, REJECTED, URGENT, WAITING
+from spanward_collector.spool.store import Store
+
+log = logging.getLogger(__name__)
+
+
+async def hand_over_backlogs(store: Store, wanted: Mapping[str, Destination]) -> None:
+    """Call it while the senders of the destinations that change are stopped."""
+    outbox = store.outbox
+    backends = {name: store.sealer.index_of(one.backend.identity) for name, one in wanted.items() if one.backend}
+    for name, _ in outbox.queues([HELD]):
+        if name not in wanted:
+            for message in take_held(store, name).release(math.inf):
+                outbox.put(name, URGENT, as_pieces(message), time.time())
+    before = outbox.backends()
+    heirs = {name: _heir(name, before.get(name), backends, wanted) for name, _ in outbox.queues()}
+    moves = {name: heir for name, heir in heirs.items() if heir != name}
+    moving = [(moves[name], outbox.ids(name, queue)) for name, queue in outbox.queues() if name in moves]
+    store.ledger.open_accounts(wanted)
+    for name, heir in moves.items():
+        if heir:
+            log.info("%s takes over the backlog of %s", heir, name)
+        elif outbox.backlog(name, WAITING):
+            log.warning("%s has left the policy with a backlog; see `spanward rejected`", name)
+    for heir, numbers in moving:
+        for number in numbers:
+            _move(store, number, heir)
+            await store.committer.caught_up()
+    outbox.note_backends(backends)
+
+
+def _heir(name: str, backend: bytes | None, backends: dict[str, bytes], wanted: Mapping[str, Destination]) -> str:
+    """The same backend, or the same name, or a backend of the same kind for the same workspace. Empty if none."""
+    if same := [heir for heir, its_backend in backends.items() if its_backend == backend]:
+        return same[0]
+    if name in wanted:
+        return name
+    workspace, _, kind = name.partition("/")
+    return next(
+        (heir for heir in backends if heir.endswith(f"/{kind}") and workspace in wanted[heir].route.workspaces), ""
+    )
+
+
+def _move(store: Store, number: int, heir: str) -> None:
+    """Whether a backlog may go anywhere but to an heir is a person's decision."""
+    parcel = store.outbox.get(number)
+    if parcel and heir:
+        store.outbox.remove(parcel)
+        store.outbox.put(heir, parcel.queue, parcel.pieces, parcel.at, parcel.rejection, number)
+        store.ledger.hand_over(parcel.spans, parcel.destination, heir)
+    elif parcel and parcel.queue in WAITING:
+        store.outbox.remove(parcel)
+        for signal, pieces in by_signal(parcel.pieces).items():
+            why = "the destination has left the policy"
+            store.outbox.put(parcel.destination, REJECTED[signal], pieces, time.time(), why)

@@ -1,0 +1,1 @@
+"""A workspace as a SQLite file in the data folder."""

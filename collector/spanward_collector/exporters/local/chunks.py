@@ -1,0 +1,53 @@
+"""Puts a run's pieces together from the local workspaces, each of which may have some of them in some form."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing, contextmanager
+from typing import NamedTuple
+
+import apsw
+import zstandard
+
+from spanward_collector.database import open_for_reading
+from spanward_collector.exporters.local.workspace import SCHEMA
+from spanward_collector.spool.folder import DataFolder
+from spanward_processors.export.jobs import Content
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.signals import Signal
+
+Connections = Mapping[Workspace, apsw.Connection]
+
+
+class StoredPiece(NamedTuple):
+    signal: Signal
+    content: Content
+    compressed: bytes
+
+    def request(self) -> bytes:
+        return zstandard.decompress(self.compressed)
+
+
+@contextmanager
+def open_workspaces(folder: DataFolder) -> Iterator[Connections]:
+    """Each that has a file, for reading. That includes those that an earlier policy left."""
+    with ExitStack() as stack:
+        yield {
+            name: stack.enter_context(closing(open_for_reading(folder.workspace(name), SCHEMA)))
+            for name in Workspace
+            if folder.workspace(name).exists()
+        }
+
+
+def fullest_pieces(connections: Connections, trace_id: bytes) -> tuple[list[StoredPiece], list[Workspace]]:
+    """In order, and the workspaces that have any.
+
+    Only a full copy displaces another. The breaker's copy of an escalation lacks the spans that came with it.
+    """
+    pieces: dict[int, StoredPiece] = {}
+    workspaces: dict[Workspace, None] = {}
+    query = "SELECT position, signal, content, data FROM pieces WHERE trace_id = ?"
+    for name, connection in connections.items():
+        for position, signal, content, data in connection.execute(query, (trace_id,)):
+            workspaces[name] = None
+            if position not in pieces or content == Content.FULL:
+                pieces[position] = StoredPiece(Signal(signal), Content(content), data)
+    return [piece for _, piece in sorted(pieces.items())], list(workspaces)

@@ -1,0 +1,104 @@
+"""Answers from the run index alone, so quickly at any size. The workspaces must have the present format."""
+
+from collections.abc import Mapping
+from contextlib import closing
+from dataclasses import dataclass, field
+
+import apsw
+
+from spanward_collector.database import open_for_reading
+from spanward_collector.exporters.local.chunks import open_workspaces
+from spanward_collector.exporters.local.index import MINUTE, SUMS, Entry, tag
+from spanward_collector.exporters.local.workspace import SCHEMA
+from spanward_collector.spool.folder import DataFolder
+from spanward_processors.export.pending import Workspace
+
+Place = tuple[int, bytes]
+"""A run's start and its trace id, by which runs are listed."""
+
+_END_OF_TIME = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class Listed:
+    entry: Entry
+    workspaces: list[Workspace]
+
+    @property
+    def place(self) -> Place:
+        return self.entry.started, self.entry.trace_id
+
+
+@dataclass(frozen=True)
+class Query:
+    having: Mapping[str, str] = field(default_factory=dict)
+    """By kind of tag, such as `{"service": "shop", "tool": "refund"}`."""
+    since: int = 0
+    until: int = _END_OF_TIME
+    """In nanoseconds. A run that starts then is left out."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """The settled runs that started in one step of time, and ended alike."""
+
+    start: int
+    reasons: str
+    rule: str
+    findings: str
+    runs: int
+    turns: int
+    input_tokens: int
+    output_tokens: int
+    cost: float
+    payload_bytes: int
+    metadata_bytes: int
+
+
+def find_runs(folder: DataFolder, query: Query, most: int, after: Place | None = None) -> list[Listed]:
+    """The newest first, each once. For the next page, give the place of the last."""
+    with open_workspaces(folder) as connections:
+        below, found = min(after or (query.until, b""), (query.until, b"")), list[Listed]()
+        while len(found) < most:
+            places = {place for one in connections.values() for place in _places(one, query, below, most)}
+            for below in sorted(places, reverse=True)[:most]:
+                # Workspaces can disagree on a start until the run settles, and the fullest row decides.
+                if (listed := _fullest(connections, below[1])) and listed.place == below:
+                    found.append(listed)
+            if len(places) < most:
+                break
+        return found[:most]
+
+
+def over_time(
+    folder: DataFolder, workspace: Workspace, since: int, until: int, minutes: int = 1, service: str | None = None
+) -> list[Slice]:
+    """In steps of so many minutes, counted from 1970. Only cold has every run."""
+    query = f"""
+        SELECT minute / :step * :step * {MINUTE}, reasons, rule, findings, sum(runs),
+            {", ".join(f"sum({name})" for name in SUMS)}
+        FROM minutes WHERE minute >= :first AND minute < :end AND (:service IS NULL OR service = :service)
+        GROUP BY 1, 2, 3, 4 ORDER BY 1
+    """
+    values = {"step": minutes, "first": since // MINUTE, "end": -(-until // MINUTE), "service": service}
+    with closing(open_for_reading(folder.workspace(workspace), SCHEMA)) as connection:
+        return [Slice(*row) for row in connection.execute(query, values)]
+
+
+def _places(connection: apsw.Connection, query: Query, below: Place, most: int) -> list[Place]:
+    """Each tag's runs are in order already, so SQLite intersects them as it reads, and stops at the limit."""
+    within = "started >= ?1 AND (started, trace_id) < (?2, ?3)"
+    tags = [tag(kind, value) for kind, value in query.having.items()]
+    sources = [f"tags WHERE tag = ?{number} AND" for number, _ in enumerate(tags, 5)] or ["runs WHERE"]
+    selects = " INTERSECT ".join(f"SELECT started, trace_id FROM {source} {within}" for source in sources)
+    return list(connection.execute(f"{selects} ORDER BY 1 DESC, 2 DESC LIMIT ?4", (query.since, *below, most, *tags)))
+
+
+def _fullest(connections: Mapping[Workspace, apsw.Connection], trace_id: bytes) -> Listed | None:
+    entries = {
+        name: Entry(*row)
+        for name, connection in connections.items()
+        for row in connection.execute("SELECT * FROM runs WHERE trace_id = ?", (trace_id,))
+    }
+    fullest = max(entries.values(), key=lambda one: (one.spans or 0, len(one.tags), bool(one.name)), default=None)
+    return Listed(fullest, list(entries)) if fullest else None

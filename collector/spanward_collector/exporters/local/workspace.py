@@ -1,0 +1,216 @@
+"""A workspace in a SQLite file: the scrubbed pieces of each run, and an index of the runs."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable, Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal, TypeVar
+
+import apsw
+import zstandard
+
+from spanward_collector.database import Schema, give_back_free_pages, open_for_writing
+from spanward_collector.exporters.base import Outcome, Retry, Taken
+from spanward_collector.exporters.local import index
+from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.run.verdict import SAMPLED, VIOLATIONS
+
+SCHEMA = Schema(
+    2,
+    f"""
+    CREATE TABLE pieces (
+        id INTEGER PRIMARY KEY, trace_id BLOB NOT NULL, position INTEGER NOT NULL, signal TEXT NOT NULL,
+        content TEXT NOT NULL, stored REAL NOT NULL, data BLOB NOT NULL, UNIQUE (trace_id, position)
+    );
+    CREATE INDEX pieces_by_age ON pieces (content, stored);
+    {index.TABLES}
+    """,
+    upgrades=(index.upgrade_format_1,),
+)
+TOTALS = index.TOTALS
+
+_ADD_PIECE = """
+    INSERT INTO pieces (trace_id, position, signal, content, stored, data) VALUES (?, ?, ?, ?, ?, ?)
+    ON CONFLICT DO UPDATE SET content = excluded.content, data = excluded.data WHERE excluded.content = 'full'
+"""
+_FULL_PIECES = (
+    "SELECT pieces.stored, id, signal, data FROM pieces LEFT JOIN runs USING (trace_id) WHERE content = 'full'"
+)
+_SECONDS_TO_STORE = 60
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 200, 1 << 20
+
+RunOutcome = Literal["success", "failure", "violation"]
+"""Of how much worth a run is. What belongs to no run counts as a success, and any run with a reason as a failure."""
+_OUTCOME = f"""
+    CASE WHEN runs.trace_id IS NULL OR reasons IN ('', '{SAMPLED}') THEN 'success'
+    WHEN {" OR ".join(f"instr(',' || reasons || ',', ',{reason},')" for reason in sorted(VIOLATIONS))} THEN 'violation'
+    WHEN reasons IS NULL AND rule IS NOT NULL THEN 'violation' ELSE 'failure' END
+"""
+
+Result = TypeVar("Result")
+
+
+class LocalWorkspace:
+    def __init__(self, path: Path) -> None:
+        self._connection = open_for_writing(path, SCHEMA)
+        self._connection.pragma("secure_delete", True)
+        self._thread = ThreadPoolExecutor(1, path.stem)
+        self._compress, self._decompress = zstandard.ZstdCompressor(3).compress, zstandard.ZstdDecompressor().decompress
+        self._outcome = "'violation'" if path.stem == Workspace.BREAKER else _OUTCOME
+        self._searched_to: dict[tuple[str, RunOutcome], float] = {}
+        """By table: nothing older is left to evict. It spares going through the other runs each time."""
+        self.size = self._measure()
+
+    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+        try:
+            await self._in_thread(self._write, pieces, time.time())
+        except apsw.Error as error:
+            return Retry(str(error), after=1)
+        return Taken()
+
+    async def expire(self, before: float) -> None:
+        while await self._in_thread(self._delete_older, before):
+            pass
+
+    async def expire_payloads(self, before: float, prune: Callable[[bytes], bytes]) -> None:
+        while await self._in_thread(self._prune_older, before, prune):
+            pass
+
+    async def evict_payloads(self, outcome: RunOutcome, prune: Callable[[bytes], bytes]) -> int:
+        """Of the oldest few runs that have any. Returns how many pieces those were in."""
+        return await self._evict(self._evict_payloads, outcome, prune)
+
+    async def evict_runs(self, outcome: RunOutcome) -> int:
+        """The oldest few. Returns how many."""
+        return await self._evict(self._evict_runs, outcome)
+
+    async def among(self, trace_ids: Collection[bytes]) -> set[bytes]:
+        """Those that it has."""
+        query = "SELECT 1 FROM pieces WHERE trace_id = ? LIMIT 1"
+        return await self._in_thread(lambda: {one for one in trace_ids if self._connection.execute(query, (one,)).get})
+
+    async def erase(self, trace_ids: Collection[bytes]) -> int:
+        """Returns how many of them were here."""
+        return await self._in_thread(self._erase, trace_ids)
+
+    async def shrink(self) -> None:
+        """Hands deleted rows' room back to the disk, and leaves no copy of them in the write-ahead log."""
+        if await self._in_thread(self._connection.pragma, "freelist_count"):
+            while await self._in_thread(self._free_some_pages):
+                pass
+            await self._in_thread(self._connection.wal_checkpoint, None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
+    def close(self) -> None:
+        self._thread.shutdown()
+        self._connection.close()
+
+    async def _in_thread(self, work: Callable[..., Result], *arguments: Any) -> Result:
+        def measured() -> Result:
+            result = work(*arguments)
+            self.size = self._measure()
+            return result
+
+        return await asyncio.get_running_loop().run_in_executor(self._thread, measured)
+
+    def _measure(self) -> int:
+        pages, page_size = self._connection.execute("PRAGMA page_count; PRAGMA page_size").get
+        return int(pages * page_size)
+
+    async def _evict(self, work: Callable[..., int], *arguments: Any) -> int:
+        if count := await self._in_thread(work, *arguments):
+            await self.shrink()
+        return count
+
+    def _oldest(self, table: str, query: str, outcome: RunOutcome) -> list[Any]:
+        """A few rows of the query, which selects `stored` first and ends in a condition."""
+        query += f" AND {table}.stored >= ? AND {self._outcome} = ? ORDER BY 1"
+        now = time.time()
+        rows = self._few(query, min(self._searched_to.get((table, outcome), 0), now), outcome)
+        self._searched_to[table, outcome] = rows[0][0] if rows else now - _SECONDS_TO_STORE
+        return rows
+
+    def _few(self, query: str, *parameters: str | float) -> list[Any]:
+        """The first rows, whose last column is a blob."""
+        rows: list[Any] = []
+        size = 0
+        with closing(self._connection.execute(query, parameters)) as cursor:
+            while size < _BYTES_AT_ONCE and len(rows) < _ROWS_AT_ONCE and (row := cursor.fetchone()):
+                rows.append(row)
+                size += len(rows[-1][-1])
+        return rows
+
+    def _evict_payloads(self, outcome: RunOutcome, prune: Callable[[bytes], bytes]) -> int:
+        return self._prune(self._oldest("pieces", _FULL_PIECES, outcome), prune)
+
+    def _evict_runs(self, outcome: RunOutcome) -> int:
+        rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome)
+        self._delete([trace_id for _, trace_id in rows])
+        return len(rows)
+
+    def _write(self, pieces: Sequence[Piece], now: float) -> None:
+        rows = [(one.trace_id, one.position, one.signal, one.content, now, self._compress(one.data)) for one in pieces]
+        with self._connection:
+            self._connection.executemany(_ADD_PIECE, rows)
+            index.index_pieces(self._connection, pieces, now)
+
+    def _delete_older(self, before: float) -> bool:
+        older = f"stored < ? LIMIT {_ROWS_AT_ONCE}"
+        contents = ", ".join(f"'{content}'" for content in Content)
+        changes = self._connection.total_changes()
+        with self._connection:
+            self._connection.execute(
+                f"DELETE FROM pieces WHERE id IN (SELECT id FROM pieces WHERE content IN ({contents}) AND {older})",
+                (before,),
+            )
+            self._connection.execute(
+                f"DELETE FROM runs WHERE rowid IN (SELECT rowid FROM runs WHERE {older})", (before,)
+            )
+        return self._connection.total_changes() > changes
+
+    def _prune_older(self, before: float, prune: Callable[[bytes], bytes]) -> int:
+        return self._prune(self._few(f"{_FULL_PIECES} AND pieces.stored < ?", before), prune)
+
+    def _prune(self, rows: list[Any], prune: Callable[[bytes], bytes]) -> int:
+        with self._connection:
+            for _, number, signal, data in rows:
+                if signal == Signal.TRACES:
+                    pruned = self._compress(prune(self._decompress(data)))
+                    self._connection.execute(
+                        "UPDATE pieces SET content = 'metadata', data = ? WHERE id = ?", (pruned, number)
+                    )
+                else:
+                    self._connection.execute("DELETE FROM pieces WHERE id = ?", (number,))
+        return len(rows)
+
+    def _erase(self, trace_ids: Collection[bytes]) -> int:
+        found = self._delete(trace_ids)
+        self._connection.wal_checkpoint(None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        return found
+
+    def _delete(self, trace_ids: Collection[bytes]) -> int:
+        found = 0
+        with self._connection:
+            for trace_id in trace_ids:
+                self._connection.execute("DELETE FROM pieces WHERE trace_id = ?", (trace_id,))
+                found += self._connection.changes() > 0
+                self._connection.execute("DELETE FROM runs WHERE trace_id = ?", (trace_id,))
+        return found
+
+    def _free_some_pages(self) -> bool:
+        give_back_free_pages(self._connection, 1000)
+        return bool(self._connection.pragma("freelist_count"))
+
+
+@dataclass(frozen=True)
+class LocalExporter:
+    workspace: LocalWorkspace
+    make_room: Callable[[], Awaitable[None]]
+
+    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+        await self.make_room()
+        return await self.workspace.export(signal, pieces)

@@ -1,0 +1,175 @@
+"""Drives the pipeline over recorded files, in memory and with no backend."""
+
+import os
+import secrets
+import sys
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from spanward_collector.errors import UserError
+from spanward_collector.otlp.codec import encode_json
+from spanward_collector.otlp.files import Unreadable, read_requests
+from spanward_collector.scrubbing.child import build_scrubber, scrub_or_withhold
+from spanward_processors.export import spans
+from spanward_processors.export.jobs import Job
+from spanward_processors.export.pending import Route, Workspace
+from spanward_processors.export.queues import Lane
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, Wire, spans_in
+from spanward_processors.otlp.wire import Envelope
+from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.policy import Policy
+from spanward_processors.run import records
+from spanward_processors.run.spool import MemorySpool
+from spanward_processors.run.state import Run
+
+if TYPE_CHECKING:
+    from spanward_processors.scrubbing.scrubber import Scrubber
+    from spanward_processors.scrubbing.settings import ScrubSettings
+
+_ROUTES = [Route(workspace, {workspace: frozenset(Signal)}) for workspace in Workspace]
+_LONG_INPUT_BYTES = 5 << 20
+_PROBLEMS_LISTED = 50
+
+
+class DryRun:
+    def __init__(self, policy: Policy) -> None:
+        self.problems = 0
+        # Pools go by the clock, which a recording does not have; and every trace is open until the input ends.
+        limits = policy.limits.model_copy(update={"open_traces": sys.maxsize, "memory": sys.maxsize})
+        self._spool = MemorySpool()
+        self._now = time.time()
+        self.pipeline = Pipeline(policy.model_copy(update={"pools": (), "limits": limits}), _ROUTES, self._spool)
+
+    def read(self, names: Iterable[str]) -> None:
+        """Files, folders of them, or `-`. What cannot be read is named on standard error, and the rest is taken."""
+        for name in chain.from_iterable(map(_files_at, names)):
+            with _opened(name) as source:
+                for found in read_requests(source, "standard input" if name == "-" else name):
+                    if isinstance(found, Unreadable):
+                        self._report(found.where, found.why)
+                        continue
+                    for why, count in self.pipeline.accept(Wire.of(found.request), self._now).rejected.items():
+                        self._report(found.where, f"{count} left out: {why}")
+        if self.problems > _PROBLEMS_LISTED:
+            print(f"spanward: and {self.problems - _PROBLEMS_LISTED:,} more problems", file=sys.stderr)
+
+    def settled_runs(self) -> Iterator[Run]:
+        """In the order of the input. They settle in the order in which they began, for the findings across runs."""
+        runs = [self.pipeline.runs[trace_id] for trace_id in self.pipeline.deadlines]
+        for run in sorted(runs, key=lambda run: run.tally.start):
+            self.pipeline.settle(run, self._now)
+        yield from runs
+
+    def requests(self, trace_id: bytes) -> list[tuple[Signal, bytes]]:
+        """A run's spans and log records, as they came."""
+        return [
+            (Signal.TRACES if isinstance(record, records.Spans) else Signal.LOGS, record.payload)
+            for _, record in self._spool.read(trace_id)
+            if isinstance(record, records.Spans | records.Logs)
+        ]
+
+    def untraced_logs(self) -> Iterator[bytes]:
+        for _, record in (entry for entries in self._spool.records.values() for entry in entries):
+            if isinstance(record, records.Untraced) and record.signal is Signal.LOGS:
+                yield record.payload
+
+    def scrubbed(self, requests: Iterable[tuple[Signal, bytes]]) -> list[tuple[Signal, bytes]]:
+        """As one run, so that a value which is removed from a tool's result is gone from the rest too."""
+        job = Job(list(requests), {})
+        (scrubbed,) = scrub_or_withhold(_scrubber(self.pipeline.policy.scrub), [job])
+        changed = zip(job.requests, scrubbed.requests, strict=True)
+        return [(signal, old if new is None else new) for (signal, old), new in changed]
+
+    def scrubbed_name(self, name: str) -> str:
+        request = Envelope().wrap([Span(name=name).SerializeToString()])
+        return next(_spans_in_last(self.scrubbed([(Signal.TRACES, request)]))).name
+
+    def scrubbed_findings(self, run: Run) -> dict[str, dict[str, Any]]:
+        """Of a run that has settled, as its summary would tell of them."""
+        if not run.findings:
+            return {}
+        settlings = (one for _, one in self._spool.read(run.trace_id) if isinstance(one, records.Settle))
+        summaries = [(Signal.TRACES, one.summary) for one in settlings]
+        return spans.findings_in(_spans_in_last(self.scrubbed(self.requests(run.trace_id) + summaries)))
+
+    def write(self, folder: Path) -> None:
+        """What each workspace would get, once the runs have settled."""
+        scrubber = _scrubber(self.pipeline.policy.scrub)
+        with ExitStack() as stack:
+            folder.mkdir(parents=True, exist_ok=True)
+            files = {str(one): stack.enter_context((folder / f"{one}.jsonl").open("wb")) for one in Workspace}
+            advance = stack.enter_context(_progress("scrubbing", len(self._spool.records), least=2000))
+            for lane in Lane:
+                while shipments := self.pipeline.ship(lane, self._now):
+                    results = scrub_or_withhold(scrubber, [shipment.job for shipment in shipments])
+                    for parcel in self.pipeline.deliver(shipments, results, self._now):
+                        for piece in parcel.pieces:
+                            request = REQUEST_TYPES[piece.signal].FromString(piece.data)
+                            files[parcel.destination].write(encode_json(request) + b"\n")
+                    advance(len(shipments))
+
+    def _report(self, where: str, why: str) -> None:
+        self.problems += 1
+        if self.problems <= _PROBLEMS_LISTED:
+            print(f"spanward: {where}: {why}", file=sys.stderr)
+
+
+@lru_cache(maxsize=1)
+def _scrubber(settings: "ScrubSettings") -> "Scrubber":
+    """It takes a while to build, and many commands need none."""
+    try:
+        return build_scrubber(settings, secrets.token_bytes(32))
+    except ValueError as error:
+        raise UserError(f"the scrubber cannot start: {error}") from None
+
+
+def _spans_in_last(requests: list[tuple[Signal, bytes]]) -> Iterator[Span]:
+    return spans_in(ExportTraceServiceRequest.FromString(requests[-1][1]))
+
+
+def _files_at(name: str) -> list[str]:
+    if name == "-" or not Path(name).is_dir():
+        return [name]
+    return sorted(str(path) for path in Path(name).iterdir() if path.is_file() and not path.name.startswith("."))
+
+
+@contextmanager
+def _opened(name: str) -> Iterator[BinaryIO]:
+    if name == "-":
+        yield sys.stdin.buffer
+        return
+    try:
+        file = Path(name).open("rb")  # noqa: SIM115
+    except OSError as error:
+        raise UserError(f"cannot read {name}: {error.strerror}") from None
+    with file:
+        size = os.fstat(file.fileno()).st_size
+        if size < _LONG_INPUT_BYTES or not sys.stderr.isatty():
+            yield file
+            return
+        from rich.console import Console
+        from rich.markup import escape
+        from rich.progress import wrap_file
+
+        with wrap_file(file, size, description=escape(name), console=Console(stderr=True), transient=True) as watched:
+            yield watched
+
+
+@contextmanager
+def _progress(what: str, total: int, least: int) -> Iterator[Callable[[int], None]]:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    with Progress(
+        console=Console(stderr=True), transient=True, disable=total < least or not sys.stderr.isatty()
+    ) as bar:
+        task = bar.add_task(what, total=total)
+        yield lambda done: bar.advance(task, done)

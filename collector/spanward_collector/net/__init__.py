@@ -1,0 +1,1 @@
+"""Addresses, TLS, tokens and the HTTP client."""

@@ -1,0 +1,1 @@
+"""Runs the pipeline with the real spool, clock, scrubber and destinations."""

@@ -1,0 +1,132 @@
+"""Keeps what is stored within its bounds on disk, and requests in flight within theirs in memory."""
+
+import asyncio
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+
+import apsw
+
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.errors import BusyError
+from spanward_collector.service.eviction import Eviction
+from spanward_collector.spool.outbox import WAITING
+from spanward_collector.spool.store import Store
+
+log = logging.getLogger(__name__)
+
+# Shares of `limits.disk`. What lies between the second and the whole is kept for checkpoints.
+_GIVE_UP_PAYLOADS_AT, _PUSH_BACK_AT = 0.75, 0.9
+_LOOK_SECONDS = 0.2
+_RUNS_AT_ONCE = 20
+_LOW_DISK_BYTES = 16 << 20
+
+
+class Capacity:
+    def __init__(self, store: Store, policy: GatewayPolicy, eviction: Eviction) -> None:
+        self.policy = policy
+        self._eviction = eviction
+        self._is_over_max_size = False
+        self._low_disk_bytes = min(_LOW_DISK_BYTES, store.folder.disk_bytes() // 10)
+        self.runs_given_up = 0
+        self._store = store
+        self._receiving = 0
+        self._spare_bytes = store.folder.spare_bytes()
+        self._making_room = asyncio.Lock()
+        store.committer.after_commit.append(self._measure)
+
+    @property
+    def shortage(self) -> str:
+        if self._store.committer.failure:
+            return self._store.committer.failure
+        if self._spare_bytes <= 0:
+            return "the disk is nearly full"
+        if self._store.spooled_bytes >= _PUSH_BACK_AT * self.policy.limits.disk:
+            return "the spool is full (limits.disk)"
+        if self._is_over_max_size and self.policy.retention.on_full == "push_back":
+            return "the local workspaces are full (retention.max_size)"
+        return ""
+
+    @property
+    def has_room_for_checkpoints(self) -> bool:
+        return (
+            not self._store.committer.failure
+            and self._spare_bytes > 0
+            and self._store.spooled_bytes < self.policy.limits.disk
+        )
+
+    @contextmanager
+    def receiving(self, *, is_checkpoint: bool = False) -> Iterator[Callable[[int], None]]:
+        """Yields a function to call with the size of each chunk that a request is about to hold in memory."""
+        held = 0
+
+        def hold(size: int) -> None:
+            nonlocal held
+            others, most = self._receiving - held, self.policy.limits.memory * (2 if is_checkpoint else 1)
+            if others and self._receiving + size > most and not (is_checkpoint and held + size < 1 << 20):
+                raise BusyError("too much is being received at once (limits.memory)")
+            held += size
+            self._receiving += size
+
+        try:
+            yield hold
+        finally:
+            self._receiving -= held
+
+    async def until_writable(self) -> None:
+        """For more parcels. They would pile up in memory, or use up the reserve, unless those before them leave."""
+        store = self._store
+        await self.make_room()
+        while store.committer.failure or (self._spare_bytes <= 0 and store.outbox.queues(WAITING)):  # noqa: ASYNC110
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def watch(self) -> None:
+        reported = ""
+        while True:
+            await self.make_room()
+            with suppress(apsw.Error):
+                await self._store.shrink(thoroughly=False)
+            if self.shortage != reported:
+                if reported := self.shortage:
+                    log.warning("pushing back: %s", reported)
+                else:
+                    log.info("the spool has room again")
+            if not self.shortage:
+                self._store.folder.take_on_ballast()
+            await asyncio.sleep(_LOOK_SECONDS)
+
+    async def make_room(self) -> None:
+        """Whatever writes much waits for this first, since even deleting takes room."""
+        async with self._making_room:
+            try:
+                while await self._free_some():
+                    pass
+            except BusyError:
+                pass
+            except apsw.Error:
+                self._store.folder.give_up_ballast()
+
+    def _measure(self, _: object = None) -> bool:
+        """Returns whether the disk is nearly full."""
+        self._spare_bytes = self._store.folder.spare_bytes()
+        return self._spare_bytes < self._low_disk_bytes
+
+    async def _free_some(self) -> bool:
+        """If there is need. Returns whether to look again."""
+        store, retention = self._store, self.policy.retention
+        if self._measure():
+            free_bytes = store.committer.free_bytes
+            with suppress(apsw.Error):
+                await store.shrink(thoroughly=True)
+            if 0 < store.committer.free_bytes < free_bytes:
+                return True
+        is_disk_low = self._measure()
+        is_tight = is_disk_low or store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.policy.limits.disk
+        if is_tight and not store.committer.failure and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
+            self.runs_given_up += runs
+            await store.committer.synced()
+            return True
+        self._is_over_max_size = retention.max_size is not None and self._eviction.stored_bytes > retention.max_size
+        if retention.on_full == "push_back" or not (is_disk_low or self._is_over_max_size):
+            return False
+        return await self._eviction.step(None if is_disk_low else retention.max_size)

@@ -1,0 +1,108 @@
+"""Deletes stored data before its time, to make room: the least valuable first, and of that the oldest."""
+
+import asyncio
+import logging
+import time
+from collections import Counter
+from collections.abc import Callable, Collection, Mapping
+from functools import partial
+
+from spanward_collector.exporters.local.workspace import LocalWorkspace, RunOutcome
+from spanward_collector.spool.outbox import PARTLY_TAKEN, REJECTED
+from spanward_collector.spool.register import oldest_entries
+from spanward_collector.spool.store import Store
+from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.signals import Signal
+
+log = logging.getLogger(__name__)
+
+_TRACES, _OTHER_SIGNALS = (REJECTED[Signal.TRACES], PARTLY_TAKEN), (REJECTED[Signal.LOGS], REJECTED[Signal.METRICS])
+_REGISTER_SHARE = 0.1
+_ENTRIES_AT_ONCE, _REGISTER_REST_SECONDS = 100, 600
+_LOG_SECONDS = 60
+
+
+class Eviction:
+    def __init__(
+        self,
+        store: Store,
+        workspaces: Mapping[Workspace, LocalWorkspace],
+        new_pruner: Callable[[], Callable[[bytes], bytes]],
+    ) -> None:
+        self.evicted = Counter[str]()
+        """By its name in the order of `step`."""
+        self._store, self._workspaces, self._new_pruner = store, workspaces, new_pruner
+        self._quiet_until: dict[str, float] = {}
+        self._old_entries: list[tuple[float, bytes]] = []
+        self._entries_seen_to = self._register_rests_until = 0.0
+
+    @property
+    def stored_bytes(self) -> int:
+        return self._store.folder.register.stat().st_size + sum(one.size for one in self._workspaces.values())
+
+    async def step(self, max_size: int | None) -> bool:
+        """Deletes a little, and returns whether there was anything. With no `max_size`, it is the disk that is full."""
+        order = {
+            "success_payloads": partial(self._payloads, "success"),
+            "rejected_logs_and_metrics": partial(self._rejected, _OTHER_SIGNALS if max_size is None else ()),
+            "register_entries": partial(self._register, max_size or self._store.folder.disk_bytes()),
+            "success_metadata": partial(self._runs, "success"),
+            "failure_payloads": partial(self._payloads, "failure"),
+            "failure_metadata": partial(self._runs, "failure"),
+            "rejected_traces": partial(self._rejected, _TRACES if max_size is None else ()),
+        }
+        # A spool that fills the disk does so for a while, and push-back is enough for that.
+        if max_size or self.stored_bytes > self._store.committer.used_bytes:
+            order["violation_payloads"] = partial(self._payloads, "violation")
+            order["violation_metadata"] = partial(self._runs, "violation")
+        for what, delete_some in order.items():
+            if count := await delete_some():
+                self._report(what, count, max_size)
+                return True
+        return False
+
+    async def _payloads(self, outcome: RunOutcome) -> int:
+        return sum([await one.evict_payloads(outcome, self._new_pruner()) for one in list(self._workspaces.values())])
+
+    async def _runs(self, outcome: RunOutcome) -> int:
+        return sum([await one.evict_runs(outcome) for one in list(self._workspaces.values())])
+
+    async def _rejected(self, among: Collection[str]) -> int:
+        for destination, queue in (queues := self._store.outbox.queues(among)):
+            self._store.outbox.drop_oldest_rejected(destination, queue, "the disk is nearly full")
+        if queues:
+            await self._store.committer.synced()
+        return len(queues)
+
+    async def _register(self, room: int) -> int:
+        """Only while it takes more than its share, and never of a run that erasure could still find here."""
+        store = self._store
+        if (
+            store.folder.register.stat().st_size <= _REGISTER_SHARE * room
+            or time.monotonic() < self._register_rests_until
+        ):
+            return 0
+        while True:
+            self._old_entries = self._old_entries or await asyncio.to_thread(
+                oldest_entries, store.folder.register, self._entries_seen_to
+            )
+            some, self._old_entries = self._old_entries[:_ENTRIES_AT_ONCE], self._old_entries[_ENTRIES_AT_ONCE:]
+            if not some:  # all are of runs that are still here, and to look again at once would find the same
+                self._entries_seen_to, self._register_rests_until = 0, time.monotonic() + _REGISTER_REST_SECONDS
+                return 0
+            self._entries_seen_to = some[-1][0]
+            gone = {trace_id for _, trace_id in some if not any(store.runs.read(trace_id, payloads=False))}
+            for workspace in list(self._workspaces.values()):
+                gone -= await workspace.among(gone)
+            if gone:
+                store.register.erase(gone)
+                await store.committer.synced()
+                await store.shrink_register()
+                return len(gone)
+
+    def _report(self, what: str, count: int, max_size: int | None) -> None:
+        self.evicted[what] += count
+        if time.monotonic() > self._quiet_until.get(what, 0):
+            self._quiet_until[what] = time.monotonic() + _LOG_SECONDS
+            why = "the disk is nearly full" if max_size is None else "retention.max_size is reached"
+            log.warning("%s, so the oldest %s are being deleted to make room", why, what.replace("_", " "))

@@ -1,0 +1,158 @@
+"""What an operator can do to a gateway's data. Each takes and returns plain JSON values."""
+
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import nullcontext
+from typing import Any
+
+from spanward_collector.errors import UserError
+from spanward_collector.exporters.base import Rejected
+from spanward_collector.exporters.batching import by_signal
+from spanward_collector.service.gateway import Gateway
+from spanward_collector.spool.outbox import HELD, SET_ASIDE, WAITING
+from spanward_collector.spool.register import EVERY_TRACE
+from spanward_collector.spool.store import Store
+from spanward_processors.pipeline import control
+from spanward_processors.run.records import Form, Spans
+
+Json = dict[str, Any]
+
+
+async def abort(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
+    return await _steer(control.abort, gateway, trace, by, reason)
+
+
+async def lift(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
+    return await _steer(control.lift, gateway, trace, by, reason)
+
+
+async def _steer(act: Callable[..., None], gateway: Gateway, trace: str, by: str, reason: str) -> Json:
+    try:
+        act(gateway.pipeline, bytes.fromhex(trace), by, reason, time.time())
+    except control.RefusedError as refusal:
+        raise UserError(str(refusal)) from None
+    gateway.wake()
+    await gateway.store.committer.caught_up()
+    return {}
+
+
+async def list_rejected(gateway: Gateway) -> Json:
+    outbox, exports = gateway.store.outbox, []
+    for destination, queue in outbox.queues(SET_ASIDE):
+        for parcel in outbox.oldest_first(destination, queue):
+            traces = sorted({piece.trace_id.hex() for piece in parcel.pieces if piece.trace_id})
+            exports.append(
+                {
+                    "id": parcel.id,
+                    "destination": destination,
+                    "at": parcel.at,
+                    "why": parcel.rejection,
+                    "traces": traces,
+                }
+            )
+            await gateway.store.committer.caught_up()
+    return {"exports": exports}
+
+
+async def settle_rejected(gateway: Gateway, ids: list[int], resend: bool) -> Json:
+    """Resends or discards those with these ids, or all of them. One that has nowhere to go is left."""
+    outbox, count, left = gateway.store.outbox, 0, 0
+    for number in [one for queue in outbox.queues(SET_ASIDE) for one in outbox.ids(*queue) if not ids or one in ids]:
+        if parcel := outbox.get(number):
+            successor = gateway.destinations.successor_of(parcel.destination) if resend else None
+            if resend and not successor:
+                left += 1
+                continue
+            count += 1
+            outbox.remove(parcel)
+            if successor:
+                for batch in by_signal(parcel.pieces).values():
+                    successor.rejected.add(batch, Rejected(parcel.rejection), parcel.at, wait=0)
+        await gateway.store.committer.caught_up()
+    return {"exports": count, "left": left}
+
+
+async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Json:
+    store = gateway.store
+    await store.committer.synced()
+    trace_ids = {bytes.fromhex(trace) for trace in traces}.union(*map(store.register.traces_of, subjects))
+    async with gateway.lanes_paused():
+        await store.committer.synced()
+        backends = _backends_that_had(gateway, trace_ids)
+        places = {"the spool": sum(_erase_from_spool(gateway, trace_id) for trace_id in trace_ids)}
+    # From the spool outwards, so that nothing moves from a place not yet erased to one that is.
+    places |= await _erase_from_outbox(gateway, trace_ids)
+    for name, workspace in gateway.destinations.local.items():
+        places[f"{name}/local"] = await workspace.erase(trace_ids)
+    # The register goes last, so that an erasure which a crash cut short can be repeated.
+    store.register.erase(trace_ids)
+    await store.committer.synced()
+    await store.wipe_deleted()
+    erased = {place: count for place, count in places.items() if count}
+    return {"traces": sorted(trace_id.hex() for trace_id in trace_ids), "erased": erased, "backends": backends}
+
+
+def _backends_that_had(gateway: Gateway, trace_ids: set[bytes]) -> list[Json]:
+    had: dict[tuple[str, str], list[str]] = {}
+    of_every_trace = gateway.store.register.exports_of(EVERY_TRACE)
+    for trace_id in sorted(trace_ids):
+        exports = gateway.store.register.exports_of(trace_id)
+        in_full = {endpoint for endpoint, form in exports if form == Form.FULL}
+        for endpoint, form in exports + of_every_trace:
+            if form == Form.FULL or endpoint not in in_full:
+                had.setdefault((endpoint, form), []).append(trace_id.hex())
+    return [{"endpoint": endpoint, "form": form, "traces": ids} for (endpoint, form), ids in sorted(had.items())]
+
+
+def undelivered_spans(gateway: Gateway, trace_id: bytes) -> dict[str, int]:
+    """By destination, the spans of a run that the ledger counts as neither queued nor pruned yet."""
+    run, waiting = gateway.pipeline.runs[trace_id], {}
+    records = gateway.store.runs.read(trace_id, payloads=False)
+    counts = [(position, record.count) for position, record in records if isinstance(record, Spans)]
+    for route in gateway.pipeline.routes:
+        if route.takes_runs:
+            had = run.had[route.destination].upto[Form.METADATA] if route.destination in run.had else 0
+            accounted = max(had, run.passed_over if route.is_sampled else 0)
+            waiting[route.destination] = sum(count for position, count in counts if position > accounted)
+    return waiting
+
+
+def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
+    """Returns whether the spool had the run."""
+    ledger, was_there = gateway.store.ledger, bool(list(gateway.store.runs.read(trace_id, payloads=False)))
+    ledger.add("settled", gateway.pipeline.runs[trace_id].unsettled_spans)
+    for destination, spans in undelivered_spans(gateway, trace_id).items():
+        ledger.add("queued", spans, destination)
+        ledger.add("dropped", spans, destination)
+    gateway.pipeline.release(trace_id, None, time.time())
+    return was_there
+
+
+async def _erase_from_outbox(gateway: Gateway, trace_ids: set[bytes]) -> dict[str, int]:
+    places = {}
+    for destination in {destination for destination, _ in gateway.store.outbox.queues([HELD, *WAITING, *SET_ASIDE])}:
+        sender = gateway.destinations.senders.get(destination)
+        async with sender.paused() if sender else nullcontext():
+            for place, queues in {"backlog": (HELD, *WAITING), "rejected exports": SET_ASIDE}.items():
+                found = [await _erase_from_queue(gateway.store, destination, queue, trace_ids) for queue in queues]
+                places[f"the {place} of {destination}"] = len(set().union(*found))
+    return places
+
+
+async def _erase_from_queue(store: Store, destination: str, queue: str, trace_ids: set[bytes]) -> set[bytes]:
+    found = set()
+    for parcel in store.outbox.oldest_first(destination, queue):
+        if here := trace_ids & {piece.trace_id for piece in parcel.pieces}:
+            found |= here
+            kept = [piece for piece in parcel.pieces if piece.trace_id not in trace_ids]
+            store.outbox.remove(parcel)
+            store.ledger.add("dropped", parcel.spans - sum(piece.new_spans for piece in kept), destination)
+            if kept:
+                store.outbox.put(destination, queue, kept, parcel.at, parcel.rejection, parcel.id)
+        await store.committer.caught_up()
+    return found
+
+
+OPERATIONS: dict[str, Callable[..., Awaitable[Json]]] = {
+    operation.__name__: operation for operation in (abort, lift, list_rejected, settle_rejected, erase)
+}

@@ -1,1 +1,0 @@
-"""Where scrubbed runs go: local databases and OTLP backends, each behind a queue of its own."""

@@ -1,0 +1,1 @@
+"""What every other folder uses: settings, patterns, limits and small helpers."""

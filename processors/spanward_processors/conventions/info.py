@@ -1,0 +1,197 @@
+"""What a span, an event or a log record says about its run, whichever convention it came in.
+
+Facts are plain values, because a protobuf object would pin its whole request in memory.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import Any, Self
+
+from msgspec import Struct
+
+from spanward_processors.base.matching import Condition
+
+
+class Usage(Struct, frozen=True, gc=False):
+    input: int = 0
+    output: int = 0
+    cached: int = 0
+    """The part of `input` that was read from a cache."""
+
+    @property
+    def tokens(self) -> int:
+        return self.input + self.output
+
+    def __add__(self, other: Self) -> "Usage":
+        return Usage(self.input + other.input, self.output + other.output, self.cached + other.cached)
+
+    def __sub__(self, other: Self) -> "Usage":
+        return Usage(self.input - other.input, self.output - other.output, self.cached - other.cached)
+
+
+NO_USAGE = Usage()
+
+
+class Deployment(Struct, frozen=True, gc=False, cache_hash=True):
+    """What a model call was sent to."""
+
+    name: str = ""
+    """The model as requested."""
+    host: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.name} at {self.host}" if self.host else self.name
+
+
+class Call(Struct, gc=False):
+    span_id: bytes
+    parent_id: bytes
+    start: int
+    end: int
+
+    def overlaps(self, other: "Call") -> bool:
+        return self.start < other.end and other.start < self.end
+
+
+class ModelCall(Call, gc=False):
+    scope: str
+    span_name: str
+    service: str
+    model: str
+    response_id: str
+    usage: Usage
+    answered: bool
+    agent: str = ""
+    deployment: Deployment = Deployment()
+    served_by: str = ""
+    """The model that answered, if that says more than the request did."""
+    was_throttled: bool = False
+    is_repeat: bool = False
+    """Another span has told of the same call, and of its usage if this one does."""
+
+
+class ToolCall(Call, gc=False):
+    scopes: tuple[str, ...]
+    """Of the instrumentations that have described it."""
+    name: str
+    call_id: str
+    arguments: bytes | None
+    """JSON as a rule, with long values abridged; None when not recorded."""
+    result: int | None
+    """A hash, good within this process; None when not recorded."""
+    error: str | None
+    """None when the call worked; empty when it failed without a word."""
+    service: str = ""
+    agent: str = ""
+
+
+class ToolContent(Struct, frozen=True, gc=False):
+    """A call's arguments and result in full, as text. Read only where a schema may apply."""
+
+    call: ToolCall
+    arguments: str
+    result: str
+
+
+class Definition(Struct, frozen=True):
+    """The JSON Schemas that a trace gives for a tool."""
+
+    tool: str
+    arguments: Any
+    result: Any = None
+
+
+class Agent(Struct, frozen=True, order=True, gc=False):
+    """An agent's own span. Of those in a run, the greatest is the outermost."""
+
+    is_named: bool
+    """Otherwise the span's name stands in."""
+    nanoseconds: int
+    name: str
+
+
+class Check(Call, gc=False):
+    """A guardrail that the run waited for."""
+
+    name: str
+
+
+class GuardSpan(Call, gc=False):
+    """What the guard says of a run, a branch, an effect, a document or a lock."""
+
+    kind: str
+    """The span's name, after `spanward.`."""
+    run: str = ""
+    number: int = 0
+    tool: str = ""
+    key: str = ""
+    effect: str = ""
+    idempotent: str = ""
+    reversibility: str = ""
+    timing: str = ""
+    state: str = ""
+    landed: bool | None = None
+    phase: str = ""
+    branch: str = ""
+    outcome: str = ""
+    left: int = 0
+    is_bound: bool = False
+    acts_as: str = ""
+    document: str = ""
+    version: int = 0
+    read_version: int | None = None
+    lock: str = ""
+    token: int = 0
+
+
+class Mention(Struct, frozen=True, gc=False):
+    """A tool call as a model's messages tell it, for tool spans that record no content themselves."""
+
+    call_id: str
+    at: int
+    arguments: bytes | None = None
+    result: int | None = None
+
+
+class Total(Struct, frozen=True, gc=False):
+    """Usage reported away from a model span: on an agent's span, or in a log record."""
+
+    id: bytes
+    model: str
+    usage: Usage
+    is_call: bool = False
+
+
+class Origin(Struct, frozen=True, gc=False):
+    """What a resource and a scope say about every item in them."""
+
+    service: str = ""
+    scope: str = ""
+    subjects: tuple[str, ...] = ()
+    outcomes: Sequence[tuple[Condition, bool]] = ()
+    resource: bytes = b""
+    """Serialized, and pruned."""
+
+
+class Facts(Struct, gc=False):
+    origin: Origin
+    span_id: bytes = b""
+    """Empty for a log record."""
+    parent_id: bytes = b""
+    name: str = ""
+    start: int = 0
+    end: int = 0
+    failed: bool = False
+    guardrail: bool = False
+    subjects: tuple[str, ...] = ()
+    randomness: int | None = None
+    conversation: str = ""
+    role: Agent | Check | GuardSpan | None = None
+    """Of a span that is no call."""
+    content: ToolContent | None = None
+    definitions: Sequence[Definition] = ()
+    model_call: ModelCall | None = None
+    tool_call: ToolCall | None = None
+    total: Total | None = None
+    mentions: Iterable[Mention] = ()
+    """Read only as they are asked for, and only once."""
+    outcomes: tuple[tuple[Condition, bool], ...] = ()

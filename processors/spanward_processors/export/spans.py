@@ -1,0 +1,113 @@
+"""The spans that the gateway adds to a run. Their ids derive from the trace's, so a repeat is no new span."""
+
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
+from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
+
+from spanward_processors.breaker.rules import Crossing
+from spanward_processors.otlp.values import Attribute, key_values, plain_attributes, span_attributes
+from spanward_processors.otlp.wire import Envelope
+from spanward_processors.run.records import Finding, Totals
+from spanward_processors.run.state import Run
+from spanward_processors.run.verdict import gravest_first
+
+ABORT, WOULD_ABORT, LIFT, SUMMARY = (
+    "spanward.abort",
+    "spanward.would_abort",
+    "spanward.lift",
+    "spanward.summary",
+)
+FINDING = "spanward.finding"
+"""An event of the summary."""
+
+_SCOPE = InstrumentationScope(name="spanward").SerializeToString()
+_NO_SERVICE = Resource(attributes=key_values({"service.name": "unknown_service"})).SerializeToString()
+
+
+def trip_span(run: Run, crossing: Crossing, *, enforced: bool) -> bytes:
+    attributes: dict[str, Attribute | None] = {
+        "spanward.breaker.rule": crossing.rule,
+        "spanward.breaker.limit": crossing.limit,
+        "spanward.breaker.observed": crossing.observed,
+        "spanward.breaker.message": crossing.message,
+        "spanward.breaker.budget": crossing.budget or None,
+        "spanward.breaker.by": crossing.by or None,
+    }
+    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.aborts, (crossing.at, crossing.at))
+    if enforced:
+        span.status.code, span.status.message = Status.STATUS_CODE_ERROR, crossing.message
+    return _request(run, span, attributes)
+
+
+def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
+    span = _begun(run, LIFT, run.aborts, (at, at))
+    return _request(run, span, {"spanward.breaker.by": by, "spanward.breaker.message": reason})
+
+
+def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...], blind: tuple[str, ...]) -> bytes:
+    tally, reasons, trip = run.tally, gravest_first(run.reasons), run.trip or run.observed_trip
+    attributes: dict[str, Attribute | None] = {
+        "spanward.reasons": reasons,
+        "spanward.findings": tuple(sorted(run.findings)) if run.findings else None,
+        "spanward.run.name": tally.name,
+        "spanward.run.agent": tally.agent or None,
+        "spanward.run.spans": len(tally.parents),
+        "spanward.run.turns": totals.turns,
+        "spanward.run.input_tokens": totals.input_tokens,
+        "spanward.run.output_tokens": totals.output_tokens,
+        "spanward.run.tool_calls": totals.tool_calls,
+        "spanward.run.tool_failures": totals.tool_failures,
+        "spanward.run.cost": totals.cost or None,
+        "spanward.breaker.budget": budget or None,
+        "spanward.breaker.rule": trip.rule if trip else None,
+        "spanward.breaker.crossed": crossed or None,
+        "spanward.breaker.blind": blind or None,
+        "spanward.breaker.agent_told": run.told if run.aborts else None,
+    }
+    heard = round(run.heard_at * 1e9)
+    times = tally.start or heard, max(tally.end, tally.start or heard)
+    span = _begun(run, SUMMARY, (reasons, run.has_root, tally.start), times)
+    # Sizes seldom recur, so they are kept out of the cache that the other attributes go through.
+    add = span.attributes.add
+    add(key="spanward.run.payload_bytes").value.int_value = run.payload_bytes
+    add(key="spanward.run.metadata_bytes").value.int_value = run.metadata_bytes
+    for _, finding in sorted(run.findings.items()):
+        span.events.add(name=FINDING, time_unix_nano=times[1], attributes=key_values(_described(finding)))
+    return _request(run, span, attributes)
+
+
+def findings_in(spans: Iterable[Span]) -> dict[str, dict[str, Any]]:
+    """By name: the severity, message and evidence, as the last summary among the spans has them."""
+    events = (event for span in spans if span.name == SUMMARY for event in span.events if event.name == FINDING)
+    told = [
+        {key.removeprefix(f"{FINDING}."): value for key, value in plain_attributes(event.attributes).items()}
+        for event in events
+    ]
+    return {str(said.pop("name", "unknown")): said for said in told}
+
+
+def _described(finding: Finding) -> dict[str, Attribute]:
+    said = {"name": finding.name, "severity": finding.severity, "message": finding.message}
+    whole = {**said, "span_ids": finding.span_ids, **finding.evidence}
+    return {f"{FINDING}.{key}": value for key, value in whole.items()}
+
+
+def _begun(run: Run, name: str, occasion: object, times: tuple[int, int]) -> Span:
+    return Span(
+        trace_id=run.trace_id,
+        span_id=hashlib.sha256(run.trace_id + f"{name} {occasion}".encode()).digest()[:8],
+        parent_span_id=run.tally.outermost_id,
+        name=name,
+        kind=Span.SPAN_KIND_INTERNAL,
+        start_time_unix_nano=times[0],
+        end_time_unix_nano=times[1],
+    )
+
+
+def _request(run: Run, span: Span, attributes: Mapping[str, Attribute | None]) -> bytes:
+    envelope = Envelope(run.tally.resource or _NO_SERVICE, _SCOPE)
+    return envelope.wrap([span.SerializeToString() + span_attributes(attributes)])

@@ -1,0 +1,117 @@
+"""Runs the detectors: on arrival those that no later span could overturn, and the rest at settling."""
+
+from collections.abc import Iterable
+
+from spanward_processors.findings import effects, sharing
+from spanward_processors.findings.bursts import Bursts
+from spanward_processors.findings.catalogue import SEVERITIES, Evidence
+from spanward_processors.findings.context import context_growth
+from spanward_processors.findings.guardrails import slow_guardrail
+from spanward_processors.findings.models import Models
+from spanward_processors.findings.schemas import schema_violation
+from spanward_processors.findings.writes import Writes
+from spanward_processors.policy import Policy
+from spanward_processors.run.guard_activity import Trail
+from spanward_processors.run.records import EffectCounts, Finding
+from spanward_processors.run.spool import Spool
+from spanward_processors.run.state import Run
+from spanward_processors.run.tally import Tally
+
+_MOST_SPAN_IDS = 20
+_SPANS_ON_ARRIVAL = 100
+"""The latest model spans, so that a long run is not gone through at each request."""
+
+
+class Fleet:
+    """What is known across runs. It outlives a change of the policy."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.bursts = Bursts(spool)
+        self.models = Models(spool)
+
+
+class Inspector:
+    def __init__(self, policy: Policy, fleet: Fleet) -> None:
+        self._settings, self._budgets, self._fleet = policy.findings, policy.budgets, fleet
+
+    def on_arrival(self, run: Run, now: float) -> list[Finding]:
+        tally = run.tally
+        found = self._in_fresh_calls(run, now) if tally.spending.turns.fresh else []
+        if (trail := tally.trail) and trail.has_news:
+            trail.has_news = False
+            found += [*effects.left_behind(effects.escalated_effects(tally, trail)), *_in_trail(tally, trail)]
+        if tally.contents and "schema_violation" not in run.findings:
+            found += schema_violation(tally.contents)
+        return self._findings(run, [one for one in found if one.name not in run.findings], now) if found else []
+
+    def at_settling(self, run: Run, now: float) -> tuple[list[Finding], EffectCounts | None]:
+        """Also what has more evidence than when it was raised."""
+        tally, turns, counts = run.tally, run.tally.spending.turns, None
+        is_judged = not turns.fresh and len(self._budgets) == 1 and len(tally.parents) <= _SPANS_ON_ARRIVAL
+        found = [] if is_judged else self._in_fresh_calls(run, now)
+        if tally.trail or self._settings.writes:
+            made, retries = self._effects(run)
+            found += [*effects.left_behind(made), *effects.blind_retry(retries)]
+            counts = effects.effect_counts(made, tally.trail)
+        if tally.trail:
+            found += _in_trail(tally, tally.trail)
+        if tally.checks and (tally.spending.calls or tally.trail):  # a trace may be nothing but a check
+            found += slow_guardrail(tally, self._settings.slow_guardrail)
+        if tally.contents:
+            found += schema_violation(tally.contents)
+        return self._findings(run, found, now) if found else [], counts
+
+    def _in_fresh_calls(self, run: Run, now: float) -> list[Evidence]:
+        turns = run.tally.spending.turns
+        fresh, turns.fresh = turns.fresh, []
+        found = self._growth(run)
+        if burst := self._fleet.bursts.watch(run.trace_id, fresh, self._settings.rate_limit_burst, now):
+            found.append(burst)
+        if change := self._fleet.models.watch(fresh, self._settings.model_changed, now):
+            found.append(change)
+        return found
+
+    def _growth(self, run: Run) -> list[Evidence]:
+        spending, outcomes = run.tally.spending, run.tally.outcomes
+        if spending.turns.answered < 3:
+            return []
+        for budget in self._budgets:
+            if not budget.when.conditions or budget.when.holds(outcomes):
+                latest = _SPANS_ON_ARRIVAL if run.is_open else None
+                evidence = context_growth(spending, budget, self._settings.context_growth, latest)
+                return [evidence] if evidence else []
+            if run.is_open and not run.has_root and budget.when.may_hold(outcomes):
+                break  # it is too early to tell which budget is the run's
+        return []
+
+    def _effects(self, run: Run) -> tuple[list[effects.Effect], list[effects.Effect]]:
+        """All that the run has made, and its blind retries. The guard's word on a tool comes before the policy's."""
+        tally, trail = run.tally, run.tally.trail
+        made = effects.guarded_effects(tally, trail, has_died=not run.has_root) if trail else []
+        retries = list(effects.guarded_blind_retries(trail)) if trail else []
+        guarded = {effect.tool for effect in made}
+        calls = [call for call in tally.spending.tool_calls.in_order if call.name not in guarded]
+        has_failed = tally.root_failed or bool(run.trip and run.told)
+        writes = Writes(self._settings.writes, calls if self._settings.writes else (), run_failed=has_failed)
+        return made + writes.effects, retries + writes.blind_retries
+
+    def _findings(self, run: Run, found: Iterable[Evidence], now: float) -> list[Finding]:
+        findings = []
+        for one in found:
+            ids = tuple(span_id.hex() for span_id in one.span_ids[:_MOST_SPAN_IDS])
+            known = run.findings.get(one.name)
+            is_news = not known or (
+                one.name in run.unreported and (known.message, known.evidence) != (one.message, one.details)
+            )
+            if is_news and one.name not in self._settings.disabled:
+                findings.append(Finding(now, one.name, SEVERITIES[one.name], one.message, ids, one.details))
+        return findings
+
+
+def _in_trail(tally: Tally, trail: Trail) -> list[Evidence]:
+    return [
+        *effects.unclean_branches(trail),
+        *sharing.acted_as_service(tally, trail),
+        *sharing.lost_update(trail),
+        *sharing.expired_lock(trail),
+    ]

@@ -1,0 +1,75 @@
+"""The calls of a run that the metrics have not had, each with the agent that made it."""
+
+from collections.abc import Collection, Iterable, Iterator
+from itertools import islice
+
+from msgspec.structs import replace
+
+from spanward_processors.conventions.info import NO_USAGE, ToolCall, Usage
+from spanward_processors.metering.series import OTHER
+from spanward_processors.run.ancestry import Ancestry
+from spanward_processors.run.records import Totals
+from spanward_processors.run.state import Run
+from spanward_processors.run.tally import Tally
+from spanward_processors.run.turns import Turn
+
+Calls = tuple[Collection[Turn], Collection[ToolCall]]
+
+
+def late_calls(run: Run) -> Calls:
+    tally = run.tally
+    new, spendings = set(islice(tally.parents, run.counted.spans, None)), (*tally.lifted, tally.spending)
+    turns = [turn for spending in spendings for turn in spending.turns.latest(len(new))]
+    return (
+        [turn for turn in turns if all(call.span_id in new for call in turn.calls)],
+        [call for spending in spendings for call in spending.tool_calls.in_order if call.span_id in new],
+    )
+
+
+def reconciled(run: Run, turns: Collection[Turn], totals: Totals) -> tuple[list[Turn], list[tuple[str, Usage]]]:
+    """Makes the tokens come to what the run's totals have gained.
+
+    Returns the turns, less what a total has already brought; and by model what was reported away from them.
+    """
+    due = Usage(
+        max(totals.input_tokens - run.counted.input_tokens, 0), max(totals.output_tokens - run.counted.output_tokens, 0)
+    )
+    elsewhere = run.tally.spending.usage_by_model(conclusive=True)
+    granted = _within(due, [turn.usage for turn in turns] + [usage for _, usage in elsewhere])
+    own = [replace(turn, usage=usage) for turn, usage in zip(turns, granted, strict=False)]
+    return own, [(model, usage) for (model, _), usage in zip(elsewhere, granted, strict=True) if usage is not NO_USAGE]
+
+
+def by_agent(tally: Tally, turns: Iterable[Turn], tool_calls: Iterable[ToolCall]) -> dict[str, Calls]:
+    """By the nearest agent above each, so that a subagent pays for its own."""
+    agents, outermost = Ancestry(tally.parents, tally.agents), tally.agent
+    calls: dict[str, tuple[list[Turn], list[ToolCall]]] = {one.name: ([], []) for one in tally.agents.values()}
+    for turn in turns:
+        calls[above.name if (above := agents.above(turn.calls[0].span_id)) else outermost][0].append(turn)
+    for call in tool_calls:
+        calls[above.name if (above := agents.above(call.span_id)) else outermost][1].append(call)
+    return {**calls}
+
+
+def without(known: Collection[str], name: str) -> str:
+    """A value that the scrubber has removed from a run is not to live on in a label."""
+    return OTHER if any(map(name.__contains__, known)) else name
+
+
+def calls_without(known: Collection[str], turns: Iterable[Turn], tool_calls: Iterable[ToolCall]) -> Calls:
+    safe: dict[str, str] = {}
+
+    def shown(name: str) -> str:
+        return safe.get(name) or safe.setdefault(name, without(known, name))
+
+    return (
+        [replace(one, agent=shown(one.agent), consumer=tuple(map(shown, one.consumer))) for one in turns],
+        [replace(one, service=shown(one.service), agent=shown(one.agent), name=shown(one.name)) for one in tool_calls],
+    )
+
+
+def _within(due: Usage, usages: Iterable[Usage]) -> Iterator[Usage]:
+    for usage in usages:
+        read, written = min(usage.input, due.input), min(usage.output, due.output)
+        yield (granted := Usage(read, written, min(usage.cached, read)) if read or written else NO_USAGE)
+        due -= granted

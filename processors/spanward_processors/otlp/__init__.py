@@ -1,0 +1,1 @@
+"""OTLP as messages and as bytes."""

@@ -1,0 +1,84 @@
+"""What agents and people ask of a live run: may it go on, stop it, let it go on."""
+
+import secrets
+from dataclasses import dataclass
+
+from spanward_processors.breaker.breaker import Judgement
+from spanward_processors.breaker.rules import Crossing, Step
+from spanward_processors.export import spans
+from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.run import records
+from spanward_processors.run.state import Run
+
+
+class RefusedError(Exception):
+    """The run is in no state for that."""
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    trace_id: bytes
+    step: Step
+    call_id: str = ""
+    conversation: str = ""
+    tally_id: str = ""
+    """From an earlier answer, if the agent leaves out unstored spans that were counted then."""
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    abort: records.Trip | None
+    remaining: dict[str, float]
+    """By rule, for the limits that are on and enforced."""
+    tally_id: str = ""
+    """Changes when the run is rebuilt from the spool, which loses the counts of unstored spans."""
+
+
+def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
+    run = pipeline.runs[question.trace_id]
+    tally_id = run.tally.id = run.tally.id or secrets.token_hex(8)
+    if question.tally_id not in ("", tally_id) and not run.trip:
+        return Answer(None, {}, tally_id)  # the agent asks again, with the spans that are missing
+    if question.conversation and not run.tally.conversation:
+        with pipeline.charging([run], now):
+            pipeline.record(run, records.Joined(now, question.conversation))
+    is_reserved = question.call_id in run.tally.spending.reservations.call_ids
+    if is_reserved and question.step == "none":
+        pipeline.record(run, records.Release(now, question.call_id))
+    asking = "none" if is_reserved and question.step == "model" else question.step
+
+    pipeline.trip(run, pipeline.judge.at_checkpoint(run, asking, now), now)
+    pipeline.trip(run, pipeline.pools.judge_conversation(run, now), now)
+    if run.trip:
+        if not run.told:
+            pipeline.record(run, records.Told(now))
+        return Answer(run.trip, {}, tally_id)
+    if asking == "model":
+        pipeline.record(run, records.Reservation(now, question.call_id))
+    return Answer(None, _remaining(pipeline, run, now), tally_id)
+
+
+def abort(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
+    run = pipeline.runs[trace_id]
+    if not (run.opened_at or run.summed_up):
+        raise RefusedError(f"the gateway knows no run {trace_id.hex()}")
+    if run.trip:
+        raise RefusedError(f"the run is stopped already: {run.trip.rule}")
+    crossing = Crossing("manual", 0, 0, round(now * 1e9), reason, by=by)
+    pipeline.trip(run, Judgement(crossing, enforced=True), now)
+
+
+def lift(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
+    run = pipeline.runs[trace_id]
+    if not run.trip:
+        raise RefusedError(f"the gateway knows no stopped run {trace_id.hex()}")
+    pipeline.pools.forgive(run)
+    pipeline.record(run, records.Lift(now, by, reason, spans.lift_span(run, round(now * 1e9), by, reason)))
+
+
+def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:
+    budget = pipeline.judge.budget_of(run)
+    if budget is None or budget.mode == "observe":
+        return {}
+    used = run.used(pipeline.policy.prices, now)
+    return {rule: max(round(limit - used[rule], 6), 0) for rule in used if (limit := getattr(budget, rule)) is not None}

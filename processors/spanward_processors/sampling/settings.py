@@ -1,0 +1,84 @@
+"""Which successes are kept: OpenTelemetry's consistent probability sampling, and the user's keep rules."""
+
+import hashlib
+import re
+from functools import cached_property
+from typing import Annotated, Self
+
+from pydantic import Field, model_validator
+
+from spanward_processors.base.matching import Match
+from spanward_processors.base.settings import Count, Duration, Name, OneOrMore, Settings, Share
+from spanward_processors.run.verdict import BUILT_IN_REASONS
+
+_RANDOM_BITS = 56
+_RANDOMNESS = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?rv:([0-9a-f]{14})\s*(?:[;,]|$)")
+_THRESHOLD = re.compile(r"th:([0-9a-f]{1,14})")
+
+
+class KeepRule(Settings):
+    """Sends a run to hot in full when everything that the rule names holds."""
+
+    name: Name = Field(description="The reason that its runs get: up to 64 characters, and not the gateway's own.")
+    when: Match = Field(Match(), description="Which runs it is for.")
+    slower_than: Duration | None = Field(None, description="From the run's first start to its last end.")
+    tokens_above: Count | None = Field(None, description="Input plus output.")
+
+    @model_validator(mode="after")
+    def _is_a_rule(self) -> Self:
+        if self.name in BUILT_IN_REASONS:
+            raise ValueError(f"the name {self.name} is one of the gateway's own reasons")
+        if not self.when.conditions and self.slower_than is None and self.tokens_above is None:
+            raise ValueError("a keep rule needs when, slower_than or tokens_above")
+        return self
+
+
+class SamplingSettings(Settings):
+    keep_successes: Share = Field(0.05, description="The share of plain successes that go to hot in full.")
+    settle_after: Duration = Field(2, description="Quiet time after the root span.")
+    idle_timeout: Duration = Field(600, description="Quiet time for a trace with no root.")
+    late_window: Duration = Field(600, description="How long a settled success can still be restored.")
+    remember: Duration = Field(
+        7 * 86400,
+        description="How long after that the gateway remembers a run's abort and reasons, "
+        "what a run with no root has spent, and a conversation's total.",
+    )
+    hash_ids: bool = Field(
+        False, description="Hash trace ids that are not random before sampling. No `th` is written then."
+    )
+    keep: Annotated[tuple[KeepRule, ...], OneOrMore] = Field(
+        (), description="Each rule needs a name and one of the other keys."
+    )
+
+    @cached_property
+    def threshold(self) -> int:
+        """Rounded to four hex digits, or to more where a small share would lose its precision."""
+        exact = (1 << _RANDOM_BITS) - round(self.keep_successes * (1 << _RANDOM_BITS))
+        digits = max(4, 3 + 14 - len(f"{exact:014x}".lstrip("f")))
+        step = 1 << 4 * max(14 - digits, 0)
+        return (exact + step // 2) // step * step
+
+    def in_bucket(self, trace_id: bytes, randomness: int | None) -> bool:
+        if randomness is None:
+            source = hashlib.sha256(trace_id).digest() if self.hash_ids else trace_id
+            randomness = int.from_bytes(source[-7:])
+        return randomness >= self.threshold
+
+
+def explicit_randomness(trace_state: str) -> int | None:
+    found = _RANDOMNESS.search(trace_state)
+    return int(found[1], 16) if found else None
+
+
+def with_threshold(trace_state: str, threshold: int) -> str:
+    """The trace state with `ot=th:` raised to `threshold`, first in the list, and all else kept."""
+    entries = [entry.strip() for entry in trace_state.split(",") if entry.strip()]
+    ours = [part for entry in entries if entry.startswith("ot=") for part in entry[3:].split(";") if part]
+    for part in ours:
+        if incoming := _THRESHOLD.fullmatch(part):
+            threshold = max(threshold, int(incoming[1].ljust(14, "0"), 16))
+    parts = [
+        f"th:{f'{threshold:014x}'.rstrip('0') or '0'}",
+        *(part for part in ours if not part.startswith("th:")),
+    ]
+    return ",".join(["ot=" + ";".join(parts), *(entry for entry in entries if not entry.startswith("ot="))][:32])

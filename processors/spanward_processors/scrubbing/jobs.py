@@ -1,0 +1,82 @@
+"""Runs a job through the scrubber, or, when that cannot be done, strips it of everything that is text."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from google.protobuf.message import Message
+from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
+
+from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.otlp.signals import ITEM_TYPES, Signal
+from spanward_processors.otlp.wire import Envelope, unwrap
+
+if TYPE_CHECKING:
+    from spanward_processors.scrubbing.scrubber import Scrubber
+
+WITHHELD = "WITHHELD"
+
+
+def scrub_all(scrubber: "Scrubber", batch: list[Job], on_error: Callable[[Exception], None]) -> list[Scrubbed]:
+    """A job that the scrubber fails on is withheld. Most are metadata, which is looked at all at once."""
+    all_pass = False
+    with suppress(Exception):  # each job is then tried alone
+        all_pass = _passes(scrubber, [job for job in batch if _may_pass(job)])
+    results = []
+    for job in batch:
+        try:
+            results.append(_as_it_is(job) if all_pass and _may_pass(job) else _scrub(scrubber, job))
+        except Exception as error:
+            on_error(error)
+            results.append(withhold(job))
+    return results
+
+
+def _scrub(scrubber: "Scrubber", job: Job) -> Scrubbed:
+    if _may_pass(job) and _passes(scrubber, [job]):
+        return _as_it_is(job)
+    wires, result = scrubber.scrub_serialized(job.requests, job.known)
+    removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
+    return Scrubbed([*wires], removals, result.learned)
+
+
+def _may_pass(job: Job) -> bool:
+    return job.is_metadata and not job.known
+
+
+def _passes(scrubber: "Scrubber", batch: list[Job]) -> bool:
+    return scrubber.passes(b"".join([data for job in batch for _, data in job.requests]))
+
+
+def _as_it_is(job: Job) -> Scrubbed:
+    return Scrubbed([None] * len(job.requests), [[]] * len(job.requests), {})
+
+
+def withhold(job: Job) -> Scrubbed:
+    """Each span, log record and metric keeps what is not text: its ids, times, status, severity and figures."""
+    requests: list[bytes | None] = [
+        Envelope().wrap(_without_text(signal, item) for _, item in unwrap(data)) for signal, data in job.requests
+    ]
+    return Scrubbed(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
+
+
+def _without_text(signal: Signal, data: bytes) -> bytes:
+    item = ITEM_TYPES[signal].FromString(data)
+    item.DiscardUnknownFields()
+    _clear_text(item)
+    if isinstance(item, LogRecord):
+        item.body.string_value = f"<{WITHHELD}>"
+    else:
+        item.name = f"<{WITHHELD}>"
+    return item.SerializeToString()
+
+
+def _clear_text(message: Message) -> None:
+    for field, value in message.ListFields():
+        holds = field.message_type and field.message_type.name
+        is_id = field.name.endswith("_id") and len(value) in (8, 16)
+        if holds in ("KeyValue", "AnyValue") or (field.type in (field.TYPE_STRING, field.TYPE_BYTES) and not is_id):
+            message.ClearField(field.name)
+        elif holds:
+            for inner in value if field.is_repeated else [value]:
+                _clear_text(inner)
