@@ -16,10 +16,17 @@ from spanward_collector.errors import UserError
 from spanward_collector.exporters.webhook.advice import advice_for
 from spanward_collector.exporters.webhook.alert import Alert, Group, Kind, alerts_in
 from spanward_collector.exporters.webhook.forms import FORMS, payload
-from spanward_collector.exporters.webhook.grouping import MOST_GROUPS, MOST_LISTED, Groups, Told, as_pieces, entries_in
+from spanward_collector.exporters.webhook.grouping import (
+    MOST_GROUPS,
+    MOST_LISTED,
+    CoolDown,
+    Groups,
+    as_chunks,
+    entries_in,
+)
 from spanward_collector.exporters.webhook.settings import AlertSettings
 from spanward_collector.net.listening import Address, Addresses
-from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.jobs import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline import control
 from spanward_processors.run.records import Finding
@@ -40,8 +47,8 @@ class AlertingWorld(World):
     @property
     def alerts(self):
         sent = [message.SerializeToString() for message in self.got["alerts/webhook"].requests]
-        pieces = [Piece(b"run", 0, Signal.TRACES, Content.NOTICE, data) for data in sent]
-        return [alert for piece in pieces for alert in alerts_in(piece, self.now)]
+        chunks = [Chunk(b"run", 0, Signal.TRACES, Content.PRIORITY, data) for data in sent]
+        return [alert for chunk in chunks for alert in alerts_in(chunk, self.now)]
 
     @property
     def told(self):
@@ -67,7 +74,7 @@ def test_a_trip_is_told_at_once_and_only_once(mode, kind):
     world.send(model(trace, 20), root(trace))
     world.wait(3600)
     assert world.told == [(kind, "turns")]
-    assert trace in world.spool.resting
+    assert trace in world.spool.retained
 
 
 def test_a_finding_is_told_when_its_run_settles_and_not_again_with_a_later_one():
@@ -114,7 +121,7 @@ def test_every_alert_is_counted_once_and_no_group_is_told_within_its_cool_down(s
         for _ in range(chance.choice([0, 0, 1, 40]) if now < 100 else 0):
             service = f"service-{chance.choice([0, chance.randrange(200)])}"
             group = Group(Kind.ABORT, chance.choice(["turns", "tokens"]), "high", service)
-            stored += as_pieces([Alert(group, now, chance.randbytes(16))])
+            stored += as_chunks([Alert(group, now, chance.randbytes(16))])
             sent[group.name] += 1
         groups = Groups(entries_in(stored), cool_down=30)
         for message in groups.release(now):
@@ -123,7 +130,7 @@ def test_every_alert_is_counted_once_and_no_group_is_told_within_its_cool_down(s
             assert len(message) <= MOST_LISTED + 1
             last[group] = now
             told[group.name] += sum(alert.count for alert in message)
-        stored = as_pieces(groups.entries)
+        stored = as_chunks(groups.entries)
         assert len({entry.group for entry in groups.entries}) <= MOST_GROUPS + 2
     assert told == sent
 
@@ -134,8 +141,8 @@ def test_stored_alerts_still_open():
         b"\x86\xa4type\xa5alert" + group + b"\xa2at\x07\xa8trace_id\xc4\x01t\xa7message\xa2hi\xa5count\x01",
         b"\x83\xa4type\xa4told" + group + b"\xa2at\x07",
     ]
-    pieces = [Piece(b"", 0, Signal.TRACES, Content.NOTICE, data) for data in stored]
-    assert list(entries_in(pieces)) == [Alert(TRIPS, 7, b"t", "hi"), Told(TRIPS, 7)]
+    chunks = [Chunk(b"", 0, Signal.TRACES, Content.PRIORITY, data) for data in stored]
+    assert list(entries_in(chunks)) == [Alert(TRIPS, 7, b"t", "hi"), CoolDown(TRIPS, 7)]
 
 
 def parts_of(value):

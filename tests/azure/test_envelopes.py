@@ -5,20 +5,20 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.exporters.backends.application_insights.envelopes import envelope_of
-from spanward_collector.exporters.backends.application_insights.items import as_pieces, items_in
+from spanward_collector.exporters.backends.application_insights.items import as_chunks, items_in
 from spanward_collector.exporters.backends.application_insights.weights import Weights
 from spanward_processors.otlp.values import key_values
 from spanward_processors.sampling.settings import SamplingSettings, with_threshold
 from tests.support.application_insights import fault_in
-from tests.support.pieces import pieces_of
+from tests.support.chunks import pieces_of
 from tests.support.spans import logs, model, new_trace, request, root, span
 
 NOW = 1_800_000_000 * 10**9
 TRACE = new_trace()
 
 
-def convert(pieces):
-    envelopes = [envelope_of(item, "key", NOW) for item in items_in(pieces, Weights())]
+def convert(chunks):
+    envelopes = [envelope_of(item, "key", NOW) for item in items_in(chunks, Weights())]
     assert [fault for one in envelopes if (fault := fault_in(one))] == []
     return envelopes
 
@@ -165,10 +165,10 @@ def test_any_span_fits_the_schema_and_is_the_same_when_put_together_again(seed):
     events = [event("exception", raised), event(words(), attributes(words(), words(), "microsoft.custom_event.name"))]
     one = root(TRACE, own, name=words(), error=words(), kind=chance.randrange(7), events=events, trace_state="ot=th:c")
     resource = attributes("service.version", "service.instance.id", "service.namespace", "other")
-    pieces = pieces_of(request(one, service=words(), resource=resource), logs(TRACE, words(), raised))
-    envelopes = convert(pieces)
+    chunks = pieces_of(request(one, service=words(), resource=resource), logs(TRACE, words(), raised))
+    envelopes = convert(chunks)
     assert len(envelopes) == 4
-    assert [convert(as_pieces([item]))[0] for item in items_in(pieces, Weights())] == envelopes
+    assert [convert(as_chunks([item]))[0] for item in items_in(chunks, Weights())] == envelopes
 
 
 @pytest.mark.parametrize("share", [0.001, 0.05, 0.3, 0.75, 1])
@@ -185,5 +185,5 @@ def test_weights_are_whole_and_add_up_to_the_runs_that_there_were(share):
 )
 def test_a_runs_events_and_logs_have_the_rate_of_its_spans(state, stated, rate):
     one = root(TRACE, {"_MS.sampleRate": stated}, trace_state=state, events=[event("note", {})])
-    pieces = pieces_of(request(one), logs(TRACE, "its own"), logs(new_trace(), "another's"))
-    assert [envelope["sampleRate"] for envelope in convert(pieces)] == [rate, rate, rate, 100]
+    chunks = pieces_of(request(one), logs(TRACE, "its own"), logs(new_trace(), "another's"))
+    assert [envelope["sampleRate"] for envelope in convert(chunks)] == [rate, rate, rate, 100]

@@ -9,22 +9,22 @@ from spanward_collector.exporters.backends.application_insights.exporter import 
 from spanward_collector.exporters.backends.application_insights.items import items_in
 from spanward_collector.exporters.backends.application_insights.settings import ApplicationInsightsSettings
 from spanward_collector.exporters.backends.application_insights.weights import Weights
-from spanward_collector.exporters.base import Partial, Rejected, Retry, Taken, TooLarge
+from spanward_collector.exporters.base import Accepted, Partial, Rejected, Retry, TooLarge
 from spanward_processors.otlp.signals import Signal
 from tests.support.application_insights import ApplicationInsights
+from tests.support.chunks import pieces_of
 from tests.support.gateway import eventually
-from tests.support.pieces import pieces_of
 from tests.support.spans import PAYLOAD, logs, model, new_trace, request, root, span, turns
 from tests.support.world import World
 
 UNCLEAR = "which did not say what became of each item"
 
 
-def export(service, pieces):
+def export(service, chunks):
     async def once():
         exporter = ApplicationInsightsExporter(ApplicationInsightsSettings(connection_string=service.connection_string))
         try:
-            return await exporter.export(Signal.TRACES, pieces)
+            return await exporter.export(Signal.TRACES, chunks)
         finally:
             await exporter.close()
 
@@ -44,8 +44,8 @@ def account(accepted, *errors):
 def test_answers_for_the_whole_request(service):
     redirected = "HTTP 307: the connection string needs the resource's own IngestionEndpoint"
     for answer, outcome in [
-        (None, Taken()),
-        ((206, {}, account(1, (0, 206))), Taken()),
+        (None, Accepted()),
+        ((206, {}, account(1, (0, 206))), Accepted()),
         ((429, {"Retry-After": "7"}, account(0, (0, 429), (1, 429))), Retry("HTTP 429: why", 7)),
         ((439, {}, b""), Retry("HTTP 439", 60)),
         ((402, {"Retry-After": "5"}, b""), Retry("HTTP 402", 5)),
@@ -69,7 +69,7 @@ def test_a_long_list_of_errors_is_read_to_its_end(service):
     trace = new_trace()
     outcome = export(service, pieces_of(request(root(trace), *(span(trace, n) for n in range(2, 1002)))))
     assert outcome.retry == Retry("HTTP 206, with 429 for 1000 of the batch: no, ***", 3)
-    assert ([piece.new_spans for piece in outcome.unsent], outcome.rejected) == ([1000], [])
+    assert ([chunk.new_spans for chunk in outcome.unsent], outcome.rejected) == ([1000], [])
 
 
 def test_a_batch_that_grows_too_large_goes_in_several_requests(service):
@@ -78,7 +78,7 @@ def test_a_batch_that_grows_too_large_goes_in_several_requests(service):
     first = export(service, pieces_of(request(*turns(trace, 80), resource=resource)))
     assert isinstance(first, Partial)
     assert (first.retry, first.rejected, first.unsent[0].new_spans) == (None, [], 80 - len(service.taken))
-    assert export(service, first.unsent) == Taken()
+    assert export(service, first.unsent) == Accepted()
     assert [int(one["data"]["baseData"]["id"], 16) for one in service.taken] == list(range(2, 82))
 
 
@@ -156,5 +156,5 @@ def test_a_log_record_has_its_runs_rate_when_it_is_sent_before_the_spans():
     world.send(logs(trace, "thinking"))
     world.send(model(trace, 2), root(trace))
     world.settle()
-    own = [piece for piece in world.pieces["hot/local"] if piece.signal is Signal.LOGS]
+    own = [chunk for chunk in world.chunks["hot/local"] if chunk.signal is Signal.LOGS]
     assert [item.weight for item in items_in(own, Weights())] == [20]

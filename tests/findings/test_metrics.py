@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 
 from spanward_processors.pipeline import control
-from spanward_processors.run.records import Unheard
+from spanward_processors.run.records import AbortUnreported
 from tests.recordings import recordings
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, root, span, tool, turns
@@ -93,7 +93,11 @@ def test_an_abort_is_unheard_once_if_the_run_ends_or_goes_on_untold(world):
         world.wait(61)
         world.restart()
         world.send(*(model(trace, number) for trace in traces))
-    assert [sum(isinstance(one, Unheard) for _, one in world.spool.read(trace)) for trace in traces] == [0, 1, 1]
+    assert [sum(isinstance(one, AbortUnreported) for _, one in world.spool.read(trace)) for trace in traces] == [
+        0,
+        1,
+        1,
+    ]
     assert world.pipeline.runs[running].is_open
 
 

@@ -16,8 +16,8 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from spanward_collector.otlp.protocol import PROTOBUF, STATUS_DETAILS
 from spanward_collector.scrubbing.process import ScrubberProcess
-from spanward_processors.export.jobs import Job, Scrubbed
-from spanward_processors.export.queues import Lane
+from spanward_processors.export.jobs import ScrubJob, ScrubResult
+from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import Signal, items_in, signal_of, spans_in
 from tests.support.gateway import eventually
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, turns
@@ -129,13 +129,13 @@ def test_requests_in_flight_are_bounded_and_checkpoints_still_get_in(serve):
 def test_a_run_that_keeps_killing_the_scrubber_leaves_without_its_text_and_alone():
     class Fragile(ScrubberProcess):
         async def _try(self, lane, batch):
-            return [] if deadly in batch else [Scrubbed([None], [[]], {}) for _ in batch]
+            return [] if deadly in batch else [ScrubResult([None], [[]], {}) for _ in batch]
 
     trace = new_trace()
     spans, log = request(model(trace, 2, error=PAYLOAD, name=PAYLOAD), service=PAYLOAD), logs(trace, PAYLOAD)
-    deadly = Job([(signal_of(one), one.SerializeToString()) for one in (spans, log)], {})
-    harmless = Job([(Signal.TRACES, request(root(new_trace())).SerializeToString())], {})
-    withheld, passed = asyncio.run(Fragile(b"key").scrub(Lane.BULK, [deadly, harmless]))
+    deadly = ScrubJob([(signal_of(one), one.SerializeToString()) for one in (spans, log)], {})
+    harmless = ScrubJob([(Signal.TRACES, request(root(new_trace())).SerializeToString())], {})
+    withheld, passed = asyncio.run(Fragile(b"key").scrub(Priority.BULK, [deadly, harmless]))
     (left,) = spans_in(type(spans).FromString(withheld.requests[0]))
     assert (left.trace_id, left.name, left.status.code) == (trace, "<WITHHELD>", 2)
     assert (PAYLOAD.encode() in b"".join(withheld.requests), passed.requests) == (False, [None])
@@ -153,11 +153,11 @@ def test_logs_and_metrics_outlast_a_scrubber_that_dies_of_one_of_them():
     class Fragile(ScrubberProcess):
         async def _try(self, lane, batch):
             requests = [data for _, data in batch[0].requests]
-            return [] if PAYLOAD.encode() in b"".join(requests) else [Scrubbed(requests, [[]] * len(requests), {})]
+            return [] if PAYLOAD.encode() in b"".join(requests) else [ScrubResult(requests, [[]] * len(requests), {})]
 
     def scrubbed(message, **more):
-        job = Job([(signal_of(message), message.SerializeToString())], {}, **more)
-        (result,) = asyncio.run(Fragile(b"key").scrub(Lane.BULK, [job]))
+        job = ScrubJob([(signal_of(message), message.SerializeToString())], {}, **more)
+        (result,) = asyncio.run(Fragile(b"key").scrub(Priority.BULK, [job]))
         assert PAYLOAD.encode() not in result.requests[0]
         return [item for items in items_in(type(message).FromString(result.requests[0])) for item in items]
 

@@ -9,10 +9,10 @@ from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
 from spanward_collector.exporters.backends.otlp.exporter import otlp_exporter
-from spanward_collector.exporters.base import Rejected, Retry, Taken, TooLarge
+from spanward_collector.exporters.base import Accepted, Rejected, Retry, TooLarge
 from spanward_collector.exporters.settings import OtlpSettings
 from spanward_collector.otlp.protocol import STATUS_DETAILS, export_response
-from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.jobs import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 from tests.support.backend import GrpcBackend
 from tests.support.gateway import eventually
@@ -24,7 +24,7 @@ def export(backend, **settings):
         exporter = otlp_exporter(OtlpSettings(**backend.workspace(**settings)["otlp"]))
         data = request(root(trace := new_trace())).SerializeToString()
         try:
-            return await exporter.export(Signal.TRACES, [Piece(trace, 1, Signal.TRACES, Content.FULL, data)])
+            return await exporter.export(Signal.TRACES, [Chunk(trace, 1, Signal.TRACES, Content.FULL, data)])
         finally:
             await exporter.close()
 
@@ -34,8 +34,8 @@ def export(backend, **settings):
 @pytest.mark.parametrize(
     ("answer", "outcome"),
     [
-        (200, Taken()),
-        ((200, {}, b'{"partialSuccess": {}}'), Taken()),
+        (200, Accepted()),
+        ((200, {}, b'{"partialSuccess": {}}'), Accepted()),
         (
             (200, {}, export_response(Signal.TRACES, 2, "too old").SerializeToString()),
             Rejected("2 of the batch: too old", 2),

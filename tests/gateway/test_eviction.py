@@ -11,7 +11,7 @@ import pytest
 from spanward_collector.errors import BusyError
 from spanward_collector.exporters.local.reading import latest_runs, read_run
 from spanward_collector.spool.folder import DataFolder
-from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.otlp.signals import RawRequest, Signal
 from tests.support.gateway import eventually
 from tests.support.inprocess import running, until
 from tests.support.spans import new_trace, request, root
@@ -27,7 +27,7 @@ def bulky(outcome, size=20_000, **attributes):
 
 async def store(gateway, *spans):
     for span in spans:
-        await gateway.accept([Wire.of(request(span))])
+        await gateway.accept([RawRequest.of(request(span))])
     ledger = gateway.store.ledger
     await until(
         lambda: all(

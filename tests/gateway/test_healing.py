@@ -10,10 +10,10 @@ import pytest
 
 from spanward_collector.exporters import batching, rejected, sender
 from spanward_collector.exporters.attempt import attempt
-from spanward_collector.exporters.base import Retry, Taken
+from spanward_collector.exporters.base import Accepted, Retry
 from spanward_collector.exporters.batching import BatchLimit
-from spanward_processors.export.jobs import Content, Piece
-from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.otlp.signals import RawRequest, Signal
 from tests.support.backend import GrpcBackend
 from tests.support.gateway import eventually
 from tests.support.inprocess import running, until
@@ -36,7 +36,7 @@ def failed(trace, size=0, text="no"):
 
 async def send(gateway, *items):
     message = items[0] if type(items[0]).__name__.startswith("Export") else request(*items)
-    await gateway.accept([Wire.of(message)])
+    await gateway.accept([RawRequest.of(message)])
 
 
 def test_a_slow_backend_gets_its_backlog_in_smaller_requests(serve, new_backend):
@@ -50,13 +50,13 @@ def test_a_slow_backend_gets_its_backlog_in_smaller_requests(serve, new_backend)
 
 def test_a_single_span_that_times_out_gets_longer_and_the_limit_grows_back():
     class Slow:
-        async def export(self, signal, pieces):
-            await asyncio.sleep(0.03 if batching.size_of(pieces) > 1000 else 0)
-            return Taken()
+        async def export(self, signal, chunks):
+            await asyncio.sleep(0.03 if batching.size_of(chunks) > 1000 else 0)
+            return Accepted()
 
     async def deliver(size):
-        piece = Piece(b"", 1, Signal.TRACES, Content.FULL, request(failed(new_trace(), size)).SerializeToString(), 1)
-        return await attempt(Slow(), [piece], limit, may_split=True)
+        chunk = Chunk(b"", 1, Signal.TRACES, Content.FULL, request(failed(new_trace(), size)).SerializeToString(), 1)
+        return await attempt(Slow(), [chunk], limit, may_split=True)
 
     limit = BatchLimit(4000, 0.01)
     first = asyncio.run(deliver(2000))
@@ -67,7 +67,7 @@ def test_a_single_span_that_times_out_gets_longer_and_the_limit_grows_back():
 
 
 def test_a_backend_that_names_a_wait_gets_no_smaller_requests():
-    limit, batch = BatchLimit(4000, 10), [Piece(b"", 1, Signal.TRACES, Content.FULL, bytes(3000))]
+    limit, batch = BatchLimit(4000, 10), [Chunk(b"", 1, Signal.TRACES, Content.FULL, bytes(3000))]
     assert not any(limit.failed(batch, Retry("HTTP 429", after=1)) for _ in range(20))
     assert limit.size == 4000
 
@@ -108,8 +108,8 @@ def test_a_span_that_is_always_refused_holds_up_no_other(tmp_path, new_backend, 
             await until(lambda: gateway.destinations.senders["hot/otlp"].is_idle)
             return [
                 one.trace_id
-                for parcel in gateway.store.outbox.oldest_first("hot/otlp", "rejected")
-                for one in parcel.pieces
+                for entry in gateway.store.outbox.oldest_first("hot/otlp", "rejected")
+                for one in entry.chunks
             ]
 
     hot, bad, good = new_backend(), new_trace(), [new_trace() for _ in range(7)]

@@ -1,6 +1,6 @@
 import pytest
 
-from spanward_processors.otlp.signals import Wire
+from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline import control
 from tests.support.spans import model, new_trace, request, root, tool, turns
 from tests.support.world import World
@@ -162,14 +162,14 @@ def test_a_finished_run_does_not_shield_a_runaway_nor_an_observed_pool_a_budget(
 @pytest.mark.parametrize("restarts", [False, True])
 @pytest.mark.parametrize("pool", [{"conversation": "*", "tokens": 1000}, {"model": "*", "tokens_per_minute": 1200}])
 def test_a_pool_is_charged_once_for_spans_that_are_counted_before_they_are_stored(trace, pool, restarts):
-    def glance(number):
-        world.pipeline.glance(Wire.of(request(spans[number])), trace, world.now)
+    def count_only(number):
+        world.pipeline.count_only(RawRequest.of(request(spans[number])), trace, world.now)
         return world.ask(trace, "none")
 
     world, spans = World(pools=pool), [model(trace, number, 590, {"session.id": "talk"}) for number in (2, 3)]
-    assert glance(0) is None
+    assert count_only(0) is None
     if restarts:
         world.restart()
     world.send(spans[0])
     assert world.ask(trace, "none") is None
-    assert glance(1) in ("conversation_tokens", "tokens_per_minute")
+    assert count_only(1) in ("conversation_tokens", "tokens_per_minute")

@@ -251,7 +251,7 @@ def test_a_run_that_cannot_be_judged_is_delivered_all_the_same(trace, monkeypatc
     world, faults = World(), []
     policy, routes = world.pipeline.policy, world.pipeline.routes
     world.pipeline = Pipeline(policy, routes, world.spool, lambda *fault: faults.append(fault))
-    monkeypatch.setattr("spanward_processors.breaker.breaker.crossings", None)
+    monkeypatch.setattr("spanward_processors.breaker.breaker.breaches", None)
     world.send(root(trace, error="no"))
     world.settle()
     assert (world.hot.numbers(trace), world.cold.numbers(trace), len(faults)) == ([1], [1], 2)

@@ -9,8 +9,8 @@ from spanward_collector.exporters.local.reading import read_run
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
-from spanward_processors.otlp.signals import Wire
-from spanward_processors.pipeline.control import Question
+from spanward_processors.otlp.signals import RawRequest
+from spanward_processors.pipeline.control import CheckpointRequest
 from tests.recovery.disk import Disk
 from tests.support.inprocess import running
 from tests.support.spans import Received, model, request, root
@@ -30,7 +30,7 @@ class Simulation:
             await self.live(self.folder / str(life), self.folder / str(life + 1))
         async with running(last := self.folder / str(LIVES), {"idle_timeout": 0}) as gateway:
             await gateway.drain()
-            answers = [await gateway.checkpoint(Question(trace, "tool"), []) for trace in self.told]
+            answers = [await gateway.checkpoint(CheckpointRequest(trace, "tool"), []) for trace in self.told]
         assert all(answer.abort for answer, _ in answers), "an abort was forgotten"
         ledger = gateway.store.ledger
         for name in ("hot/local", "cold/local"):
@@ -72,10 +72,10 @@ class Simulation:
         self.next_number += 1
         span = root(trace) if luck < 0.1 else model(trace, self.next_number, error="no" if luck > 0.95 else None)
         if self.chance.random() < 0.3:
-            answer, _ = await gateway.checkpoint(Question(trace, "tool"), [Wire.of(request(span))])
+            answer, _ = await gateway.checkpoint(CheckpointRequest(trace, "tool"), [RawRequest.of(request(span))])
             self.told |= {trace} if answer.abort else set()
         else:
-            await gateway.accept([Wire.of(request(span))])
+            await gateway.accept([RawRequest.of(request(span))])
         self.acknowledged.append(span)
 
     def verify(self, folder):

@@ -7,7 +7,7 @@ import apsw
 
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
 from spanward_processors.export.pending import Workspace
-from spanward_processors.otlp.signals import Wire
+from spanward_processors.otlp.signals import RawRequest
 from tests.recordings import recordings
 from tests.support.spans import model, new_trace, root, span, tool, turns
 
@@ -77,7 +77,7 @@ def test_the_tools_of_every_convention_are_tagged(new_world):
     world = new_world()
     for recording in [one for one in recordings() if one.scenario == "ok"]:
         for message in recording.requests():
-            world.pipeline.accept(Wire.of(message), world.now)
+            world.pipeline.accept(RawRequest.of(message), world.now)
     old = new_trace()
     world.send(span(old, 2, {"traceloop.span.kind": "tool", "traceloop.entity.name": "pay"}), root(old))
     called = {

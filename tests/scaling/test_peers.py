@@ -8,18 +8,18 @@ import pytest
 from aiohttp import web
 from aiohttp.test_utils import TestServer as Server
 
-from spanward_collector.cluster.peers import Checkpoint, Export, Peers, Steer
+from spanward_collector.cluster.peers import Checkpoint, ControlRequest, Export, Peers
 from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.errors import BusyError
 from spanward_collector.otlp.codec import decode_protobuf
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.pipeline.control import Answer, Question
+from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
 from spanward_processors.run.records import Trip
 from tests.support.spans import new_trace
 
 REQUEST_SIZE = 2 << 20
-CHECKPOINT = Checkpoint(Question(new_trace(), "model"), b"")
-ABORT = Answer(Trip(1.0, "turns", 8, 9, "Too many.", True, bytes(200_000)), {})
+CHECKPOINT = Checkpoint(CheckpointRequest(new_trace(), "model"), b"")
+ABORT = CheckpointReply(Trip(1.0, "turns", 8, 9, "Too many.", True, bytes(200_000)), {})
 
 
 async def carry_out(asked):
@@ -42,14 +42,14 @@ def test_an_abort_with_a_large_span_arrives_while_many_wait_for_a_silent_peer():
         async with peers_and_owner() as (peers, owner):
             waiting = [asyncio.create_task(peers.ask(silent, CHECKPOINT, dict)) for _ in range(110)]
             await asyncio.sleep(0)
-            assert await peers.ask(owner, CHECKPOINT, tuple[Answer, bool]) == (ABORT, True)
+            assert await peers.ask(owner, CHECKPOINT, tuple[CheckpointReply, bool]) == (ABORT, True)
             assert all(task.cancel() for task in waiting)
 
     with socket.create_server(("127.0.0.1", 0), backlog=128) as listener:
         asyncio.run(ask(f"http://127.0.0.1:{listener.getsockname()[1]}"))
 
 
-@pytest.mark.parametrize("asked", [Steer("abort", "not hex", "me", ""), Export(Signal.TRACES, b"\xff\xff")])
+@pytest.mark.parametrize("asked", [ControlRequest("abort", "not hex", "me", ""), Export(Signal.TRACES, b"\xff\xff")])
 def test_a_request_that_cannot_be_read_is_refused(asked):
     async def ask():
         async with peers_and_owner() as (peers, owner):
@@ -62,7 +62,7 @@ def test_a_request_that_cannot_be_read_is_refused(asked):
 def test_a_body_that_no_gateway_would_send_is_refused():
     async def ask(size):
         async with peers_and_owner() as (peers, owner):
-            return await peers.ask(owner, Checkpoint(CHECKPOINT.question, bytes(size)), tuple[Answer, bool])
+            return await peers.ask(owner, Checkpoint(CHECKPOINT.question, bytes(size)), tuple[CheckpointReply, bool])
 
     assert asyncio.run(ask(REQUEST_SIZE)) == (ABORT, True)
     with pytest.raises(BusyError, match=r"limits\.request_size is smaller"):

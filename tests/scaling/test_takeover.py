@@ -28,11 +28,11 @@ from spanward_collector.errors import UserError
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.outbox import WAITING_BY_SIGNAL
 from spanward_collector.spool.store import open_store
-from spanward_processors.export.jobs import Scrubbed
-from spanward_processors.export.queues import Lane
-from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, Wire, spans_in
+from spanward_processors.export.jobs import ScrubResult
+from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest, Signal, spans_in
 from spanward_processors.pipeline import control
-from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.pipeline.sources import AcceptResult
 from spanward_processors.run.records import Reservation
 from tests.support.spans import Received, attributes_of, model, new_trace, request, root, tool, turns
 
@@ -53,7 +53,7 @@ class Partition:
     def take_over(self, restores=True):
         self._worker.close()
         self.store = self._worker.enter_context(open_store(DataFolder(next(self._folders)), None))
-        self.page_store, void = PageStore(self.store.folder.path / "pages.db", self.store.sealer), set()
+        self.page_store, void = PageStore(self.store.folder.path / "pages.db", self.store.cipher), set()
         self._worker.callback(self.page_store.close)
         self.mirror = Mirror(self.store.runs, self.page_store, 1)
         self.gateway, self.next = WorkerGateway(POLICY, self.store, None, self.mirror), self.resume
@@ -76,13 +76,13 @@ class Partition:
             message = REQUEST_TYPES[Signal.TRACES].FromString(self.spans[offset])
             self.restore(next(spans_in(message)).trace_id)
             with self.mirror.reading(PayloadAddress(Signal.TRACES, 0, offset)):
-                self.gateway.take(Wire.of(message), Receipt(), self.now)
+                self.gateway.take(RawRequest.of(message), AcceptResult(), self.now)
         self.next = len(self.spans)
 
     def ask(self, trace):
         self.read()
         self.restore(trace)
-        return self.gateway.decide(control.Question(trace, "model")).abort
+        return self.gateway.decide(control.CheckpointRequest(trace, "model")).abort
 
     def settle(self):
         self.read()
@@ -91,20 +91,20 @@ class Partition:
 
     def ship(self):
         pipeline = self.gateway.pipeline
-        for lane in Lane:
-            while shipments := pipeline.ship(lane, self.now):
+        for priority in Priority:
+            while shipments := pipeline.ship(priority, self.now):
                 for shipment in shipments:
                     size = len(shipment.job.requests)
-                    for parcel in pipeline.deliver([shipment], [Scrubbed([None] * size, [[]] * size, {})], self.now):
+                    for parcel in pipeline.deliver([shipment], [ScrubResult([None] * size, [[]] * size, {})], self.now):
                         self.store.outbox.put(
-                            parcel.destination, WAITING_BY_SIGNAL[Signal.TRACES], parcel.pieces, self.now
+                            parcel.destination, WAITING_BY_SIGNAL[Signal.TRACES], parcel.chunks, self.now
                         )
 
     def send(self):
         for destination, queue in self.store.outbox.queues():
             for parcel in self.store.outbox.oldest_first(destination, queue):
                 self.got[destination].requests += [
-                    REQUEST_TYPES[one.signal].FromString(one.data) for one in parcel.pieces
+                    REQUEST_TYPES[one.signal].FromString(one.data) for one in parcel.chunks
                 ]
                 self.store.outbox.remove(parcel)
 
@@ -124,8 +124,8 @@ class Partition:
             self.state.append((bytes(key), body))
 
     def evict(self, trace):
-        if self.mirror.is_cached(trace) and self.mirror.is_resting(trace):
-            self.gateway._end_rest(trace, None, self.now)
+        if self.mirror.is_cached(trace) and self.mirror.is_retained(trace):
+            self.gateway._expire(trace, None, self.now)
 
     def compact(self):
         latest = {key: index for index, (key, _) in enumerate(self.state)}

@@ -8,7 +8,7 @@ import pytest
 from google.protobuf.message import Message
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanward_processors.otlp.lazy import shallow_request
+from spanward_processors.otlp.lazy import lazy_request
 from spanward_processors.otlp.signals import REQUEST_TYPES, Signal
 from spanward_processors.scrubbing.scrubber import MOST_KNOWN_VALUES, NOT_REMEMBERED, Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
@@ -199,7 +199,7 @@ def test_a_filter_that_searches_the_whole_document_again_runs_out_of_time():
 def test_what_parsing_an_attribute_hides_does_not_get_through():
     attribute = KeyValue(key="note", value={"string_value": "hello"}).SerializeToString()
     overwritten, unknown = KeyValue(key=MAIL).SerializeToString(), b"\x7a%c%b" % (len(MAIL), MAIL.encode())
-    request = shallow_request(Signal.TRACES, request_of({}).SerializeToString())
+    request = lazy_request(Signal.TRACES, request_of({}).SerializeToString())
     request.resource_spans[0].resource.attributes.extend([overwritten + attribute, attribute + unknown])
     for _ in range(2):  # the second time from memory
         [wire], _ = scrubber().scrub_serialized([(Signal.TRACES, request.SerializeToString())], {})

@@ -7,12 +7,12 @@ from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import open_store
-from spanward_processors.export.jobs import Scrubbed
+from spanward_processors.export.jobs import ScrubResult
 
 
 class NoScrubber:
-    async def scrub(self, lane, batch):
-        return [Scrubbed([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
+    async def scrub(self, priority, batch):
+        return [ScrubResult([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
 
     async def supervise(self):
         pass

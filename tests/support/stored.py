@@ -27,7 +27,7 @@ class StoredWorld(World):
     def store_now(self):
         for name, workspace in self.local.items():
             outcome = asyncio.run(workspace.export(Signal.TRACES, self._waiting.pop(f"{name}/local", [])))
-            assert type(outcome).__name__ == "Taken", outcome
+            assert type(outcome).__name__ == "Accepted", outcome
 
     def close(self):
         for workspace in self.local.values():
@@ -35,4 +35,4 @@ class StoredWorld(World):
 
     def _deliver(self, shipment, scrubbed):
         for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
-            self._waiting.setdefault(parcel.destination, []).extend(parcel.pieces)
+            self._waiting.setdefault(parcel.destination, []).extend(parcel.chunks)

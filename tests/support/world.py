@@ -6,9 +6,9 @@ from collections import defaultdict
 import pytest
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_processors.export.jobs import Scrubbed
-from spanward_processors.export.queues import Lane
-from spanward_processors.otlp.signals import REQUEST_TYPES, Wire
+from spanward_processors.export.jobs import ScrubResult
+from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.run.spool import MemorySpool
@@ -20,7 +20,7 @@ class World:
     def __init__(self, scrubber=None, **policy):
         self.now = time.time()
         self.spool = MemorySpool()
-        self.got, self.pieces = defaultdict(Received), defaultdict(list)
+        self.got, self.chunks = defaultdict(Received), defaultdict(list)
         self.hot, self.cold, self.breaker = (self.got[f"{name}/local"] for name in ("hot", "cold", "breaker"))
         self._scrubber, self._policy = scrubber, policy
         self.restart()
@@ -30,30 +30,30 @@ class World:
         self._policy |= policy
         loaded = GatewayPolicy.model_validate(self._policy)
         self.pipeline = Pipeline(loaded, [one.route for one in loaded.workspaces.destinations()], self.spool)
-        self.pipeline.recover(self.spool.records.keys() - self.spool.resting.keys())
+        self.pipeline.recover(self.spool.records.keys() - self.spool.retained.keys())
 
     def send(self, *items, **options):
         message = items[0] if type(items[0]).__name__.startswith("Export") else request(*items, **options)
-        receipt = self.pipeline.accept(Wire.of(message), self.now)
+        receipt = self.pipeline.accept(RawRequest.of(message), self.now)
         self.wait(0)
         return receipt
 
     def ask(self, trace, step, **question):
         """The rule of the abort, or None."""
-        self.answer = control.checkpoint(self.pipeline, control.Question(trace, step, **question), self.now)
+        self.answer = control.checkpoint(self.pipeline, control.CheckpointRequest(trace, step, **question), self.now)
         self.wait(0)
         return self.answer.abort and self.answer.abort.rule
 
     def wait(self, seconds):
         self.now += seconds
         self.pipeline.advance(self.now)
-        for lane in Lane:
-            while shipments := self.pipeline.ship(lane, self.now):
+        for priority in Priority:
+            while shipments := self.pipeline.ship(priority, self.now):
                 for shipment, scrubbed in zip(shipments, self._scrub([one.job for one in shipments]), strict=True):
                     self._deliver(shipment, scrubbed)
-        for trace, rest in list(self.spool.resting.items()):
-            if rest.until <= self.now:
-                self.pipeline.release(trace, rest.keepsake, self.now)
+        for trace, retention in list(self.spool.retained.items()):
+            if retention.until <= self.now:
+                self.pipeline.release(trace, retention.decision, self.now)
 
     def settle(self):
         self.wait(3)
@@ -75,13 +75,13 @@ class World:
     def _scrub(self, batch):
         if self._scrubber:
             return jobs.scrub_all(self._scrubber, batch, pytest.fail)
-        return [Scrubbed([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
+        return [ScrubResult([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
 
     def _deliver(self, shipment, scrubbed):
         for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
-            self.pieces[parcel.destination] += parcel.pieces
-            for piece in parcel.pieces:
-                self.got[parcel.destination].requests.append(REQUEST_TYPES[piece.signal].FromString(piece.data))
+            self.chunks[parcel.destination] += parcel.chunks
+            for chunk in parcel.chunks:
+                self.got[parcel.destination].requests.append(REQUEST_TYPES[chunk.signal].FromString(chunk.data))
 
 
 def summary_of(*items, **policy):

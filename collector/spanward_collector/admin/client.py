@@ -53,7 +53,7 @@ async def _post(folder: DataFolder, name: str, arguments: Json) -> Json:
 async def _operate(folder: DataFolder, policy_name: str | None, name: str, arguments: Json) -> Json:
     policy = load_policy(find_policy(policy_name))
     with open_store(folder, policy.access.spool_key_file) as store:
-        gateway = Gateway(policy, store, ScrubberProcess(store.sealer.scrub_key))
+        gateway = Gateway(policy, store, ScrubberProcess(store.cipher.scrub_key))
         try:
             async with store.committer.running():
                 return await OPERATIONS[name](gateway, **arguments)

@@ -15,7 +15,7 @@ from prometheus_client.core import Metric, Sample
 from spanward_collector.admin.metrics import Metrics
 from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.otlp.signals import Wire
+from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.otlp.values import key_values
 
 _PAUSE = 0.25
@@ -31,7 +31,7 @@ async def export_metrics(gateway: Gateway, metrics: Metrics) -> None:
             exported, families = time.monotonic(), await metrics.snapshot()
             requests = await asyncio.to_thread(list, _requests(families, metrics.started, time.time_ns()))
             with suppress(BusyError):
-                await gateway.accept(map(Wire.of, requests))
+                await gateway.accept(map(RawRequest.of, requests))
 
 
 def _requests(families: Iterable[Metric], started: int, now: int) -> Iterator[ExportMetricsServiceRequest]:

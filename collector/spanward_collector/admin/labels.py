@@ -9,7 +9,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.export.jobs import Job
+from spanward_processors.export.jobs import ScrubJob
 from spanward_processors.metering.series import OTHER, Series, Table
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import key_values
@@ -43,7 +43,7 @@ class Labels:
             new = iter({(label, value) for label in values for value in values[label]} - self._scrubbed.keys())
             with suppress(BusyError):
                 while batch := list(islice(new, _AT_ONCE)):
-                    job = Job([(Signal.TRACES, _request(*one)) for one in batch], {})
+                    job = ScrubJob([(Signal.TRACES, _request(*one)) for one in batch], {})
                     for one, clean in zip(batch, (await self._gateway.scrubber.screen(job)).requests, strict=True):
                         self._scrubbed[one] = one[1] if clean is None else _value_in(clean)
 

@@ -97,7 +97,7 @@ class Metrics:
         yield counter("payloads_given_up", "Settled runs whose payloads made room.", gateway.capacity.runs_given_up)
         yield gauge("open_traces", "Traces that have not settled.", len(gateway.pipeline.deadlines))
         yield gauge("spool_bytes", "The spool, apart from backlogs.", store.spooled_bytes)
-        yield gauge("pushing_back", "1 while exports are refused for lack of room.", bool(gateway.obstacle()))
+        yield gauge("pushing_back", "1 while exports are refused for lack of room.", bool(gateway.not_ready_reason()))
         backlogs = {name: store.outbox.backlog(name) for name in senders}
         yield gauge("backlog_bytes", "Waiting and rejected data on disk.", backlogs, "destination")
         rejected = {name: store.outbox.backlog(name, SET_ASIDE) for name in senders}
@@ -106,7 +106,7 @@ class Metrics:
         yield counter("rejected_dropped", "Rejected exports deleted for lack of room.", dropped, "destination")
         yield gauge("stored_bytes", "The local workspaces and the register.", gateway.eviction.stored_bytes)
         yield counter("evicted", "What was deleted early to make room.", gateway.eviction.evicted, "what")
-        are_up = {name: not sender.trouble for name, sender in senders.items()}
+        are_up = {name: not sender.last_error for name, sender in senders.items()}
         yield gauge("destination_up", "0 while the last attempt has to be made again.", are_up, "destination")
 
     def _accounts(self) -> Iterator[Metric]:
@@ -129,5 +129,5 @@ class Metrics:
             self._runs[verdict(record.reasons).name.lower()] += 1
             if record.blind:
                 self._blind.update(record.blind)
-        elif isinstance(record, records.Unheard):
+        elif isinstance(record, records.AbortUnreported):
             self._unheard += 1

@@ -11,7 +11,7 @@ from aiohttp import web
 from prometheus_client.core import Metric
 
 from spanward_collector.admin.families import counter
-from spanward_collector.cluster.peers import Checkpoint, Export, NotHereError, PeerRequest, Peers, Reply, Steer
+from spanward_collector.cluster.peers import Checkpoint, ControlRequest, Export, NotHereError, PeerRequest, Peers, Reply
 from spanward_collector.cluster.sorting import by_trace
 from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.errors import BusyError, UserError
@@ -20,12 +20,12 @@ from spanward_collector.receivers.ingress import TooLargeError
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import Json
-from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.otlp.wire import wrap_all
-from spanward_processors.pipeline.control import Answer, Question
+from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
 
-_STEERING = ("abort", "lift")
-_RETRY_SECONDS, _STEERING_SECONDS = 0.1, 30
+_CONTROLS = ("abort", "lift")
+_RETRY_SECONDS, _CONTROL_SECONDS = 0.1, 30
 
 
 class Member(Dispatcher, ABC):
@@ -44,42 +44,46 @@ class Member(Dispatcher, ABC):
         """Its URL, or None for this gateway."""
 
     @abstractmethod
-    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+    async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
         """A checkpoint, on this gateway. This and the next two raise `NotHereError` for a trace that is another's."""
 
     @abstractmethod
-    async def steer(self, asked: Steer) -> Json:
+    async def control(self, asked: ControlRequest) -> Json:
         """An abort or a lift, on this gateway."""
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         """Returns the items that it rejects, by cause."""
         raise NotHereError("a peer sent spans to a gateway that has no list of peers")
 
-    async def checkpoint(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
-        own, others = list[bytes](), list[Wire]()
+    async def checkpoint(
+        self, question: CheckpointRequest, ended: Sequence[RawRequest]
+    ) -> tuple[CheckpointReply, bool]:
+        own, others = list[bytes](), list[RawRequest]()
         for spans in ended:
             traces = by_trace(*spans)
             own.append(wrap_all(traces.pop(question.trace_id, [])))
             if traces:
-                others.append(Wire(Signal.TRACES, wrap_all(chain.from_iterable(traces.values()))))
+                others.append(RawRequest(Signal.TRACES, wrap_all(chain.from_iterable(traces.values()))))
             await asyncio.sleep(0)
         asked = Checkpoint(question, b"".join(own))
         began = asyncio.get_running_loop().time()
-        answer, stored = await self._at_owner(question.trace_id, asked, tuple[Answer, bool], self.settings.timeout)
+        answer, stored = await self._at_owner(
+            question.trace_id, asked, tuple[CheckpointReply, bool], self.settings.timeout
+        )
         if others:
             try:
                 async with asyncio.timeout_at(began + self.settings.timeout):
-                    receipt = await self.accept(others)
+                    result = await self.accept(others)
             except (BusyError, TimeoutError, TooLargeError):
                 return answer, False
-            stored &= not receipt.rejected
+            stored &= not result.rejected
         return answer, stored
 
     async def operate(self, name: str, arguments: Json) -> Json:
-        if name not in _STEERING:
+        if name not in _CONTROLS:
             return await super().operate(name, arguments)
-        asked = Steer(name, **arguments)
-        return await self._at_owner(bytes.fromhex(asked.trace), asked, Json, _STEERING_SECONDS)
+        asked = ControlRequest(name, **arguments)
+        return await self._at_owner(bytes.fromhex(asked.trace), asked, Json, _CONTROL_SECONDS)
 
     def extend(self, receiver: web.Application) -> None:
         receiver.add_routes([self._peers.route(self._carry_out, lambda: self.gateway.policy.limits.request_size)])
@@ -92,7 +96,7 @@ class Member(Dispatcher, ABC):
 
     async def forward(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
         reply = await self._peers.ask(url, asked, kind)
-        self._forwarded[type(asked).__name__.lower()] += 1
+        self._forwarded[str(asked.__struct_config__.tag).lower()] += 1
         return reply
 
     async def _at_owner(self, trace_id: bytes, asked: PeerRequest, kind: type[Reply], seconds: float) -> Reply:
@@ -119,9 +123,9 @@ class Member(Dispatcher, ABC):
                 ended = await decode_aside(decode_protobuf, Signal.TRACES, asked.ended)
                 answer, stored = await self.answer(asked.question, ended.slices)
                 return answer, stored and not ended.rejected
-            case Steer() if asked.operation not in _STEERING:
+            case ControlRequest() if asked.operation not in _CONTROLS:
                 raise UserError("a peer may only abort and lift")
-            case Steer():
-                return await self.steer(asked)
+            case ControlRequest():
+                return await self.control(asked)
             case _:
                 assert_never(asked)

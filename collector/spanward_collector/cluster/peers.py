@@ -1,6 +1,6 @@
 """What one gateway asks of another, on its OTLP/HTTP port. The one that is asked never passes it on.
 
-The names of the three request classes are on the wire, and are the `kind` of `spanward_forwarded_total`.
+The tags of the three requests are on the wire, and are the `kind` of `spanward_forwarded_total`.
 """
 
 from collections.abc import Awaitable, Callable
@@ -18,7 +18,7 @@ from spanward_collector.net.access import is_admitted
 from spanward_collector.net.http import post
 from spanward_collector.otlp.errors import MalformedError
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.pipeline.control import Question
+from spanward_processors.pipeline.control import CheckpointRequest
 
 Reply = TypeVar("Reply")
 
@@ -36,18 +36,18 @@ class NotHereError(Exception):
     """Nothing was done, since the trace's owner was not reached. It is safe to ask again."""
 
 
-class Export(Struct, tag=True):
+class Export(Struct, tag="Export"):
     signal: Signal
     wire: bytes
 
 
-class Checkpoint(Struct, tag=True):
-    question: Question
+class Checkpoint(Struct, tag="Checkpoint"):
+    question: CheckpointRequest
     ended: bytes
     """Spans of that trace alone."""
 
 
-class Steer(Struct, tag=True):
+class ControlRequest(Struct, tag="Steer"):
     """An abort or a lift."""
 
     operation: str
@@ -56,7 +56,7 @@ class Steer(Struct, tag=True):
     reason: str
 
 
-PeerRequest = Export | Checkpoint | Steer
+PeerRequest = Export | Checkpoint | ControlRequest
 
 _STATUSES: dict[type[Exception], int] = {UserError: 409, NotHereError: 421, BusyError: 503}
 _ERRORS = {status: kind for kind, status in _STATUSES.items()}

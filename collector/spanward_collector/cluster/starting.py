@@ -1,7 +1,7 @@
 """Makes the gateway of `spanward serve`, which may be one of a list."""
 
 from spanward_collector.cluster.kafka.starting import MARKER
-from spanward_collector.cluster.static import ListedMember
+from spanward_collector.cluster.static import StaticMember
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
 from spanward_collector.scrubbing.process import ScrubberProcess
@@ -16,5 +16,5 @@ async def open_gateway(policy: GatewayPolicy, store: Store) -> Dispatcher:
     if (store.folder.path / MARKER).exists():
         raise UserError(f"{store.folder.path} is a worker's, which empties its spool; name another with --data")
     if not policy.cluster:
-        return Dispatcher(Gateway(policy, store, ScrubberProcess(store.sealer.scrub_key)))
-    return ListedMember(Gateway(policy, store, ScrubberProcess(policy.cluster.key_for("scrub"))))
+        return Dispatcher(Gateway(policy, store, ScrubberProcess(store.cipher.scrub_key)))
+    return StaticMember(Gateway(policy, store, ScrubberProcess(policy.cluster.key_for("scrub"))))

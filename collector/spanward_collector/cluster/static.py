@@ -6,25 +6,25 @@ from collections.abc import Iterable, Sequence
 from functools import lru_cache
 
 from spanward_collector.cluster.member import Member
-from spanward_collector.cluster.peers import Export, NotHereError, Steer
+from spanward_collector.cluster.peers import ControlRequest, Export, NotHereError
 from spanward_collector.cluster.sorting import NO_TRACE, Items, by_trace
 from spanward_collector.errors import BusyError
 from spanward_collector.net.ring import Ring
 from spanward_collector.otlp.codec import decode_aside, decode_protobuf
 from spanward_collector.service.operations import OPERATIONS, Json
-from spanward_processors.otlp.signals import Wire
+from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.otlp.wire import wrap_all
-from spanward_processors.pipeline.control import Answer, Question
-from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
+from spanward_processors.pipeline.sources import AcceptResult
 
 _ring_of = lru_cache(maxsize=1)(Ring)
 
 
-class ListedMember(Member):
+class StaticMember(Member):
     async def owner_of(self, trace_id: bytes) -> str | None:
         return self._urls_of([trace_id])[0]
 
-    async def accept(self, requests: Iterable[Wire]) -> Receipt:
+    async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         """Acknowledges only when every owner has. An owner takes once what the sender then repeats."""
         rejected = Counter[str]()
         for wire in requests:
@@ -39,7 +39,7 @@ class ListedMember(Member):
                 if isinstance(outcome, BaseException):
                     raise BusyError(str(outcome)) if isinstance(outcome, NotHereError) else outcome
                 rejected += Counter(outcome)
-        return Receipt(rejected)
+        return AcceptResult(rejected)
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         with self.gateway.capacity.receiving() as hold:
@@ -49,18 +49,18 @@ class ListedMember(Member):
                 self._must_own(by_trace(*one))
             return dict((await self.gateway.accept(decoded.slices)).rejected + decoded.rejected)
 
-    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+    async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
         self._must_own([question.trace_id])
         return await self.gateway.checkpoint(question, ended)
 
-    async def steer(self, asked: Steer) -> Json:
+    async def control(self, asked: ControlRequest) -> Json:
         self._must_own([bytes.fromhex(asked.trace)])
         return await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
 
     async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
         if url:
             return await self.forward(url, asked, dict[str, int])
-        return dict((await self.gateway.accept([Wire(asked.signal, asked.wire)])).rejected)
+        return dict((await self.gateway.accept([RawRequest(asked.signal, asked.wire)])).rejected)
 
     def _urls_of(self, trace_ids: Iterable[bytes]) -> list[str | None]:
         own = self.settings.name

@@ -26,14 +26,14 @@ def check(
 def _try_webhooks(alerts: "AlertSettings") -> None:
     import asyncio
 
-    from spanward_collector.exporters.base import Taken
+    from spanward_collector.exporters.base import Accepted
     from spanward_collector.exporters.webhook.exporter import send_test_alert
 
     if not alerts.webhooks:
         raise UserError("the policy has no alerts.webhooks to send to")
     failures = []
     for destination in alerts.destinations():
-        if isinstance(outcome := asyncio.run(send_test_alert(destination)), Taken):
+        if isinstance(outcome := asyncio.run(send_test_alert(destination)), Accepted):
             print(f"{destination.name} took the test alert.")
         else:
             failures.append(f"{destination.name} did not take the test alert ({outcome.why})")

@@ -55,7 +55,7 @@ def _report(dry_run: "DryRun", run: "Run") -> dict[str, Any]:
         **{name: getattr(totals, name) for name in totals.__struct_fields__},
         "trip": trip.rule if trip else None,
         "reasons": gravest_first(run.reasons),
-        "blind": pipeline.judge.blind_rules(run),
+        "blind": pipeline.breaker.blind_rules(run),
         "findings": sorted(run.findings),
         "evidence": dry_run.scrubbed_findings(run),
     }

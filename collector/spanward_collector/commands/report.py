@@ -67,7 +67,7 @@ def report(
     sums, beyond_cold = Tables(groups, settings.prices, source.scrubbed_name), 0
     for past in source.runs(selection):
         sums.add(past)
-        beyond_cold += not past.source_has_every_run and past.is_summed_up
+        beyond_cold += not past.source_has_every_run and past.is_summarized
     is_complete = source.has_cold and not beyond_cold
     notes = list(_notes(sums, is_complete=is_complete))
     tables: dict[str, Table] = {name: getattr(sums, name)() for name in _TITLES if section in (None, name)}

@@ -16,7 +16,7 @@ from spanward_processors.conventions.info import Origin
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.export import spans as made
 from spanward_processors.findings.catalogue import SEVERITIES
-from spanward_processors.otlp.lazy import shallow_span
+from spanward_processors.otlp.lazy import lazy_span
 from spanward_processors.otlp.signals import spans_in
 from spanward_processors.otlp.values import as_text, plain_attributes
 
@@ -105,13 +105,13 @@ def _label(span: Span, reader: Reader) -> Text:
         )
     label = Text(f"{printable(span.name, 80)}  {duration(span.end_time_unix_nano - span.start_time_unix_nano)}")
     message = span.status.message
-    (facts,) = reader.read_spans([(shallow_span(span.SerializeToString()), Origin())])
-    if facts.model_call and (usage := facts.model_call.usage).tokens:
+    (info,) = reader.read_spans([(lazy_span(span.SerializeToString()), Origin())])
+    if info.model_call and (usage := info.model_call.usage).tokens:
         label.append(f"  {usage.input:,} in, {usage.output:,} out", "cyan")
-    if facts.guardrail:
+    if info.guardrail:
         label.append("  guardrail hit", "yellow")
-    if facts.failed:
-        error = (facts.tool_call and facts.tool_call.error) or message
+    if info.failed:
+        error = (info.tool_call and info.tool_call.error) or message
         label.append(f"  failed{': ' + printable(error, 100) if error else ''}", "red")
     return label
 

@@ -6,7 +6,7 @@ from pydantic import Field, model_validator
 
 from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.config.kafka import KafkaSettings
-from spanward_collector.exporters.settings import Destination, Retention, Workspaces
+from spanward_collector.exporters.settings import Destination, RetentionSettings, Workspaces
 from spanward_collector.exporters.webhook.settings import AlertSettings
 from spanward_collector.net.access import AccessSettings
 from spanward_processors.policy import Policy
@@ -14,7 +14,9 @@ from spanward_processors.policy import Policy
 
 class GatewayPolicy(Policy):
     workspaces: Workspaces = Field(Workspaces(), description="Each is a local database unless it names a backend.")
-    retention: Retention = Field(Retention(), description="How long the gateway keeps what it stores itself.")
+    retention: RetentionSettings = Field(
+        RetentionSettings(), description="How long the gateway keeps what it stores itself."
+    )
     access: AccessSettings = Field(AccessSettings(), description="Tokens, TLS and the key to the spool.")
     alerts: AlertSettings = Field(AlertSettings(), description="Webhooks for trips, escalations and findings.")
     cluster: ClusterSettings | None = Field(

@@ -15,7 +15,7 @@ from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.export import spans
-from spanward_processors.export.jobs import Job
+from spanward_processors.export.jobs import ScrubJob
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
@@ -23,7 +23,7 @@ from spanward_processors.run.state import Run
 _AT_ONCE = 25
 _PAUSE_SECONDS = 0.001
 """Yielding is not enough: a checkpoint also waits for the committing thread, which needs the interpreter."""
-_MOST_RANKED, _MOST_NOTICES = 5000, 20
+_MOST_RANKED, _MOST_PRIORITY_SPANS = 5000, 20
 _RANKING_SECONDS = 1
 _QUICKLY_COUNTED_BYTES = 128 << 10
 
@@ -42,14 +42,14 @@ class LiveView:
             run, summary = await self._skim(trace_id)
             if run.is_open and run.payload_bytes <= _QUICKLY_COUNTED_BYTES:
                 run = runs[trace_id]
-        if not (run.opened_at or run.summed_up):
+        if not (run.opened_at or run.summarized):
             return None
         if run is runs.in_memory(trace_id) or not run.payload_bytes:
             summary, allowance = self._summary(run), self._allowance(run) if run.is_open else None
-        notices = [notice.spans for notice in run.notices[-_MOST_NOTICES:] if not notice.is_copy]
-        notices += [trip.span for trip in (run.trip, run.observed_trip) if trip]
+        priority_spans = [notice.spans for notice in run.priority_spans[-_MOST_PRIORITY_SPANS:] if not notice.is_copy]
+        priority_spans += [trip.span for trip in (run.trip, run.observed_trip) if trip]
         state = trace_id, run.is_open, run.trip is not None, run.told if run.aborts else None, allowance
-        return Live(*state, await self._scrubbed([summary, *notices], run))
+        return Live(*state, await self._scrubbed([summary, *priority_spans], run))
 
     async def open_runs(self, page: PageOfOpenRuns) -> tuple[list[Live], int | None]:
         """Those nearest to a limit first, and where the next page begins."""
@@ -64,7 +64,7 @@ class LiveView:
         destinations = [
             {
                 "name": name,
-                "trouble": sender.trouble or None,
+                "trouble": sender.last_error or None,
                 "waiting_spans": outbox.spans[name],
                 "backlog_bytes": outbox.backlog(name),
                 "rejected_bytes": outbox.backlog(name, SET_ASIDE),
@@ -72,8 +72,14 @@ class LiveView:
             }
             for name, sender in gateway.destinations.senders.items()
         ]
-        obstacle = gateway.obstacle() or (None if gateway.scrubber.is_up else "the scrubber is starting")
-        return {"obstacle": obstacle, "open_runs": len(gateway.pipeline.deadlines), "destinations": destinations}
+        not_ready_reason = gateway.not_ready_reason() or (
+            None if gateway.scrubber.is_up else "the scrubber is starting"
+        )
+        return {
+            "obstacle": not_ready_reason,
+            "open_runs": len(gateway.pipeline.deadlines),
+            "destinations": destinations,
+        }
 
     async def _rank(self) -> list[bytes]:
         pipeline = self._gateway.pipeline
@@ -101,18 +107,18 @@ class LiveView:
 
     def _summary(self, run: Run) -> bytes:
         """As it would be if the run settled now."""
-        budget, totals = self._gateway.pipeline.judge.budget_of(run), run.tally.totals(self._gateway.policy.prices)
+        budget, totals = self._gateway.pipeline.breaker.budget_of(run), run.tally.totals(self._gateway.policy.prices)
         return spans.summary_span(run, totals, budget.name if budget else "", (), ())
 
     def _allowance(self, run: Run) -> Allowance:
-        budget = self._gateway.pipeline.judge.budget_of(run)
+        budget = self._gateway.pipeline.breaker.budget_of(run)
         used = run.used(self._gateway.policy.prices, time.time(), conclusive=False)
         used["duration"] = round(used["duration"], 1)
         return Allowance({rule: (used[rule], limit) for rule in used if (limit := getattr(budget, rule, None))})
 
     async def _scrubbed(self, requests: list[bytes], run: Run) -> tuple[bytes, ...]:
         """Nothing, while the scrubber is down."""
-        job = Job([(Signal.TRACES, one) for one in requests if one], dict(run.known))
+        job = ScrubJob([(Signal.TRACES, one) for one in requests if one], dict(run.known))
         try:
             async with self._scrubbing:
                 results = (await self._gateway.scrubber.screen(job)).requests if job.requests else []

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from typing import assert_never
 
 from spanward_collector.errors import describe_safely
-from spanward_collector.exporters.base import Exporter, Outcome, Partial, Rejected, Retry, Taken, TooLarge
+from spanward_collector.exporters.base import Accepted, Exporter, Outcome, Partial, Rejected, Retry, TooLarge
 from spanward_collector.exporters.batching import Batch, BatchLimit, by_signal, halves, size_of, spans_in
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 
 log = logging.getLogger(__name__)
 
@@ -20,17 +20,17 @@ class Attempt:
 
     delivered: int = 0
     """Spans."""
-    is_any_taken: bool = False
+    is_any_accepted: bool = False
     rejected: list[tuple[Batch, Rejected]] = field(default_factory=list)
-    unsent: list[Piece] = field(default_factory=list)
+    unsent: list[Chunk] = field(default_factory=list)
     retry: Retry | None = None
     """Why the unsent have to wait."""
     blocking: Batch = ()
     """Also unsent, and perhaps the cause. It is to wait behind the others."""
 
 
-async def attempt(exporter: Exporter, pieces: Batch, limit: BatchLimit, *, may_split: bool) -> Attempt:
-    result, batches = Attempt(), list[Batch](reversed(by_signal(pieces).values()))
+async def attempt(exporter: Exporter, chunks: Batch, limit: BatchLimit, *, may_split: bool) -> Attempt:
+    result, batches = Attempt(), list[Batch](reversed(by_signal(chunks).values()))
 
     def split(batch: Batch) -> bool:
         batches.extend(reversed(smaller := halves(batch) if may_split else []))
@@ -41,15 +41,15 @@ async def attempt(exporter: Exporter, pieces: Batch, limit: BatchLimit, *, may_s
         if size_of(batch) > limit.size and split(batch):
             continue
         match outcome := await export(exporter, batch, limit.timeout):
-            case Taken():
+            case Accepted():
                 limit.succeeded(batch, time.monotonic() - began)
-                result.is_any_taken = True
+                result.is_any_accepted = True
                 result.delivered += spans_in(batch)
             case Rejected(items=items):
                 result.delivered += max(spans_in(batch) - items, 0) if items else 0
                 result.rejected.append((batch, outcome))
             case Partial(unsent, retry, rejected, why):
-                result.is_any_taken, result.retry = True, retry
+                result.is_any_accepted, result.retry = True, retry
                 result.delivered += spans_in(batch) - spans_in(unsent) - spans_in(rejected)
                 result.rejected += [(one, Rejected(why)) for one in by_signal(rejected).values()]
                 batches += [unsent] if unsent else []
@@ -68,7 +68,7 @@ async def attempt(exporter: Exporter, pieces: Batch, limit: BatchLimit, *, may_s
                     result.retry, result.blocking = outcome, batch
             case _:
                 assert_never(outcome)
-    result.unsent = [piece for batch in reversed(batches) for piece in batch]
+    result.unsent = [chunk for batch in reversed(batches) for chunk in batch]
     return result
 
 

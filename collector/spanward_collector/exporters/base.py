@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _LONGEST_QUOTE = 200
 
 
 @dataclass(frozen=True)
-class Taken:
+class Accepted:
     pass
 
 
@@ -41,19 +41,19 @@ class Rejected:
 class Partial:
     """The backend took all of the batch but these."""
 
-    unsent: Sequence[Piece]
+    unsent: Sequence[Chunk]
     retry: Retry | None
     """Why `unsent` has to wait, if it has to."""
-    rejected: Sequence[Piece]
+    rejected: Sequence[Chunk]
     why: str
     """Why those were rejected."""
 
 
-Outcome = Taken | Retry | TooLarge | Rejected | Partial
+Outcome = Accepted | Retry | TooLarge | Rejected | Partial
 
 
 class Exporter(Protocol):
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome: ...
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome: ...
 
 
 def explained(what: str, said: str) -> str:

@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanward_collector.exporters.base import Retry
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.wire import unwrap, wrap_all
 
-Batch = Sequence[Piece]
+Batch = Sequence[Chunk]
 
 _FAILURES_TO_SHRINK = 5
 _SHRINKING, _GROWTH = 0.6, 3
@@ -57,24 +57,24 @@ class BatchLimit:
 
 
 def size_of(batch: Batch) -> int:
-    return sum(len(piece.data) for piece in batch)
+    return sum(len(chunk.data) for chunk in batch)
 
 
 def spans_in(batch: Batch) -> int:
     """Those that the ledger counts."""
-    return sum(piece.new_spans for piece in batch)
+    return sum(chunk.new_spans for chunk in batch)
 
 
-def by_signal(pieces: Batch) -> dict[Signal, list[Piece]]:
-    return {signal: own for signal in Signal if (own := [one for one in pieces if one.signal is signal])}
+def by_signal(chunks: Batch) -> dict[Signal, list[Chunk]]:
+    return {signal: own for signal in Signal if (own := [one for one in chunks if one.signal is signal])}
 
 
 def halves(batch: Batch) -> list[Batch]:
     """Empty for a single span, log record or metric."""
     if len(batch) > 1:
         return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
-    items = list(unwrap((piece := batch[0]).data))
+    items = list(unwrap((chunk := batch[0]).data))
     if len(items) < 2:
         return []
     parts = items[: len(items) // 2], items[len(items) // 2 :]
-    return [[replace(piece, data=wrap_all(part), new_spans=len(part) if piece.new_spans else 0)] for part in parts]
+    return [[replace(chunk, data=wrap_all(part), new_spans=len(part) if chunk.new_spans else 0)] for part in parts]

@@ -16,7 +16,7 @@ from spanward_collector.exporters.webhook.sender import AlertSender
 from spanward_collector.exporters.webhook.settings import PREFIX, WebhookDestination
 from spanward_collector.spool.register import EVERY_TRACE
 from spanward_collector.spool.store import Store
-from spanward_processors.export.jobs import Parcel, Piece
+from spanward_processors.export.jobs import Chunk, Parcel
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.records import Form
@@ -58,19 +58,19 @@ class Destinations:
         return ""
 
     def enqueue(self, parcels: Iterable[Parcel]) -> None:
-        queues: dict[tuple[str, bool], list[Piece]] = {}
-        alarms: dict[AlertSender, list[Piece]] = {}
+        queues: dict[tuple[str, bool], list[Chunk]] = {}
+        alarms: dict[AlertSender, list[Chunk]] = {}
         for parcel in parcels:
             if isinstance(sender := self.senders[parcel.destination], AlertSender):
-                alarms.setdefault(sender, []).extend(parcel.pieces)
+                alarms.setdefault(sender, []).extend(parcel.chunks)
                 continue
-            queues.setdefault((parcel.destination, parcel.form is Form.NOTICE), []).extend(parcel.pieces)
+            queues.setdefault((parcel.destination, parcel.form is Form.PRIORITY), []).extend(parcel.chunks)
             if parcel.form is not Form.METADATA:
-                self._note_export(parcel.pieces[0].trace_id, sender.destination, parcel.form)
-        for (name, is_urgent), pieces in queues.items():
-            self.senders[name].enqueue(pieces, is_urgent=is_urgent)
-        for alert_sender, pieces in alarms.items():
-            alert_sender.hold(pieces)
+                self._note_export(parcel.chunks[0].trace_id, sender.destination, parcel.form)
+        for (name, is_urgent), chunks in queues.items():
+            self.senders[name].enqueue(chunks, is_urgent=is_urgent)
+        for alert_sender, chunks in alarms.items():
+            alert_sender.hold(chunks)
 
     def successor_of(self, name: str) -> Sender | None:
         """The destination of that name, or else one that now serves its workspace, or the only webhook."""

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 
 from spanward_collector.exporters.batching import by_signal
 from spanward_collector.exporters.settings import Destination
-from spanward_collector.exporters.webhook.grouping import as_pieces
+from spanward_collector.exporters.webhook.grouping import as_chunks
 from spanward_collector.exporters.webhook.sender import take_held
 from spanward_collector.spool.outbox import HELD, REJECTED, URGENT, WAITING
 from spanward_collector.spool.store import Store
@@ -21,11 +21,11 @@ log = logging.getLogger(__name__)
 async def hand_over_backlogs(store: Store, wanted: Mapping[str, Destination]) -> None:
     """Call it while the senders of the destinations that change are stopped."""
     outbox = store.outbox
-    backends = {name: store.sealer.index_of(one.backend.identity) for name, one in wanted.items() if one.backend}
+    backends = {name: store.cipher.index_of(one.backend.identity) for name, one in wanted.items() if one.backend}
     for name, _ in outbox.queues([HELD]):
         if name not in wanted:
             for message in take_held(store, name).release(math.inf):
-                outbox.put(name, URGENT, as_pieces(message), time.time())
+                outbox.put(name, URGENT, as_chunks(message), time.time())
     before = outbox.backends()
     heirs = {name: _heir(name, before.get(name), backends, wanted) for name, _ in outbox.queues()}
     moves = {name: heir for name, heir in heirs.items() if heir != name}
@@ -57,13 +57,13 @@ def _heir(name: str, backend: bytes | None, backends: dict[str, bytes], wanted: 
 
 def _move(store: Store, number: int, heir: str) -> None:
     """Whether a backlog may go anywhere but to an heir is a person's decision."""
-    parcel = store.outbox.get(number)
-    if parcel and heir:
-        store.outbox.remove(parcel)
-        store.outbox.put(heir, parcel.queue, parcel.pieces, parcel.at, parcel.rejection, number)
-        store.ledger.hand_over(parcel.spans, parcel.destination, heir)
-    elif parcel and parcel.queue in WAITING:
-        store.outbox.remove(parcel)
-        for signal, pieces in by_signal(parcel.pieces).items():
+    entry = store.outbox.get(number)
+    if entry and heir:
+        store.outbox.remove(entry)
+        store.outbox.put(heir, entry.queue, entry.chunks, entry.at, entry.rejection, number)
+        store.ledger.hand_over(entry.spans, entry.destination, heir)
+    elif entry and entry.queue in WAITING:
+        store.outbox.remove(entry)
+        for signal, chunks in by_signal(entry.chunks).items():
             why = "the destination has left the policy"
-            store.outbox.put(parcel.destination, REJECTED[signal], pieces, time.time(), why)
+            store.outbox.put(entry.destination, REJECTED[signal], chunks, time.time(), why)

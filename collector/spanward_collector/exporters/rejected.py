@@ -14,7 +14,7 @@ from spanward_collector.exporters.attempt import attempt
 from spanward_collector.exporters.base import Exporter, Rejected
 from spanward_collector.exporters.batching import Batch
 from spanward_collector.exporters.settings import Destination
-from spanward_collector.spool.outbox import PARTLY_TAKEN, REJECTED, SET_ASIDE, Queued
+from spanward_collector.spool.outbox import PARTLY_TAKEN, REJECTED, SET_ASIDE, QueueEntry
 from spanward_collector.spool.store import Store
 from spanward_processors.otlp.signals import Signal
 
@@ -29,7 +29,7 @@ _LOG_SECONDS = 60
 
 class _Offer(NamedTuple):
     due: float
-    parcel_id: int
+    entry_id: int
     waited: float
 
 
@@ -77,27 +77,27 @@ class RejectedExports:
                         await self._has_news[signal].wait()
             offer = heapq.heappop(offers)
             async with self.locks[signal]:
-                if parcel := self._outbox.get(offer.parcel_id):
-                    result = await attempt(self._exporter, parcel.pieces, limit, may_split=self._destination.may_split)
+                if entry := self._outbox.get(offer.entry_id):
+                    result = await attempt(self._exporter, entry.chunks, limit, may_split=self._destination.may_split)
                     rest = [
-                        (one, Rejected(parcel.rejection, is_general=True)) for one in (result.blocking, result.unsent)
+                        (one, Rejected(entry.rejection, is_general=True)) for one in (result.blocking, result.unsent)
                     ]
-                    self._keep(parcel, [one for one in result.rejected + rest if one[0]], offer)
-                    pause = 0 if result.is_any_taken else min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-            await asyncio.sleep(pause if parcel else 0)
+                    self._keep(entry, [one for one in result.rejected + rest if one[0]], offer)
+                    pause = 0 if result.is_any_accepted else min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
+            await asyncio.sleep(pause if entry else 0)
 
-    def _keep(self, parcel: Queued, left: list[tuple[Batch, Rejected]], offer: _Offer) -> None:
-        if not self._outbox.get(parcel.id):  # it has expired, or been discarded, meanwhile
+    def _keep(self, entry: QueueEntry, left: list[tuple[Batch, Rejected]], offer: _Offer) -> None:
+        if not self._outbox.get(entry.id):  # it has expired, or been discarded, meanwhile
             return
-        self._outbox.remove(parcel)
-        wait, number = min(max(2 * offer.waited, _FIRST_WAIT), _LONGEST_WAIT), parcel.id
+        self._outbox.remove(entry)
+        wait, number = min(max(2 * offer.waited, _FIRST_WAIT), _LONGEST_WAIT), entry.id
         if not left:
             log.info("%s has taken an export that it had rejected", self._name)
         for batch, refusal in left:
             # One bad span is not to hold back the other runs of its batch.
             is_split = len(batch) > 1 and self._destination.may_split and not (refusal.is_general or refusal.items)
             for part in (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if is_split else [batch]:
-                self.add(part, refusal, parcel.at, 0 if is_split else wait, number)
+                self.add(part, refusal, entry.at, 0 if is_split else wait, number)
                 number = 0
 
     def _schedule(self, signal: Signal, number: int, wait: float) -> None:

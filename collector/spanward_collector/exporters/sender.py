@@ -12,9 +12,9 @@ from spanward_collector.exporters.base import Exporter, Retry
 from spanward_collector.exporters.batching import Batch, by_signal, size_of, spans_in
 from spanward_collector.exporters.rejected import RejectedExports
 from spanward_collector.exporters.settings import Destination
-from spanward_collector.spool.outbox import URGENT, WAITING, WAITING_BY_SIGNAL, Queued
+from spanward_collector.spool.outbox import URGENT, WAITING, WAITING_BY_SIGNAL, QueueEntry
 from spanward_collector.spool.store import Store
-from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.jobs import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)
@@ -34,13 +34,13 @@ class Sender:
         self._has_work = {queue: asyncio.Event() for queue in WAITING}
         self._locks = {queue: asyncio.Lock() for queue in WAITING}
         self._limits = {queue: destination.batch_limit() for queue in WAITING}
-        self._troubles: dict[str, str] = {}
+        self._last_errors: dict[str, str] = {}
         """By queue, why its last attempt has to be made again. Empty if it need not; absent before the first."""
         self._in_flight: set[int] = set()
 
     @property
-    def trouble(self) -> str:
-        return next(filter(None, self._troubles.values()), "")
+    def last_error(self) -> str:
+        return next(filter(None, self._last_errors.values()), "")
 
     @property
     def is_idle(self) -> bool:
@@ -57,14 +57,14 @@ class Sender:
             settings.on_full == "push_back"
             and outbox.backlog(self._name, WAITING) >= settings.max_backlog + headroom * is_checkpoint
             and signal in self.destination.route.signals
-            and not (self._troubles.get(queue) == "" and outbox.sizes[self._name, queue] < headroom)
+            and not (self._last_errors.get(queue) == "" and outbox.sizes[self._name, queue] < headroom)
         )
 
-    def enqueue(self, pieces: Batch, *, is_urgent: bool = False) -> None:
+    def enqueue(self, chunks: Batch, *, is_urgent: bool = False) -> None:
         if self.destination.settings.on_full == "drop_oldest":
             self._drop_oldest()
-        self._put(pieces, time.time(), is_urgent=is_urgent)
-        self._store.ledger.add("queued", spans_in(pieces), self._name)
+        self._put(chunks, time.time(), is_urgent=is_urgent)
+        self._store.ledger.add("queued", spans_in(chunks), self._name)
 
     @asynccontextmanager
     async def paused(self) -> AsyncIterator[None]:
@@ -77,9 +77,9 @@ class Sender:
     def _is_full(self) -> bool:
         return self._store.outbox.backlog(self._name, WAITING) >= self.destination.settings.max_backlog
 
-    def _put(self, pieces: Batch, at: float, *, is_urgent: bool, number: int = 0) -> None:
+    def _put(self, chunks: Batch, at: float, *, is_urgent: bool, number: int = 0) -> None:
         """`number` is the place of a parcel that they come from, and are to keep."""
-        for signal, own in by_signal(pieces).items():
+        for signal, own in by_signal(chunks).items():
             queue = URGENT if is_urgent else WAITING_BY_SIGNAL[signal]
             self._store.outbox.put(self._name, queue, own, at, number=number)
             self._has_work[queue].set()
@@ -94,12 +94,12 @@ class Sender:
                 async with self._locks[queue]:
                     retry = await self._send_oldest(queue)
             elif signal := self._signal_to_ask_about(queue):
-                nothing = [Piece(b"", 0, signal, Content.FULL, b"")]
+                nothing = [Chunk(b"", 0, signal, Content.FULL, b"")]
                 outcome = await export(self.exporter, nothing, self._limits[queue].timeout)
                 retry = outcome if isinstance(outcome, Retry) else None
             else:
-                if self._troubles.get(queue):  # what was being retried has been erased
-                    del self._troubles[queue]
+                if self._last_errors.get(queue):  # what was being retried has been erased
+                    del self._last_errors[queue]
                 self._has_work[queue].clear()
                 await self._has_work[queue].wait()
                 continue
@@ -115,36 +115,36 @@ class Sender:
         return next(filter(self.pushes_back, own), None) if self.destination.may_split else None
 
     async def _send_oldest(self, queue: str) -> Retry | None:
-        parcels = self._oldest(queue)
-        numbers = {parcel.id for parcel in parcels}
+        entries = self._oldest(queue)
+        numbers = {entry.id for entry in entries}
         self._in_flight |= numbers
         try:
             # Or a crash could undo a trip that was reported.
             await self._store.committer.synced_if_possible(urgent=queue == URGENT)
-            pieces = [piece for parcel in parcels for piece in parcel.pieces]
-            result = await attempt(self.exporter, pieces, self._limits[queue], may_split=self.destination.may_split)
+            chunks = [chunk for entry in entries for chunk in entry.chunks]
+            result = await attempt(self.exporter, chunks, self._limits[queue], may_split=self.destination.may_split)
         finally:
             self._in_flight -= numbers
-        if result.is_any_taken or result.rejected or result.blocking or not result.retry:
-            self._close_out(parcels, result)
+        if result.is_any_accepted or result.rejected or result.blocking or not result.retry:
+            self._close_out(entries, result)
         return result.retry
 
-    def _oldest(self, queue: str) -> list[Queued]:
-        parcels: list[Queued] = []
+    def _oldest(self, queue: str) -> list[QueueEntry]:
+        entries: list[QueueEntry] = []
         room = self._limits[queue].size
-        for parcel in self._store.outbox.oldest_first(self._name, queue):
-            if (room := room - size_of(parcel.pieces)) < 0 and parcels:
+        for entry in self._store.outbox.oldest_first(self._name, queue):
+            if (room := room - size_of(entry.chunks)) < 0 and entries:
                 break
-            parcels.append(parcel)
-        return parcels
+            entries.append(entry)
+        return entries
 
-    def _close_out(self, parcels: list[Queued], result: Attempt) -> None:
-        if not parcels:
+    def _close_out(self, entries: list[QueueEntry], result: Attempt) -> None:
+        if not entries:
             return
-        ledger, first = self._store.ledger, parcels[0]
-        for parcel in parcels:
-            self._store.outbox.remove(parcel)
-            ledger.add("dropped", parcel.spans - spans_in(parcel.pieces), self._name)  # only if damaged on disk
+        ledger, first = self._store.ledger, entries[0]
+        for entry in entries:
+            self._store.outbox.remove(entry)
+            ledger.add("dropped", entry.spans - spans_in(entry.chunks), self._name)  # only if damaged on disk
         ledger.add("delivered", result.delivered, self._name)
         for batch, refusal in result.rejected:
             ledger.add("rejected", min(spans_in(batch), refusal.items or spans_in(batch)), self._name)
@@ -157,18 +157,18 @@ class Sender:
         """From the longest queue first, and aborts last."""
         outbox = self._store.outbox
         for queue in sorted(WAITING, key=lambda one: (one == URGENT, -outbox.sizes[self._name, one])):
-            for parcel in outbox.oldest_first(self._name, queue) if self._is_full else ():
+            for entry in outbox.oldest_first(self._name, queue) if self._is_full else ():
                 if not self._is_full:
                     return
-                if parcel.id not in self._in_flight:
+                if entry.id not in self._in_flight:
                     if not self._store.ledger.get("dropped", self._name):
                         log.warning("%s is at its max_backlog, so its oldest data is being dropped", self._name)
-                    outbox.remove(parcel)
-                    self._store.ledger.add("dropped", parcel.spans, self._name)
+                    outbox.remove(entry)
+                    self._store.ledger.add("dropped", entry.spans, self._name)
 
     def _report(self, queue: str, retry: Retry | None) -> None:
-        before, self._troubles[queue] = self.trouble, retry.why if retry else ""
+        before, self._last_errors[queue] = self.last_error, retry.why if retry else ""
         if retry and not before:
             log.warning("%s did not take an export (%s); its data waits on disk", self._name, retry.why)
-        elif before and not self.trouble:
+        elif before and not self.last_error:
             log.info("%s is taking data again", self._name)

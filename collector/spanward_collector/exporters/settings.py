@@ -181,7 +181,7 @@ class Workspaces(Settings):
         return destinations
 
 
-class Retention(Settings):
+class RetentionSettings(Settings):
     """Each time is a duration, or `forever`."""
 
     hot: Duration = Field(7 * 86400, description="How long the local hot workspace keeps a run.")

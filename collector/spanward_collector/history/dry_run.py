@@ -19,10 +19,10 @@ from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.files import Unreadable, read_requests
 from spanward_collector.scrubbing.child import build_scrubber, scrub_or_withhold
 from spanward_processors.export import spans
-from spanward_processors.export.jobs import Job
+from spanward_processors.export.jobs import ScrubJob
 from spanward_processors.export.pending import Route, Workspace
-from spanward_processors.export.queues import Lane
-from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, Wire, spans_in
+from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest, Signal, spans_in
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.policy import Policy
@@ -56,7 +56,7 @@ class DryRun:
                     if isinstance(found, Unreadable):
                         self._report(found.where, found.why)
                         continue
-                    for why, count in self.pipeline.accept(Wire.of(found.request), self._now).rejected.items():
+                    for why, count in self.pipeline.accept(RawRequest.of(found.request), self._now).rejected.items():
                         self._report(found.where, f"{count} left out: {why}")
         if self.problems > _PROBLEMS_LISTED:
             print(f"spanward: and {self.problems - _PROBLEMS_LISTED:,} more problems", file=sys.stderr)
@@ -83,7 +83,7 @@ class DryRun:
 
     def scrubbed(self, requests: Iterable[tuple[Signal, bytes]]) -> list[tuple[Signal, bytes]]:
         """As one run, so that a value which is removed from a tool's result is gone from the rest too."""
-        job = Job(list(requests), {})
+        job = ScrubJob(list(requests), {})
         (scrubbed,) = scrub_or_withhold(_scrubber(self.pipeline.policy.scrub), [job])
         changed = zip(job.requests, scrubbed.requests, strict=True)
         return [(signal, old if new is None else new) for (signal, old), new in changed]
@@ -107,12 +107,12 @@ class DryRun:
             folder.mkdir(parents=True, exist_ok=True)
             files = {str(one): stack.enter_context((folder / f"{one}.jsonl").open("wb")) for one in Workspace}
             advance = stack.enter_context(_progress("scrubbing", len(self._spool.records), least=2000))
-            for lane in Lane:
-                while shipments := self.pipeline.ship(lane, self._now):
+            for priority in Priority:
+                while shipments := self.pipeline.ship(priority, self._now):
                     results = scrub_or_withhold(scrubber, [shipment.job for shipment in shipments])
                     for parcel in self.pipeline.deliver(shipments, results, self._now):
-                        for piece in parcel.pieces:
-                            request = REQUEST_TYPES[piece.signal].FromString(piece.data)
+                        for chunk in parcel.chunks:
+                            request = REQUEST_TYPES[chunk.signal].FromString(chunk.data)
                             files[parcel.destination].write(encode_json(request) + b"\n")
                     advance(len(shipments))
 

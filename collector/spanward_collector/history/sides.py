@@ -83,7 +83,7 @@ def _outcomes(source: Source, selection: Selection, samples: Samples) -> list[Ou
             if not past.is_fair:
                 unfair += 1
                 continue
-            if past.has_fair_payloads and not past.is_summed_up:
+            if past.has_fair_payloads and not past.is_summarized:
                 outcome.prompt = "\n".join(text for role, text in opening_messages(past) if role == "user")
             outcomes.append(outcome)
     fill_in_versions(outcomes)

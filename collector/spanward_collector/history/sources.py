@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from spanward_collector.config.loading import find_policy, load_policy
 from spanward_collector.errors import UserError
-from spanward_collector.exporters.local.chunks import Connections, fullest_pieces, open_workspaces
+from spanward_collector.exporters.local.chunks import Connections, fullest_chunks, open_workspaces
 from spanward_collector.history.dry_run import DryRun
 from spanward_collector.history.periods import Period
 from spanward_collector.spool.folder import DataFolder
@@ -78,10 +78,10 @@ class Stored:
         return name
 
     def _read(self, connections: Connections, trace_id: bytes) -> PastRun | None:
-        pieces, workspaces = fullest_pieces(connections, trace_id)
-        if not pieces:
+        chunks, workspaces = fullest_chunks(connections, trace_id)
+        if not chunks:
             return None
-        past = PastRun.recounted(self._intake, trace_id, [(piece.signal, piece.request()) for piece in pieces])
+        past = PastRun.recounted(self._intake, trace_id, [(chunk.signal, chunk.request()) for chunk in chunks])
         past.source_has_every_run, past.source_has_payloads = Workspace.COLD in workspaces, Workspace.HOT in workspaces
         return past
 
@@ -97,7 +97,7 @@ class Recorded:
         runs = (run for run in self._dry_run.settled_runs() if run.tally.parents)
         self._all = [PastRun(run, self._dry_run.requests(run.trace_id)) for run in runs]
         # What a gateway has sent on shows where to: only cold gets plain successes, and only hot their payloads.
-        sent_on = [past for past in self._all if past.is_summed_up]
+        sent_on = [past for past in self._all if past.is_summarized]
         self.has_cold = not sent_on or any(not past.reasons for past in sent_on)
         has_hot = not sent_on or any(past.reasons == {SAMPLED} and self._has_payload(past) for past in sent_on)
         for past in self._all:

@@ -20,7 +20,7 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_mapping import write_fields
 from spanward_collector.otlp.json_requests import to_request
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_VALUES
-from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, Request, Signal, Wire, items_in
+from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, RawRequest, Request, Signal, items_in
 from spanward_processors.otlp.wire import Envelope, Item, has_more_messages, unwrap, weight, wrap_all
 
 # Of a slice. The event loop takes one in without a pause, and checkpoints wait meanwhile.
@@ -33,7 +33,7 @@ _MOST_REPEATED_BYTES = 64 << 20
 @dataclass(slots=True)
 class Decoded:
     signal: Signal
-    slices: list[Wire] = field(default_factory=list)
+    slices: list[RawRequest] = field(default_factory=list)
     rejected: Counter[str] = field(default_factory=Counter)
     """The items that were left out, by cause."""
 
@@ -98,7 +98,7 @@ def _as_one_slice(signal: Signal, body: bytes) -> Decoded | None:
         with suppress(DecodeError):
             request = REQUEST_TYPES[signal].FromString(body)
             if (items := sum(map(len, items_in(request)))) <= _MOST_ITEMS:
-                return Decoded(signal, [Wire.of(request, body)] if items else [])
+                return Decoded(signal, [RawRequest.of(request, body)] if items else [])
     return None
 
 
@@ -145,11 +145,11 @@ def _slices(items: Iterable[Item]) -> Iterator[list[Item]]:
         yield gathered
 
 
-def _validated(decoded: Decoded, items: list[Item]) -> Wire | None:
-    def readable(some: list[Item]) -> Wire | None:
+def _validated(decoded: Decoded, items: list[Item]) -> RawRequest | None:
+    def readable(some: list[Item]) -> RawRequest | None:
         try:
             # As a whole request, because the limit on nesting counts from the top.
-            return Wire.of(REQUEST_TYPES[decoded.signal].FromString(data := wrap_all(some)), data)
+            return RawRequest.of(REQUEST_TYPES[decoded.signal].FromString(data := wrap_all(some)), data)
         except DecodeError:
             return None
 

@@ -29,7 +29,7 @@ from spanward_collector.receivers.ingress import (
 )
 from spanward_processors.breaker.rules import Step
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.pipeline.control import Question
+from spanward_processors.pipeline.control import CheckpointRequest
 
 _DECODERS = {PROTOBUF: decode_protobuf, "application/protobuf": decode_protobuf, JSON: decode_json}
 _STATUSES: dict[type[Exception], tuple[int, int, dict[str, str]]] = {
@@ -104,7 +104,7 @@ async def _screen(ingress: Ingress, request: web.Request) -> web.Response:
     return web.Response(body=answer, content_type=JSON)
 
 
-def _question(request: web.Request) -> Question:
+def _question(request: web.Request) -> CheckpointRequest:
     trace_id, step = request.query.get("trace_id", ""), request.query.get("next", "").lower()
     call_id, conversation = request.query.get("call_id", ""), request.query.get("conversation_id", "")
     if not re.fullmatch("[0-9a-fA-F]{32}", trace_id) or not int(trace_id, 16):
@@ -114,7 +114,7 @@ def _question(request: web.Request) -> Question:
     if len(call_id) > _LONGEST_ID:
         raise MalformedError(f"call_id may be at most {_LONGEST_ID} characters")
     tally_id = request.query.get("tally_id", "")
-    return Question(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id)
+    return CheckpointRequest(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id)
 
 
 def _decoder(request: web.Request) -> Decoder:

@@ -10,7 +10,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.receivers.ingress import InternalError, TooLargeError
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.export.jobs import ScrubJob, ScrubResult
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.scrubbing.jobs import WITHHELD
@@ -81,13 +81,13 @@ def _question(body: bytes) -> _Question:
     return question
 
 
-def _job(question: _Question) -> Job:
+def _job(question: _Question) -> ScrubJob:
     values = {_TOOL: question.tool, _RESULT: question.text}
     span = Span(attributes=[KeyValue(key=key, value=AnyValue(string_value=text)) for key, text in values.items()])
-    return Job([(Signal.TRACES, Envelope().wrap([span.SerializeToString()]))], question.known)
+    return ScrubJob([(Signal.TRACES, Envelope().wrap([span.SerializeToString()]))], question.known)
 
 
-def _text_in(scrubbed: Scrubbed) -> str:
+def _text_in(scrubbed: ScrubResult) -> str:
     """Empty if a rule has removed the whole attribute."""
     (span,) = spans_in(ExportTraceServiceRequest.FromString(scrubbed.requests[0] or b""))
     return next((one.value.string_value for one in span.attributes if one.key == _RESULT), "")

@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING, BinaryIO
 import msgspec
 
 from spanward_collector.errors import describe_safely
-from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.export.jobs import ScrubJob, ScrubResult
 from spanward_processors.scrubbing import jobs
 from spanward_processors.scrubbing.settings import ScrubSettings
 
@@ -39,7 +39,7 @@ def build_scrubber(settings: ScrubSettings, hash_key: bytes) -> "Scrubber":
     return Scrubber(settings, hash_key, time.thread_time, load_names(settings))
 
 
-def scrub_or_withhold(scrubber: "Scrubber", batch: list[Job]) -> list[Scrubbed]:
+def scrub_or_withhold(scrubber: "Scrubber", batch: list[ScrubJob]) -> list[ScrubResult]:
     def report(error: Exception) -> None:
         print(f"the scrubber failed, so a run's text is withheld: {describe_safely(error)}", file=sys.stderr)
 
@@ -49,7 +49,7 @@ def scrub_or_withhold(scrubber: "Scrubber", batch: list[Job]) -> list[Scrubbed]:
 def _serve(scrubber: "Scrubber", lane: BinaryIO) -> None:
     try:
         while length := int.from_bytes(lane.read(LENGTH_BYTES)):
-            batch = msgspec.msgpack.decode(lane.read(length), type=list[Job])
+            batch = msgspec.msgpack.decode(lane.read(length), type=list[ScrubJob])
             lane.write(framed(scrub_or_withhold(scrubber, batch)))
             lane.flush()
     finally:

@@ -12,8 +12,8 @@ import msgspec
 
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.scrubbing.child import LENGTH_BYTES, READY, framed
-from spanward_processors.export.jobs import Job, Scrubbed
-from spanward_processors.export.queues import Lane
+from spanward_processors.export.jobs import ScrubJob, ScrubResult
+from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.wire import unwrap, wrap_all
 from spanward_processors.scrubbing import jobs
@@ -32,7 +32,7 @@ _SCREENING_WAIT_SECONDS = 5
 @dataclass
 class Child:
     process: asyncio.subprocess.Process
-    lanes: dict[Lane | int, tuple[asyncio.StreamReader, asyncio.StreamWriter]]
+    lanes: dict[Priority | int, tuple[asyncio.StreamReader, asyncio.StreamWriter]]
     settings: ScrubSettings
     is_alive: bool = True
 
@@ -61,7 +61,7 @@ class ScrubberProcess:
 
     async def spawn(self, settings: ScrubSettings) -> Child:
         """A scrubber that is ready, and not yet in use."""
-        lanes: list[Lane | int] = [*Lane, *_SCREENING_LANES]
+        lanes: list[Priority | int] = [*Priority, *_SCREENING_LANES]
         pairs = {lane: socket.socketpair() for lane in lanes}
         descriptors = [theirs.fileno() for _, theirs in pairs.values()]
         command = [sys.executable, "-P", "-m", "spanward_collector.scrubbing.child", *map(str, descriptors)]
@@ -105,11 +105,11 @@ class ScrubberProcess:
                 else:
                     await (self.use(replacement) if self._child is child else replacement.stop())
 
-    async def scrub(self, lane: Lane, batch: list[Job]) -> list[Scrubbed]:
+    async def scrub(self, lane: Priority, batch: list[ScrubJob]) -> list[ScrubResult]:
         """A job that kills the scrubber time after time has its text withheld, so that it blocks no other."""
         return await self._try(lane, batch) or [await self._scrub_alone(lane, job) for job in batch]
 
-    async def screen(self, job: Job) -> Scrubbed:
+    async def screen(self, job: ScrubJob) -> ScrubResult:
         """Does not wait for a restart, so a text that kills the scrubber does so once. It does outlast a reload."""
         try:
             lane = await asyncio.wait_for(self._free_screening_lanes.get(), _SCREENING_WAIT_SECONDS)
@@ -123,7 +123,7 @@ class ScrubberProcess:
             self._free_screening_lanes.put_nowait(lane)
         raise BusyError("the scrubber is starting")
 
-    async def _scrub_alone(self, lane: Lane, job: Job) -> Scrubbed:
+    async def _scrub_alone(self, lane: Priority, job: ScrubJob) -> ScrubResult:
         for _ in range(_TRIES_ALONE):
             if results := await self._try(lane, [job]):
                 return results[0]
@@ -137,13 +137,13 @@ class ScrubberProcess:
             parts = await self._scrub_in_parts(lane, signal, data)
             requests.append(b"".join(part.requests[0] or b"" for part in parts))
             removals.append([removal for part in parts for removal in part.removals[0]])
-        return Scrubbed(requests, removals, {})
+        return ScrubResult(requests, removals, {})
 
-    async def _scrub_in_parts(self, lane: Lane, signal: Signal, request: bytes) -> list[Scrubbed]:
+    async def _scrub_in_parts(self, lane: Priority, signal: Signal, request: bytes) -> list[ScrubResult]:
         """Halves what the scrubber dies of, so that only that is withheld."""
-        done, parts, deaths = list[Scrubbed](), [list(unwrap(request))], 0
+        done, parts, deaths = list[ScrubResult](), [list(unwrap(request))], 0
         while parts:
-            job = Job([(signal, wrap_all(items := parts.pop()))], {})
+            job = ScrubJob([(signal, wrap_all(items := parts.pop()))], {})
             if deaths < _MOST_DEATHS and (results := await self._try(lane, [job])):
                 done += results
             elif (deaths := deaths + 1) < _MOST_DEATHS and len(items) > 1:
@@ -152,14 +152,14 @@ class ScrubberProcess:
                 done.append(jobs.withhold(job))
         return done
 
-    async def _try(self, lane: Lane | int, batch: list[Job]) -> list[Scrubbed]:
+    async def _try(self, lane: Priority | int, batch: list[ScrubJob]) -> list[ScrubResult]:
         child, message = await self._living_child(), framed(batch)
         reader, writer = child.lanes[lane]
         try:
             async with asyncio.timeout(_HUNG_AFTER_SECONDS + len(message) / _SLOWEST_BYTES_A_SECOND):
                 writer.write(message)
                 length = int.from_bytes(await reader.readexactly(LENGTH_BYTES))
-                return msgspec.msgpack.decode(await reader.readexactly(length), type=list[Scrubbed])
+                return msgspec.msgpack.decode(await reader.readexactly(length), type=list[ScrubResult])
         except (OSError, asyncio.IncompleteReadError):
             await child.stop()
             return []

@@ -10,9 +10,9 @@ from prometheus_client.core import Metric
 from spanward_collector.net.listening import Addresses
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import OPERATIONS, Json
-from spanward_processors.otlp.signals import Signal, Wire
-from spanward_processors.pipeline.control import Answer, Question
-from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
+from spanward_processors.pipeline.sources import AcceptResult
 
 
 class Dispatcher:
@@ -22,10 +22,12 @@ class Dispatcher:
     def push_back(self, signal: Signal) -> str:
         return self.gateway.push_back(signal)
 
-    async def accept(self, requests: Iterable[Wire]) -> Receipt:
+    async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         return await self.gateway.accept(requests)
 
-    async def checkpoint(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+    async def checkpoint(
+        self, question: CheckpointRequest, ended: Sequence[RawRequest]
+    ) -> tuple[CheckpointReply, bool]:
         return await self.gateway.checkpoint(question, ended)
 
     async def operate(self, name: str, arguments: Json) -> Json:

@@ -15,13 +15,13 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
 from spanward_collector.spool.store import Store
-from spanward_processors.export.queues import Lane
-from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.pipeline import Pipeline
-from spanward_processors.pipeline.sources import Receipt
-from spanward_processors.run.records import Remembered
+from spanward_processors.pipeline.sources import AcceptResult
+from spanward_processors.run.records import DecisionRecord
 from spanward_processors.run.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -48,8 +48,8 @@ class Gateway:
         self.is_stopping = False
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
         self._turn = asyncio.Lock()
-        self._has_work = {lane: asyncio.Event() for lane in Lane}
-        self._shipping = {lane: asyncio.Lock() for lane in Lane}
+        self._has_work = {priority: asyncio.Event() for priority in Priority}
+        self._shipping = {priority: asyncio.Lock() for priority in Priority}
 
     @asynccontextmanager
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
@@ -60,7 +60,7 @@ class Gateway:
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)
             upkeep = [self._tick(), self.capacity.watch(), self.scrubber.supervise()]
-            loops += map(tasks.create_task, [*upkeep, *map(self._ship, Lane)])
+            loops += map(tasks.create_task, [*upkeep, *map(self._ship, Priority)])
             yield loops
         finally:
             for loop in loops:
@@ -68,20 +68,22 @@ class Gateway:
             await self.destinations.close()
             await self.scrubber.use(None)
 
-    async def accept(self, requests: Iterable[Wire]) -> Receipt:
+    async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         """What the receipt does not reject survives a crash. Checkpoints get their turn between two requests."""
-        receipt = Receipt()
+        result = AcceptResult()
         for wire in requests:
             if reason := self.push_back(wire.signal):
                 raise BusyError(reason)
             async with self.in_turn():
-                self.take(wire, receipt, time.time())
+                self.take(wire, result, time.time())
         await self.store.committer.synced()
-        if receipt.deferred:
+        if result.deferred:
             raise BusyError(_TOO_MANY_TRACES)
-        return receipt
+        return result
 
-    async def checkpoint(self, question: control.Question, ended: Sequence[Wire]) -> tuple[control.Answer, bool]:
+    async def checkpoint(
+        self, question: control.CheckpointRequest, ended: Sequence[RawRequest]
+    ) -> tuple[control.CheckpointReply, bool]:
         """Always answers. The flag says whether the spans that came with the question are safe on disk."""
         are_stored = True
         for spans in ended:
@@ -91,15 +93,15 @@ class Gateway:
         is_durable = await self.store.committer.synced_if_possible()
         return answer, not ended or (are_stored and is_durable)
 
-    def _take_or_count(self, spans: Wire, trace_id: bytes) -> bool:
+    def _take_or_count(self, spans: RawRequest, trace_id: bytes) -> bool:
         """Returns whether all were taken."""
         if self.capacity.has_room_for_checkpoints and not self.destinations.push_back(
             Signal.TRACES, is_checkpoint=True
         ):
-            self.take(spans, receipt := Receipt(), time.time(), admit=trace_id)
-            if not (receipt.deferred or receipt.rejected):
+            self.take(spans, result := AcceptResult(), time.time(), admit=trace_id)
+            if not (result.deferred or result.rejected):
                 return True
-        self.pipeline.glance(spans, trace_id, time.time())
+        self.pipeline.count_only(spans, trace_id, time.time())
         return False
 
     def push_back(self, signal: Signal) -> str:
@@ -108,7 +110,7 @@ class Gateway:
             return "the gateway is stopping"
         return self.destinations.push_back(signal) or self.capacity.shortage
 
-    def obstacle(self) -> str:
+    def not_ready_reason(self) -> str:
         """Why a new trace would be pushed back, if it would."""
         return self.push_back(Signal.TRACES) or (_TOO_MANY_TRACES if self.pipeline.is_full else "")
 
@@ -116,7 +118,7 @@ class Gateway:
         """Raises, with nothing changed, if the policy's scrubber or one of its workspaces cannot start."""
         child = await self.scrubber.spawn(policy.scrub) if policy.scrub != self.policy.scrub else None
         destinations = policy.destinations()
-        async with self.lanes_paused():
+        async with self.exports_paused():
             try:
                 await self.destinations.configure(destinations, tasks)
             except UserError:
@@ -132,17 +134,17 @@ class Gateway:
     async def drain(self) -> None:
         """Delivers what can be delivered. Runs that have not ended wait in the spool for the next start."""
         self.is_stopping = True
-        self.pipeline.hasten()
+        self.pipeline.begin_drain()
         with suppress(TimeoutError):
             async with asyncio.timeout(self.policy.limits.drain_time):
                 while not self._is_drained():  # noqa: ASYNC110
                     await asyncio.sleep(_TICK_SECONDS / 5)
 
     @asynccontextmanager
-    async def lanes_paused(self) -> AsyncIterator[None]:
+    async def exports_paused(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
-            for lane in (Lane.BULK, Lane.URGENT):  # the urgent one is not held while the other is awaited
-                await stack.enter_async_context(self._shipping[lane])
+            for priority in (Priority.BULK, Priority.URGENT):  # the urgent one is not held while the other is awaited
+                await stack.enter_async_context(self._shipping[priority])
             yield
 
     @asynccontextmanager
@@ -158,16 +160,16 @@ class Gateway:
             await asyncio.sleep(held * _PAUSE_SHARE if held > _LONG_SECONDS else 0)
 
     def wake(self) -> None:
-        for lane, has_work in self._has_work.items():
-            if self.pipeline.lanes.has_work(lane):
+        for priority, has_work in self._has_work.items():
+            if self.pipeline.queues.has_work(priority):
                 has_work.set()
 
-    def take(self, wire: Wire, receipt: Receipt, now: float, admit: bytes = b"") -> None:
-        self.pipeline.accept(wire, now, receipt, admit=admit)
+    def take(self, wire: RawRequest, result: AcceptResult, now: float, admit: bytes = b"") -> None:
+        self.pipeline.accept(wire, now, result, admit=admit)
         self.pipeline.advance(now, most=0)
         self.wake()
 
-    def decide(self, question: control.Question) -> control.Answer:
+    def decide(self, question: control.CheckpointRequest) -> control.CheckpointReply:
         answer = control.checkpoint(self.pipeline, question, time.time())
         self.wake()
         return answer
@@ -176,14 +178,16 @@ class Gateway:
         """Whatever was sent before this time has been taken."""
         return now
 
-    def _end_rest(self, trace_id: bytes, keepsake: Remembered | None, now: float) -> None:
-        self.pipeline.release(trace_id, keepsake, now)
+    def _expire(self, trace_id: bytes, decision: DecisionRecord | None, now: float) -> None:
+        self.pipeline.release(trace_id, decision, now)
 
     def _is_drained(self) -> bool:
         return (
             self.pipeline.deadlines.earliest > time.time()
-            and not any(self.pipeline.lanes.has_work(lane) or self._shipping[lane].locked() for lane in Lane)
-            and all(sender.is_idle or sender.trouble for sender in self.destinations.senders.values())
+            and not any(
+                self.pipeline.queues.has_work(priority) or self._shipping[priority].locked() for priority in Priority
+            )
+            and all(sender.is_idle or sender.last_error for sender in self.destinations.senders.values())
         )
 
     async def _tick(self) -> None:
@@ -194,12 +198,12 @@ class Gateway:
             if now < before:
                 self.pipeline.set_clock(now)
             self.pipeline.advance(heard_until := self._settling_time(now), _RUNS_AT_ONCE)
-            rested = list(self.store.runs.rested(now, _RUNS_AT_ONCE))
-            for trace_id, keepsake in rested:
-                self._end_rest(trace_id, keepsake, now)
+            expired = list(self.store.runs.expired(now, _RUNS_AT_ONCE))
+            for trace_id, decision in expired:
+                self._expire(trace_id, decision, now)
             self.wake()
             self._warn_of_rebuilding()
-            is_behind = self.pipeline.deadlines.earliest <= heard_until or len(rested) == _RUNS_AT_ONCE
+            is_behind = self.pipeline.deadlines.earliest <= heard_until or len(expired) == _RUNS_AT_ONCE
             await (self.store.committer.caught_up() if is_behind else asyncio.sleep(_TICK_SECONDS))
 
     def _warn_of_rebuilding(self) -> None:
@@ -207,14 +211,14 @@ class Gateway:
             self._rebuilt_to_warn_at = 10 * rebuilt
             log.warning("open runs have been rebuilt from disk %d times, which is slow; raise limits.memory", rebuilt)
 
-    async def _ship(self, lane: Lane) -> None:
-        while await self._has_work[lane].wait():
-            self._has_work[lane].clear()
-            if lane is Lane.BULK:
+    async def _ship(self, priority: Priority) -> None:
+        while await self._has_work[priority].wait():
+            self._has_work[priority].clear()
+            if priority is Priority.BULK:
                 await self.capacity.until_writable()
-            async with self._shipping[lane]:
-                if shipments := self.pipeline.ship(lane, time.time()):
-                    results = await self.scrubber.scrub(lane, [shipment.job for shipment in shipments])
+            async with self._shipping[priority]:
+                if shipments := self.pipeline.ship(priority, time.time()):
+                    results = await self.scrubber.scrub(priority, [shipment.job for shipment in shipments])
                     self.destinations.enqueue(self.pipeline.deliver(shipments, results, time.time()))
                     for result in results:
                         for kind, rule, count in chain.from_iterable(result.removals):

@@ -19,14 +19,14 @@ Json = dict[str, Any]
 
 
 async def abort(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
-    return await _steer(control.abort, gateway, trace, by, reason)
+    return await _control(control.abort, gateway, trace, by, reason)
 
 
 async def lift(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
-    return await _steer(control.lift, gateway, trace, by, reason)
+    return await _control(control.lift, gateway, trace, by, reason)
 
 
-async def _steer(act: Callable[..., None], gateway: Gateway, trace: str, by: str, reason: str) -> Json:
+async def _control(act: Callable[..., None], gateway: Gateway, trace: str, by: str, reason: str) -> Json:
     try:
         act(gateway.pipeline, bytes.fromhex(trace), by, reason, time.time())
     except control.RefusedError as refusal:
@@ -39,14 +39,14 @@ async def _steer(act: Callable[..., None], gateway: Gateway, trace: str, by: str
 async def list_rejected(gateway: Gateway) -> Json:
     outbox, exports = gateway.store.outbox, []
     for destination, queue in outbox.queues(SET_ASIDE):
-        for parcel in outbox.oldest_first(destination, queue):
-            traces = sorted({piece.trace_id.hex() for piece in parcel.pieces if piece.trace_id})
+        for entry in outbox.oldest_first(destination, queue):
+            traces = sorted({chunk.trace_id.hex() for chunk in entry.chunks if chunk.trace_id})
             exports.append(
                 {
-                    "id": parcel.id,
+                    "id": entry.id,
                     "destination": destination,
-                    "at": parcel.at,
-                    "why": parcel.rejection,
+                    "at": entry.at,
+                    "why": entry.rejection,
                     "traces": traces,
                 }
             )
@@ -58,16 +58,16 @@ async def settle_rejected(gateway: Gateway, ids: list[int], resend: bool) -> Jso
     """Resends or discards those with these ids, or all of them. One that has nowhere to go is left."""
     outbox, count, left = gateway.store.outbox, 0, 0
     for number in [one for queue in outbox.queues(SET_ASIDE) for one in outbox.ids(*queue) if not ids or one in ids]:
-        if parcel := outbox.get(number):
-            successor = gateway.destinations.successor_of(parcel.destination) if resend else None
+        if entry := outbox.get(number):
+            successor = gateway.destinations.successor_of(entry.destination) if resend else None
             if resend and not successor:
                 left += 1
                 continue
             count += 1
-            outbox.remove(parcel)
+            outbox.remove(entry)
             if successor:
-                for batch in by_signal(parcel.pieces).values():
-                    successor.rejected.add(batch, Rejected(parcel.rejection), parcel.at, wait=0)
+                for batch in by_signal(entry.chunks).values():
+                    successor.rejected.add(batch, Rejected(entry.rejection), entry.at, wait=0)
         await gateway.store.committer.caught_up()
     return {"exports": count, "left": left}
 
@@ -76,7 +76,7 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
     store = gateway.store
     await store.committer.synced()
     trace_ids = {bytes.fromhex(trace) for trace in traces}.union(*map(store.register.traces_of, subjects))
-    async with gateway.lanes_paused():
+    async with gateway.exports_paused():
         await store.committer.synced()
         backends = _backends_that_had(gateway, trace_ids)
         places = {"the spool": sum(_erase_from_spool(gateway, trace_id) for trace_id in trace_ids)}
@@ -141,14 +141,14 @@ async def _erase_from_outbox(gateway: Gateway, trace_ids: set[bytes]) -> dict[st
 
 async def _erase_from_queue(store: Store, destination: str, queue: str, trace_ids: set[bytes]) -> set[bytes]:
     found = set()
-    for parcel in store.outbox.oldest_first(destination, queue):
-        if here := trace_ids & {piece.trace_id for piece in parcel.pieces}:
+    for entry in store.outbox.oldest_first(destination, queue):
+        if here := trace_ids & {chunk.trace_id for chunk in entry.chunks}:
             found |= here
-            kept = [piece for piece in parcel.pieces if piece.trace_id not in trace_ids]
-            store.outbox.remove(parcel)
-            store.ledger.add("dropped", parcel.spans - sum(piece.new_spans for piece in kept), destination)
+            kept = [chunk for chunk in entry.chunks if chunk.trace_id not in trace_ids]
+            store.outbox.remove(entry)
+            store.ledger.add("dropped", entry.spans - sum(chunk.new_spans for chunk in kept), destination)
             if kept:
-                store.outbox.put(destination, queue, kept, parcel.at, parcel.rejection, parcel.id)
+                store.outbox.put(destination, queue, kept, entry.at, entry.rejection, entry.id)
         await store.committer.caught_up()
     return found
 

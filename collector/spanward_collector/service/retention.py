@@ -40,6 +40,6 @@ async def sweep(gateway: Gateway, now: float) -> None:
         await workspace.shrink()
     for destination, queue in outbox.queues(SET_ASIDE):
         for number in outbox.ids(destination, queue, before=now - retention.rejected):
-            if parcel := outbox.get(number):
-                outbox.remove(parcel)
+            if entry := outbox.get(number):
+                outbox.remove(entry)
             await gateway.store.committer.caught_up()

@@ -16,7 +16,7 @@ class DamagedError(Exception):
     pass
 
 
-class Sealer:
+class Cipher:
     """Seals with the last of the data keys, and opens with any. For the event loop's thread only."""
 
     def __init__(self, hash_secret: bytes, data_keys: Sequence[bytes]) -> None:
@@ -27,10 +27,10 @@ class Sealer:
         self._nonces = itertools.count(secrets.randbits(8 * _NONCE - 1))
         self._compressor, self._decompressor = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
 
-    def seal(self, data: bytes, owner: bytes) -> bytes:
-        return self.seal_all([(data, owner)])[0]
+    def encrypt(self, data: bytes, owner: bytes) -> bytes:
+        return self.encrypt_all([(data, owner)])[0]
 
-    def seal_all(self, owned: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
+    def encrypt_all(self, owned: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
         """Each comes with its owner, without whom it cannot be opened."""
         encrypt, sealed = self._ciphers[-1].encrypt, []
         for data, owner in [(self._compressor.compress(data), owner) for data, owner in owned]:
@@ -38,7 +38,7 @@ class Sealer:
             sealed.append(self._generation + nonce + encrypt(nonce, data, owner))
         return sealed
 
-    def open(self, sealed: bytes, owner: bytes) -> bytes:
+    def decrypt(self, sealed: bytes, owner: bytes) -> bytes:
         view = memoryview(sealed)
         try:
             cipher = self._ciphers[int.from_bytes(view[:_GENERATION])]

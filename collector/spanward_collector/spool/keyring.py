@@ -18,7 +18,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from spanward_collector.database import newer_format
 from spanward_collector.errors import UserError
-from spanward_collector.spool.cipher import Sealer
+from spanward_collector.spool.cipher import Cipher
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +42,7 @@ class _KeyringFile(_Version):
     sealed: bytes
 
 
-def unlock(keyring_file: Path, key_file: Path, *, has_data: bool) -> Sealer:
+def unlock(keyring_file: Path, key_file: Path, *, has_data: bool) -> Cipher:
     """Any of the keys given may open the keyring. If it is not the first, the keyring is rotated to the first."""
     keys = _given_keys(key_file)
     if not keyring_file.exists():
@@ -52,13 +52,13 @@ def unlock(keyring_file: Path, key_file: Path, *, has_data: bool) -> Sealer:
             write_private(key_file, (keys := [_new_key()])[0].encode() + b"\n")
         keyring = _Keyring(secrets.token_bytes(32), [secrets.token_bytes(32)])
         _store(keyring_file, keyring, keys[0])
-        return Sealer(keyring.hash_secret, keyring.data_keys)
+        return Cipher(keyring.hash_secret, keyring.data_keys)
     keyring, key = _load(keyring_file, keys, key_file)
     if key != keys[0]:
         keyring.data_keys.append(secrets.token_bytes(32))
         _store(keyring_file, keyring, keys[0])
         log.info("the spool's key is rotated, and the old one can be removed")
-    return Sealer(keyring.hash_secret, keyring.data_keys)
+    return Cipher(keyring.hash_secret, keyring.data_keys)
 
 
 def rotate_key_file(keyring_file: Path, key_file: Path) -> None:

@@ -13,9 +13,9 @@ from typing import Any
 import apsw
 import msgspec
 
-from spanward_collector.spool.cipher import DamagedError, Sealer
+from spanward_collector.spool.cipher import Cipher, DamagedError
 from spanward_collector.spool.committer import Committer
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)
@@ -36,11 +36,11 @@ REJECTED = {Signal.TRACES: "rejected", Signal.LOGS: "rejected logs", Signal.METR
 WAITING, SET_ASIDE = (URGENT, *WAITING_BY_SIGNAL.values()), (*REJECTED.values(), PARTLY_TAKEN)
 _LOG_SECONDS = 60
 _OWNER = b"parcel"
-_decode = msgspec.msgpack.Decoder(list[Piece]).decode
+_decode = msgspec.msgpack.Decoder(list[Chunk]).decode
 
 
 @dataclass(frozen=True, slots=True)
-class Queued:
+class QueueEntry:
     id: int
     destination: str
     queue: str
@@ -50,25 +50,25 @@ class Queued:
     spans: int
     """Those that the ledger still counts as waiting."""
     rejection: str
-    pieces: list[Piece]
+    chunks: list[Chunk]
 
 
 class Outbox:
-    def __init__(self, reader: apsw.Connection, committer: Committer, sealer: Sealer) -> None:
+    def __init__(self, reader: apsw.Connection, committer: Committer, cipher: Cipher) -> None:
         self.sizes = Counter[tuple[str, str]]()
         """By destination and queue."""
         self.spans = Counter[str]()
         self.rejected_dropped = Counter[str]()
         """By destination, the rejected exports that were deleted for lack of room."""
-        self.observers: list[Callable[[Queued, int], None]] = []
+        self.observers: list[Callable[[QueueEntry, int], None]] = []
         """Told of each parcel that is added, with +1, or removed, with -1."""
         self._quiet_until = 0.0
         self._reader = reader
         self._committer = committer
-        self._sealer = sealer
+        self._cipher = cipher
         self._backends: dict[str, bytes] = dict(reader.execute("SELECT * FROM backends"))
         self._last_id: int = reader.execute("SELECT max(id) FROM parcels").get or 0
-        self._unwritten: dict[int, tuple[int, Queued | None]] = {}
+        self._unwritten: dict[int, tuple[int, QueueEntry | None]] = {}
         """With its batch, each parcel that was added, or None for one that was removed."""
         totals = "SELECT destination, queue, sum(size), sum(spans) FROM parcels GROUP BY 1, 2"
         for destination, queue, size, spans in reader.execute(totals):
@@ -83,22 +83,22 @@ class Outbox:
         return [key for key, size in self.sizes.items() if size and key[1] in among]
 
     def put(
-        self, destination: str, queue: str, pieces: Sequence[Piece], at: float, rejection: str = "", number: int = 0
+        self, destination: str, queue: str, chunks: Sequence[Chunk], at: float, rejection: str = "", number: int = 0
     ) -> int:
         """Returns its id, which is `number` if it takes the place of a parcel that was removed."""
         # What is set aside has been counted as rejected, and so no longer as waiting.
-        pieces = [msgspec.structs.replace(one, new_spans=0) for one in pieces] if queue in SET_ASIDE else list(pieces)
-        body = self._sealer.seal(msgspec.msgpack.encode(pieces), _OWNER)
+        chunks = [msgspec.structs.replace(one, new_spans=0) for one in chunks] if queue in SET_ASIDE else list(chunks)
+        body = self._cipher.encrypt(msgspec.msgpack.encode(chunks), _OWNER)
         if not number:
             number = self._last_id = self._last_id + 1
-        row = number, destination, queue, at, len(body), sum(piece.new_spans for piece in pieces), rejection
+        row = number, destination, queue, at, len(body), sum(chunk.new_spans for chunk in chunks), rejection
         self._committer.put("parcels", *row, body, size=len(body))
-        self._note(Queued(*row, pieces), +1)
+        self._note(QueueEntry(*row, chunks), +1)
         return number
 
-    def remove(self, parcel: Queued) -> None:
-        self._committer.write("DELETE FROM parcels WHERE id = ?", parcel.id)
-        self._note(parcel, -1)
+    def remove(self, entry: QueueEntry) -> None:
+        self._committer.write("DELETE FROM parcels WHERE id = ?", entry.id)
+        self._note(entry, -1)
 
     def drop_oldest_rejected(self, destination: str, queue: str, why: str) -> None:
         self.remove(next(self.oldest_first(destination, queue)))
@@ -107,7 +107,7 @@ class Outbox:
             self._quiet_until = time.monotonic() + _LOG_SECONDS
             log.warning("deleting the oldest exports that %s rejected, since %s", destination, why)
 
-    def get(self, number: int) -> Queued | None:
+    def get(self, number: int) -> QueueEntry | None:
         if number in self._unwritten:
             return self._unwritten[number][1]
         rows = self._reader.execute("SELECT * FROM parcels WHERE id = ?", (number,)).fetchall()
@@ -120,11 +120,11 @@ class Outbox:
         added = [one.id for one in self._added(destination, queue) if one.at < before]
         return sorted([number for number in written if number not in self._unwritten] + added)
 
-    def oldest_first(self, destination: str, queue: str) -> Iterator[Queued]:
+    def oldest_first(self, destination: str, queue: str) -> Iterator[QueueEntry]:
         """Those there now. It holds no lock between two parcels, so the caller may wait or remove them."""
         after, last = 0, self._last_id
-        while (after := self._next_id(destination, queue, after)) and after <= last and (parcel := self.get(after)):
-            yield parcel
+        while (after := self._next_id(destination, queue, after)) and after <= last and (entry := self.get(after)):
+            yield entry
 
     def backends(self) -> dict[str, bytes]:
         """By destination, a digest of the backend that its parcels were made for."""
@@ -143,26 +143,26 @@ class Outbox:
             written = list(islice((row[0] for row in rows if row[0] not in self._unwritten), 1))
         return min(written + [one.id for one in self._added(destination, queue) if one.id > after], default=0)
 
-    def _added(self, destination: str, queue: str) -> list[Queued]:
+    def _added(self, destination: str, queue: str) -> list[QueueEntry]:
         return [
             one for _, one in self._unwritten.values() if one and (one.destination, one.queue) == (destination, queue)
         ]
 
-    def _opened(self, row: Sequence[Any]) -> Queued:
+    def _opened(self, row: Sequence[Any]) -> QueueEntry:
         number, destination, queue, at, size, spans, rejection, body = row
         try:
-            pieces = _decode(self._sealer.open(body, _OWNER))
+            chunks = _decode(self._cipher.decrypt(body, _OWNER))
         except DamagedError:
             log.error("a parcel for %s is damaged on disk, and is passed over", destination)
-            pieces = []
-        return Queued(number, destination, queue, at, size, spans, rejection, pieces)
+            chunks = []
+        return QueueEntry(number, destination, queue, at, size, spans, rejection, chunks)
 
-    def _note(self, parcel: Queued, sign: int) -> None:
-        self._unwritten[parcel.id] = self._committer.batch, parcel if sign > 0 else None
-        self.sizes[parcel.destination, parcel.queue] += sign * parcel.size
-        self.spans[parcel.destination] += sign * parcel.spans
+    def _note(self, entry: QueueEntry, sign: int) -> None:
+        self._unwritten[entry.id] = self._committer.batch, entry if sign > 0 else None
+        self.sizes[entry.destination, entry.queue] += sign * entry.size
+        self.spans[entry.destination] += sign * entry.spans
         for observe in self.observers:
-            observe(parcel, sign)
+            observe(entry, sign)
 
     def _forget_written(self, batch: int) -> None:
         self._unwritten = {number: entry for number, entry in self._unwritten.items() if entry[0] > batch}

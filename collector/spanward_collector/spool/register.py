@@ -7,7 +7,7 @@ from pathlib import Path
 import apsw
 
 from spanward_collector.database import Schema, open_for_reading
-from spanward_collector.spool.cipher import Sealer
+from spanward_collector.spool.cipher import Cipher
 from spanward_collector.spool.committer import Committer
 from spanward_processors.run.records import Record, Telemetry
 
@@ -28,21 +28,21 @@ EVERY_TRACE = b""
 class Register:
     """Its file is attached to the spool's connection, and written in the spool's commits."""
 
-    def __init__(self, reader: apsw.Connection, committer: Committer, sealer: Sealer) -> None:
+    def __init__(self, reader: apsw.Connection, committer: Committer, cipher: Cipher) -> None:
         self._reader = reader
         self._committer = committer
-        self._sealer = sealer
+        self._cipher = cipher
 
     def note_subjects(self, trace_id: bytes, record: Record) -> None:
         for subject in record.subjects if isinstance(record, Telemetry) else ():
-            digest = self._sealer.index_of(subject)
+            digest = self._cipher.index_of(subject)
             self._committer.put("subjects", digest, trace_id, record.at)
 
     def note_export(self, trace_id: bytes, endpoint: str, form: str, at: float) -> None:
         self._committer.put("exports", trace_id, endpoint, form, at)
 
     def traces_of(self, subject: str) -> set[bytes]:
-        rows = self._reader.execute("SELECT trace_id FROM subjects WHERE digest = ?", (self._sealer.index_of(subject),))
+        rows = self._reader.execute("SELECT trace_id FROM subjects WHERE digest = ?", (self._cipher.index_of(subject),))
         return {trace_id for (trace_id,) in rows}
 
     def exports_of(self, trace_id: bytes) -> list[tuple[str, str]]:

@@ -8,10 +8,10 @@ import apsw
 import msgspec
 
 from spanward_collector.spool.bloom import BloomFilter
-from spanward_collector.spool.cipher import DamagedError, Sealer
+from spanward_collector.spool.cipher import Cipher, DamagedError
 from spanward_collector.spool.committer import Committer
-from spanward_processors.run.records import Record, Remembered, Telemetry
-from spanward_processors.run.spool import Rest
+from spanward_processors.run.records import DecisionRecord, Record, Telemetry
+from spanward_processors.run.spool import Retention
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _READ = "SELECT position, body, {} FROM records WHERE trace_id = ? AND position 
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
 )
-_BYTES_SEALED_AT_ONCE = 1 << 20
+_BYTES_ENCRYPTED_AT_ONCE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[bytes], Record] = msgspec.msgpack.Decoder(Record).decode
@@ -42,19 +42,19 @@ class _Unwritten(msgspec.Struct, gc=False):
 
 
 class RunStore:
-    def __init__(self, reader: apsw.Connection, committer: Committer, sealer: Sealer) -> None:
+    def __init__(self, reader: apsw.Connection, committer: Committer, cipher: Cipher) -> None:
         self.observers: list[Callable[[bytes, Record], None]] = []
         self._reader = reader
         self._committer = committer
-        self._sealer = sealer
+        self._cipher = cipher
         self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._unwritten: dict[bytes, _Unwritten] = {}
         self._present = BloomFilter(self._every_id)
-        self._unsealed: list[tuple[int, bytes, bytes, bytes]] = []
+        self._unencrypted: list[tuple[int, bytes, bytes, bytes]] = []
         """Rows of `records`. Sealing many in a row takes a good deal less than sealing each as it comes."""
-        self._unsealed_bytes = 0
-        committer.before_batch.append(self._seal)
+        self._unencrypted_bytes = 0
+        committer.before_batch.append(self._encrypt)
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -67,11 +67,11 @@ class RunStore:
             body, payload = _encode(msgspec.structs.replace(record, payload=b"")), record.payload
         else:
             body, payload = _encode(record), b""
-        self._unsealed.append((self._position, trace_id, body, payload))
-        self._unsealed_bytes += len(body) + len(payload)
+        self._unencrypted.append((self._position, trace_id, body, payload))
+        self._unencrypted_bytes += len(body) + len(payload)
         self._committer.expect()
-        if self._unsealed_bytes >= _BYTES_SEALED_AT_ONCE:
-            self._seal()
+        if self._unencrypted_bytes >= _BYTES_ENCRYPTED_AT_ONCE:
+            self._encrypt()
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
             self._present.add(trace_id)
@@ -90,55 +90,55 @@ class RunStore:
         with closing(self._reader.execute(query, (trace_id, max(after, unwritten.released_upto), before))) as rows:
             for position, body, payload in rows:
                 try:
-                    record = _decode(self._sealer.open(body, trace_id))
+                    record = _decode(self._cipher.decrypt(body, trace_id))
                     if payload and isinstance(record, Telemetry):
-                        record = msgspec.structs.replace(record, payload=self._sealer.open(payload, trace_id))
+                        record = msgspec.structs.replace(record, payload=self._cipher.decrypt(payload, trace_id))
                 except DamagedError:
                     log.error("a record of trace %s is damaged on disk, and is passed over", trace_id.hex())
                 else:
                     yield position, record
         yield from ((position, record) for _, position, record in unwritten.records if position > after)
 
-    def rest(self, trace_id: bytes, rest: Rest) -> None:
+    def retain(self, trace_id: bytes, retention: Retention) -> None:
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
             self._changing(trace_id)
-            keepsake = self._sealer.seal(_encode(rest.keepsake), trace_id) if rest.keepsake else None
-            order = 1 if rest.is_success else 2 if rest.keepsake else None
-            self._committer.put("runs", trace_id, rest.until, order, keepsake)
+            decision = self._cipher.encrypt(_encode(retention.decision), trace_id) if retention.decision else None
+            order = 1 if retention.is_success else 2 if retention.decision else None
+            self._committer.put("runs", trace_id, retention.until, order, decision)
 
     def release(self, trace_id: bytes) -> None:
         if trace_id in self._unwritten:
-            self._seal()  # or its last rows would be written after the others were deleted
+            self._encrypt()  # or its last rows would be written after the others were deleted
         self._unfinished.discard(trace_id)
         unwritten = self._changing(trace_id)
         unwritten.released_upto, unwritten.records = self._position, []
         self._committer.write("DELETE FROM records WHERE trace_id = ?", trace_id)
         self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
 
-    def rested(self, now: float, most: int) -> Iterator[tuple[bytes, Remembered | None]]:
+    def expired(self, now: float, most: int) -> Iterator[tuple[bytes, DecisionRecord | None]]:
         """Runs whose rest is over."""
         query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"
         for trace_id, sealed in list(self._reader.execute(query, (now, most))):
             if trace_id not in self._unwritten:
                 try:
-                    keepsake = sealed and _decode(self._sealer.open(sealed, trace_id))
+                    decision = sealed and _decode(self._cipher.decrypt(sealed, trace_id))
                 except DamagedError:
-                    keepsake = None
-                yield trace_id, keepsake if isinstance(keepsake, Remembered) else None
+                    decision = None
+                yield trace_id, decision if isinstance(decision, DecisionRecord) else None
 
     def give_up_payloads(self, runs: int) -> int:
         """Of runs at rest, successes first and the oldest first. Returns how many runs there were."""
         if found := len(self._reader.execute(_FIRST_TO_GIVE_UP, (runs,)).fetchall()):
-            self._seal()
+            self._encrypt()
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
                 self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
         return found
 
-    def _seal(self) -> None:
-        rows, self._unsealed, self._unsealed_bytes = self._unsealed, [], 0
-        bodies = self._sealer.seal_all([(body, trace_id) for _, trace_id, body, _ in rows])
-        payloads = iter(self._sealer.seal_all([(payload, trace_id) for _, trace_id, _, payload in rows if payload]))
+    def _encrypt(self) -> None:
+        rows, self._unencrypted, self._unencrypted_bytes = self._unencrypted, [], 0
+        bodies = self._cipher.encrypt_all([(body, trace_id) for _, trace_id, body, _ in rows])
+        payloads = iter(self._cipher.encrypt_all([(payload, trace_id) for _, trace_id, _, payload in rows if payload]))
         for (position, trace_id, _, plain), body in zip(rows, bodies, strict=True):
             payload = next(payloads) if plain else None
             self._committer.put("records", position, trace_id, body, payload, size=len(body) + len(payload or b""))

@@ -9,7 +9,7 @@ import apsw
 
 from spanward_collector.database import Schema, give_back_free_pages, open_for_reading, open_for_writing
 from spanward_collector.spool import ledger, outbox, register, runs
-from spanward_collector.spool.cipher import Sealer
+from spanward_collector.spool.cipher import Cipher
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.keyring import unlock
@@ -29,7 +29,7 @@ _PAGES_FREED_AT_ONCE, _BYTES_LEFT_FREE = 1000, 2 << 20
 @dataclass(frozen=True)
 class Store:
     folder: DataFolder
-    sealer: Sealer
+    cipher: Cipher
     committer: Committer
     runs: runs.RunStore
     outbox: outbox.Outbox
@@ -81,18 +81,18 @@ def open_store(folder: DataFolder, key_file: Path | None) -> Iterator[Store]:
     with ExitStack() as stack:
         stack.enter_context(folder.locked())
         folder.make_room_to_start()
-        sealer = unlock(folder.keyring, key_file or folder.default_key_file, has_data=folder.spool.exists())
+        cipher = unlock(folder.keyring, key_file or folder.default_key_file, has_data=folder.spool.exists())
         committer = stack.enter_context(closing(Committer(_open_writer(folder))))
         reader = stack.enter_context(closing(open_for_reading(folder.spool, SCHEMA)))
         register_reader = stack.enter_context(closing(open_for_reading(folder.register, register.SCHEMA)))
         store = Store(
             folder,
-            sealer,
+            cipher,
             committer,
-            runs.RunStore(reader, committer, sealer),
-            outbox.Outbox(reader, committer, sealer),
+            runs.RunStore(reader, committer, cipher),
+            outbox.Outbox(reader, committer, cipher),
             ledger.Ledger(reader, committer),
-            register.Register(register_reader, committer, sealer),
+            register.Register(register_reader, committer, cipher),
         )
         store.runs.observers += [store.account_for, store.register.note_subjects]
         committer.after_failure.append(folder.give_up_ballast)

@@ -73,7 +73,7 @@ def _turn_finder(spending: Spending) -> Callable[[ToolCall], int]:
     return lambda call: bisect_right(starts(), call.start) if starts() else call.start
 
 
-def standstill(spending: Spending, limit: int, settings: LoopSettings, since: float) -> Loop | None:
+def no_progress_loop(spending: Spending, limit: int, settings: LoopSettings, since: float) -> Loop | None:
     calls = spending.tool_calls.in_order
     if len(calls) < min(limit, 2 * _ROUNDS):
         return None

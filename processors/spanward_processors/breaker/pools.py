@@ -13,17 +13,17 @@ from pydantic import Field, model_validator
 
 from spanward_processors.base.matching import Patterns, matches
 from spanward_processors.base.settings import Count, Settings, Share
-from spanward_processors.breaker.breaker import Judgement
+from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.budget import Mode
-from spanward_processors.breaker.rules import Crossing
+from spanward_processors.breaker.rules import Breach
 from spanward_processors.run.records import Charge
-from spanward_processors.run.spool import Rest, Spool
+from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
 
 _MINUTE = 60
 _MOST_CACHED = 10_000
 _HEAVIEST_CONSIDERED = 50
-_SECOND_HOG_SHARE = 0.25
+_SECOND_RUN_SHARE = 0.25
 
 
 class Pool(Settings):
@@ -47,14 +47,14 @@ class Pool(Settings):
         return self
 
 
-class Use(NamedTuple):
+class PoolUsage(NamedTuple):
     """What a run has used so far. Pools are charged the difference between two of these."""
 
     by_consumer: dict[tuple[str, str], int]
     of_conversation: int
 
     @classmethod
-    def of(cls, run: Run) -> "Use":
+    def of(cls, run: Run) -> "PoolUsage":
         tokens = dict((spending := run.tally.spending).charged)
         for consumer, usage in spending.turns.usage_by_consumer.items():
             tokens[consumer] = max(usage.tokens, tokens.get(consumer, 0))
@@ -104,15 +104,15 @@ class Pools:
     def __bool__(self) -> bool:
         return bool(self._pools)
 
-    def charge(self, run: Run, before: Use, now: float) -> Iterator[tuple[Run, Judgement]]:
+    def charge(self, run: Run, before: PoolUsage, now: float) -> Iterator[tuple[Run, TripDecision]]:
         """Yields the runs to stop, which need not include this one."""
-        after = Use.of(run)
+        after = PoolUsage.of(run)
         if (tokens := after.of_conversation - before.of_conversation) and self._conversation_pool(run):
             name = f"conversation {run.tally.conversation}"
             self._conversations[name] = _Total(self._conversation_total(name, now) + tokens, now + self._remember)
             self._store(name, Charge(now, run.trace_id, tokens), now + self._remember)
-        if judgement := self.judge_conversation(run, now):
-            yield run, judgement
+        if trip_decision := self.check_conversation(run, now):
+            yield run, trip_decision
         if run.tally.end / 1e9 <= now - _MINUTE:  # an exporter's backlog is no burst
             return
         for (service, model), total in after.by_consumer.items():
@@ -121,26 +121,26 @@ class Pools:
                     window = self._window(name, now)
                     window.add(charge := Charge(now, run.trace_id, tokens))
                     self._store(f"{name} {int(now // _MINUTE)}", charge, now + _MINUTE)
-                    yield from self._hog(name, pool, window, now)
+                    yield from self._heaviest_run(name, pool, window, now)
 
-    def judge_conversation(self, run: Run, now: float) -> Judgement | None:
+    def check_conversation(self, run: Run, now: float) -> TripDecision | None:
         pool = self._conversation_pool(run)
         if not (pool and pool.tokens) or _is_stopped(run, pool):
             return None
         if (total := self._conversation_total(f"conversation {run.tally.conversation}", now)) <= pool.tokens:
             return None
         message = f"The conversation's {total:,} tokens are over the limit of {pool.tokens:,}."
-        crossing = Crossing("conversation_tokens", pool.tokens, total, round(now * 1e9), message)
-        return Judgement(crossing, pool.mode == "enforce")
+        breach = Breach("conversation_tokens", pool.tokens, total, round(now * 1e9), message)
+        return TripDecision(breach, pool.mode == "enforce")
 
-    def forgive(self, run: Run) -> None:
+    def reset_conversation(self, run: Run) -> None:
         """A lift starts the run's conversation afresh."""
         if self._conversation_pool(run):
             name = f"conversation {run.tally.conversation}"
             self._spool.release(_spool_id(name))
             self._conversations.pop(name, None)
 
-    def _hog(self, name: str, pool: Pool, window: _Window, now: float) -> Iterator[tuple[Run, Judgement]]:
+    def _heaviest_run(self, name: str, pool: Pool, window: _Window, now: float) -> Iterator[tuple[Run, TripDecision]]:
         limit = pool.tokens_per_minute or 0
         near, unexplained = pool.near * limit, window.total
         if window.total < near:
@@ -151,10 +151,10 @@ class Pools:
                 unexplained -= used
                 continue
             # The tokens of a run that has ended stay in the window for a minute. No other is stopped for those alone.
-            if unexplained >= near or used >= _SECOND_HOG_SHARE * limit:
+            if unexplained >= near or used >= _SECOND_RUN_SHARE * limit:
                 message = f"The {name} used {window.total:,} of {limit:,} tokens a minute, and this run {used:,}."
-                crossing = Crossing("tokens_per_minute", limit, window.total, round(now * 1e9), message)
-                yield run, Judgement(crossing, pool.mode == "enforce")
+                breach = Breach("tokens_per_minute", limit, window.total, round(now * 1e9), message)
+                yield run, TripDecision(breach, pool.mode == "enforce")
             return
 
     def _quotas(self, service: str, model: str) -> dict[str, Pool]:
@@ -192,7 +192,7 @@ class Pools:
 
     def _store(self, name: str, charge: Charge, until: float) -> None:
         self._spool.append(_spool_id(name), charge)
-        self._spool.rest(_spool_id(name), Rest(until))
+        self._spool.retain(_spool_id(name), Retention(until))
 
     def _stored(self, name: str) -> list[Charge]:
         return [record for _, record in self._spool.read(_spool_id(name)) if isinstance(record, Charge)]

@@ -9,7 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.loops import repeated_failure, standstill
+from spanward_processors.breaker.loops import no_progress_loop, repeated_failure
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Tally
@@ -18,7 +18,7 @@ from spanward_processors.run.turns import Turn
 Step = Literal["model", "tool", "none"]
 
 
-class Crossing(Struct, frozen=True):
+class Breach(Struct, frozen=True):
     rule: str
     limit: float
     observed: float
@@ -29,7 +29,7 @@ class Crossing(Struct, frozen=True):
     by: str = ""
 
 
-class Standing(Struct, frozen=True):
+class RuleInput(Struct, frozen=True):
     """Where a run stands: all that the rules look at."""
 
     tally: Tally
@@ -46,62 +46,62 @@ class Standing(Struct, frozen=True):
     """Whether to find the turn at which a total crossed its limit, which takes a sort."""
 
 
-def _turns(standing: Standing, budget: Budget) -> Crossing | None:
+def _turns(standing: RuleInput, budget: Budget) -> Breach | None:
     limit, spending = budget.turns, standing.tally.spending
     asked = len(spending.reservations) + 1 if standing.asking == "model" else 0
     if limit is None or standing.totals.turns + asked <= limit:
         return None
     _, at = _first_above(standing, limit, spending.carried.turns, lambda turn: turn.answered, limit + 1)
-    return Crossing("turns", limit, limit + 1, at, f"Turn {limit + 1} is over the limit of {limit} turns.")
+    return Breach("turns", limit, limit + 1, at, f"Turn {limit + 1} is over the limit of {limit} turns.")
 
 
-def _tokens(standing: Standing, budget: Budget) -> Crossing | None:
+def _tokens(standing: RuleInput, budget: Budget) -> Breach | None:
     limit, spent = budget.tokens, standing.totals.tokens
     if limit is None or spent <= limit:
         return None
     carried = standing.tally.spending.carried.tokens
     observed, at = _first_above(standing, limit, carried, lambda turn: turn.usage.tokens, spent)
-    return Crossing("tokens", limit, observed, at, f"{observed:,} tokens are over the limit of {limit:,}.")
+    return Breach("tokens", limit, observed, at, f"{observed:,} tokens are over the limit of {limit:,}.")
 
 
-def _repeated_failures(standing: Standing, budget: Budget) -> Crossing | None:
+def _repeated_failures(standing: RuleInput, budget: Budget) -> Breach | None:
     limit, spending = budget.repeated_failures, standing.tally.spending
     if limit and (
         loop := repeated_failure(spending, limit, budget.loops, standing.since, conclusive=standing.conclusive)
     ):
         message = f"The tool {loop.last.name} failed {loop.limit} times in the same way."
-        return Crossing("repeated_failures", limit, loop.limit, loop.last.start, message)
+        return Breach("repeated_failures", limit, loop.limit, loop.last.start, message)
     return None
 
 
-def _no_progress(standing: Standing, budget: Budget) -> Crossing | None:
+def _no_progress(standing: RuleInput, budget: Budget) -> Breach | None:
     limit, spending = budget.no_progress, standing.tally.spending
-    if limit and standing.conclusive and (loop := standstill(spending, limit, budget.loops, standing.since)):
+    if limit and standing.conclusive and (loop := no_progress_loop(spending, limit, budget.loops, standing.since)):
         what = f"The tool {loop.last.name}" if loop.cycle == 1 else f"A cycle of {loop.cycle} tool calls"
         message = f"{what} ran {loop.limit} times in a row with the same arguments and results."
-        return Crossing("no_progress", loop.limit, loop.limit, loop.last.start, message)
+        return Breach("no_progress", loop.limit, loop.limit, loop.last.start, message)
     return None
 
 
-def _tool_calls(standing: Standing, budget: Budget) -> Crossing | None:
+def _tool_calls(standing: RuleInput, budget: Budget) -> Breach | None:
     limit, spending = budget.tool_calls, standing.tally.spending
     if limit is None or standing.totals.tool_calls + (standing.asking == "tool") <= limit:
         return None
     over = spending.tool_calls.in_order[max(limit - spending.carried.tool_calls, 0) :]
     message = f"Tool call {limit + 1} is over the limit of {limit} calls."
-    return Crossing("tool_calls", limit, limit + 1, over[0].start if over else standing.now, message)
+    return Breach("tool_calls", limit, limit + 1, over[0].start if over else standing.now, message)
 
 
-def _duration(standing: Standing, budget: Budget) -> Crossing | None:
+def _duration(standing: RuleInput, budget: Budget) -> Breach | None:
     limit = budget.duration
     if limit is None or standing.seconds <= limit:
         return None
     seconds = round(standing.seconds, 3)
     at = max(standing.now - round((seconds - limit) * 1e9), 0)
-    return Crossing("duration", limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
+    return Breach("duration", limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
 
 
-def _cost(standing: Standing, budget: Budget) -> Crossing | None:
+def _cost(standing: RuleInput, budget: Budget) -> Breach | None:
     limit, spent = budget.cost, standing.totals.cost
     if limit is None or spent <= limit:
         return None
@@ -110,11 +110,11 @@ def _cost(standing: Standing, budget: Budget) -> Crossing | None:
         return standing.prices.cost([(turn.consumer[1], turn.usage)])
 
     observed, at = _first_above(standing, limit, standing.tally.spending.carried.cost, cost_of, spent)
-    return Crossing("cost", limit, round(observed, 6), at, f"A cost of {observed:.4g} is over the limit of {limit:g}.")
+    return Breach("cost", limit, round(observed, 6), at, f"A cost of {observed:.4g} is over the limit of {limit:g}.")
 
 
 def _first_above(
-    standing: Standing, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
+    standing: RuleInput, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
 ) -> tuple[float, int]:
     """The running total at the turn that takes it above the limit, and that turn's start."""
     turns = standing.tally.spending.turns.in_order() if standing.locates else []
@@ -127,9 +127,9 @@ def _first_above(
 _RULES = (_turns, _tokens, _repeated_failures, _no_progress, _tool_calls, _duration, _cost)
 
 
-def crossings(standing: Standing, budget: Budget) -> list[Crossing]:
+def breaches(standing: RuleInput, budget: Budget) -> list[Breach]:
     """The earliest first. The order of the rules breaks a tie."""
-    found = [replace(crossing, budget=budget.name) for rule in _RULES if (crossing := rule(standing, budget))]
+    found = [replace(breach, budget=budget.name) for rule in _RULES if (breach := rule(standing, budget))]
     return sorted(found, key=attrgetter("at"))
 
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from spanward_processors.breaker.breaker import Judge
+from spanward_processors.breaker.breaker import Breaker
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.state import Run
@@ -39,13 +39,13 @@ def has_failed(run: Run) -> bool:
 
 
 def suggest_budget(runs: Sequence[Run]) -> Suggestion:
-    judge = Judge((), prices := Prices())
+    breaker = Breaker((), prices := Prices())
     successes, failures = [run for run in runs if not has_failed(run)], [run for run in runs if has_failed(run)]
     to_spare = successes or failures
 
     def stops(limits: dict[str, Any], among: Sequence[Run]) -> Stops:
         budget = Budget.model_validate(_LIMITS_OFF | limits)
-        return Stops(sum(bool(judge.all_crossings(run, budget)) for run in among), len(among))
+        return Stops(sum(bool(breaker.all_breaches(run, budget)) for run in among), len(among))
 
     totals = [run.tally.totals(prices) for run in to_spare]
     limits: dict[str, Any] = _LIMITS_OFF | {
@@ -54,7 +54,7 @@ def suggest_budget(runs: Sequence[Run]) -> Suggestion:
     }
     for choices in _STRICTEST_FIRST:
         limits |= next((one for one in choices if stops(one, successes).stopped <= (1 - _SPARED) * len(successes)), {})
-    blind = [rule for run in runs for rule in Judge([Budget()], prices).blind_rules(run)]
+    blind = [rule for run in runs for rule in Breaker([Budget()], prices).blind_rules(run)]
     return Suggestion(limits, stops(limits, successes), stops(limits, failures), blind)
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from spanward_processors.conventions.info import Facts, GuardSpan
+from spanward_processors.conventions.info import GuardSpan, SpanInfo
 from spanward_processors.conventions.keys import LONGEST_NAME
 from spanward_processors.otlp.values import value_of
 
@@ -26,14 +26,14 @@ FIELDS = {
 """Of `GuardSpan`, by attribute."""
 
 
-def read(facts: Facts, attributes: Mapping[str, bytes]) -> GuardSpan | None:
+def read(info: SpanInfo, attributes: Mapping[str, bytes]) -> GuardSpan | None:
     """None for a span that is not the guard's, or whose values are of the wrong types."""
-    if not facts.name.startswith("spanward."):
+    if not info.name.startswith("spanward."):
         return None
     said = {FIELDS[key]: _bounded(value_of(pair)) for key, pair in attributes.items() if key in FIELDS}
-    place = {"span_id": facts.span_id, "parent_id": facts.parent_id, "start": facts.start, "end": facts.end}
+    place = {"span_id": info.span_id, "parent_id": info.parent_id, "start": info.start, "end": info.end}
     try:
-        kind = facts.name[:LONGEST_NAME].removeprefix("spanward.")
+        kind = info.name[:LONGEST_NAME].removeprefix("spanward.")
         return msgspec.convert(said | place | {"kind": kind}, GuardSpan, strict=False)
     except msgspec.ValidationError:
         return None

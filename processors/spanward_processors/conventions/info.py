@@ -143,7 +143,7 @@ class GuardSpan(Call, gc=False):
     token: int = 0
 
 
-class Mention(Struct, frozen=True, gc=False):
+class MessageToolCall(Struct, frozen=True, gc=False):
     """A tool call as a model's messages tell it, for tool spans that record no content themselves."""
 
     call_id: str
@@ -172,7 +172,7 @@ class Origin(Struct, frozen=True, gc=False):
     """Serialized, and pruned."""
 
 
-class Facts(Struct, gc=False):
+class SpanInfo(Struct, gc=False):
     origin: Origin
     span_id: bytes = b""
     """Empty for a log record."""
@@ -192,6 +192,6 @@ class Facts(Struct, gc=False):
     model_call: ModelCall | None = None
     tool_call: ToolCall | None = None
     total: Total | None = None
-    mentions: Iterable[Mention] = ()
+    mentions: Iterable[MessageToolCall] = ()
     """Read only as they are asked for, and only once."""
     outcomes: tuple[tuple[Condition, bool], ...] = ()

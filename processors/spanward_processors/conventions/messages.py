@@ -5,19 +5,19 @@ from itertools import takewhile
 from typing import Any
 
 from spanward_processors.conventions.guardrails import is_filtered
-from spanward_processors.conventions.info import Mention
+from spanward_processors.conventions.info import MessageToolCall
 from spanward_processors.conventions.tools import canonical_arguments, result_hash
 from spanward_processors.otlp.values import decoded, structured
 
 
-def mentions_in(sent: bytes | None, answers: bytes | None, at: int) -> Iterator[Mention]:
+def mentions_in(sent: bytes | None, answers: bytes | None, at: int) -> Iterator[MessageToolCall]:
     """From the attributes that hold a model call's messages."""
     yield from requested_calls(structured(answers), at)
     if sent and b"tool_call_response" in sent:
         yield from returned_results(structured(sent), at)
 
 
-def requested_calls(output_messages: Any, at: int) -> Iterator[Mention]:
+def requested_calls(output_messages: Any, at: int) -> Iterator[MessageToolCall]:
     for message in _objects(output_messages):
         for part in _objects(message.get("parts") or message.get("tool_calls")):
             match part:
@@ -25,10 +25,10 @@ def requested_calls(output_messages: Any, at: int) -> Iterator[Mention]:
                     "id": str(call_id),
                     "function": {"arguments": given},
                 }:
-                    yield Mention(call_id, at, arguments=canonical_arguments(decoded(given)))
+                    yield MessageToolCall(call_id, at, arguments=canonical_arguments(decoded(given)))
 
 
-def returned_results(input_messages: Any, at: int) -> Iterator[Mention]:
+def returned_results(input_messages: Any, at: int) -> Iterator[MessageToolCall]:
     """Only those since the model last spoke: the others were in the input of an earlier call."""
     newest_first = reversed(_objects(input_messages))
     for message in takewhile(lambda message: message.get("role") != "assistant", newest_first):
@@ -37,9 +37,9 @@ def returned_results(input_messages: Any, at: int) -> Iterator[Mention]:
                 yield from tool_message(part.get("id"), part.get("response", part.get("result")), at)
 
 
-def tool_message(call_id: Any, content: Any, at: int) -> Iterator[Mention]:
+def tool_message(call_id: Any, content: Any, at: int) -> Iterator[MessageToolCall]:
     if isinstance(call_id, str):
-        yield Mention(call_id, at, result=result_hash(decoded(content)))
+        yield MessageToolCall(call_id, at, result=result_hash(decoded(content)))
 
 
 def any_filtered(output_messages: Any) -> bool:

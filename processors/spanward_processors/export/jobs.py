@@ -7,7 +7,7 @@ from enum import StrEnum
 from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
-from spanward_processors.export.pending import Claim
+from spanward_processors.export.pending import PendingExport
 from spanward_processors.export.spans import FINDING
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import Attribute, key_values, plain_attributes
@@ -24,10 +24,10 @@ class Content(StrEnum):
     FULL = "full"
     METADATA = "metadata"
     SUMMARY = "summary"
-    NOTICE = "notice"
+    PRIORITY = "notice"
 
 
-class Job(Struct, array_like=True):
+class ScrubJob(Struct, array_like=True):
     """Serialized requests of one run, on their way to the scrubber."""
 
     requests: list[tuple[Signal, bytes]]
@@ -37,7 +37,7 @@ class Job(Struct, array_like=True):
     """Its items are of no run, so each can be scrubbed apart from the others."""
 
 
-class Scrubbed(Struct, array_like=True):
+class ScrubResult(Struct, array_like=True):
     """A job's requests, in order, each with its count of removals by type and rule."""
 
     requests: list[bytes | None]
@@ -46,7 +46,7 @@ class Scrubbed(Struct, array_like=True):
     learned: dict[str, str]
 
 
-class Piece(Struct, frozen=True, gc=False):
+class Chunk(Struct, frozen=True, gc=False):
     """One record of a run as a destination gets it: a scrubbed OTLP request. This is a stored format."""
 
     trace_id: bytes
@@ -63,7 +63,7 @@ class Piece(Struct, frozen=True, gc=False):
 class Parcel(Struct, gc=False):
     destination: str
     form: Form
-    pieces: list[Piece]
+    chunks: list[Chunk]
 
 
 class _Entry(Struct, frozen=True, gc=False):
@@ -75,10 +75,10 @@ class _Entry(Struct, frozen=True, gc=False):
     payload_lost: bool = False
 
 
-class Shipment(Struct, gc=False):
+class ExportJob(Struct, gc=False):
     trace_id: bytes
-    job: Job
-    claims: list[Claim]
+    job: ScrubJob
+    claims: list[PendingExport]
     """Empty when the scrubber is only to read ahead."""
     reasons: tuple[str, ...] = ()
     passed_over: int = 0
@@ -106,20 +106,20 @@ class Shipment(Struct, gc=False):
         self.size += len(data)
 
 
-def notices(run: Run, claims: list[Claim]) -> Shipment | None:
+def priority_spans(run: Run, claims: list[PendingExport]) -> ExportJob | None:
     """From memory, so that an abort leaves even when the disk is full."""
     if not claims:
         return None
-    shipment = Shipment(run.trace_id, Job([], dict(run.known)), claims, reached=run.notices[-1].position)
-    for notice in run.notices:
+    shipment = ExportJob(run.trace_id, ScrubJob([], dict(run.known)), claims, reached=run.priority_spans[-1].position)
+    for notice in run.priority_spans:
         if takers := {
             claim.route.destination for claim in claims if notice.position > claim.after and claim.route.takes(notice)
         }:
-            shipment.add(takers, notice.position, Signal.TRACES, Content.NOTICE, notice.spans)
+            shipment.add(takers, notice.position, Signal.TRACES, Content.PRIORITY, notice.spans)
     return shipment
 
 
-def telemetry(run: Run, claims: list[Claim], spool: Spool) -> Shipment | None:
+def telemetry(run: Run, claims: list[PendingExport], spool: Spool) -> ExportJob | None:
     if not claims:
         return None
     after = min(claim.after for claim in claims)
@@ -133,11 +133,11 @@ def telemetry(run: Run, claims: list[Claim], spool: Spool) -> Shipment | None:
     return shipment
 
 
-def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment:
+def _gather(run: Run, claims: list[PendingExport], after: int, spool: Spool) -> ExportJob:
     upto = max(claim.upto for claim in claims)
     payloads = Form.FULL in [claim.form for claim in claims]
-    job = Job([], dict(run.known), is_metadata=not payloads, is_untraced=run.is_untraced)
-    shipment = Shipment(run.trace_id, job, claims, tuple(run.reasons), run.passed_over, upto)
+    job = ScrubJob([], dict(run.known), is_metadata=not payloads, is_untraced=run.is_untraced)
+    shipment = ExportJob(run.trace_id, job, claims, tuple(run.reasons), run.passed_over, upto)
     in_memory = None if payloads else run.outline
     for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):
         if position > upto:
@@ -150,11 +150,11 @@ def _gather(run: Run, claims: list[Claim], after: int, spool: Spool) -> Shipment
     return shipment
 
 
-def _add_record(shipment: Shipment, owed: list[Claim], position: int, record: Record) -> None:
+def _add_record(shipment: ExportJob, owed: list[PendingExport], position: int, record: Record) -> None:
     takers = [claim.route.destination for claim in owed if not claim.route.is_for_alerts]
     if len(takers) < len(owed) and (alarm := _alarm(record)):
         alerted = [claim.route.destination for claim in owed if claim.route.is_for_alerts]
-        shipment.add(alerted, position, Signal.TRACES, Content.NOTICE, alarm)
+        shipment.add(alerted, position, Signal.TRACES, Content.PRIORITY, alarm)
     if not takers:
         return
     in_full = [claim.route.destination for claim in owed if claim.form is Form.FULL]
@@ -174,7 +174,7 @@ def _add_record(shipment: Shipment, owed: list[Claim], position: int, record: Re
     elif isinstance(record, records.Untraced):
         shipment.add(takers, position, record.signal, Content.FULL, record.payload)
     elif isinstance(record, records.Trip) and not record.enforced:
-        shipment.add(takers, position, Signal.TRACES, Content.NOTICE, record.span)
+        shipment.add(takers, position, Signal.TRACES, Content.PRIORITY, record.span)
 
 
 def _alarm(record: Record) -> bytes:
@@ -191,19 +191,19 @@ def _alarm(record: Record) -> bytes:
     return request.SerializeToString()
 
 
-def learned(shipment: Shipment, scrubbed: Scrubbed, now: float) -> records.Learned | None:
+def learned(shipment: ExportJob, scrubbed: ScrubResult, now: float) -> records.RemovedValues | None:
     if not shipment.claims:
-        return records.Learned(now, scrubbed.learned, shipment.reached, shipment.is_whole)
-    return records.Learned(now, scrubbed.learned) if scrubbed.learned else None
+        return records.RemovedValues(now, scrubbed.learned, shipment.reached, shipment.is_whole)
+    return records.RemovedValues(now, scrubbed.learned) if scrubbed.learned else None
 
 
 def pack(
-    shipment: Shipment, scrubbed: Scrubbed, claim: Claim, threshold: int, now: float
+    shipment: ExportJob, scrubbed: ScrubResult, claim: PendingExport, threshold: int, now: float
 ) -> tuple[Parcel, records.Delivered]:
     upto = max(min(claim.upto, shipment.reached), claim.after)
     sent_before = claim.had.upto[Form.METADATA] if claim.form is Form.FULL else 0
     denied_before = shipment.passed_over if claim.route.is_sampled else 0
-    pieces, removals, payloads_lost = [], dict[str, int](), False
+    chunks, removals, payloads_lost = [], dict[str, int](), False
     for entry in shipment.entries.get(claim.route.destination, ()):
         (signal, passed), changed = shipment.job.requests[entry.request], scrubbed.requests[entry.request]
         data = passed if changed is None else changed
@@ -229,9 +229,9 @@ def pack(
         if signal is Signal.TRACES and (marks or sampled_by):
             data = _marked(data, marks, sampled_by)
         new_spans = entry.spans if entry.position > max(sent_before, denied_before) else 0
-        pieces.append(Piece(shipment.trace_id, entry.position, signal, entry.content, data, new_spans, sampled_by))
+        chunks.append(Chunk(shipment.trace_id, entry.position, signal, entry.content, data, new_spans, sampled_by))
     destination = claim.route.destination
-    return Parcel(destination, claim.form, pieces), records.Delivered(
+    return Parcel(destination, claim.form, chunks), records.Delivered(
         now, destination, claim.form, upto, removals, payloads_lost, shipment.reasons
     )
 

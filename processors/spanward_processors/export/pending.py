@@ -12,10 +12,10 @@ from msgspec import Struct
 
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.records import Form
-from spanward_processors.run.state import Had, Notice, Run
+from spanward_processors.run.state import ExportCursor, PrioritySpans, Run
 from spanward_processors.run.verdict import SAMPLED, WOULD_ABORT, is_violation
 
-_NOTHING = Had()
+_NOTHING = ExportCursor()
 _TRACES = frozenset({Signal.TRACES})
 
 
@@ -34,7 +34,7 @@ class Route:
     is_for_alerts: bool = False
     """It serves no workspace, and gets only the spans that tell of trips, escalations and findings."""
 
-    def takes(self, notice: Notice, *, is_settled: bool = True) -> bool:
+    def takes(self, notice: PrioritySpans, *, is_settled: bool = True) -> bool:
         if self.is_for_alerts:
             return True
         served = {workspace for workspace, signals in self.workspaces.items() if Signal.TRACES in signals}
@@ -64,10 +64,10 @@ class Route:
         return self.takes_runs and Workspace.COLD not in self.workspaces
 
 
-class Claim(Struct, frozen=True, gc=False):
+class PendingExport(Struct, frozen=True, gc=False):
     route: Route
     form: Form
-    had: Had
+    had: ExportCursor
     after: int
     upto: int
     signals: frozenset[Signal]
@@ -75,17 +75,19 @@ class Claim(Struct, frozen=True, gc=False):
     """Whether each span stands for all those that were not sampled."""
 
 
-def owed_notices(run: Run, routes: Iterable[Route]) -> Iterator[Claim]:
+def pending_priority_spans(run: Run, routes: Iterable[Route]) -> Iterator[PendingExport]:
     for route in routes:
         had = run.had.get(route.destination, _NOTHING)
         due = [
-            notice.position for notice in run.notices if route.takes(notice, is_settled=notice.position < run.settled)
+            notice.position
+            for notice in run.priority_spans
+            if route.takes(notice, is_settled=notice.position < run.settled)
         ]
-        if due and due[-1] > had.upto[Form.NOTICE]:
-            yield Claim(route, Form.NOTICE, had, had.upto[Form.NOTICE], due[-1], _TRACES)
+        if due and due[-1] > had.upto[Form.PRIORITY]:
+            yield PendingExport(route, Form.PRIORITY, had, had.upto[Form.PRIORITY], due[-1], _TRACES)
 
 
-def owed_telemetry(run: Run, routes: Iterable[Route]) -> list[Claim]:
+def pending_telemetry(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
     claims = []
     for route in routes:
         hot, cold = route.hot_and_cold
@@ -103,7 +105,7 @@ def owed_telemetry(run: Run, routes: Iterable[Route]) -> list[Claim]:
             continue
         had = run.had.get(route.destination, _NOTHING)
         if upto > had.upto[form]:
-            claims.append(Claim(route, form, had, had.upto[form], upto, signals, weighted))
+            claims.append(PendingExport(route, form, had, had.upto[form], upto, signals, weighted))
     return claims
 
 

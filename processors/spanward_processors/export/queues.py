@@ -7,25 +7,25 @@ from enum import Enum, auto
 Queue = OrderedDict[bytes, None]
 
 
-class Lane(Enum):
+class Priority(Enum):
     """Each has one job at the scrubber at a time, so that an abort never waits behind payloads."""
 
     URGENT = auto()
     BULK = auto()
 
 
-class Lanes:
+class ExportQueues:
     def __init__(self) -> None:
         self.notifying: Queue = OrderedDict()
         self.failing: Queue = OrderedDict()
         self.settled: Queue = OrderedDict()
-        self._queues = {Lane.URGENT: [self.notifying], Lane.BULK: [self.failing, self.settled]}
+        self._queues = {Priority.URGENT: [self.notifying], Priority.BULK: [self.failing, self.settled]}
 
-    def has_work(self, lane: Lane) -> bool:
-        return any(self._queues[lane])
+    def has_work(self, priority: Priority) -> bool:
+        return any(self._queues[priority])
 
-    def take(self, lane: Lane) -> Iterator[bytes]:
-        queues = self._queues[lane]
+    def take(self, priority: Priority) -> Iterator[bytes]:
+        queues = self._queues[priority]
         for queue in queues:
             while queue:
                 trace_id = next(iter(queue))

@@ -8,7 +8,7 @@ from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from spanward_processors.breaker.rules import Crossing
+from spanward_processors.breaker.rules import Breach
 from spanward_processors.otlp.values import Attribute, key_values, plain_attributes, span_attributes
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.run.records import Finding, Totals
@@ -28,18 +28,18 @@ _SCOPE = InstrumentationScope(name="spanward").SerializeToString()
 _NO_SERVICE = Resource(attributes=key_values({"service.name": "unknown_service"})).SerializeToString()
 
 
-def trip_span(run: Run, crossing: Crossing, *, enforced: bool) -> bytes:
+def trip_span(run: Run, breach: Breach, *, enforced: bool) -> bytes:
     attributes: dict[str, Attribute | None] = {
-        "spanward.breaker.rule": crossing.rule,
-        "spanward.breaker.limit": crossing.limit,
-        "spanward.breaker.observed": crossing.observed,
-        "spanward.breaker.message": crossing.message,
-        "spanward.breaker.budget": crossing.budget or None,
-        "spanward.breaker.by": crossing.by or None,
+        "spanward.breaker.rule": breach.rule,
+        "spanward.breaker.limit": breach.limit,
+        "spanward.breaker.observed": breach.observed,
+        "spanward.breaker.message": breach.message,
+        "spanward.breaker.budget": breach.budget or None,
+        "spanward.breaker.by": breach.by or None,
     }
-    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.aborts, (crossing.at, crossing.at))
+    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.aborts, (breach.at, breach.at))
     if enforced:
-        span.status.code, span.status.message = Status.STATUS_CODE_ERROR, crossing.message
+        span.status.code, span.status.message = Status.STATUS_CODE_ERROR, breach.message
     return _request(run, span, attributes)
 
 
@@ -68,7 +68,7 @@ def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...]
         "spanward.breaker.blind": blind or None,
         "spanward.breaker.agent_told": run.told if run.aborts else None,
     }
-    heard = round(run.heard_at * 1e9)
+    heard = round(run.last_received_at * 1e9)
     times = tally.start or heard, max(tally.end, tally.start or heard)
     span = _begun(run, SUMMARY, (reasons, run.has_root, tally.start), times)
     # Sizes seldom recur, so they are kept out of the cache that the other attributes go through.

@@ -5,10 +5,10 @@ from collections.abc import Callable, Iterator
 from itertools import islice
 from typing import Any
 
-from spanward_processors.export.jobs import Content, Scrubbed, Shipment
+from spanward_processors.export.jobs import Content, ExportJob, ScrubResult
 from spanward_processors.otlp.signals import NESTING, REQUEST_TYPES, Signal
 from spanward_processors.otlp.values import key_values
-from spanward_processors.run.schema_state import Contents
+from spanward_processors.run.schema_state import SchemaState
 
 _MARK = key_values({"spanward.payload_withheld": True})
 _PLAIN = re.compile(r"[\w @.,:+-]{6,40}", re.ASCII)
@@ -16,15 +16,17 @@ _PLAIN = re.compile(r"[\w @.,:+-]{6,40}", re.ASCII)
 _MOST_OF_A_VALUE = 50
 
 
-def telltales(call_id: str, value: Any) -> set[bytes]:
+def fingerprints(call_id: str, value: Any) -> set[bytes]:
     """The call's id, by which a model's messages quote it, and pieces of the value."""
     pieces = (_PLAIN.search(str(leaf)) for leaf in _leaves([value, call_id]))
     return {piece[0].encode() for piece in islice(filter(None, pieces), _MOST_OF_A_VALUE)}
 
 
-def withhold(contents: Contents, shipment: Shipment, scrubbed: Scrubbed, prune: Callable[[bytes], bytes]) -> Scrubbed:
+def withhold(
+    schema_state: SchemaState, shipment: ExportJob, scrubbed: ScrubResult, prune: Callable[[bytes], bytes]
+) -> ScrubResult:
     """Comes after scrubbing, so that the scrubber still learns from these payloads what to remove from the others."""
-    if not contents.withheld:
+    if not schema_state.withheld:
         return scrubbed
     requests = list(scrubbed.requests)
     for index in {one.request for own in shipment.entries.values() for one in own if one.content is Content.FULL}:
@@ -35,19 +37,19 @@ def withhold(contents: Contents, shipment: Shipment, scrubbed: Scrubbed, prune: 
         pruned = _items(signal, REQUEST_TYPES[signal].FromString(prune(data) if signal is Signal.TRACES else data))
         originals = _items(signal, REQUEST_TYPES[signal].FromString(original))
         for item, bare, was in zip(_items(signal, request), pruned, originals, strict=False):
-            if signal is Signal.LOGS and _repeats(contents, was):
+            if signal is Signal.LOGS and _repeats(schema_state, was):
                 item.ClearField("body")
                 item.ClearField("attributes")
                 item.attributes.extend(_MARK)
-            elif signal is Signal.TRACES and (was.span_id in contents.withheld or _repeats(contents, was)):
+            elif signal is Signal.TRACES and (was.span_id in schema_state.withheld or _repeats(schema_state, was)):
                 item.CopyFrom(bare)
                 item.attributes.extend(_MARK)
         requests[index] = request.SerializeToString()
-    return Scrubbed(requests, scrubbed.removals, scrubbed.learned)
+    return ScrubResult(requests, scrubbed.removals, scrubbed.learned)
 
 
-def _repeats(contents: Contents, item: Any) -> bool:
-    return any(map(item.SerializeToString().__contains__, contents.telltales))
+def _repeats(schema_state: SchemaState, item: Any) -> bool:
+    return any(map(item.SerializeToString().__contains__, schema_state.fingerprints))
 
 
 def _items(signal: Signal, request: Any) -> list[Any]:

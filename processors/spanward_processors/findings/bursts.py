@@ -11,7 +11,7 @@ from msgspec import Struct
 from spanward_processors.base.wording import counted
 from spanward_processors.conventions.info import Deployment, ModelCall
 from spanward_processors.findings.catalogue import SEVERITIES, Evidence
-from spanward_processors.findings.deployments import Notebook
+from spanward_processors.findings.deployments import DeploymentStore
 from spanward_processors.findings.settings import RateLimitBurst
 from spanward_processors.otlp.values import Attribute
 from spanward_processors.run.records import Finding
@@ -50,7 +50,7 @@ class _Refusals(Struct):
 
 class Bursts:
     def __init__(self, spool: Spool) -> None:
-        self._notebook = Notebook(spool, "burst")
+        self._deployments = DeploymentStore(spool, "burst")
         self._calls = deque[tuple[bytes, ModelCall]](maxlen=_MOST_CALLS)
         self._refusals = OrderedDict[Deployment, _Refusals]()
 
@@ -67,7 +67,7 @@ class Bursts:
             if (burst := refusals.burst) != before:
                 extent = {"since": burst.start / 1e9, "until": burst.stop / 1e9}  # nanoseconds may not fit 64 bits
                 note = Finding(now, _NAME, SEVERITIES[_NAME], "", (), {**extent})
-                self._notebook.write(call.deployment, note, settings.within + _SECONDS_LATE)
+                self._deployments.write(call.deployment, note, settings.within + _SECONDS_LATE)
         return evidence
 
     def _refusals_of(self, deployment: Deployment) -> _Refusals:
@@ -78,7 +78,7 @@ class Bursts:
         return refusals
 
     def _load(self, deployment: Deployment) -> _Refusals:
-        match self._notebook.read(deployment):
+        match self._deployments.read(deployment):
             case Finding(evidence={"since": float(since), "until": float(until)}):
                 return _Refusals(burst=range(int(since * 1e9), int(until * 1e9)))
         return _Refusals()

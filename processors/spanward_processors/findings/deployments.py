@@ -4,10 +4,10 @@ import hashlib
 
 from spanward_processors.conventions.info import Deployment
 from spanward_processors.run.records import Record
-from spanward_processors.run.spool import Rest, Spool
+from spanward_processors.run.spool import Retention, Spool
 
 
-class Notebook:
+class DeploymentStore:
     def __init__(self, spool: Spool, subject: str) -> None:
         self._spool, self._subject = spool, subject
 
@@ -18,7 +18,7 @@ class Notebook:
         own_id = self._id(deployment)
         self._spool.release(own_id)
         self._spool.append(own_id, record)
-        self._spool.rest(own_id, Rest(record.at + seconds_kept))
+        self._spool.retain(own_id, Retention(record.at + seconds_kept))
 
     def _id(self, deployment: Deployment) -> bytes:
         """Longer than a trace id, so that no sender can name it."""

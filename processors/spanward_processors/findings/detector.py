@@ -11,7 +11,7 @@ from spanward_processors.findings.models import Models
 from spanward_processors.findings.schemas import schema_violation
 from spanward_processors.findings.writes import Writes
 from spanward_processors.policy import Policy
-from spanward_processors.run.guard_activity import Trail
+from spanward_processors.run.guard_activity import GuardActivity
 from spanward_processors.run.records import EffectCounts, Finding
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
@@ -22,7 +22,7 @@ _SPANS_ON_ARRIVAL = 100
 """The latest model spans, so that a long run is not gone through at each request."""
 
 
-class Fleet:
+class CrossRunState:
     """What is known across runs. It outlives a change of the policy."""
 
     def __init__(self, spool: Spool) -> None:
@@ -30,18 +30,21 @@ class Fleet:
         self.models = Models(spool)
 
 
-class Inspector:
-    def __init__(self, policy: Policy, fleet: Fleet) -> None:
-        self._settings, self._budgets, self._fleet = policy.findings, policy.budgets, fleet
+class FindingDetector:
+    def __init__(self, policy: Policy, cross_run: CrossRunState) -> None:
+        self._settings, self._budgets, self._cross_run = policy.findings, policy.budgets, cross_run
 
     def on_arrival(self, run: Run, now: float) -> list[Finding]:
         tally = run.tally
         found = self._in_fresh_calls(run, now) if tally.spending.turns.fresh else []
-        if (trail := tally.trail) and trail.has_news:
-            trail.has_news = False
-            found += [*effects.left_behind(effects.escalated_effects(tally, trail)), *_in_trail(tally, trail)]
-        if tally.contents and "schema_violation" not in run.findings:
-            found += schema_violation(tally.contents)
+        if (guard_activity := tally.guard_activity) and guard_activity.has_news:
+            guard_activity.has_news = False
+            found += [
+                *effects.left_behind(effects.escalated_effects(tally, guard_activity)),
+                *_in_guard_activity(tally, guard_activity),
+            ]
+        if tally.schema_state and "schema_violation" not in run.findings:
+            found += schema_violation(tally.schema_state)
         return self._findings(run, [one for one in found if one.name not in run.findings], now) if found else []
 
     def at_settling(self, run: Run, now: float) -> tuple[list[Finding], EffectCounts | None]:
@@ -49,25 +52,25 @@ class Inspector:
         tally, turns, counts = run.tally, run.tally.spending.turns, None
         is_judged = not turns.fresh and len(self._budgets) == 1 and len(tally.parents) <= _SPANS_ON_ARRIVAL
         found = [] if is_judged else self._in_fresh_calls(run, now)
-        if tally.trail or self._settings.writes:
+        if tally.guard_activity or self._settings.writes:
             made, retries = self._effects(run)
             found += [*effects.left_behind(made), *effects.blind_retry(retries)]
-            counts = effects.effect_counts(made, tally.trail)
-        if tally.trail:
-            found += _in_trail(tally, tally.trail)
-        if tally.checks and (tally.spending.calls or tally.trail):  # a trace may be nothing but a check
+            counts = effects.effect_counts(made, tally.guard_activity)
+        if tally.guard_activity:
+            found += _in_guard_activity(tally, tally.guard_activity)
+        if tally.checks and (tally.spending.calls or tally.guard_activity):  # a trace may be nothing but a check
             found += slow_guardrail(tally, self._settings.slow_guardrail)
-        if tally.contents:
-            found += schema_violation(tally.contents)
+        if tally.schema_state:
+            found += schema_violation(tally.schema_state)
         return self._findings(run, found, now) if found else [], counts
 
     def _in_fresh_calls(self, run: Run, now: float) -> list[Evidence]:
         turns = run.tally.spending.turns
         fresh, turns.fresh = turns.fresh, []
         found = self._growth(run)
-        if burst := self._fleet.bursts.watch(run.trace_id, fresh, self._settings.rate_limit_burst, now):
+        if burst := self._cross_run.bursts.watch(run.trace_id, fresh, self._settings.rate_limit_burst, now):
             found.append(burst)
-        if change := self._fleet.models.watch(fresh, self._settings.model_changed, now):
+        if change := self._cross_run.models.watch(fresh, self._settings.model_changed, now):
             found.append(change)
         return found
 
@@ -86,9 +89,9 @@ class Inspector:
 
     def _effects(self, run: Run) -> tuple[list[effects.Effect], list[effects.Effect]]:
         """All that the run has made, and its blind retries. The guard's word on a tool comes before the policy's."""
-        tally, trail = run.tally, run.tally.trail
-        made = effects.guarded_effects(tally, trail, has_died=not run.has_root) if trail else []
-        retries = list(effects.guarded_blind_retries(trail)) if trail else []
+        tally, guard_activity = run.tally, run.tally.guard_activity
+        made = effects.guarded_effects(tally, guard_activity, has_died=not run.has_root) if guard_activity else []
+        retries = list(effects.guarded_blind_retries(guard_activity)) if guard_activity else []
         guarded = {effect.tool for effect in made}
         calls = [call for call in tally.spending.tool_calls.in_order if call.name not in guarded]
         has_failed = tally.root_failed or bool(run.trip and run.told)
@@ -108,10 +111,10 @@ class Inspector:
         return findings
 
 
-def _in_trail(tally: Tally, trail: Trail) -> list[Evidence]:
+def _in_guard_activity(tally: Tally, guard_activity: GuardActivity) -> list[Evidence]:
     return [
-        *effects.unclean_branches(trail),
-        *sharing.acted_as_service(tally, trail),
-        *sharing.lost_update(trail),
-        *sharing.expired_lock(trail),
+        *effects.unclean_branches(guard_activity),
+        *sharing.acted_as_service(tally, guard_activity),
+        *sharing.lost_update(guard_activity),
+        *sharing.expired_lock(guard_activity),
     ]

@@ -8,7 +8,7 @@ from spanward_processors.base.wording import counted, listed
 from spanward_processors.conventions.info import GuardSpan
 from spanward_processors.findings.catalogue import Evidence, FindingName
 from spanward_processors.run.ancestry import Ancestry
-from spanward_processors.run.guard_activity import Action, Trail
+from spanward_processors.run.guard_activity import Action, GuardActivity
 from spanward_processors.run.records import EffectCounts
 from spanward_processors.run.tally import Tally
 
@@ -29,9 +29,9 @@ class Effect(Struct, eq=False):
     undo_failed: bool = False
 
 
-def escalated_effects(tally: Tally, trail: Trail) -> list[Effect]:
+def escalated_effects(tally: Tally, guard_activity: GuardActivity) -> list[Effect]:
     """Those of which the guard has said its last word."""
-    unclean = Ancestry(tally.parents, trail.unclean)
+    unclean = Ancestry(tally.parents, guard_activity.unclean)
 
     def is_left(action: Action) -> bool:
         span = action.escalation
@@ -39,18 +39,20 @@ def escalated_effects(tally: Tally, trail: Trail) -> list[Effect]:
             return action.was_stranded
         return action.was_stranded or span.phase.startswith("roll") or bool(unclean.above(action.attempt_id))
 
-    return [_effect(action, is_left=is_left(action)) for action in trail.escalated]
+    return [_effect(action, is_left=is_left(action)) for action in guard_activity.escalated]
 
 
-def guarded_effects(tally: Tally, trail: Trail, *, has_died: bool) -> list[Effect]:
+def guarded_effects(tally: Tally, guard_activity: GuardActivity, *, has_died: bool) -> list[Effect]:
     """All of them. If the trace has died away, nobody answers for the effects of a run that never ended."""
 
     def is_left(last: GuardSpan) -> bool:
-        is_unended = has_died and trail.ends.get(last.run, 0) < last.end
+        is_unended = has_died and guard_activity.ends.get(last.run, 0) < last.end
         return is_unended and last.state in _MAY_STAND and last.timing != "transaction"
 
-    others = [action for action in trail.actions.values() if not action.escalation]
-    return escalated_effects(tally, trail) + [_effect(action, is_left=is_left(action.latest)) for action in others]
+    others = [action for action in guard_activity.actions.values() if not action.escalation]
+    return escalated_effects(tally, guard_activity) + [
+        _effect(action, is_left=is_left(action.latest)) for action in others
+    ]
 
 
 def _effect(action: Action, *, is_left: bool) -> Effect:
@@ -68,15 +70,15 @@ def left_behind(effects: Sequence[Effect]) -> Iterator[Evidence]:
         yield _about("failed_rollback", "The undo failed for {count}, of {tools}.", failed)
 
 
-def unclean_branches(trail: Trail) -> Iterator[Evidence]:
-    if branches := list(trail.unclean.values()):
+def unclean_branches(guard_activity: GuardActivity) -> Iterator[Evidence]:
+    if branches := list(guard_activity.unclean.values()):
         names = listed(f'"{branch.branch}"' for branch in branches)
         message = f"The branch {names} was abandoned with effects that were not reversed."
-        yield Evidence("branch_without_cleanup", message, list(trail.unclean), {"count": len(branches)})
+        yield Evidence("branch_without_cleanup", message, list(guard_activity.unclean), {"count": len(branches)})
 
 
-def guarded_blind_retries(trail: Trail) -> Iterator[Effect]:
-    for steps in trail.unrepeatable.values():
+def guarded_blind_retries(guard_activity: GuardActivity) -> Iterator[Effect]:
+    for steps in guard_activity.unrepeatable.values():
         is_in_doubt = False
         for step in sorted(steps, key=lambda step: (step.start, step.end)):
             if step.kind == "attempt" and is_in_doubt:
@@ -89,13 +91,13 @@ def blind_retry(retries: Sequence[Effect]) -> Iterator[Evidence]:
         yield _about("blind_retry", "A call of {tools} was made again though it may have taken effect.", retries)
 
 
-def effect_counts(effects: Sequence[Effect], trail: Trail | None) -> EffectCounts:
+def effect_counts(effects: Sequence[Effect], guard_activity: GuardActivity | None) -> EffectCounts:
     return EffectCounts(
         orphaned=sum(one.is_left for one in effects),
         rollbacks=sum(bool(one.undo_id) for one in effects),
         failed_rollbacks=sum(one.undo_failed for one in effects),
-        switches=trail.switches if trail else 0,
-        unclean_switches=len(trail.unclean) if trail else 0,
+        switches=guard_activity.switches if guard_activity else 0,
+        unclean_switches=len(guard_activity.unclean) if guard_activity else 0,
     )
 
 

@@ -8,10 +8,10 @@ from msgspec import Struct
 from spanward_processors.base.matching import matches
 from spanward_processors.conventions.info import Deployment, ModelCall
 from spanward_processors.findings.catalogue import Evidence
-from spanward_processors.findings.deployments import Notebook
+from spanward_processors.findings.deployments import DeploymentStore
 from spanward_processors.findings.settings import ModelChanged
 from spanward_processors.otlp.values import Attribute
-from spanward_processors.run.records import Served
+from spanward_processors.run.records import DeploymentModels
 from spanward_processors.run.spool import Spool
 
 _DAY = 86400
@@ -33,7 +33,7 @@ class _Known(Struct):
 
 class Models:
     def __init__(self, spool: Spool) -> None:
-        self._notebook = Notebook(spool, "deployment")
+        self._deployments = DeploymentStore(spool, "deployment")
         self._known: dict[Deployment, _Known] = {}
         self._usual: set[tuple[Deployment, str]] = set()
         """Sightings that say nothing new. Nearly all are among them."""
@@ -77,13 +77,13 @@ class Models:
             self._usual.add(_sighting(call))
         if models is not known.models or now > known.stored_at + _DAY:
             known.models, known.stored_at = models, now
-            self._notebook.write(call.deployment, Served(now, models), _KEPT_UNUSED)
+            self._deployments.write(call.deployment, DeploymentModels(now, models), _KEPT_UNUSED)
         return before
 
     def _load(self, deployment: Deployment) -> _Known:
         if len(self._known) >= _MOST_CACHED:
             del self._known[next(iter(self._known))]
         known = self._known[deployment] = _Known()
-        if isinstance(record := self._notebook.read(deployment), Served):
+        if isinstance(record := self._deployments.read(deployment), DeploymentModels):
             known.models, known.stored_at = record.models, record.at
         return known

@@ -10,20 +10,20 @@ import orjson
 from msgspec.structs import asdict
 
 from spanward_processors.base.cache import Cache
-from spanward_processors.conventions.info import Definition, Facts, ToolCall, ToolContent
+from spanward_processors.conventions.info import Definition, SpanInfo, ToolCall, ToolContent
 from spanward_processors.conventions.tools import canonical_arguments
-from spanward_processors.export.withholding import telltales
+from spanward_processors.export.withholding import fingerprints
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.settings import SchemaSettings
-from spanward_processors.pipeline.sources import Receipt
-from spanward_processors.run.schema_state import Breach, Contents
+from spanward_processors.pipeline.sources import AcceptResult
+from spanward_processors.run.schema_state import SchemaState, SchemaViolation
 from spanward_processors.run.tally import Tally
 
 if TYPE_CHECKING:
     from spanward_processors.base.validation import Validator
 
 _LARGEST_VALUE, _LARGEST_REPR, _MOST_HELD = 256 << 10, 16 << 10, 1 << 20
-_MOST_TOOLS, _MOST_VERSIONS, _MOST_TELLTALES = 500, 4, 500
+_MOST_TOOLS, _MOST_VERSIONS, _MOST_FINGERPRINTS = 500, 4, 500
 _ENTRY_WEIGHT, _BYTES_FOR_A_BYTE = 300, 10
 # A step takes some microseconds. A schema from the policy is trusted with more.
 _FREE_STEPS, _MOST_STEPS, _TRUST = 100, 3000, 15
@@ -38,32 +38,32 @@ class Schemas:
         self._validators = Cache[int, tuple[Any, "Validator"]](16 << 20)
         """By the schema's identity, and with the schema, so that the identity is not used again."""
 
-    def check(self, tally: Tally, all_facts: list[Facts], receipt: Receipt | None) -> None:
+    def check(self, tally: Tally, infos: list[SpanInfo], result: AcceptResult | None) -> None:
         """Notes the breaches among these calls, and among earlier ones that these spans complete.
 
         `receipt` is that of the request that brought them, or None if they were read back from the spool.
         """
-        contents = tally.contents = tally.contents or Contents()
-        due = [held for facts in all_facts for one in facts.definitions for held in _define(contents, one)]
-        for facts in all_facts:
-            if (content := facts.content) and (self._settings.from_traces or content.call.name in self._settings.tools):
+        schema_state = tally.schema_state = tally.schema_state or SchemaState()
+        due = [held for info in infos for one in info.definitions for held in _define(schema_state, one)]
+        for info in infos:
+            if (content := info.content) and (self._settings.from_traces or content.call.name in self._settings.tools):
                 due.append(content)
                 if not content.arguments:
-                    contents.without_arguments.append(content.call)
-        for call in [call for call in contents.without_arguments if call.arguments]:
-            contents.without_arguments.remove(call)
+                    schema_state.without_arguments.append(content.call)
+        for call in [call for call in schema_state.without_arguments if call.arguments]:
+            schema_state.without_arguments.remove(call)
             if call.arguments and not _ABRIDGED.search(call.arguments):
                 due.append(ToolContent(call, call.arguments.decode(), ""))
-        left = allowed = min(_STEPS_A_RUN, _STEPS_A_REQUEST - (receipt.schema_steps if receipt else 0))
+        left = allowed = min(_STEPS_A_RUN, _STEPS_A_REQUEST - (result.schema_steps if result else 0))
         for content in due:
-            left -= self._check(contents, content, left)
-        if receipt:
-            receipt.schema_steps += allowed - left
+            left -= self._check(schema_state, content, left)
+        if result:
+            result.schema_steps += allowed - left
 
-    def _check(self, contents: Contents, content: ToolContent, most_steps: float) -> float:
+    def _check(self, schema_state: SchemaState, content: ToolContent, most_steps: float) -> float:
         """Returns the steps taken on the trace's own schemas. The policy's are always applied."""
         call, taken = content.call, 0.0
-        own, traced = self._settings.tools.get(call.name), contents.definitions.get(call.name, [])
+        own, traced = self._settings.tools.get(call.name), schema_state.definitions.get(call.name, [])
         for part, text in (("arguments", content.arguments), ("result", content.result)):
             trusted = getattr(own, part, None)
             schemas = [trusted] if trusted else [schema for one in traced if (schema := getattr(one, part))]
@@ -71,54 +71,57 @@ class Schemas:
                 continue
             steps = min(_FREE_STEPS + len(text), _MOST_STEPS) * (_TRUST if trusted else 1 / len(schemas))
             readings = _arguments(text) if part == "arguments" else _results(text)
-            validators = [self._validator(contents, schema) for schema in schemas]
+            validators = [self._validator(schema_state, schema) for schema in schemas]
             verdicts = [one.broken_rule(value, steps) for one in validators for value in readings]
             taken += 0 if trusted else sum(cost for _, cost in verdicts)
             # Two agents may each have a tool of this name, so it is enough to fit one definition.
             if verdicts and all(rule for rule, _ in verdicts):
-                self._note(contents, call, Breach(call.name, part, verdicts[0][0]), readings[0])
-        if self._settings.from_traces and not traced and contents.held + _weight(content) <= _MOST_HELD:
-            contents.undefined.setdefault(call.name, []).append(content)
-            contents.held += _weight(content)
+                self._note(schema_state, call, SchemaViolation(call.name, part, verdicts[0][0]), readings[0])
+        if self._settings.from_traces and not traced and schema_state.held + _weight(content) <= _MOST_HELD:
+            schema_state.undefined.setdefault(call.name, []).append(content)
+            schema_state.held += _weight(content)
         return taken
 
-    def _note(self, contents: Contents, call: ToolCall, breach: Breach, value: Any) -> None:
-        contents.breaches.setdefault(call.span_id, breach)
+    def _note(self, schema_state: SchemaState, call: ToolCall, violation: SchemaViolation, value: Any) -> None:
+        schema_state.violations.setdefault(call.span_id, violation)
         if self._settings.on_violation == "withhold":
-            contents.withheld.add(call.span_id)
-            if len(contents.telltales) < _MOST_TELLTALES:
-                contents.telltales |= telltales(call.call_id, value)
+            schema_state.withheld.add(call.span_id)
+            if len(schema_state.fingerprints) < _MOST_FINGERPRINTS:
+                schema_state.fingerprints |= fingerprints(call.call_id, value)
 
-    def _validator(self, contents: Contents, schema: Any) -> "Validator":
+    def _validator(self, schema_state: SchemaState, schema: Any) -> "Validator":
         from spanward_processors.base.validation import Validator  # jsonschema is slow to import
 
-        if id(schema) not in contents.validators:
+        if id(schema) not in schema_state.validators:
             if not (known := self._validators.get(id(schema))):
                 self._validators.put(id(schema), known := (schema, Validator(schema)), _size(schema))
-            contents.validators[id(schema)] = known[1]
-        return contents.validators[id(schema)]
+            schema_state.validators[id(schema)] = known[1]
+        return schema_state.validators[id(schema)]
 
 
-def schema_violation(contents: Contents) -> Iterator[Evidence]:
-    if contents.breaches:
-        first = next(iter(contents.breaches.values()))
+def schema_violation(schema_state: SchemaState) -> Iterator[Evidence]:
+    if schema_state.violations:
+        first = next(iter(schema_state.violations.values()))
         what = "arguments of {} break" if first.part == "arguments" else "result of {} breaks"
         message = f"The {what.format(first.tool)} the schema at {first.rule}."
         yield Evidence(
-            "schema_violation", message, list(contents.breaches), {"count": len(contents.breaches), **asdict(first)}
+            "schema_violation",
+            message,
+            list(schema_state.violations),
+            {"count": len(schema_state.violations), **asdict(first)},
         )
 
 
-def _define(contents: Contents, definition: Definition) -> list[ToolContent]:
+def _define(schema_state: SchemaState, definition: Definition) -> list[ToolContent]:
     """Returns the calls that were waiting for it."""
-    if len(contents.definitions) >= _MOST_TOOLS and definition.tool not in contents.definitions:
+    if len(schema_state.definitions) >= _MOST_TOOLS and definition.tool not in schema_state.definitions:
         return []
-    versions = contents.definitions.setdefault(definition.tool, [])
+    versions = schema_state.definitions.setdefault(definition.tool, [])
     if len(versions) < _MOST_VERSIONS and not any(one is definition or _are_equal(one, definition) for one in versions):
         versions.append(definition)
-        contents.weight += _size([definition.tool, definition.arguments, definition.result])
-    waiting = contents.undefined.pop(definition.tool, [])
-    contents.held -= sum(map(_weight, waiting))
+        schema_state.weight += _size([definition.tool, definition.arguments, definition.result])
+    waiting = schema_state.undefined.pop(definition.tool, [])
+    schema_state.held -= sum(map(_weight, waiting))
     return waiting
 
 

@@ -5,20 +5,20 @@ from collections.abc import Iterator
 from spanward_processors.base.wording import counted, listed
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.run.ancestry import Ancestry
-from spanward_processors.run.guard_activity import Trail
+from spanward_processors.run.guard_activity import GuardActivity
 from spanward_processors.run.tally import Tally
 
 
-def acted_as_service(tally: Tally, trail: Trail) -> Iterator[Evidence]:
-    bound = Ancestry(tally.parents, trail.bound)
-    unbound = [span for span in trail.as_nobody if bound.above(span.span_id)] if trail.bound else []
-    if calls := trail.as_service + unbound:
+def acted_as_service(tally: Tally, guard_activity: GuardActivity) -> Iterator[Evidence]:
+    bound = Ancestry(tally.parents, guard_activity.bound)
+    unbound = [span for span in guard_activity.as_nobody if bound.above(span.span_id)] if guard_activity.bound else []
+    if calls := guard_activity.as_service + unbound:
         message = f"A run bound to a user called {listed(call.tool for call in calls)} as the service."
         yield Evidence("acted_as_service", message, [call.span_id for call in calls], {"count": len(calls)})
 
 
-def lost_update(trail: Trail) -> Iterator[Evidence]:
-    if writes := trail.lost_updates:
+def lost_update(guard_activity: GuardActivity) -> Iterator[Evidence]:
+    if writes := guard_activity.lost_updates:
         first = writes[0]
         message = (
             f"A writer that had read version {first.read_version} of a document replaced version {first.version - 1}."
@@ -27,8 +27,8 @@ def lost_update(trail: Trail) -> Iterator[Evidence]:
         yield Evidence("lost_update", message, ids, {"count": len(writes), "state_id": first.document})
 
 
-def expired_lock(trail: Trail) -> Iterator[Evidence]:
-    if locks := list(trail.expired_locks.values()):
+def expired_lock(guard_activity: GuardActivity) -> Iterator[Evidence]:
+    if locks := list(guard_activity.expired_locks.values()):
         message = f"The run held {counted(len(locks), 'lock')} past the end of the lease."
         ids = [lock.span_id for lock in locks]
         yield Evidence("expired_lock", message, ids, {"count": len(locks), "lock_id": locks[0].lock})

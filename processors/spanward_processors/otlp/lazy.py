@@ -39,11 +39,11 @@ def _twin_of(original: Any) -> Any:
 
 
 _REQUESTS = {signal: _twin_of(request_type) for signal, request_type in REQUEST_TYPES.items()}
-SHALLOW_ITEMS = {signal: _twin_of(item_type).FromString for signal, item_type in ITEM_TYPES.items()}
-shallow_span = SHALLOW_ITEMS[Signal.TRACES]
+LAZY_ITEMS = {signal: _twin_of(item_type).FromString for signal, item_type in ITEM_TYPES.items()}
+lazy_span = LAZY_ITEMS[Signal.TRACES]
 
 
-def shallow_request(signal: Signal, wire: bytes) -> Any:
+def lazy_request(signal: Signal, wire: bytes) -> Any:
     """Without unknown fields, other than those inside attributes."""
     request = _REQUESTS[signal].FromString(wire)
     request.DiscardUnknownFields()

@@ -57,7 +57,7 @@ def spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
     return (span for outer in request.resource_spans for inner in outer.scope_spans for span in inner.spans)
 
 
-class Wire(NamedTuple):
+class RawRequest(NamedTuple):
     """A serialized request that is known to be valid. Parsed, it would take a few times the memory."""
 
     signal: Signal

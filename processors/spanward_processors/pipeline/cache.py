@@ -10,7 +10,7 @@ from spanward_processors.run.records import Logs, Record, Spans
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
-_RUNS_A_LOT = 64
+_RUNS_A_BATCH = 64
 _BYTES_READ_AT_ONCE = 256 << 10
 
 
@@ -29,20 +29,20 @@ class Runs:
         if cached := self._cached.get(trace_id):
             self._cached.move_to_end(trace_id)
             return cached[0]
-        self._keep(run := self._fold(trace_id))
+        self._keep(run := self._rebuild(trace_id))
         return run
 
-    def in_lots(self, trace_ids: Iterable[bytes]) -> Iterator[list[Run]]:
+    def in_batches(self, trace_ids: Iterable[bytes]) -> Iterator[list[Run]]:
         """So few at a time that a lot, as it is fetched, takes no more than half the memory."""
-        lot, weight = [], 0
+        batch, weight = [], 0
         for trace_id in trace_ids:
-            lot.append(self[trace_id])
+            batch.append(self[trace_id])
             weight += self._cached[trace_id][1]
-            if len(lot) == _RUNS_A_LOT or weight >= self._most // 4:
-                yield lot
-                lot, weight = [], 0
-        if lot:
-            yield lot
+            if len(batch) == _RUNS_A_BATCH or weight >= self._most // 4:
+                yield batch
+                batch, weight = [], 0
+        if batch:
+            yield batch
 
     def in_memory(self, trace_id: bytes) -> Run | None:
         return self._cached[trace_id][0] if trace_id in self._cached else None
@@ -55,7 +55,7 @@ class Runs:
         if cached := self._cached.pop(trace_id, None):
             self.weight -= cached[1]
 
-    def _fold(self, trace_id: bytes) -> Run:
+    def _rebuild(self, trace_id: bytes) -> Run:
         run, unread, unread_bytes = Run(trace_id), list[Spans](), 0
         for position, record in self._spool.read(trace_id):
             if unread and (not isinstance(record, Spans) or unread_bytes >= _BYTES_READ_AT_ONCE):

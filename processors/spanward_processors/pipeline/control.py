@@ -3,8 +3,8 @@
 import secrets
 from dataclasses import dataclass
 
-from spanward_processors.breaker.breaker import Judgement
-from spanward_processors.breaker.rules import Crossing, Step
+from spanward_processors.breaker.breaker import TripDecision
+from spanward_processors.breaker.rules import Breach, Step
 from spanward_processors.export import spans
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.run import records
@@ -16,7 +16,7 @@ class RefusedError(Exception):
 
 
 @dataclass(frozen=True, slots=True)
-class Question:
+class CheckpointRequest:
     trace_id: bytes
     step: Step
     call_id: str = ""
@@ -26,7 +26,7 @@ class Question:
 
 
 @dataclass(frozen=True, slots=True)
-class Answer:
+class CheckpointReply:
     abort: records.Trip | None
     remaining: dict[str, float]
     """By rule, for the limits that are on and enforced."""
@@ -34,50 +34,50 @@ class Answer:
     """Changes when the run is rebuilt from the spool, which loses the counts of unstored spans."""
 
 
-def checkpoint(pipeline: Pipeline, question: Question, now: float) -> Answer:
+def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> CheckpointReply:
     run = pipeline.runs[question.trace_id]
     tally_id = run.tally.id = run.tally.id or secrets.token_hex(8)
     if question.tally_id not in ("", tally_id) and not run.trip:
-        return Answer(None, {}, tally_id)  # the agent asks again, with the spans that are missing
+        return CheckpointReply(None, {}, tally_id)  # the agent asks again, with the spans that are missing
     if question.conversation and not run.tally.conversation:
         with pipeline.charging([run], now):
-            pipeline.record(run, records.Joined(now, question.conversation))
+            pipeline.record(run, records.JoinedConversation(now, question.conversation))
     is_reserved = question.call_id in run.tally.spending.reservations.call_ids
     if is_reserved and question.step == "none":
         pipeline.record(run, records.Release(now, question.call_id))
     asking = "none" if is_reserved and question.step == "model" else question.step
 
-    pipeline.trip(run, pipeline.judge.at_checkpoint(run, asking, now), now)
-    pipeline.trip(run, pipeline.pools.judge_conversation(run, now), now)
+    pipeline.trip(run, pipeline.breaker.at_checkpoint(run, asking, now), now)
+    pipeline.trip(run, pipeline.pools.check_conversation(run, now), now)
     if run.trip:
         if not run.told:
-            pipeline.record(run, records.Told(now))
-        return Answer(run.trip, {}, tally_id)
+            pipeline.record(run, records.AbortReported(now))
+        return CheckpointReply(run.trip, {}, tally_id)
     if asking == "model":
         pipeline.record(run, records.Reservation(now, question.call_id))
-    return Answer(None, _remaining(pipeline, run, now), tally_id)
+    return CheckpointReply(None, _remaining(pipeline, run, now), tally_id)
 
 
 def abort(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
     run = pipeline.runs[trace_id]
-    if not (run.opened_at or run.summed_up):
+    if not (run.opened_at or run.summarized):
         raise RefusedError(f"the gateway knows no run {trace_id.hex()}")
     if run.trip:
         raise RefusedError(f"the run is stopped already: {run.trip.rule}")
-    crossing = Crossing("manual", 0, 0, round(now * 1e9), reason, by=by)
-    pipeline.trip(run, Judgement(crossing, enforced=True), now)
+    breach = Breach("manual", 0, 0, round(now * 1e9), reason, by=by)
+    pipeline.trip(run, TripDecision(breach, enforced=True), now)
 
 
 def lift(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
     run = pipeline.runs[trace_id]
     if not run.trip:
         raise RefusedError(f"the gateway knows no stopped run {trace_id.hex()}")
-    pipeline.pools.forgive(run)
+    pipeline.pools.reset_conversation(run)
     pipeline.record(run, records.Lift(now, by, reason, spans.lift_span(run, round(now * 1e9), by, reason)))
 
 
 def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:
-    budget = pipeline.judge.budget_of(run)
+    budget = pipeline.breaker.budget_of(run)
     if budget is None or budget.mode == "observe":
         return {}
     used = run.used(pipeline.policy.prices, now)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Iterable, Sequence
 from typing import TypeVar
 
-from spanward_processors.breaker.breaker import Judge, Judgement
+from spanward_processors.breaker.breaker import Breaker, TripDecision
 from spanward_processors.export import spans
 from spanward_processors.export.pending import Route, passed_over
-from spanward_processors.findings.detector import Fleet, Inspector
+from spanward_processors.findings.detector import CrossRunState, FindingDetector
 from spanward_processors.metering.meter import Meter
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.policy import Policy
@@ -22,33 +22,39 @@ Fault = Callable[[bytes, Exception], None]
 _SECONDS_TO_HEAR = 60
 
 
-class Assessor:
+class Evaluator:
     def __init__(
-        self, policy: Policy, routes: Sequence[Route], runs: Runs, fleet: Fleet, meter: Meter, on_fault: Fault
+        self,
+        policy: Policy,
+        routes: Sequence[Route],
+        runs: Runs,
+        cross_run: CrossRunState,
+        meter: Meter,
+        on_fault: Fault,
     ) -> None:
-        self.judge = Judge(policy.budgets, policy.prices)
-        self._inspector = Inspector(policy, fleet)
+        self.breaker = Breaker(policy.budgets, policy.prices)
+        self._detector = FindingDetector(policy, cross_run)
         self._policy, self._routes, self._runs, self._meter, self._on_fault = policy, routes, runs, meter, on_fault
 
-    def on_arrival(self, lot: Sequence[Run], now: float) -> None:
-        self._each(lot, lambda run: self.trip(run, self.judge.on_arrival(run), now))
-        self._each(lot, lambda run: self._note(run, self._inspector.on_arrival(run, now)))
-        for run in lot:
-            if run.trip and run.heard_at > run.trip.at + _SECONDS_TO_HEAR:
+    def on_arrival(self, batch: Sequence[Run], now: float) -> None:
+        self._each(batch, lambda run: self.trip(run, self.breaker.on_arrival(run), now))
+        self._each(batch, lambda run: self._note(run, self._detector.on_arrival(run, now)))
+        for run in batch:
+            if run.trip and run.last_received_at > run.trip.at + _SECONDS_TO_HEAR:
                 self._note_unheard(run, now)
 
-    def settle(self, lot: Sequence[Run], now: float) -> None:
+    def settle(self, batch: Sequence[Run], now: float) -> None:
         """Gives the last word on each run's trip, findings and reasons.
 
         Each step takes the runs that came through the one before. A run that did not settles without a summary.
         """
-        crossed = self._each(lot, lambda run: self._judge_whole(run, now))
+        crossed = self._each(batch, lambda run: self._judge_whole(run, now))
         effects = self._each(crossed, lambda run: self._inspect_whole(run, now))
         totals = self._each(effects, lambda run: run.tally.totals(self._policy.prices))
         counted = self._each(totals, lambda run: self._meter.count(run, totals[run], effects[run], now))
-        blind = self._each(filter(_needs_summary, counted), self.judge.blind_rules)
+        blind = self._each(filter(_needs_summary, counted), self.breaker.blind_rules)
         summaries = self._each(blind, lambda run: self._summary(run, totals[run], crossed[run], blind[run]))
-        for run in lot:
+        for run in batch:
             settle = records.Settle(
                 now,
                 gravest_first(run.reasons),
@@ -61,17 +67,17 @@ class Assessor:
             )
             self._runs.record(run, settle)
 
-    def trip(self, run: Run, judgement: Judgement | None, now: float) -> None:
-        if judgement:
-            crossing, enforced = judgement.crossing, judgement.enforced
-            span = spans.trip_span(run, crossing, enforced=enforced)
-            trip = records.Trip(now, crossing.rule, crossing.limit, crossing.observed, crossing.message, enforced, span)
+    def trip(self, run: Run, trip_decision: TripDecision | None, now: float) -> None:
+        if trip_decision:
+            breach, enforced = trip_decision.breach, trip_decision.enforced
+            span = spans.trip_span(run, breach, enforced=enforced)
+            trip = records.Trip(now, breach.rule, breach.limit, breach.observed, breach.message, enforced, span)
             self._runs.record(run, trip)
 
-    def _each(self, lot: Iterable[Run], step: Callable[[Run], Result]) -> dict[Run, Result]:
+    def _each(self, batch: Iterable[Run], step: Callable[[Run], Result]) -> dict[Run, Result]:
         """A run that the step fails on is left out."""
         results = {}
-        for run in lot:
+        for run in batch:
             try:
                 results[run] = step(run)
             except Exception as error:
@@ -82,21 +88,21 @@ class Assessor:
         """Returns every rule that the run crossed."""
         if self._policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
             run.reasons.add(SAMPLED)
-        judgement, crossings = self.judge.at_settling(run)
-        self.trip(run, judgement, now)
+        trip_decision, breaches = self.breaker.at_settling(run)
+        self.trip(run, trip_decision, now)
         if run.trip:
             self._note_unheard(run, now)
-        return tuple([crossing.rule for crossing in crossings])
+        return tuple([breach.rule for breach in breaches])
 
     def _inspect_whole(self, run: Run, now: float) -> records.EffectCounts | None:
         run.is_open = False
-        findings, effects = self._inspector.at_settling(run, now)
+        findings, effects = self._detector.at_settling(run, now)
         self._note(run, findings)
         update_reasons(run, self._policy)
         return effects
 
     def _summary(self, run: Run, totals: records.Totals, crossed: tuple[str, ...], blind: tuple[str, ...]) -> bytes:
-        budget = self.judge.budget_of(run)
+        budget = self.breaker.budget_of(run)
         return spans.summary_span(run, totals, budget.name if budget else "", crossed, blind)
 
     def _note(self, run: Run, findings: list[records.Finding]) -> None:
@@ -106,8 +112,8 @@ class Assessor:
 
     def _note_unheard(self, run: Run, now: float) -> None:
         if not (run.told or run.is_unheard):
-            self._runs.record(run, records.Unheard(now))
+            self._runs.record(run, records.AbortUnreported(now))
 
 
 def _needs_summary(run: Run) -> bool:
-    return bool(run.tally.parents or run.aborts) and run.summed_up != (frozenset(run.reasons), run.has_root)
+    return bool(run.tally.parents or run.aborts) and run.summarized != (frozenset(run.reasons), run.has_root)

@@ -11,12 +11,12 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_ENTRIES
 from spanward_processors.conventions.attributes import AttributeReader
-from spanward_processors.conventions.info import Facts
+from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.findings.schemas import Schemas
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.wire import wrap_all
-from spanward_processors.pipeline.sources import Part, Receipt, Source, Splitter
+from spanward_processors.pipeline.sources import AcceptResult, Source, Splitter, TraceItems
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Spans, Untraced
 from spanward_processors.run.state import Run
@@ -42,42 +42,42 @@ class Intake:
         self._reader = Reader(attributes, with_content=bool(is_on))
         self.split = Splitter(attributes, policy.limits.request_size)
 
-    def take_spans(self, parts: Mapping[Run, Part], receipt: Receipt, now: float) -> dict[Run, Spans]:
+    def take_spans(self, parts: Mapping[Run, TraceItems], result: AcceptResult, now: float) -> dict[Run, Spans]:
         """Tallies the spans that are new to each run."""
-        admitted = {run: batches for run, part in parts.items() if (batches := self._admit(run, part, receipt))}
+        admitted = {run: batches for run, part in parts.items() if (batches := self._admit(run, part, result))}
         read = iter(self._read(chain.from_iterable(admitted.values())))
-        facts = [list(islice(read, sum([len(spans) for _, spans, _ in own]))) for own in admitted.values()]
-        subjects = list(map(self._tally, admitted, facts, repeat(receipt)))
+        info = [list(islice(read, sum([len(spans) for _, spans, _ in own]))) for own in admitted.values()]
+        subjects = list(map(self._tally, admitted, info, repeat(result)))
         metadata = list(map(_metadata, admitted.values()))
-        records = map(partial(_record, now), admitted.values(), facts, metadata, subjects)
+        records = map(partial(_record, now), admitted.values(), info, metadata, subjects)
         return dict(zip(admitted, records, strict=True))
 
-    def take_logs(self, run: Run, part: Part, receipt: Receipt, now: float) -> Logs | None:
-        taken = list(self._within_limits(part, receipt))
+    def take_logs(self, run: Run, part: TraceItems, result: AcceptResult, now: float) -> Logs | None:
+        taken = list(self._within_limits(part, result))
         payload = _wrapped(taken)
         digest = hashlib.blake2b(payload, digest_size=16).digest()
         if not taken or digest in run.log_digests:
             return None
         if run.logs >= (most := self._limits.spans_per_trace):
-            receipt.rejected[f"the trace has {most:,} log records already (limits.spans_per_trace)"] += len(taken)
+            result.rejected[f"the trace has {most:,} log records already (limits.spans_per_trace)"] += len(taken)
             return None
-        subjects = self._tally(run, [self._reader.read_log(log, source.origin) for source, log, _ in taken], receipt)
+        subjects = self._tally(run, [self._reader.read_log(log, source.origin) for source, log, _ in taken], result)
         return Logs(now, len(taken), digest, payload, subjects)
 
-    def take_untraced(self, part: Part, receipt: Receipt, now: float) -> Iterator[Untraced]:
+    def take_untraced(self, part: TraceItems, result: AcceptResult, now: float) -> Iterator[Untraced]:
         """A record for each person, so that erasing one leaves the others."""
         by_subject: dict[tuple[str, ...], list[tuple[Source, Any, bytes]]] = {}
-        for source, log, whole in self._within_limits(part, receipt):
+        for source, log, whole in self._within_limits(part, result):
             by_subject.setdefault(self._reader.read_log(log, source.origin).subjects, []).append((source, log, whole))
         for subjects, logs in by_subject.items():
             yield Untraced(now, Signal.LOGS, _wrapped(logs), subjects)
 
-    def glance(self, run: Run, part: Part) -> None:
-        for facts in self._read(self._admit(run, part, Receipt(), any_size=True)):
-            run.tally.spending.add(facts)
-            run.tally.end = max(run.tally.end, facts.end)
-            run.tally.conversation = run.tally.conversation or facts.conversation
-            run.tally.spending.mention(facts.mentions)
+    def count_only(self, run: Run, part: TraceItems) -> None:
+        for info in self._read(self._admit(run, part, AcceptResult(), any_size=True)):
+            run.tally.spending.add(info)
+            run.tally.end = max(run.tally.end, info.end)
+            run.tally.conversation = run.tally.conversation or info.conversation
+            run.tally.spending.mention(info.mentions)
 
     def recount(self, run: Run, signal: Signal, request: bytes) -> None:
         """Tallies spans or log records that were taken before."""
@@ -101,26 +101,26 @@ class Intake:
         self._read(batches := self._parse(payload))
         return _metadata(batches)
 
-    def _tally(self, run: Run, all_facts: list[Facts], receipt: Receipt | None = None) -> tuple[str, ...]:
+    def _tally(self, run: Run, infos: list[SpanInfo], result: AcceptResult | None = None) -> tuple[str, ...]:
         """Returns the people that the facts are about."""
         tally = run.tally
-        for facts in all_facts:
-            tally.add(facts)
+        for info in infos:
+            tally.add(info)
         # A log record may come before the spans that would show whether it is needed.
-        if tally.spending.tool_calls.need_mentions or (all_facts and not all_facts[0].span_id):
-            tally.spending.mention([mention for facts in all_facts for mention in facts.mentions])
+        if tally.spending.tool_calls.need_mentions or (infos and not infos[0].span_id):
+            tally.spending.mention([mention for info in infos for mention in info.mentions])
         if self._schemas:
-            self._schemas.check(tally, all_facts, receipt)
-        return tuple(set(chain.from_iterable(map(_subjects, all_facts))))
+            self._schemas.check(tally, infos, result)
+        return tuple(set(chain.from_iterable(map(_subjects, infos))))
 
     def _parse(self, request: bytes) -> list[_Batch]:
         groups = self.split.groups(request, Signal.TRACES)
         return [(source, [span for span, _ in spans], []) for source, spans in groups]
 
-    def _read(self, batches: Iterable[_Batch]) -> list[Facts]:
+    def _read(self, batches: Iterable[_Batch]) -> list[SpanInfo]:
         return self._reader.read_spans([(span, source.origin) for source, spans, _ in batches for span in spans])
 
-    def _admit(self, run: Run, part: Part, receipt: Receipt, *, any_size: bool = False) -> list[_Batch]:
+    def _admit(self, run: Run, part: TraceItems, result: AcceptResult, *, any_size: bool = False) -> list[_Batch]:
         """The spans that are valid, within the limits, and new to the run."""
         seen, new, most = run.tally.parents, set[bytes](), self._limits.spans_per_trace
         room, batches = most - len(seen), []
@@ -131,11 +131,11 @@ class Intake:
                 if span_id in seen or span_id in new:
                     continue
                 if len(span_id) != 8 or span_id == _NO_SPAN or len(span.parent_span_id) not in (0, 8):
-                    receipt.rejected["a span id must be 8 bytes and not all zero"] += 1
+                    result.rejected["a span id must be 8 bytes and not all zero"] += 1
                 elif len(new) >= room:
-                    receipt.rejected[f"the trace has {most:,} spans already (limits.spans_per_trace)"] += 1
+                    result.rejected[f"the trace has {most:,} spans already (limits.spans_per_trace)"] += 1
                 elif len(whole) > self._safe_size and not any_size and (excess := self._excess(span, len(whole))):
-                    receipt.rejected[excess] += 1
+                    result.rejected[excess] += 1
                 else:
                     new.add(span_id)
                     spans.append(span)
@@ -144,11 +144,11 @@ class Intake:
                 batches.append((source, spans, wholes))
         return batches
 
-    def _within_limits(self, part: Part, receipt: Receipt) -> Iterator[tuple[Source, Any, bytes]]:
+    def _within_limits(self, part: TraceItems, result: AcceptResult) -> Iterator[tuple[Source, Any, bytes]]:
         for source, logs in part.items():
             for log, whole in logs:
                 if excess := self._excess(log, len(whole)):
-                    receipt.rejected[excess] += 1
+                    result.rejected[excess] += 1
                 else:
                     yield source, log, whole
 
@@ -172,9 +172,11 @@ class Intake:
         return ""
 
 
-def _record(now: float, batches: list[_Batch], facts: list[Facts], metadata: bytes, subjects: tuple[str, ...]) -> Spans:
+def _record(
+    now: float, batches: list[_Batch], info: list[SpanInfo], metadata: bytes, subjects: tuple[str, ...]
+) -> Spans:
     escalations = b""
-    if _ESCALATION in map(_name, facts):
+    if _ESCALATION in map(_name, info):
         escalations = wrap_all(
             (source.full, whole)
             for source, spans, wholes in batches
@@ -182,7 +184,7 @@ def _record(now: float, batches: list[_Batch], facts: list[Facts], metadata: byt
             if span.name == _ESCALATION
         )
     payload = b"".join([source.full.wrap(wholes) for source, _, wholes in batches])
-    return Spans(now, len(facts), metadata, payload, subjects, escalations, len(payload))
+    return Spans(now, len(info), metadata, payload, subjects, escalations, len(payload))
 
 
 def _metadata(batches: list[_Batch]) -> bytes:

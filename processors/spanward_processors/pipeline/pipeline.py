@@ -12,27 +12,27 @@ from contextlib import contextmanager
 from itertools import chain
 from typing import assert_never
 
-from spanward_processors.breaker.breaker import Judgement
-from spanward_processors.breaker.pools import Pools, Use
+from spanward_processors.breaker.breaker import TripDecision
+from spanward_processors.breaker.pools import Pools, PoolUsage
 from spanward_processors.export import jobs as shipping
-from spanward_processors.export.jobs import Parcel, Scrubbed, Shipment
-from spanward_processors.export.pending import Route, owed_notices, owed_telemetry
-from spanward_processors.export.queues import Lane, Lanes
+from spanward_processors.export.jobs import ExportJob, Parcel, ScrubResult
+from spanward_processors.export.pending import Route, pending_priority_spans, pending_telemetry
+from spanward_processors.export.queues import ExportQueues, Priority
 from spanward_processors.export.withholding import withhold
-from spanward_processors.findings.detector import Fleet
+from spanward_processors.findings.detector import CrossRunState
 from spanward_processors.metering.meter import Meter
-from spanward_processors.otlp.signals import Signal, Wire
+from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
-from spanward_processors.pipeline.evaluation import Assessor, Fault
+from spanward_processors.pipeline.evaluation import Evaluator, Fault
 from spanward_processors.pipeline.intake import Intake
-from spanward_processors.pipeline.sources import Part, Receipt
+from spanward_processors.pipeline.sources import AcceptResult, TraceItems
 from spanward_processors.policy import Policy
 from spanward_processors.run import records
-from spanward_processors.run.spool import Rest, Spool
+from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED
-from spanward_processors.sampling.decision import rest_of, update_reasons
+from spanward_processors.sampling.decision import retention_of, update_reasons
 
 _JOB_BYTES, _JOB_RUNS = 1 << 20, 300
 
@@ -46,11 +46,11 @@ class Pipeline:
         self._on_fault = on_fault
         self.deadlines = Deadlines()
         self._spool = spool
-        self.lanes = Lanes()
+        self.queues = ExportQueues()
         self._unjudged: dict[bytes, None] = {}
-        self._is_hastened = False
+        self._is_draining = False
         self._clock_set_at = self._latest_time = math.inf
-        self.meter, self._fleet = Meter(), Fleet(spool)
+        self.meter, self._cross_run = Meter(), CrossRunState(spool)
         self.configure(policy, routes)
 
     def configure(self, policy: Policy, routes: Sequence[Route]) -> None:
@@ -60,8 +60,8 @@ class Pipeline:
         self.intake = Intake(policy)
         self.meter.configure(policy)
         self.runs = Runs(policy, self._spool, self.intake)
-        self._assessor = Assessor(policy, routes, self.runs, self._fleet, self.meter, self._on_fault)
-        self.judge = self._assessor.judge
+        self._evaluator = Evaluator(policy, routes, self.runs, self._cross_run, self.meter, self._on_fault)
+        self.breaker = self._evaluator.breaker
         self.pools = Pools(policy.pools, self._spool, self.runs.__getitem__, policy.sampling.remember)
 
     @property
@@ -71,7 +71,7 @@ class Pipeline:
     @property
     def _room(self) -> int:
         """For more traces. Those that have settled count as open while they wait for the scrubber."""
-        return self.policy.limits.open_traces - len(self.deadlines) - len(self.lanes.settled)
+        return self.policy.limits.open_traces - len(self.deadlines) - len(self.queues.settled)
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
         """Has each of them looked at again."""
@@ -83,14 +83,16 @@ class Pipeline:
         self._clock_set_at = self._latest_time = now
         self.recover(self.deadlines)
 
-    def accept(self, wire: Wire, now: float, receipt: Receipt | None = None, *, admit: bytes = b"") -> Receipt:
+    def accept(
+        self, wire: RawRequest, now: float, receipt: AcceptResult | None = None, *, admit: bytes = b""
+    ) -> AcceptResult:
         """Spools and tallies what is new in the request. The trace `admit` always finds room."""
-        receipt = receipt or Receipt()
+        receipt = receipt or AcceptResult()
         match wire.signal:
             case Signal.TRACES:
                 parts = self.intake.split.spans(wire.data, receipt)
-                for lot in self._admitted(parts, receipt, admit):
-                    self._take_spans({run: parts[run.trace_id] for run in lot}, receipt, now)
+                for batch in self._admitted(parts, receipt, admit):
+                    self._take_spans({run: parts[run.trace_id] for run in batch}, receipt, now)
             case Signal.LOGS:
                 traced, untraced = self.intake.split.logs(wire.data, receipt)
                 for run in chain.from_iterable(self._admitted(traced, receipt)):
@@ -105,32 +107,32 @@ class Pipeline:
                 assert_never(other)
         return receipt
 
-    def glance(self, spans: Wire, trace_id: bytes, now: float) -> None:
+    def count_only(self, spans: RawRequest, trace_id: bytes, now: float) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
-        run, parts = self.runs[trace_id], self.intake.split.spans(spans.data, Receipt())
-        before = Use.of(run)
+        run, parts = self.runs[trace_id], self.intake.split.spans(spans.data, AcceptResult())
+        before = PoolUsage.of(run)
         with self.charging([run], now):
-            self.intake.glance(run, parts.get(trace_id, {}))
-        if self.pools and (after := Use.of(run)) != before:
+            self.intake.count_only(run, parts.get(trace_id, {}))
+        if self.pools and (after := PoolUsage.of(run)) != before:
             tokens = tuple((*consumer, total) for consumer, total in after.by_consumer.items())
             self.record(run, records.Charged(now, tokens, run.tally.conversation))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""
         unjudged, self._unjudged = self._unjudged, {}
-        for lot in self.runs.in_lots(unjudged):
-            self._assessor.on_arrival(lot, now)
-            self._review(lot, now)
-        for lot in self.runs.in_lots(self.deadlines.pop_due(now, most)):
+        for batch in self.runs.in_batches(unjudged):
+            self._evaluator.on_arrival(batch, now)
+            self._review(batch, now)
+        for batch in self.runs.in_batches(self.deadlines.pop_due(now, most)):
             # A restart makes every unfinished run due, to be judged again, whatever its own deadline.
-            deadlines = {run: self._deadline(run) for run in lot if run.is_open}
-            self._assessor.on_arrival([run for run, due in deadlines.items() if due > now], now)
-            self._assessor.settle([run for run, due in deadlines.items() if due <= now], now)
-            self._review(lot, now)
+            deadlines = {run: self._deadline(run) for run in batch if run.is_open}
+            self._evaluator.on_arrival([run for run, due in deadlines.items() if due > now], now)
+            self._evaluator.settle([run for run, due in deadlines.items() if due <= now], now)
+            self._review(batch, now)
 
-    def hasten(self) -> None:
+    def begin_drain(self) -> None:
         """From now on a run settles as soon as it has its root: no more input is coming for a while."""
-        self._is_hastened = True
+        self._is_draining = True
         for trace_id in self.deadlines:
             if run := self.runs.in_memory(trace_id):
                 self.deadlines.set(trace_id, self._deadline(run))
@@ -138,43 +140,43 @@ class Pipeline:
     def settle(self, run: Run, now: float) -> None:
         """Takes the run as complete, whether it has gone quiet or not."""
         if run.is_open:
-            self._assessor.settle([run], now)
+            self._evaluator.settle([run], now)
             self.deadlines.discard(run.trace_id)
         self._review([run], now)
 
     @contextmanager
-    def charging(self, lot: Collection[Run], now: float) -> Iterator[None]:
+    def charging(self, batch: Collection[Run], now: float) -> Iterator[None]:
         """Charges the pools for what the runs' tallies gain meanwhile."""
-        before = {run.trace_id: Use.of(run) for run in lot} if self.pools else {}
+        before = {run.trace_id: PoolUsage.of(run) for run in batch} if self.pools else {}
         try:
             yield
         except Exception:
-            for run in lot:
+            for run in batch:
                 self.runs.forget(run.trace_id)  # or spans that were tallied and not spooled would pass for repeats
             raise
         for trace_id, use in before.items():  # by id, since a run may have been pushed out of memory meanwhile
-            for culprit, judgement in self.pools.charge(self.runs[trace_id], use, now):
-                self.trip(culprit, judgement, now)
+            for culprit, trip_decision in self.pools.charge(self.runs[trace_id], use, now):
+                self.trip(culprit, trip_decision, now)
 
     def record(self, run: Run, record: records.Record) -> None:
         self.runs.record(run, record)
         self._review([run], record.at)
 
-    def trip(self, run: Run, judgement: Judgement | None, now: float) -> None:
-        if judgement:
-            self._assessor.trip(run, judgement, now)
+    def trip(self, run: Run, trip_decision: TripDecision | None, now: float) -> None:
+        if trip_decision:
+            self._evaluator.trip(run, trip_decision, now)
             self._review([run], now)
 
-    def ship(self, lane: Lane, now: float) -> list[Shipment]:
+    def ship(self, priority: Priority, now: float) -> list[ExportJob]:
         """One job for the scrubber. Each shipment must come back to `deliver` before the lane ships again."""
         shipments, size = [], 0
-        for trace_id in self.lanes.take(lane):
+        for trace_id in self.queues.take(priority):
             run = self.runs[trace_id]
             update_reasons(run, self.policy)
-            if lane is Lane.URGENT:
-                shipment = shipping.notices(run, list(owed_notices(run, self.routes)))
+            if priority is Priority.URGENT:
+                shipment = shipping.priority_spans(run, list(pending_priority_spans(run, self.routes)))
             else:
-                shipment = shipping.telemetry(run, owed_telemetry(run, self.routes), self._spool)
+                shipment = shipping.telemetry(run, pending_telemetry(run, self.routes), self._spool)
             if shipment is None:
                 self._review([run], now)
                 continue
@@ -183,45 +185,45 @@ class Pipeline:
                 break
         return shipments
 
-    def deliver(self, shipments: Iterable[Shipment], results: Iterable[Scrubbed], now: float) -> list[Parcel]:
+    def deliver(self, shipments: Iterable[ExportJob], results: Iterable[ScrubResult], now: float) -> list[Parcel]:
         """Records that the destinations have had the parcels: queue them in the same commit."""
         returned = {shipment.trace_id: (shipment, result) for shipment, result in zip(shipments, results, strict=True)}
         parcels: list[Parcel] = []
-        for lot in self.runs.in_lots(returned):
-            packed = [(run, *one) for run in lot for one in self._pack(run, *returned[run.trace_id], now)]
+        for batch in self.runs.in_batches(returned):
+            packed = [(run, *one) for run in batch for one in self._pack(run, *returned[run.trace_id], now)]
             for run, _, delivered in packed:
                 self.runs.record(run, delivered)
-            parcels += [parcel for _, parcel, _ in packed if parcel.pieces]
-            self._review(lot, now)
+            parcels += [parcel for _, parcel, _ in packed if parcel.chunks]
+            self._review(batch, now)
         return parcels
 
-    def release(self, trace_id: bytes, keepsake: records.Remembered | None, now: float) -> None:
+    def release(self, trace_id: bytes, decision: records.DecisionRecord | None, now: float) -> None:
         """Lets go of a run whose rest is over, or which is being erased."""
         self._spool.release(trace_id)
         self.runs.forget(trace_id)
         self.deadlines.discard(trace_id)
-        self.lanes.discard(trace_id)
+        self.queues.discard(trace_id)
         self._unjudged.pop(trace_id, None)
-        if keepsake:
-            self._spool.append(trace_id, keepsake)
-            self._spool.rest(trace_id, Rest(now + self.policy.sampling.remember))
+        if decision:
+            self._spool.append(trace_id, decision)
+            self._spool.retain(trace_id, Retention(now + self.policy.sampling.remember))
 
-    def _admitted(self, trace_ids: Iterable[bytes], receipt: Receipt, admit: bytes = b"") -> Iterator[list[Run]]:
+    def _admitted(self, trace_ids: Iterable[bytes], receipt: AcceptResult, admit: bytes = b"") -> Iterator[list[Run]]:
         """Lots of those that find room, in order. If any does not, the receipt says so once all are taken."""
         admitted, room = list[bytes](), self._room
         for trace_id in trace_ids:
             is_new = trace_id not in self.deadlines
             if is_new and room <= 0 and admitted:  # some of those may be repeats, and not use theirs
-                yield from self.runs.in_lots(admitted)
+                yield from self.runs.in_batches(admitted)
                 admitted, room = [], self._room
             if is_new and room <= 0 and trace_id != admit:
                 receipt.deferred = True
             else:
                 admitted.append(trace_id)
                 room -= is_new
-        yield from self.runs.in_lots(admitted)
+        yield from self.runs.in_batches(admitted)
 
-    def _take_spans(self, parts: dict[Run, Part], receipt: Receipt, now: float) -> None:
+    def _take_spans(self, parts: dict[Run, TraceItems], receipt: AcceptResult, now: float) -> None:
         with self.charging(parts, now):
             for run, record in self.intake.take_spans(parts, receipt, now).items():
                 self._take(run, record)
@@ -238,32 +240,32 @@ class Pipeline:
 
     def _deadline(self, run: Run) -> float:
         sampling = self.policy.sampling
-        heard_at = run.heard_at if run.heard_at <= self._latest_time else self._clock_set_at
+        last_received_at = run.last_received_at if run.last_received_at <= self._latest_time else self._clock_set_at
         if not run.has_root:
-            return heard_at + sampling.idle_timeout
-        return heard_at + (0 if self._is_hastened else sampling.settle_after)
+            return last_received_at + sampling.idle_timeout
+        return last_received_at + (0 if self._is_draining else sampling.settle_after)
 
     def _pack(
-        self, run: Run, shipment: Shipment, scrubbed: Scrubbed, now: float
+        self, run: Run, shipment: ExportJob, scrubbed: ScrubResult, now: float
     ) -> list[tuple[Parcel, records.Delivered]]:
         if learned := shipping.learned(shipment, scrubbed, now):
             self.runs.record(run, learned)
-        if run.tally.contents:
-            scrubbed = withhold(run.tally.contents, shipment, scrubbed, self.intake.prune)
+        if run.tally.schema_state:
+            scrubbed = withhold(run.tally.schema_state, shipment, scrubbed, self.intake.prune)
         return [shipping.pack(shipment, scrubbed, claim, self._sampling_threshold, now) for claim in shipment.claims]
 
-    def _review(self, lot: Iterable[Run], now: float) -> None:
+    def _review(self, batch: Iterable[Run], now: float) -> None:
         """Puts runs that may have changed where they belong: in wait, in a lane, or at rest."""
         self._latest_time = max(self._latest_time, now)
-        for run in lot:
+        for run in batch:
             update_reasons(run, self.policy)
             if run.is_open:
                 self.deadlines.set(run.trace_id, self._deadline(run))
-            if owes_notices := bool(run.notices) and any(owed_notices(run, self.routes)):
-                self.lanes.notifying[run.trace_id] = None
-            if owed_telemetry(run, self.routes):
-                (self.lanes.failing if run.reasons - {SAMPLED} else self.lanes.settled)[run.trace_id] = None
+            if owes_notices := bool(run.priority_spans) and any(pending_priority_spans(run, self.routes)):
+                self.queues.notifying[run.trace_id] = None
+            if pending_telemetry(run, self.routes):
+                (self.queues.failing if run.reasons - {SAMPLED} else self.queues.settled)[run.trace_id] = None
             elif not (run.is_open or owes_notices):
-                self._spool.rest(run.trace_id, rest_of(run, self.policy, now))
+                self._spool.retain(run.trace_id, retention_of(run, self.policy, now))
                 if run.settlings <= 1:  # one that has woken once will again, and is not to be folded each time
                     self.runs.forget(run.trace_id)

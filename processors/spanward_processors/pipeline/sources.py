@@ -10,7 +10,7 @@ from typing import Any
 from spanward_processors.conventions.attributes import AttributeReader
 from spanward_processors.conventions.info import Origin
 from spanward_processors.conventions.reader import subjects_in
-from spanward_processors.otlp.lazy import SHALLOW_ITEMS, shallow_request
+from spanward_processors.otlp.lazy import LAZY_ITEMS, lazy_request
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import text
 from spanward_processors.otlp.wire import Envelope, unwrap
@@ -30,12 +30,12 @@ class Source:
 
 Item = tuple[Any, bytes]
 """A span or a log record, as `shallow` parses it and as it was on the wire."""
-Part = dict[Source, list[Item]]
+TraceItems = dict[Source, list[Item]]
 """One trace's share of a request."""
 
 
 @dataclass
-class Receipt:
+class AcceptResult:
     rejected: Counter[str] = field(default_factory=Counter)
     """Items that will never be taken, by cause."""
     deferred: bool = False
@@ -52,24 +52,24 @@ class Splitter:
         self._largest_request = largest_request
         self._sources: dict[Envelope, Source] = {}
 
-    def spans(self, request: bytes, receipt: Receipt) -> dict[bytes, Part]:
-        parts = self._split(request, Signal.TRACES, receipt)
+    def spans(self, request: bytes, result: AcceptResult) -> dict[bytes, TraceItems]:
+        parts = self._split(request, Signal.TRACES, result)
         for trace_id in [one for one in parts if not _is_trace_id(one)]:
             invalid = sum(map(len, parts.pop(trace_id).values()))
-            receipt.rejected["a trace id must be 16 bytes and not all zero"] += invalid
+            result.rejected["a trace id must be 16 bytes and not all zero"] += invalid
         return parts
 
-    def logs(self, request: bytes, receipt: Receipt) -> tuple[dict[bytes, Part], Part]:
+    def logs(self, request: bytes, result: AcceptResult) -> tuple[dict[bytes, TraceItems], TraceItems]:
         """Those of each trace, and those of none."""
-        parts = self._split(request, Signal.LOGS, receipt)
-        untraced: Part = {}
+        parts = self._split(request, Signal.LOGS, result)
+        untraced: TraceItems = {}
         for no_trace in [one for one in parts if not _is_trace_id(one)]:
             for source, logs in parts.pop(no_trace).items():
                 untraced.setdefault(source, []).extend(logs)
         return parts, untraced
 
-    def _split(self, request: bytes, signal: Signal, receipt: Receipt) -> dict[bytes, Part]:
-        parts: dict[bytes, Part] = {}
+    def _split(self, request: bytes, signal: Signal, result: AcceptResult) -> dict[bytes, TraceItems]:
+        parts: dict[bytes, TraceItems] = {}
         for source, items in self.groups(request, signal):
             last_id = None
             for item in items:
@@ -78,20 +78,20 @@ class Splitter:
                 own.append(item)
         for trace_id, part in list(parts.items()):
             for source in part:
-                receipt.envelope_bytes += source.full.size
-            if receipt.envelope_bytes > self._largest_request:
+                result.envelope_bytes += source.full.size
+            if result.envelope_bytes > self._largest_request:
                 why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
-                receipt.rejected[why] += sum(map(len, parts.pop(trace_id).values()))
+                result.rejected[why] += sum(map(len, parts.pop(trace_id).values()))
         return parts
 
     def groups(self, request: bytes, signal: Signal) -> Iterator[tuple[Source, list[Item]]]:
-        parse = SHALLOW_ITEMS[signal]
+        parse = LAZY_ITEMS[signal]
         for envelope, items in groupby(unwrap(request), itemgetter(0)):
             source = self._sources.get(envelope) or self._read_source(envelope)
             yield source, [(parse(whole), whole) for _, whole in items]
 
     def _read_source(self, envelope: Envelope) -> Source:
-        (group,) = shallow_request(Signal.TRACES, envelope.wrap([])).resource_spans
+        (group,) = lazy_request(Signal.TRACES, envelope.wrap([])).resource_spans
         resource, scope = group.resource, group.scope_spans[0].scope
         layout, pairs = self._attributes.take(resource.attributes)
         found, outcomes = layout.find(pairs), self._attributes.outcomes(layout, pairs)

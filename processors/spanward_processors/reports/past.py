@@ -66,16 +66,16 @@ class PastRun:
         """By the metrics' rule. Other traces, such as a web server's, are no runs."""
         tally, spending = self.run.tally, self.run.tally.spending
         has_calls = spending.turns or spending.tool_calls or spending.reported or self.recorded("turns")
-        return bool(has_calls or tally.agents or tally.trail)
+        return bool(has_calls or tally.agents or tally.guard_activity)
 
     @property
-    def is_summed_up(self) -> bool:
+    def is_summarized(self) -> bool:
         """By a gateway, which had the whole of it."""
         return bool(self._summaries)
 
     @cached_property
     def reasons(self) -> set[str]:
-        if self.is_summed_up:
+        if self.is_summarized:
             return self._listed("spanward.reasons")
         tally = self.run.tally
         seen = {ERROR: tally.failed, GUARDRAIL: tally.guardrail, BREAKER: bool(self.rules)}
@@ -83,14 +83,14 @@ class PastRun:
 
     @property
     def findings(self) -> set[str]:
-        return self._listed("spanward.findings") if self.is_summed_up else set(self.run.findings)
+        return self._listed("spanward.findings") if self.is_summarized else set(self.run.findings)
 
     @cached_property
     def rules(self) -> set[str]:
         """Those that aborted it."""
         aborts = (plain_attributes(span.attributes) for span in self.spans if span.name == made.ABORT)
         recorded = {as_text(one.get("spanward.breaker.rule")) for one in aborts}
-        return recorded if recorded or self.is_summed_up or not self.run.trip else {self.run.trip.rule}
+        return recorded if recorded or self.is_summarized or not self.run.trip else {self.run.trip.rule}
 
     @property
     def is_fair(self) -> bool:
@@ -101,7 +101,7 @@ class PastRun:
     def has_fair_payloads(self) -> bool:
         """The same, for what pruning removes."""
         return self.source_has_payloads and (
-            SAMPLED in self.reasons or (self.source_has_every_run and not self.is_summed_up)
+            SAMPLED in self.reasons or (self.source_has_every_run and not self.is_summarized)
         )
 
     def recorded(self, figure: str) -> float:

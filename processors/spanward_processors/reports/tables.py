@@ -89,7 +89,7 @@ class Tables:
         for cause in {Cause(*map(self._scrubbed, cause)) for cause in causes(past)}:
             self._failures[key := (service, cause)] += 1
             self._latest[key] = max(self._latest.get(key, (0, b"")), (past.run.tally.start, trace_id))
-        self.unsettled_runs += not (past.is_summed_up or past.source_has_every_run)
+        self.unsettled_runs += not (past.is_summarized or past.source_has_every_run)
         self._measure(past, service)
 
     def total(self) -> Table:
@@ -127,7 +127,7 @@ class Tables:
 
     def _measure(self, past: PastRun, service: str) -> None:
         whole, pruned = past.run.payload_bytes, past.run.metadata_bytes
-        if past.is_summed_up:
+        if past.is_summarized:
             whole, pruned = int(past.recorded("payload_bytes")), int(past.recorded("metadata_bytes"))
         if not whole:
             self.unmeasured_runs += 1

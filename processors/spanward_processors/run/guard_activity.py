@@ -17,7 +17,7 @@ class Action(Struct, eq=False):
     was_stranded: bool = False
 
 
-class Trail:
+class GuardActivity:
     def __init__(self) -> None:
         self.has_news = False
         """Whether a span that may show something wrong has come since this was last reset."""

@@ -1,7 +1,8 @@
 """The spool's records. Everything that the gateway knows of a run is a fold over them.
 
-These are a stored format. A field may be added with a default. Any other change needs a new `FORMAT_VERSION`, so that
-an older release says why it cannot read the spool, and a migration unless it only adds a kind of record.
+These are a stored format: the tags and the names of the fields are on disk. A field may be added with a default.
+Any other change needs a new `FORMAT_VERSION`, so that an older release says why it cannot read the spool, and a
+migration unless it only adds a kind of record.
 """
 
 from enum import StrEnum
@@ -55,18 +56,18 @@ class Counted(Struct, frozen=True, omit_defaults=True, gc=False):
 class Form(StrEnum):
     """The ways in which a destination gets part of a run."""
 
-    NOTICE = "notice"
+    PRIORITY = "notice"
     """An abort or a lift, sent ahead of everything else."""
     METADATA = "metadata"
     FULL = "full"
 
 
-class _Record(Struct, frozen=True, omit_defaults=True, gc=False, tag=str.lower):
+class _Record(Struct, frozen=True, omit_defaults=True, gc=False):
     at: float
     """The time of receipt."""
 
 
-class Spans(_Record, frozen=True):
+class Spans(_Record, frozen=True, tag="spans"):
     count: int
     metadata: bytes
     payload: bytes = b""
@@ -78,14 +79,14 @@ class Spans(_Record, frozen=True):
     """Of the payload as it came."""
 
 
-class Logs(_Record, frozen=True):
+class Logs(_Record, frozen=True, tag="logs"):
     count: int
     digest: bytes
     payload: bytes = b""
     subjects: tuple[str, ...] = ()
 
 
-class Untraced(_Record, frozen=True):
+class Untraced(_Record, frozen=True, tag="untraced"):
     """Metrics, or logs of no trace, under an id of their own."""
 
     signal: Signal
@@ -93,21 +94,21 @@ class Untraced(_Record, frozen=True):
     subjects: tuple[str, ...] = ()
 
 
-class Reservation(_Record, frozen=True):
+class Reservation(_Record, frozen=True, tag="reservation"):
     call_id: str = ""
 
 
-class Release(_Record, frozen=True):
+class Release(_Record, frozen=True, tag="release"):
     call_id: str
 
 
-class Joined(_Record, frozen=True):
+class JoinedConversation(_Record, frozen=True, tag="joined"):
     """A checkpoint has named the run's conversation before any span did."""
 
     conversation: str
 
 
-class Trip(_Record, frozen=True):
+class Trip(_Record, frozen=True, tag="trip"):
     rule: str
     limit: int | float
     observed: int | float
@@ -116,21 +117,21 @@ class Trip(_Record, frozen=True):
     span: bytes
 
 
-class Told(_Record, frozen=True):
+class AbortReported(_Record, frozen=True, tag="told"):
     """A checkpoint has answered with the abort."""
 
 
-class Unheard(_Record, frozen=True):
+class AbortUnreported(_Record, frozen=True, tag="unheard"):
     """The run has ended, or gone on for long, and no checkpoint has answered with the abort."""
 
 
-class Lift(_Record, frozen=True):
+class Lift(_Record, frozen=True, tag="lift"):
     by: str
     reason: str
     span: bytes
 
 
-class Finding(_Record, frozen=True):
+class Finding(_Record, frozen=True, tag="finding"):
     """Something went wrong, though nothing threw. A later one of the same name has more evidence, and replaces it."""
 
     name: str
@@ -140,7 +141,7 @@ class Finding(_Record, frozen=True):
     evidence: dict[str, Attribute] = {}
 
 
-class Settle(_Record, frozen=True):
+class Settle(_Record, frozen=True, tag="settle"):
     reasons: tuple[str, ...]
     new_spans: int
     passed_over: tuple[str, ...] = ()
@@ -152,7 +153,7 @@ class Settle(_Record, frozen=True):
     counted: Counted | None = None
 
 
-class Learned(_Record, frozen=True):
+class RemovedValues(_Record, frozen=True, tag="learned"):
     """Values that the scrubber removed by path or key, with their markers."""
 
     values: dict[str, str]
@@ -161,7 +162,7 @@ class Learned(_Record, frozen=True):
     caught_up: bool = False
 
 
-class Delivered(_Record, frozen=True):
+class Delivered(_Record, frozen=True, tag="delivered"):
     """The records up to `upto` are in a destination's own durable queue, in this form."""
 
     destination: str
@@ -172,7 +173,7 @@ class Delivered(_Record, frozen=True):
     reasons: tuple[str, ...] = ()
 
 
-class Remembered(_Record, frozen=True):
+class DecisionRecord(_Record, frozen=True, tag="remembered"):
     """What outlives a run's other records."""
 
     reasons: tuple[str, ...]
@@ -194,14 +195,14 @@ class Remembered(_Record, frozen=True):
     """By the spans' clock."""
 
 
-class Charge(_Record, frozen=True):
+class Charge(_Record, frozen=True, tag="charge"):
     """Tokens that a run took from a pool. Kept under the pool's id, not the run's."""
 
     trace_id: bytes
     tokens: int
 
 
-class Charged(_Record, frozen=True):
+class Charged(_Record, frozen=True, tag="charged"):
     """What pools have been charged for a run with spans that were counted and not stored, so that those count once."""
 
     tokens: tuple[tuple[str, str, int], ...]
@@ -209,12 +210,22 @@ class Charged(_Record, frozen=True):
     conversation: str = ""
 
 
-class Served(_Record, frozen=True):
+class DeploymentModels(_Record, frozen=True, tag="served"):
     """The models that a deployment is known to answer with, the newest last. Kept under the deployment's id."""
 
     models: tuple[str, ...]
 
 
 Telemetry = Spans | Logs | Untraced
-Bookkeeping = Untraced | Settle | Learned | Delivered | Remembered | Charge | Served | Finding | Unheard
-Record = Spans | Logs | Reservation | Release | Joined | Charged | Trip | Told | Lift | Bookkeeping
+Bookkeeping = (
+    Untraced
+    | Settle
+    | RemovedValues
+    | Delivered
+    | DecisionRecord
+    | Charge
+    | DeploymentModels
+    | Finding
+    | AbortUnreported
+)
+Record = Spans | Logs | Reservation | Release | JoinedConversation | Charged | Trip | AbortReported | Lift | Bookkeeping

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
 _MOST_WITHOUT_ARGUMENTS = 64
 
 
-class Breach(Struct, frozen=True, gc=False):
+class SchemaViolation(Struct, frozen=True, gc=False):
     tool: str
     part: str
     """`arguments` or `result`."""
@@ -21,7 +21,7 @@ class Breach(Struct, frozen=True, gc=False):
     """Where in the schema the broken keyword is."""
 
 
-class Contents(Struct, eq=False):
+class SchemaState(Struct, eq=False):
     definitions: dict[str, list[Definition]] = {}
     validators: dict[int, "Validator"] = {}
     """By the identity of a schema in `definitions` or in the policy."""
@@ -29,10 +29,10 @@ class Contents(Struct, eq=False):
     """Calls whose tool's definition may be yet to come."""
     without_arguments: deque[ToolCall] = field(default_factory=lambda: deque(maxlen=_MOST_WITHOUT_ARGUMENTS))
     """Calls whose arguments may be yet to come, in a model's messages."""
-    breaches: dict[bytes, Breach] = {}
+    violations: dict[bytes, SchemaViolation] = {}
     withheld: set[bytes] = set()
     """Spans whose payload is not to leave."""
-    telltales: set[bytes] = set()
+    fingerprints: set[bytes] = set()
     """Text by which another span or a log record shows that it repeats such a payload."""
     weight: int = 0
     """Of the definitions."""

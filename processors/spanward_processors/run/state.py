@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from spanward_processors.base.matching import Condition
 from spanward_processors.run import records
 from spanward_processors.run.prices import Prices
-from spanward_processors.run.records import Counted, Finding, Form, Record, Remembered, Totals, Trip
+from spanward_processors.run.records import Counted, DecisionRecord, Finding, Form, Record, Totals, Trip
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT, gravest_first
 
@@ -17,7 +17,7 @@ _ENTRY_WEIGHT = 150
 _LARGEST_OUTLINE, _LONGEST_OUTLINE = 64 << 10, 6
 
 
-class Notice(Struct, frozen=True):
+class PrioritySpans(Struct, frozen=True):
     """Spans that are not to wait behind any others."""
 
     position: int
@@ -26,7 +26,7 @@ class Notice(Struct, frozen=True):
     """Of the agent's own, which hot and cold get with the rest."""
 
 
-class Had(Struct, gc=False):
+class ExportCursor(Struct, gc=False):
     """How far a destination has got through a run's records, in each form."""
 
     upto: dict[Form, int] = field(default_factory=dict.fromkeys(Form, 0).copy)
@@ -44,7 +44,7 @@ class Run(Struct, eq=False, gc=False):
     tally: Tally = field(default_factory=Tally)
     reasons: set[str] = set()
     opened_at: float = 0
-    heard_at: float = 0
+    last_received_at: float = 0
     is_open: bool = False
     is_untraced: bool = False
     had_root: bool = False
@@ -61,7 +61,7 @@ class Run(Struct, eq=False, gc=False):
     told: bool = False
     is_unheard: bool = False
     lifted_at: float = 0
-    notices: list[Notice] = []
+    priority_spans: list[PrioritySpans] = []
     unjudged_since: float = 0
     """The start of the earliest tool call that the breaker has not judged conclusively."""
 
@@ -77,12 +77,12 @@ class Run(Struct, eq=False, gc=False):
     passed_over: int = 0
     settlings: int = 0
     unsettled_spans: int = 0
-    summed_up: tuple[frozenset[str], bool] | None = None
+    summarized: tuple[frozenset[str], bool] | None = None
     """The reasons, and whether there was a root, at the last summary."""
     outline: list[tuple[int, Record]] | None = []
     """The records that a pruned copy is made of, while they are few and small. It spares cold a read of the spool."""
     outline_bytes: int = 0
-    had: dict[str, Had] = {}
+    had: dict[str, ExportCursor] = {}
     known: dict[str, str] = {}
     read_ahead: int = 0
     cleared: int = 0
@@ -118,10 +118,10 @@ class Run(Struct, eq=False, gc=False):
             "cost": spent.cost,
         }
 
-    def keepsake(self, spent: Totals, now: float) -> Remembered:
+    def decision(self, spent: Totals, now: float) -> DecisionRecord:
         tally, trip = self.tally, self.trip or self.observed_trip
         met = tuple(condition for condition, is_met in tally.outcomes.items() if is_met)
-        return Remembered(
+        return DecisionRecord(
             now, gravest_first(self.reasons), spent, self.has_root, self.aborts, trip, self.told,
             tally.resource, tally.conversation, met, self.known, tuple(self.findings.values()),
             tuple(tally.spending.reservations), self.opened_at, self.lifted_at, self._started,
@@ -138,7 +138,7 @@ class Run(Struct, eq=False, gc=False):
                 self._extend_outline(position, replace(record, payload=b""), len(record.metadata))
                 if record.escalations:
                     self.reasons.add(ESCALATION)
-                    self.notices.append(Notice(position, record.escalations, is_copy=True))
+                    self.priority_spans.append(PrioritySpans(position, record.escalations, is_copy=True))
             case records.Logs():
                 self.log_digests.add(record.digest)
                 self.logs += record.count
@@ -151,28 +151,28 @@ class Run(Struct, eq=False, gc=False):
             case records.Charged():
                 spending.charged = {(service, model): tokens for service, model, tokens in record.tokens}
                 self.tally.conversation = record.conversation
-            case records.Joined():
+            case records.JoinedConversation():
                 self.tally.conversation = record.conversation
             case records.Trip(enforced=True):
                 self.trip, self.told, self.is_unheard = record, False, False
                 self.aborts += 1
                 self.reasons.add(BREAKER)
-                self.notices.append(Notice(position, record.span))
+                self.priority_spans.append(PrioritySpans(position, record.span))
             case records.Trip():
                 self.observed_trip, self.calls_at_trip, self.latest = record, spending.calls, position
                 self.reasons.add(WOULD_ABORT)
                 self._extend_outline(position, record, len(record.span))
-            case records.Told():
+            case records.AbortReported():
                 self.told = True
             case records.Lift():
                 self.trip = self.observed_trip = None
                 self.lifted_at = record.at
                 self.tally.start_afresh(prices)
-                self.notices.append(Notice(position, record.span))
+                self.priority_spans.append(PrioritySpans(position, record.span))
             case _:
                 self._apply_bookkeeping(position, record)
                 return
-        self.is_open, self.heard_at, self.opened_at = True, record.at, self.opened_at or record.at
+        self.is_open, self.last_received_at, self.opened_at = True, record.at, self.opened_at or record.at
 
     def _extend_outline(self, position: int, record: Record, size: int) -> None:
         self.outline_bytes += size + _ENTRY_WEIGHT
@@ -196,14 +196,14 @@ class Run(Struct, eq=False, gc=False):
                 if record.passed_over:
                     self.passed_over = position
                 if record.summary:
-                    self.summed_up, self.unreported = (frozenset(record.reasons), self.has_root), ()
-            case records.Learned():
+                    self.summarized, self.unreported = (frozenset(record.reasons), self.has_root), ()
+            case records.RemovedValues():
                 self.known |= record.values
                 self.read_ahead = max(self.read_ahead, record.read_to)
                 if record.caught_up:
                     self.cleared = self.read_ahead
             case records.Delivered():
-                had = self.had[record.destination] = self.had.get(record.destination) or Had()
+                had = self.had[record.destination] = self.had.get(record.destination) or ExportCursor()
                 had.upto[record.form] = record.upto
                 if record.form is Form.FULL:
                     had.upto[Form.METADATA] = max(had.upto[Form.METADATA], record.upto)
@@ -211,7 +211,7 @@ class Run(Struct, eq=False, gc=False):
                     had.removals = Counter(had.removals) + Counter(record.removals)
                 had.payloads_lost |= record.payloads_lost
                 self.reasons.update(record.reasons)
-            case records.Remembered():
+            case records.DecisionRecord():
                 self.reasons.update(record.reasons)
                 self.tally.spending.carried = spent = record.spent
                 self.counted = Counted(0, spent.turns, spent.input_tokens, spent.output_tokens, as_run=True)
@@ -224,7 +224,7 @@ class Run(Struct, eq=False, gc=False):
                 self.known |= record.known
                 self.findings = {finding.name: finding for finding in record.findings}
                 self.had_root, self.aborts, self.told = record.has_root, record.aborts, record.told
-                self.summed_up = frozenset(record.reasons), record.has_root
+                self.summarized = frozenset(record.reasons), record.has_root
                 if record.trip and record.trip.enforced:
                     self.trip = record.trip
                 else:
@@ -233,9 +233,9 @@ class Run(Struct, eq=False, gc=False):
                 self.unreported += () if record.name in self.findings else (record.name,)
                 self.findings[record.name] = record
                 self.reasons.add(record.name)
-            case records.Unheard():
+            case records.AbortUnreported():
                 self.is_unheard = True
-            case records.Charge() | records.Served():
+            case records.Charge() | records.DeploymentModels():
                 pass
             case _:
                 assert_never(record)

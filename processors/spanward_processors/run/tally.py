@@ -6,14 +6,14 @@ from functools import lru_cache
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.base.matching import Condition
-from spanward_processors.conventions.info import Agent, Check, Facts, GuardSpan, Mention, Total, Usage
+from spanward_processors.conventions.info import Agent, Check, GuardSpan, MessageToolCall, SpanInfo, Total, Usage
 from spanward_processors.otlp.values import plain_attributes
 from spanward_processors.run.ancestry import Ancestry
-from spanward_processors.run.guard_activity import Trail
+from spanward_processors.run.guard_activity import GuardActivity
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.reservations import Reservations
-from spanward_processors.run.schema_state import Contents
+from spanward_processors.run.schema_state import SchemaState
 from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 
@@ -39,20 +39,20 @@ class Spending:
         self.weight = 0
         self._parents = parents
 
-    def add(self, facts: Facts) -> None:
+    def add(self, info: SpanInfo) -> None:
         self.weight += _CALL_WEIGHT
-        if facts.model_call:
-            if self.turns.add(facts.model_call):
-                self.reservations.close_oldest(answered=facts.model_call.answered)
-        elif call := facts.tool_call:
+        if info.model_call:
+            if self.turns.add(info.model_call):
+                self.reservations.close_oldest(answered=info.model_call.answered)
+        elif call := info.tool_call:
             self.tool_calls.add(call)
             self.weight += len(call.arguments or b"") + len(call.error or "")
-        elif facts.total and (facts.total.is_call or facts.total.usage.tokens):
-            if facts.total.is_call and not self.turns and facts.total.id not in self.reported:
+        elif info.total and (info.total.is_call or info.total.usage.tokens):
+            if info.total.is_call and not self.turns and info.total.id not in self.reported:
                 self.reservations.close_oldest(answered=True)
-            self.reported[facts.total.id] = facts.total
+            self.reported[info.total.id] = info.total
 
-    def mention(self, mentions: Iterable[Mention]) -> None:
+    def mention(self, mentions: Iterable[MessageToolCall]) -> None:
         for mention in mentions:
             self.tool_calls.mention(mention)
             self.weight += _MENTION_WEIGHT + len(mention.arguments or b"")
@@ -87,8 +87,8 @@ class Spending:
 
 class Tally:
     # Most runs have none of these.
-    trail: Trail | None = None
-    contents: Contents | None = None
+    guard_activity: GuardActivity | None = None
+    schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
     """Earlier allowances, until the metrics have had their calls."""
     root_end = 0
@@ -112,22 +112,22 @@ class Tally:
         self.checks: list[Check] = []
         self._has_called_model = False
 
-    def add(self, facts: Facts) -> None:
-        if facts.span_id:
-            self.parents[facts.span_id] = facts.parent_id
-            if facts.end > self.end:
-                self.end = facts.end
-            if facts.start < self.start or facts.parent_id in _NO_PARENT or not self.start:
-                self._widen(facts)
-        if facts.model_call or facts.tool_call or facts.total:
-            self.spending.add(facts)
+    def add(self, info: SpanInfo) -> None:
+        if info.span_id:
+            self.parents[info.span_id] = info.parent_id
+            if info.end > self.end:
+                self.end = info.end
+            if info.start < self.start or info.parent_id in _NO_PARENT or not self.start:
+                self._widen(info)
+        if info.model_call or info.tool_call or info.total:
+            self.spending.add(info)
             # A run belongs to the service that calls the model, not to the web server in front of it.
-            if not self._has_called_model and facts.model_call:
-                self.resource, self._has_called_model = facts.origin.resource, True
-        if facts.role:
-            self._cast(facts.span_id, facts.role)
-        if facts.failed or facts.guardrail or facts.conversation or facts.outcomes or facts.randomness is not None:
-            self._note(facts)
+            if not self._has_called_model and info.model_call:
+                self.resource, self._has_called_model = info.origin.resource, True
+        if info.role:
+            self._cast(info.span_id, info.role)
+        if info.failed or info.guardrail or info.conversation or info.outcomes or info.randomness is not None:
+            self._note(info)
 
     def _cast(self, span_id: bytes, role: Agent | Check | GuardSpan) -> None:
         self._other_weight += _CALL_WEIGHT
@@ -136,33 +136,33 @@ class Tally:
         elif isinstance(role, Check):
             self.checks.append(role)
         else:
-            self.trail = self.trail or Trail()
-            self.trail.add(role)
+            self.guard_activity = self.guard_activity or GuardActivity()
+            self.guard_activity.add(role)
 
-    def _note(self, facts: Facts) -> None:
-        self.failed |= facts.failed
-        self.guardrail |= facts.guardrail
-        self.conversation = self.conversation or facts.conversation
+    def _note(self, info: SpanInfo) -> None:
+        self.failed |= info.failed
+        self.guardrail |= info.guardrail
+        self.conversation = self.conversation or info.conversation
         if self.randomness is None:
-            self.randomness = facts.randomness
-        for condition, is_met in facts.outcomes:
+            self.randomness = info.randomness
+        for condition, is_met in info.outcomes:
             self.outcomes[condition] = is_met or self.outcomes.get(condition, False)
 
-    def _widen(self, facts: Facts) -> None:
+    def _widen(self, info: SpanInfo) -> None:
         """Until the root comes, the earliest span stands in for it."""
-        is_root = facts.parent_id in _NO_PARENT
+        is_root = info.parent_id in _NO_PARENT
         if is_root or not self.root_id:
-            self.name, self.root_id = facts.name[:200], facts.span_id if is_root else b""
+            self.name, self.root_id = info.name[:200], info.span_id if is_root else b""
             if not self._has_called_model:
-                self.resource = facts.origin.resource
+                self.resource = info.origin.resource
         if is_root:
-            self.root_failed, self.root_end = self.root_failed or facts.failed, facts.end
-        self.start = min(self.start or facts.start, facts.start or self.start)
+            self.root_failed, self.root_end = self.root_failed or info.failed, info.end
+        self.start = min(self.start or info.start, info.start or self.start)
 
     @property
     def weight(self) -> int:
         weight = _RUN_WEIGHT + _SPAN_WEIGHT * len(self.parents) + self.spending.weight + self._other_weight
-        return weight + self.contents.weight + self.contents.held if self.contents else weight
+        return weight + self.schema_state.weight + self.schema_state.held if self.schema_state else weight
 
     @property
     def service(self) -> str:

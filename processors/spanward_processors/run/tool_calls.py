@@ -4,7 +4,7 @@ import math
 from bisect import bisect_left, insort
 from operator import attrgetter
 
-from spanward_processors.conventions.info import Mention, ToolCall
+from spanward_processors.conventions.info import MessageToolCall, ToolCall
 from spanward_processors.otlp.values import decoded
 
 _start = attrgetter("start")
@@ -24,7 +24,7 @@ class ToolCalls:
         self._by_span: dict[bytes, ToolCall] = {}
         self._by_parent: dict[bytes, ToolCall] = {}
         self._by_call_id: dict[str, list[ToolCall]] = {}
-        self._mentions: dict[str, list[Mention]] = {}
+        self._mentions: dict[str, list[MessageToolCall]] = {}
         self._without_content: set[bytes] = set()
 
     def __len__(self) -> int:
@@ -36,12 +36,12 @@ class ToolCalls:
     def add(self, call: ToolCall) -> None:
         if call.span_id in self._by_span:
             return
-        may_have_twin = (
+        may_be_duplicate = (
             call.start < self._latest_end or call.parent_id in self._by_span or call.span_id in self._by_parent
         )
         if call.end > self._latest_end:
             self._latest_end = call.end
-        known = self._twin(call) if may_have_twin else None
+        known = self._duplicate_of(call) if may_be_duplicate else None
         self._by_span[call.span_id] = self._by_parent[call.parent_id] = known or call
         if known:
             self._merge(known, call)
@@ -60,14 +60,14 @@ class ToolCalls:
                 self._complete(call)
         self.need_mentions = bool(self._without_content)
 
-    def mention(self, mention: Mention) -> None:
+    def mention(self, mention: MessageToolCall) -> None:
         calls = self._by_call_id.get(mention.call_id, [])[-_NEIGHBOURS:]
         self._mentions.setdefault(mention.call_id, []).append(mention)
         for call in calls:
             if call.span_id in self._without_content:
                 self._complete(call)
 
-    def _twin(self, call: ToolCall) -> ToolCall | None:
+    def _duplicate_of(self, call: ToolCall) -> ToolCall | None:
         """The same call from another instrumentation: round this one, inside it, or beside it."""
         for other in (self._by_span.get(call.parent_id), self._by_parent.get(call.span_id)):
             if other and other.name == call.name and not (other.call_id and call.call_id not in ("", other.call_id)):
@@ -79,13 +79,13 @@ class ToolCalls:
         nearby = self.in_order[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
         return next((other for other in nearby if _is_another_view(call, other)), None)
 
-    def _merge(self, known: ToolCall, twin: ToolCall) -> None:
-        self.failures += known.error is None and twin.error is not None
+    def _merge(self, known: ToolCall, duplicate: ToolCall) -> None:
+        self.failures += known.error is None and duplicate.error is not None
         self.changed_since = min(self.changed_since, known.start)
-        known.error = known.error or (known.error if twin.error is None else twin.error)
-        known.scopes += twin.scopes if len(known.scopes) < _NEIGHBOURS else ()
-        known.arguments = known.arguments or twin.arguments
-        known.result = twin.result if known.result is None else known.result
+        known.error = known.error or (known.error if duplicate.error is None else duplicate.error)
+        known.scopes += duplicate.scopes if len(known.scopes) < _NEIGHBOURS else ()
+        known.arguments = known.arguments or duplicate.arguments
+        known.result = duplicate.result if known.result is None else known.result
 
     def _complete(self, call: ToolCall) -> None:
         """Some models reuse call ids, so the mentions nearest in time are the ones that count."""

@@ -67,13 +67,17 @@ class Turns:
         """Whether this is the first that is heard of the call."""
         if call.span_id in self._by_span:
             return False
-        may_have_twin = (
+        may_be_duplicate = (
             call.start < self._latest_end
             or call.response_id in self._by_response
             or call.span_id in self._by_parent
             or call.parent_id in self._by_span
         )
-        twins = {turn for turn in self._twins(call) if len(turn.calls) < _MOST_DESCRIPTIONS} if may_have_twin else ()
+        duplicates = (
+            {turn for turn in self._duplicates_of(call) if len(turn.calls) < _MOST_DESCRIPTIONS}
+            if may_be_duplicate
+            else ()
+        )
         if call.end > self._latest_end:
             self._latest_end = call.end
         if call.answered or call.parent_id not in self._by_parent:
@@ -84,16 +88,16 @@ class Turns:
 
         turn = Turn([call], call.start, call.answered, call.usage, (call.service, call.model), call.end, call.agent)
         self.fresh.append(call)
-        for twin in twins:
-            call.is_repeat |= twin.usage is not NO_USAGE or call.usage is NO_USAGE
-            self._count(twin, -1)
-            turn = _merged(twin.calls + turn.calls, self._by_parent)
+        for duplicate in duplicates:
+            call.is_repeat |= duplicate.usage is not NO_USAGE or call.usage is NO_USAGE
+            self._count(duplicate, -1)
+            turn = _merged(duplicate.calls + turn.calls, self._by_parent)
         self._count(turn, +1)
         for described in turn.calls:
             self._by_span[described.span_id] = turn
-        return not twins
+        return not duplicates
 
-    def _twins(self, call: ModelCall) -> Iterator[Turn]:
+    def _duplicates_of(self, call: ModelCall) -> Iterator[Turn]:
         if (same_id := self._by_response.get(call.response_id)) and self._shares_more_than_an_id(call, same_id):
             yield self._by_span[same_id.span_id]
         if (inner := self._by_parent.get(call.span_id)) and not _are_distinct(call, inner):

@@ -2,7 +2,7 @@
 
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Totals
-from spanward_processors.run.spool import Rest
+from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import ERROR, GUARDRAIL, SAMPLED
 
@@ -22,15 +22,15 @@ def update_reasons(run: Run, policy: Policy) -> None:
             run.reasons.add(rule.name)
 
 
-def rest_of(run: Run, policy: Policy, now: float) -> Rest:
+def retention_of(run: Run, policy: Policy, now: float) -> Retention:
     if run.is_untraced:
-        return Rest(now)
-    is_success, keepsake = run.reasons <= {SAMPLED}, None
+        return Retention(now)
+    is_success, decision = run.reasons <= {SAMPLED}, None
     if not (is_success and run.has_root):
         spent = run.tally.spending.totals(policy.prices)
         if spent != Totals() or run.tally.spending.reservations or not is_success:
-            keepsake = run.keepsake(spent, now)
-    return Rest(now + policy.sampling.late_window, is_success, keepsake)
+            decision = run.decision(spent, now)
+    return Retention(now + policy.sampling.late_window, is_success, decision)
 
 
 def _tokens(run: Run, policy: Policy) -> int:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from google.protobuf.message import Message
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from spanward_processors.export.jobs import Job, Scrubbed
+from spanward_processors.export.jobs import ScrubJob, ScrubResult
 from spanward_processors.otlp.signals import ITEM_TYPES, Signal
 from spanward_processors.otlp.wire import Envelope, unwrap
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 WITHHELD = "WITHHELD"
 
 
-def scrub_all(scrubber: "Scrubber", batch: list[Job], on_error: Callable[[Exception], None]) -> list[Scrubbed]:
+def scrub_all(scrubber: "Scrubber", batch: list[ScrubJob], on_error: Callable[[Exception], None]) -> list[ScrubResult]:
     """A job that the scrubber fails on is withheld. Most are metadata, which is looked at all at once."""
     all_pass = False
     with suppress(Exception):  # each job is then tried alone
@@ -32,32 +32,32 @@ def scrub_all(scrubber: "Scrubber", batch: list[Job], on_error: Callable[[Except
     return results
 
 
-def _scrub(scrubber: "Scrubber", job: Job) -> Scrubbed:
+def _scrub(scrubber: "Scrubber", job: ScrubJob) -> ScrubResult:
     if _may_pass(job) and _passes(scrubber, [job]):
         return _as_it_is(job)
     wires, result = scrubber.scrub_serialized(job.requests, job.known)
     removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
-    return Scrubbed([*wires], removals, result.learned)
+    return ScrubResult([*wires], removals, result.learned)
 
 
-def _may_pass(job: Job) -> bool:
+def _may_pass(job: ScrubJob) -> bool:
     return job.is_metadata and not job.known
 
 
-def _passes(scrubber: "Scrubber", batch: list[Job]) -> bool:
+def _passes(scrubber: "Scrubber", batch: list[ScrubJob]) -> bool:
     return scrubber.passes(b"".join([data for job in batch for _, data in job.requests]))
 
 
-def _as_it_is(job: Job) -> Scrubbed:
-    return Scrubbed([None] * len(job.requests), [[]] * len(job.requests), {})
+def _as_it_is(job: ScrubJob) -> ScrubResult:
+    return ScrubResult([None] * len(job.requests), [[]] * len(job.requests), {})
 
 
-def withhold(job: Job) -> Scrubbed:
+def withhold(job: ScrubJob) -> ScrubResult:
     """Each span, log record and metric keeps what is not text: its ids, times, status, severity and figures."""
     requests: list[bytes | None] = [
         Envelope().wrap(_without_text(signal, item) for _, item in unwrap(data)) for signal, data in job.requests
     ]
-    return Scrubbed(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
+    return ScrubResult(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
 
 
 def _without_text(signal: Signal, data: bytes) -> bytes:

@@ -7,7 +7,7 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.conventions.keys import TOOL_NAME_KEYS
-from spanward_processors.otlp.lazy import shallow_request
+from spanward_processors.otlp.lazy import lazy_request
 from spanward_processors.otlp.signals import NESTING, Signal
 from spanward_processors.scrubbing.memory import LONGEST_HARMLESS, Outcome
 from spanward_processors.scrubbing.text import Surroundings
@@ -35,7 +35,7 @@ class Walk(ValueScrubber):
         return True
 
     def request(self, signal: Signal, wire: bytes) -> None:
-        request = shallow_request(signal, wire)
+        request = lazy_request(signal, wire)
         resources, scopes, items = NESTING[signal]
         visit = {Signal.TRACES: self._span, Signal.LOGS: self._log, Signal.METRICS: self._metric}[signal]
         for group in getattr(request, resources):

@@ -10,7 +10,7 @@ from spanward_collector.exporters.backends.application_insights.envelopes import
 from spanward_collector.exporters.backends.application_insights.items import items_in
 from spanward_collector.exporters.backends.application_insights.weights import Weights
 from tests.integration.deploy.validators import DEPLOY, HERE, conda_program, node_modules, run
-from tests.support.pieces import pieces_of
+from tests.support.chunks import pieces_of
 from tests.support.spans import new_trace, root, turns
 from tests.support.world import World
 

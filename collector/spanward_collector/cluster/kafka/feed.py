@@ -20,7 +20,7 @@ from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.otlp.codec import Decoded, decode_aside, decode_json, decode_protobuf
 from spanward_collector.otlp.errors import MalformedError
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.pipeline.sources import AcceptResult
 
 log = logging.getLogger(__name__)
 
@@ -128,11 +128,11 @@ class Feed:
         if not stream.is_read:
             raise BusyError
         with gateway.mirror.reading(PayloadAddress(signal, stream.partition, message.offset() or 0)):
-            gateway.take(decoded.slices[0], receipt := Receipt(), at)
-        if receipt.deferred:
+            gateway.take(decoded.slices[0], result := AcceptResult(), at)
+        if result.deferred:
             raise BusyError
         self.outcomes["taken"] += 1
-        return "; ".join(receipt.rejected)
+        return "; ".join(result.rejected)
 
     def _pass_on(self, decoded: Decoded) -> None:
         """So that each trace is in its own partition, and a page points only to one slice of clean protobuf."""

@@ -12,7 +12,7 @@ from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import undelivered_spans
 from spanward_collector.spool.store import Store
 from spanward_processors.breaker.pools import Pools
-from spanward_processors.run.records import Remembered
+from spanward_processors.run.records import DecisionRecord
 from spanward_processors.run.state import Run
 
 
@@ -21,14 +21,14 @@ class WorkerGateway(Gateway):
         super().__init__(policy, store, scrubber, mirror)
         self.mirror = mirror
         self.streams = Streams()
-        self.trouble: Callable[[], str] = lambda: ""
+        self.last_error: Callable[[], str] = lambda: ""
         """Says why the brokers cannot be used, if that is so."""
-        store.outbox.observers.append(mirror.note_parcel)
+        store.outbox.observers.append(mirror.note_entry)
         self.reread_pools()
 
-    def obstacle(self) -> str:
+    def not_ready_reason(self) -> str:
         """Whatever holds up this worker, its receivers can go on producing."""
-        return "the gateway is stopping" if self.is_stopping else self.trouble()
+        return "the gateway is stopping" if self.is_stopping else self.last_error()
 
     async def reconfigure(self, policy: GatewayPolicy, tasks: asyncio.TaskGroup) -> None:
         await super().reconfigure(policy, tasks)
@@ -46,7 +46,7 @@ class WorkerGateway(Gateway):
         runs = self.store.runs
         for trace_id in runs.unfinished():
             self.hand_over(trace_id, is_unfinished=True)
-        for trace_id, _ in runs.rested(math.inf, -1):
+        for trace_id, _ in runs.expired(math.inf, -1):
             if len(trace_id) == 16:
                 runs.release(trace_id)
 
@@ -69,6 +69,6 @@ class WorkerGateway(Gateway):
         # Without room nothing more is read, so only settling can make some.
         return now if self.pipeline.is_full or self.capacity.shortage else self.streams.horizon(now)
 
-    def _end_rest(self, trace_id: bytes, keepsake: Remembered | None, now: float) -> None:
+    def _expire(self, trace_id: bytes, decision: DecisionRecord | None, now: float) -> None:
         self.mirror.evict(trace_id)
         self.pipeline.runs.forget(trace_id)

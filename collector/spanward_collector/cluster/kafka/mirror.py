@@ -14,10 +14,18 @@ from msgspec import Raw, Struct, field
 from spanward_collector.cluster.kafka.page_store import PageStore
 from spanward_collector.cluster.kafka.pages import Entry, Key, Page, PayloadPointer, decode_entry, encode, renumbered
 from spanward_collector.cluster.kafka.partitioning import partition_of
-from spanward_collector.spool.outbox import SET_ASIDE, Queued
+from spanward_collector.spool.outbox import SET_ASIDE, QueueEntry
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.run.records import Charge, Delivered, Learned, Record, Remembered, Telemetry, Untraced
-from spanward_processors.run.spool import Rest, Spool
+from spanward_processors.run.records import (
+    Charge,
+    DecisionRecord,
+    Delivered,
+    Record,
+    RemovedValues,
+    Telemetry,
+    Untraced,
+)
+from spanward_processors.run.spool import Retention, Spool
 
 _CACHED_SECONDS = 90
 """How long a run at rest stays in the local spool. Few spans come later than that."""
@@ -43,7 +51,7 @@ class _Active(Struct, gc=False):
     """In the local spool, of its entries that count. Empty while it is not there."""
     unpaged: list[Entry] = []
     held: list[Delivered] = []
-    rest: Rest | None = None
+    retention: Retention | None = None
 
 
 class Mirror:
@@ -57,7 +65,7 @@ class Mirror:
         self._changed: set[bytes] = set()
         self._queued = Counter[tuple[bytes, str]]()
         """Parcels in the outbox, by run and destination."""
-        self._parcels: set[int] = set()
+        self._entries: set[int] = set()
         self._source: PayloadAddress | None = None
         self._is_restoring = False
 
@@ -70,7 +78,7 @@ class Mirror:
             return 0
         position = self._local.append(trace_id, record)
         if not self._is_restoring and (run := self._runs.get(trace_id) or self._begin(trace_id, record)):
-            run.rest = None
+            run.retention = None
             self._changed.add(trace_id)
             entry = self._entry_for(record, run)
             if isinstance(entry, Delivered):
@@ -87,17 +95,17 @@ class Mirror:
                 return enumerate(sorted(charges, key=lambda charge: charge.at), 1)
         return self._local.read(trace_id, after, payloads=payloads)
 
-    def rest(self, trace_id: bytes, rest: Rest) -> None:
+    def retain(self, trace_id: bytes, retention: Retention) -> None:
         if run := self._runs.get(trace_id):
-            if not run.rest:
-                run.rest = rest
+            if not run.retention:
+                run.retention = retention
                 self._changed.add(trace_id)
-            self._local.rest(trace_id, Rest(time.time() + _CACHED_SECONDS, rest.is_success))
+            self._local.retain(trace_id, Retention(time.time() + _CACHED_SECONDS, retention.is_success))
             return
         for partition in self.owned:
             if pool := self._pools.get((partition, trace_id)):
-                pool.rest = rest
-        self._local.rest(trace_id, rest)
+                pool.retention = retention
+        self._local.retain(trace_id, retention)
 
     def release(self, trace_id: bytes) -> None:
         self._local.release(trace_id)
@@ -107,15 +115,15 @@ class Mirror:
             self._pools.pop((partition, trace_id), None)
             self._delete_pages(Key(partition, trace_id, 0))
 
-    def note_parcel(self, parcel: Queued, sign: int) -> None:
+    def note_entry(self, entry: QueueEntry, sign: int) -> None:
         """Told of each that enters or leaves the outbox."""
-        if parcel.queue in SET_ASIDE or (sign < 0 and parcel.id not in self._parcels):
+        if entry.queue in SET_ASIDE or (sign < 0 and entry.id not in self._entries):
             return
-        self._parcels ^= {parcel.id}
-        for trace_id in {piece.trace_id for piece in parcel.pieces}:
-            self._queued[trace_id, parcel.destination] += sign
-            if not self._queued[trace_id, parcel.destination]:
-                del self._queued[trace_id, parcel.destination]
+        self._entries ^= {entry.id}
+        for trace_id in {chunk.trace_id for chunk in entry.chunks}:
+            self._queued[trace_id, entry.destination] += sign
+            if not self._queued[trace_id, entry.destination]:
+                del self._queued[trace_id, entry.destination]
                 if trace_id in self._runs and self._runs[trace_id].held:
                     self._changed.add(trace_id)
 
@@ -153,16 +161,16 @@ class Mirror:
         partition, trace_id = holder
         if not (run := self._runs.get(trace_id)):
             pages = self._page_store.pages(*holder)
-            rest = None if pages[-1].until is None else Rest(pages[-1].until, True, pages[-1].keepsake)
-            run = self._runs[trace_id] = _Active(partition, len(pages), rest=rest)
+            retention = None if pages[-1].until is None else Retention(pages[-1].until, True, pages[-1].decision)
+            run = self._runs[trace_id] = _Active(partition, len(pages), retention=retention)
         self._is_restoring = True
         try:
             yield run.positions
         finally:
             self._is_restoring = False
 
-    def is_resting(self, trace_id: bytes) -> bool:
-        return self._runs[trace_id].rest is not None
+    def is_retained(self, trace_id: bytes) -> bool:
+        return self._runs[trace_id].retention is not None
 
     def evict(self, trace_id: bytes) -> None:
         """Takes a run at rest out of the local spool. It stays on its pages."""
@@ -192,7 +200,7 @@ class Mirror:
         self._tombstones = [key for key in self._tombstones if key.partition not in partitions]
         for partition in partitions:
             self._page_store.clear(partition)
-        return {trace_id: not run.rest for trace_id, run in gone.items() if run.positions}
+        return {trace_id: not run.retention for trace_id, run in gone.items() if run.positions}
 
     def rounds(self, only: Iterable[bytes] | None = None) -> Iterator[list[Write]]:
         """All that has changed by now, or `only` these runs. A round is to be with the broker before the next."""
@@ -212,15 +220,15 @@ class Mirror:
     def expire(self, now: float, remember: float, most: int) -> list[Write]:
         """Lets go of runs whose rest is over, and leaves their keepsakes."""
         writes: list[Write] = []
-        for last, page in self._page_store.rested(now, most):
+        for last, page in self._page_store.expired(now, most):
             run, first = self._runs.get(last.owner), last._replace(number=0)
             if last.owner in self._changed or (run and run.held) or last[:2] in self._pools:
                 continue
             if self._runs.pop(last.owner, None):
                 self._local.release(last.owner)
             keys = self._page_store.remove_from(first)
-            if page.keepsake:
-                writes.append(self._keep(first, page.keepsake, now + remember))
+            if page.decision:
+                writes.append(self._keep(first, page.decision, now + remember))
             else:
                 writes.append((first, None))
             self._tombstones += keys[1:]
@@ -233,22 +241,22 @@ class Mirror:
         run = self._runs[trace_id]
         run.unpaged += [record for record in run.held if (trace_id, record.destination) not in self._queued]
         run.held = [record for record in run.held if (trace_id, record.destination) in self._queued]
-        write = self._page_of(trace_id, run, _PAGE_BYTES) if run.unpaged or (run.rest and not run.held) else None
+        write = self._page_of(trace_id, run, _PAGE_BYTES) if run.unpaged or (run.retention and not run.held) else None
         if not run.unpaged:
             self._changed.remove(trace_id)
             if not (run.positions or run.held):
                 del self._runs[trace_id]
         return write
 
-    def _keep(self, key: Key, keepsake: Remembered, until: float) -> Write:
-        page = Page([Raw(encode(keepsake))], until=until)
+    def _keep(self, key: Key, decision: DecisionRecord, until: float) -> Write:
+        page = Page([Raw(encode(decision))], until=until)
         self._page_store.put(key, page, body := encode(page))
         return key, body
 
     def _begin(self, trace_id: bytes, record: Record) -> _Active | None:
         """None for what stays on this worker: its own metrics, and the models that its findings have seen."""
         is_untraced = isinstance(record, Untraced)
-        is_local = (is_untraced and not self._source) or isinstance(record, Delivered | Learned)
+        is_local = (is_untraced and not self._source) or isinstance(record, Delivered | RemovedValues)
         if is_local or len(trace_id) != _TRACE_ID_BYTES:
             return None
         partition = self._source.partition if self._source and is_untraced else partition_of(trace_id, self.partitions)
@@ -272,8 +280,8 @@ class Mirror:
             if (size := size + len(raw)) >= most:
                 break
         del active.unpaged[: len(page.entries)]
-        if active.rest and not (active.unpaged or active.held):
-            page.until, page.keepsake = active.rest.until, active.rest.keepsake
+        if active.retention and not (active.unpaged or active.held):
+            page.until, page.decision = active.retention.until, active.retention.decision
         key = Key(active.partition, owner, active.pages)
         active.pages += 1
         self._page_store.put(key, page, body := encode(page))

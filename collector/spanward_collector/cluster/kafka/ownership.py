@@ -66,7 +66,7 @@ class Ownership:
             if starting := self._starting.pop(partition, None):
                 starting.cancel()
         await self._feed.stop(streams)
-        async with gateway.lanes_paused():
+        async with gateway.exports_paused():
             if in_good_order and streams:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_DELIVERY_SECONDS):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import apsw
 
 from spanward_collector.cluster.kafka.pages import Key, Page, decode_page
-from spanward_collector.spool.cipher import Sealer
+from spanward_collector.spool.cipher import Cipher
 from spanward_processors.otlp.signals import Signal
 
 _TABLES = """
@@ -29,9 +29,9 @@ class LooseEnds(NamedTuple):
 
 
 class PageStore:
-    def __init__(self, path: Path, sealer: Sealer) -> None:
+    def __init__(self, path: Path, cipher: Cipher) -> None:
         path.unlink(missing_ok=True)
-        self._sealer = sealer
+        self._cipher = cipher
         self._connection = apsw.Connection(str(path))
         self._run = self._connection.execute
         self._run(_TABLES + "BEGIN").fetchall()  # never committed, so that a write is no system call
@@ -40,7 +40,7 @@ class PageStore:
     def put(self, key: Key, page: Page, body: bytes) -> None:
         if key.number:  # only the last page says whether the run rests
             self._run(f"UPDATE pages SET until = NULL WHERE {_ITS} AND number = ? - 1 AND until IS NOT NULL", key)
-        row = *key, page.until, *map(page.first.get, Signal), self._sealer.seal(body, key.owner)
+        row = *key, page.until, *map(page.first.get, Signal), self._cipher.encrypt(body, key.owner)
         self._run("INSERT OR REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
     def load(self, key: Key, body: bytes | None, void: set[Key]) -> Page | None:
@@ -65,13 +65,13 @@ class PageStore:
 
     def pages(self, partition: int, owner: bytes) -> list[Page]:
         rows = self._run(f"SELECT body FROM pages WHERE {_ITS} ORDER BY number", (partition, owner))
-        return [decode_page(self._sealer.open(body, owner)) for (body,) in rows]
+        return [decode_page(self._cipher.decrypt(body, owner)) for (body,) in rows]
 
-    def rested(self, now: float, most: int) -> Iterator[tuple[Key, Page]]:
+    def expired(self, now: float, most: int) -> Iterator[tuple[Key, Page]]:
         """The last page of each run whose rest is over."""
         query = "SELECT part, owner, number, body FROM pages WHERE until <= ? ORDER BY until LIMIT ?"
         for partition, owner, number, body in list(self._run(query, (now, most))):
-            yield Key(partition, owner, number), decode_page(self._sealer.open(body, owner))
+            yield Key(partition, owner, number), decode_page(self._cipher.decrypt(body, owner))
 
     def first_offset(self, partition: int, signal: Signal) -> int | None:
         query = f"SELECT min({signal}) FROM pages WHERE part = ? AND {signal} IS NOT NULL"

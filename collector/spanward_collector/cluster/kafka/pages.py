@@ -14,7 +14,7 @@ from msgspec.structs import replace
 
 from spanward_collector.errors import UserError
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.run.records import Delivered, Learned, Record, Remembered
+from spanward_processors.run.records import DecisionRecord, Delivered, Record, RemovedValues
 
 _VERSION = 1
 _VERSIONED, _KEY = re.compile(rb"(\d{1,2})/"), re.compile(rb"%d/([0-9a-f]+)/(\d{1,15})" % _VERSION)
@@ -41,7 +41,7 @@ class Page(Struct, omit_defaults=True):
     subjects: set[str] = set()
     until: float | None = None
     """Set if the run is at rest, with everything taken by its destinations."""
-    keepsake: Remembered | None = None
+    decision: DecisionRecord | None = msgspec.field(default=None, name="keepsake")
 
 
 class Key(NamedTuple):
@@ -78,6 +78,6 @@ def decode_entry(raw: Raw) -> Entry | None:
 def renumbered(record: Record, translate: Callable[[int], int]) -> Record:
     if isinstance(record, Delivered):
         return replace(record, upto=translate(record.upto))
-    if isinstance(record, Learned):
+    if isinstance(record, RemovedValues):
         return replace(record, read_to=translate(record.read_to))
     return record

@@ -9,9 +9,9 @@ from spanward_collector.cluster.kafka.pages import Entry, PayloadPointer, renumb
 from spanward_collector.errors import describe_safely
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
-from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.pipeline.sources import AcceptResult
 from spanward_processors.run.records import Delivered, Record, Untraced
-from spanward_processors.run.spool import Rest
+from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
 
 log = logging.getLogger(__name__)
@@ -44,25 +44,25 @@ def rebuild(
     pipeline.runs.forget(trace_id)  # to be folded like any other run that was not in memory
     if not mirror.is_cached(trace_id):  # its pages are empty
         mirror.release(trace_id)
-    elif mirror.is_resting(trace_id):
-        mirror.rest(trace_id, Rest(0, is_success=True))
+    elif mirror.is_retained(trace_id):
+        mirror.retain(trace_id, Retention(0, is_success=True))
     else:
         gateway.take_on(trace_id)
         pipeline.recover([trace_id])
 
 
 def _record_again(intake: Intake, run: Run, entry: PayloadPointer, wire: bytes) -> Record | None:
-    receipt = Receipt()
+    result = AcceptResult()
     try:
         if entry.signal is Signal.METRICS:
             return Untraced(entry.at, Signal.METRICS, wire) if wire else None
         if entry.signal is Signal.TRACES:
-            part = intake.split.spans(wire, receipt).get(run.trace_id, {})
-            return intake.take_spans({run: part}, receipt, entry.at).get(run)
-        traced, untraced = intake.split.logs(wire, receipt)
+            part = intake.split.spans(wire, result).get(run.trace_id, {})
+            return intake.take_spans({run: part}, result, entry.at).get(run)
+        traced, untraced = intake.split.logs(wire, result)
         if run.trace_id in traced:
-            return intake.take_logs(run, traced[run.trace_id], receipt, entry.at)
-        records = intake.take_untraced(untraced, receipt, entry.at)
+            return intake.take_logs(run, traced[run.trace_id], result, entry.at)
+        records = intake.take_untraced(untraced, result, entry.at)
         return next((record for record in records if set(record.subjects) == set(entry.subjects)), None)
     except Exception as error:  # the topic has been made anew, say
         log.error("a record of the run %s cannot be read again: %s", run.trace_id.hex(), describe_safely(error))

@@ -83,7 +83,7 @@ class Restorer:
 
     def _read(self, topic: str, partition: int, offsets: list[int], room: float) -> dict[int, bytes]:
         """Takes the offsets off the end of the list."""
-        consumer, found, heard_at = self._reader.consumer, {}, time.monotonic()
+        consumer, found, last_received_at = self._reader.consumer, {}, time.monotonic()
         try:
             consumer.assign([TopicPartition(topic, partition, offsets[-1])])
             while offsets:
@@ -91,10 +91,10 @@ class Restorer:
                 if message is not None and is_end(message):
                     break
                 if message is None or message.error():
-                    if time.monotonic() - heard_at > _PATIENCE_SECONDS:
+                    if time.monotonic() - last_received_at > _PATIENCE_SECONDS:
                         raise BusyError(_UNREADABLE)
                     continue
-                offset, heard_at = message.offset() or 0, time.monotonic()
+                offset, last_received_at = message.offset() or 0, time.monotonic()
                 while offsets and offsets[-1] <= offset:
                     if offsets.pop() == offset:
                         found[offset] = message.value() or b""

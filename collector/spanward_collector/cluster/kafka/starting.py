@@ -38,7 +38,7 @@ async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes
     marker.touch()
     if consumes and (local := [name for name, workspace in policy.workspaces if not workspace.backends]):
         log.warning("no backend is named for %s, so this worker's disk has the only copy", ", ".join(local))
-    page_store = PageStore(store.folder.path / "pages.db", store.sealer)
+    page_store = PageStore(store.folder.path / "pages.db", store.cipher)
     scrubber = ScrubberProcess(policy.cluster.key_for("scrub"))
     gateway = WorkerGateway(policy, store, scrubber, Mirror(store.runs, page_store, partitions))
     gateway.empty_spool()

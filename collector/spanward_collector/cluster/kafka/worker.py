@@ -21,17 +21,17 @@ from spanward_collector.cluster.kafka.page_writer import PageWriter
 from spanward_collector.cluster.kafka.partitioning import Placed, TooLargeToPlaceError, partition_of, place
 from spanward_collector.cluster.kafka.restoring import Restorer
 from spanward_collector.cluster.member import Member
-from spanward_collector.cluster.peers import NotHereError, PeerRequest, Reply, Steer
+from spanward_collector.cluster.peers import ControlRequest, NotHereError, PeerRequest, Reply
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.net.listening import Addresses
 from spanward_collector.receivers.ingress import TooLargeError
 from spanward_collector.service.operations import OPERATIONS, Json
-from spanward_processors.otlp.signals import Signal, Wire
-from spanward_processors.pipeline.control import Answer, Question
-from spanward_processors.pipeline.sources import Receipt
+from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
+from spanward_processors.pipeline.sources import AcceptResult
 
 _CHECKPOINT_PATIENCE, _OPERATION_PATIENCE = 0.5, 10
-_TROUBLE_SECONDS = 5
+_ERROR_SECONDS = 5
 _UNCONFIRMED = "this worker has done it, and Kafka has not confirmed it yet: look again in a while"
 
 
@@ -49,7 +49,7 @@ class Worker(Member):
         self._page_writer = PageWriter(brokers, gateway, page_store, self._producer, self._membership)
         self._ownership = Ownership(brokers, gateway, page_store, self._feed, self._restorer, self._page_writer)
         self._refusal = -math.inf, ""
-        gateway.trouble = self._trouble
+        gateway.last_error = self._last_error
 
     @asynccontextmanager
     async def running(self, bound: Addresses, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
@@ -79,11 +79,11 @@ class Worker(Member):
     def push_back(self, signal: Signal) -> str:
         return "the gateway is stopping" if self.gateway.is_stopping else ""
 
-    async def accept(self, requests: Iterable[Wire]) -> Receipt:
-        receipt = Receipt()
+    async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
+        result = AcceptResult()
         for signal, data in requests:
-            await self._produce(signal, data, receipt)
-        return receipt
+            await self._produce(signal, data, result)
+        return result
 
     async def owner_of(self, trace_id: bytes) -> str | None:
         if self.gateway.streams.get(Signal.TRACES, partition := self._partition_of(trace_id)):
@@ -97,31 +97,31 @@ class Worker(Member):
             self._directory.forget(url)
             raise
 
-    async def answer(self, question: Question, ended: Sequence[Wire]) -> tuple[Answer, bool]:
+    async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
         """The spans go to Kafka first, and are then taken ahead of their turn. In their turn they are repeats."""
-        gateway, trace_id, receipt = self.gateway, question.trace_id, Receipt()
+        gateway, trace_id, result = self.gateway, question.trace_id, AcceptResult()
         self._must_own(trace_id)
         produced, is_stored = list[tuple[Placed, int]](), False
         with suppress(BusyError, TimeoutError, TooLargeError):
             async with asyncio.timeout(_CHECKPOINT_PATIENCE):
                 for spans in ended:
-                    produced += await self._produce(*spans, receipt)
-            is_stored = not receipt.rejected
+                    produced += await self._produce(*spans, result)
+            is_stored = not result.rejected
         await self._restore(trace_id)
         has_room = gateway.capacity.has_room_for_checkpoints
         for placed, offset in produced if has_room else ():
             with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
-                gateway.take(Wire(Signal.TRACES, placed.value), receipt, time.time(), admit=trace_id)
+                gateway.take(RawRequest(Signal.TRACES, placed.value), result, time.time(), admit=trace_id)
             await self._pause(trace_id)
-        if receipt.rejected or not (is_stored and has_room):
+        if result.rejected or not (is_stored and has_room):
             for spans in ended:
-                gateway.pipeline.glance(spans, trace_id, time.time())
+                gateway.pipeline.count_only(spans, trace_id, time.time())
                 await self._pause(trace_id)
         answer = gateway.decide(question)
         await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
-        return answer, is_stored and not receipt.rejected
+        return answer, is_stored and not result.rejected
 
-    async def steer(self, asked: Steer) -> Json:
+    async def control(self, asked: ControlRequest) -> Json:
         await self._restore(trace_id := bytes.fromhex(asked.trace))
         reply = await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
         is_written = await self._page_writer.written(trace_id, _OPERATION_PATIENCE)
@@ -152,15 +152,15 @@ class Worker(Member):
         yield counter("kafka_records", "Records read, by what became of them.", self._feed.outcomes, "outcome")
         yield counter("kafka_records_lost", "Records that Kafka had deleted when they were needed.", lost)
 
-    async def _produce(self, signal: Signal, wire: bytes, receipt: Receipt) -> list[tuple[Placed, int]]:
+    async def _produce(self, signal: Signal, wire: bytes, result: AcceptResult) -> list[tuple[Placed, int]]:
         settings, kept = self._brokers.settings, list[Placed]()
         largest, room = settings.max_record_size, self.gateway.policy.limits.request_size
         try:
             for placed in place(signal, wire, self.gateway.mirror.partitions, largest, room):
                 if signal is Signal.TRACES and not placed.trace_id:
-                    receipt.rejected["a trace id must be 16 bytes and not all zero"] += placed.items
+                    result.rejected["a trace id must be 16 bytes and not all zero"] += placed.items
                 elif len(placed.value) > largest:
-                    receipt.rejected[f"it is larger than {largest:,} bytes (kafka.max_record_size)"] += placed.items
+                    result.rejected[f"it is larger than {largest:,} bytes (kafka.max_record_size)"] += placed.items
                 else:
                     kept.append(placed)
         except TooLargeToPlaceError as excess:
@@ -192,8 +192,8 @@ class Worker(Member):
     def _partition_of(self, trace_id: bytes) -> int:
         return partition_of(trace_id, self.gateway.mirror.partitions)
 
-    def _trouble(self) -> str:
+    def _last_error(self) -> str:
         if self._ownership.ready and not self._membership.is_confirmed:
             return "Kafka has not confirmed this worker's partitions lately"
         when, why = self._refusal
-        return why if time.monotonic() - when < _TROUBLE_SECONDS else ""
+        return why if time.monotonic() - when < _ERROR_SECONDS else ""

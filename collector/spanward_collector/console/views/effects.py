@@ -23,13 +23,13 @@ _GRAVEST_FIRST = ("stranded", "in_doubt", "stands", "undone", "no_change")
 def side_effects(run: LoadedRun) -> Json | None:
     """None if the agent has no guard, as nothing then says which of its calls were writes."""
     steps = [step for step in run.spans.steps.values() if step.span.name.startswith("spanward.")]
-    if not any(step.said("effect.run") for step in steps):
+    if not any(step.own("effect.run") for step in steps):
         return None
     by_action: dict[tuple[str, str], list[Step]] = {}
     for step in sorted(steps, key=lambda step: step.span.end_time_unix_nano):
-        if step.said("effect.name") and step.said("effect.effect") != "read":
-            journal = step.said("effect.run") or step.said("escalation.run")
-            by_action.setdefault((as_text(journal), as_text(step.said("effect.number"))), []).append(step)
+        if step.own("effect.name") and step.own("effect.effect") != "read":
+            journal = step.own("effect.run") or step.own("escalation.run")
+            by_action.setdefault((as_text(journal), as_text(step.own("effect.number"))), []).append(step)
     effects = [_effect(history) for history in by_action.values()]
     if len(effects) > _MOST_LISTED:
         effects.sort(key=lambda effect: _GRAVEST_FIRST.index(effect["fate"]))
@@ -53,7 +53,7 @@ def _effect(history: list[Step]) -> Json:
             {
                 "span_id": step.span.span_id.hex(),
                 "by_way_of": _text(step, "effect.by_way_of"),
-                "worked": step.said("effect.state") == "undone",
+                "worked": step.own("effect.state") == "undone",
                 "error": _text(step, "content.error") or _text(step, "effect.failure"),
             }
             for step in undos[-_MOST_UNDOS:]
@@ -63,4 +63,4 @@ def _effect(history: list[Step]) -> Json:
 
 
 def _text(step: Step, key: str) -> str | None:
-    return shortened(step.said(key), 300) or None
+    return shortened(step.own(key), 300) or None

@@ -42,7 +42,7 @@ def why_no_payloads(sources: Sources, run: LoadedRun, reasons: Sequence[str], *,
         share = f"{sources.policy.sampling.keep_successes * 100:g}%"
         pruned = f"It was a success outside the {share} sample, so its messages and tool data were not kept."
         return pruned if steps else f"{pruned} Its metadata is in the backend of the cold workspace."
-    if run.said("payload_lost") or any(step.said("payload_lost") for step in steps):
+    if run.own("payload_lost") or any(step.own("payload_lost") for step in steps):
         return "Payloads had been given up, for room or after the late window, before this run turned out to need them."
     if Workspace.HOT not in sources.local and not (verdict.is_violation(reasons) and Workspace.COLD in run.workspaces):
         return (
@@ -114,4 +114,4 @@ def _failed(run: LoadedRun, step: Step) -> str:
 
 
 def _text(step: Step | None, key: str) -> str:
-    return shortened(step and step.said(key), 2 * _LONGEST)
+    return shortened(step and step.own(key), 2 * _LONGEST)

@@ -80,7 +80,7 @@ def _gaps_in(entry: Entry, run: LoadedRun, sources: Sources) -> Iterator[str]:
 
 
 def _lacks_content(entry: Entry, run: LoadedRun) -> bool:
-    if "no_progress" in names(run.said("breaker.blind")):
+    if "no_progress" in names(run.own("breaker.blind")):
         return True
     calls = [step for key, step in run.spans.steps.items() if run.spans.facts[key].model_call]
     if any(step.is_full for step in calls):

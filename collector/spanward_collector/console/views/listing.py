@@ -67,8 +67,8 @@ def _open_row(live: Live) -> Json:
         "trace_id": live.trace_id.hex(),
         "started": summary and timestamp(summary.span.start_time_unix_nano),
         "service": summary.service if summary else "",
-        "agent": as_text(summary and summary.said("run.agent")),
-        "reasons": names(summary and summary.said("reasons")),
+        "agent": as_text(summary and summary.own("run.agent")),
+        "reasons": names(summary and summary.own("reasons")),
         "is_stopped": live.is_stopped,
         "allowance": live.allowance and live.allowance.as_json(),
     }

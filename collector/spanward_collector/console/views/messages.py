@@ -6,7 +6,7 @@ from typing import Any
 
 from spanward_collector.console.views.stored import Step
 from spanward_collector.console.views.values import Json, shortened
-from spanward_processors.conventions.info import Facts
+from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.conventions.keys import KEYS, Field
 from spanward_processors.otlp.values import as_text, decoded, plain, plain_attributes
 
@@ -43,17 +43,17 @@ def tool_content(step: Step) -> Json:
     return {"arguments": shortened(arguments, LONGEST_TEXT) or None, "result": shortened(result, LONGEST_TEXT) or None}
 
 
-def error_of(step: Step, facts: Facts, longest: int) -> Json | None:
-    if not facts.failed:
+def error_of(step: Step, info: SpanInfo, longest: int) -> Json | None:
+    if not info.failed:
         return None
     thrown = next((plain_attributes(one.attributes) for one in step.span.events if one.name == "exception"), {})
     found = step.attributes | thrown
     message = (
         _first(found, "error_message")
-        or (facts.tool_call and facts.tool_call.error)
+        or (info.tool_call and info.tool_call.error)
         or step.span.status.message
-        or step.said("content.error")
-        or step.said("content.reason")
+        or step.own("content.error")
+        or step.own("content.reason")
     )
     return {"type": shortened(_first(found, "error_type"), 200), "message": shortened(message, longest)}
 

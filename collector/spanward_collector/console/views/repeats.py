@@ -6,7 +6,7 @@ from spanward_collector.console.views.messages import tool_content
 from spanward_collector.console.views.stored import LoadedRun, Step
 from spanward_collector.console.views.values import Json, number, shortened
 from spanward_processors.breaker.budget import Budget, LoopSettings
-from spanward_processors.breaker.loops import standstill
+from spanward_processors.breaker.loops import no_progress_loop
 from spanward_processors.breaker.similarity import similar_arguments
 from spanward_processors.conventions.info import ToolCall
 from spanward_processors.conventions.tools import unwrap_result
@@ -34,8 +34,8 @@ def repeated_calls(run: LoadedRun, trip: Step | None, budget: Budget) -> Json | 
 
 def _culprits(run: LoadedRun, trip: Step, budget: Budget) -> tuple[list[ToolCall], int]:
     """And how many show the repeat. A loop rule's trip bears the time of the call that completed the loop."""
-    spending, rule = run.spans.recounted.tally.spending, trip.said("breaker.rule")
-    at, times = trip.span.start_time_unix_nano, max(int(number(trip.said("breaker.observed"))), 2)
+    spending, rule = run.spans.recounted.tally.spending, trip.own("breaker.rule")
+    at, times = trip.span.start_time_unix_nano, max(int(number(trip.own("breaker.observed"))), 2)
     calls = spending.tool_calls.in_order[: spending.tool_calls.index_at(at + 1)]
     if rule == "repeated_failures":
         failed = [call for call in calls[-_LOOKED_BACK:] if call.error is not None]
@@ -44,7 +44,7 @@ def _culprits(run: LoadedRun, trip: Step, budget: Budget) -> tuple[list[ToolCall
             alike = [call for call in same_tool if _are_alike(call, last, budget.loops)]
             return (alike if len(alike) >= times else same_tool)[-times:], 0
     elif rule == "no_progress" and calls:
-        loop = standstill(spending, budget.no_progress or times, budget.loops, at)
+        loop = no_progress_loop(spending, budget.no_progress or times, budget.loops, at)
         cycle = loop.cycle if loop else 1
         return calls[-times * cycle :], 2 * cycle
     return [], 0

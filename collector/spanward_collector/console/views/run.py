@@ -22,17 +22,17 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
     run = load_run(sources, trace_id, live)
     tally, summary, is_open = run.spans.recounted.tally, run.summary, bool(live and live.is_open)
     reasons, trip, findings = _reasons(run), _trip(run), _findings(run)
-    budget = next((one for one in sources.policy.budgets if one.name == run.said("breaker.budget")), None)
+    budget = next((one for one in sources.policy.budgets if one.name == run.own("breaker.budget")), None)
     times = summary.span if summary else trip.span if trip else None
     started = tally.start or (times.start_time_unix_nano if times else 0)
     ended = max(tally.end, times.end_time_unix_nano if times else 0)
-    goal = (root := run.spans.steps.get(tally.root_id)) and root.said("content.goal")
-    told = live.told if live else run.said("breaker.agent_told")
+    goal = (root := run.spans.steps.get(tally.root_id)) and root.own("content.goal")
+    told = live.told if live else run.own("breaker.agent_told")
     return {
         "trace_id": trace_id.hex(),
-        "name": shortened(goal or (tally.name if is_open else run.said("run.name") or tally.name), 200),
+        "name": shortened(goal or (tally.name if is_open else run.own("run.name") or tally.name), 200),
         "service": summary.service if summary else tally.service or (trip.service if trip else ""),
-        "agent": shortened(run.said("run.agent") or tally.agent, 200) or None,
+        "agent": shortened(run.own("run.agent") or tally.agent, 200) or None,
         "started": timestamp(started) if started else None,
         "seconds": max(ended - started, 0) / 1e9,
         "workspaces": run.workspaces,
@@ -48,7 +48,7 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         "budget": budget and budget.name,
         "limits": _limits(budget, trip),
         "allowance": live.allowance.as_json() if live and live.allowance else None,
-        "blind": sorted({rule for one in run.summaries for rule in names(one.said("breaker.blind"))}),
+        "blind": sorted({rule for one in run.summaries for rule in names(one.own("breaker.blind"))}),
         "by_turn": _by_turn(run),
         "repeats": repeated_calls(run, trip, budget or Budget()),
         "side_effects": side_effects(run),
@@ -57,8 +57,8 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
 
 
 def _reasons(run: LoadedRun) -> tuple[str, ...]:
-    summed_up = {reason for one in run.summaries for reason in names(one.said("reasons"))}
-    return gravest_first(summed_up | {_REASONS[one.span.name] for one in run.decisions if one.span.name in _REASONS})
+    summarized = {reason for one in run.summaries for reason in names(one.own("reasons"))}
+    return gravest_first(summarized | {_REASONS[one.span.name] for one in run.decisions if one.span.name in _REASONS})
 
 
 def _trip(run: LoadedRun) -> Step | None:
@@ -71,7 +71,7 @@ def _decision(step: Step) -> Json:
         "kind": step.span.name.removeprefix("spanward."),
         "span_id": step.span.span_id.hex(),
         "at": timestamp(step.span.start_time_unix_nano),
-        **{key: step.said(f"breaker.{key}") for key in ("rule", "limit", "observed", "message", "by")},
+        **{key: step.own(f"breaker.{key}") for key in ("rule", "limit", "observed", "message", "by")},
     }
 
 
@@ -81,16 +81,16 @@ def _totals(sources: Sources, run: LoadedRun) -> Json:
     if not (run.summary or tally.parents):
         return dict.fromkeys(TOTALS)
     totals = tally.totals(sources.policy.prices)
-    if run.summary and number(run.said("run.spans")) >= len(tally.parents):
-        return {name: number(run.said(f"run.{name}")) for name in TOTALS}
+    if run.summary and number(run.own("run.spans")) >= len(tally.parents):
+        return {name: number(run.own(f"run.{name}")) for name in TOTALS}
     return {name: len(tally.parents) if name == "spans" else getattr(totals, name) for name in TOTALS}
 
 
 def _limits(budget: Budget | None, trip: Step | None) -> Json:
     """The policy may have changed since, and only the limit that tripped is on record."""
     limits = {rule: getattr(budget, rule, None) for rule in ("turns", "tokens")}
-    if trip and (rule := as_text(trip.said("breaker.rule"))) in limits:
-        limits[rule] = number(trip.said("breaker.limit")) or None
+    if trip and (rule := as_text(trip.own("breaker.rule"))) in limits:
+        limits[rule] = number(trip.own("breaker.limit")) or None
     return limits
 
 

@@ -9,10 +9,10 @@ from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, shortened, timestamp
 from spanward_collector.history.span_tree import depth_first
-from spanward_processors.conventions.info import Agent, Facts, Origin
+from spanward_processors.conventions.info import Agent, Origin, SpanInfo
 from spanward_processors.otlp.values import plain, plain_attributes
 
-_NO_FACTS = Facts(Origin())
+_NO_INFO = SpanInfo(Origin())
 _LONGEST_LINE = 300
 
 
@@ -58,7 +58,7 @@ def steps_depth_first(run: LoadedRun) -> Iterator[tuple[Step, int]]:
 
 def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
     span = step.span
-    facts = _NO_FACTS if step.is_ours else run.spans.facts[span.span_id]
+    facts = _NO_INFO if step.is_ours else run.spans.facts[span.span_id]
     kind, subject = _kind(step, facts)
     return {
         "span_id": span.span_id.hex(),
@@ -74,10 +74,10 @@ def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
     }
 
 
-def _kind(step: Step, facts: Facts) -> tuple[str, object]:
+def _kind(step: Step, facts: SpanInfo) -> tuple[str, object]:
     """And the model, tool, agent or rule that it is about."""
     if step.is_ours:
-        return "breaker", step.said("breaker.rule")
+        return "breaker", step.own("breaker.rule")
     if facts.model_call:
         return "model", facts.model_call.model
     if facts.tool_call:
@@ -85,7 +85,7 @@ def _kind(step: Step, facts: Facts) -> tuple[str, object]:
     if isinstance(facts.role, Agent):
         return "agent", facts.role.name
     if step.span.name.startswith("spanward."):
-        return "guard", step.said("effect.name") or step.said("branch.name") or step.said("content.goal")
+        return "guard", step.own("effect.name") or step.own("branch.name") or step.own("content.goal")
     return "other", None
 
 

@@ -12,14 +12,14 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.values import Json, number
-from spanward_collector.exporters.local.chunks import StoredPiece, fullest_pieces, open_workspaces
+from spanward_collector.exporters.local.chunks import StoredChunk, fullest_chunks, open_workspaces
 from spanward_processors.conventions.attributes import AttributeReader
-from spanward_processors.conventions.info import Facts, Origin
+from spanward_processors.conventions.info import Origin, SpanInfo
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.export import spans as made
 from spanward_processors.export.jobs import Content
 from spanward_processors.export.pending import Workspace
-from spanward_processors.otlp.lazy import shallow_span
+from spanward_processors.otlp.lazy import lazy_span
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import as_text, plain_attributes
 from spanward_processors.pipeline.intake import Intake
@@ -45,7 +45,7 @@ class Step:
     def attributes(self) -> Json:
         return plain_attributes(self.span.attributes)
 
-    def said(self, key: str) -> Any:
+    def own(self, key: str) -> Any:
         """The attribute `spanward.<key>`, or None."""
         return self.attributes.get(f"spanward.{key}")
 
@@ -55,7 +55,7 @@ class AgentSpans:
     """By span id. The gateway's own spans are not among them."""
 
     steps: dict[bytes, Step]
-    facts: dict[bytes, Facts]
+    facts: dict[bytes, SpanInfo]
     recounted: Run
 
 
@@ -70,23 +70,23 @@ class LoadedRun:
     @property
     def summary(self) -> Step | None:
         """The last of the fullest: a span that comes very late is summed up alone."""
-        return max(reversed(self.summaries), key=lambda one: number(one.said("run.spans")), default=None)
+        return max(reversed(self.summaries), key=lambda one: number(one.own("run.spans")), default=None)
 
-    def said(self, key: str) -> Any:
+    def own(self, key: str) -> Any:
         """By its summary."""
-        return self.summary and self.summary.said(key)
+        return self.summary and self.summary.own(key)
 
 
 def load_run(sources: Sources, trace_id: bytes, live: Live | None) -> LoadedRun:
     with open_workspaces(sources.folder) as connections:
-        pieces, workspaces = fullest_pieces(connections, trace_id)
-    if not (pieces or live):
+        chunks, workspaces = fullest_chunks(connections, trace_id)
+    if not (chunks or live):
         raise RefusalError(404, _not_here(sources))
-    ours = [piece.request() for piece in pieces if piece.content in (Content.SUMMARY, Content.NOTICE)]
+    ours = [chunk.request() for chunk in chunks if chunk.content in (Content.SUMMARY, Content.PRIORITY)]
     steps = own_steps([*ours, *(live.own_spans if live else ())])
     decisions = {step.span.span_id: step for step in steps if step.span.name in _DECISIONS}
     summaries = [step for step in steps if step.span.name == made.SUMMARY]
-    spans = _read(tuple(piece for piece in pieces if piece.content != Content.SUMMARY))
+    spans = _read(tuple(chunk for chunk in chunks if chunk.content != Content.SUMMARY))
     return LoadedRun(spans, list(decisions.values()), summaries, workspaces)
 
 
@@ -95,27 +95,27 @@ def own_steps(requests: Iterable[bytes]) -> list[Step]:
 
 
 @lru_cache(maxsize=2)  # a page asks several times about one run
-def _read(pieces: tuple[StoredPiece, ...]) -> AgentSpans:
+def _read(chunks: tuple[StoredChunk, ...]) -> AgentSpans:
     intake = Intake(Policy.model_validate({"findings": {"disabled": "schema_violation"}}))
     run, logs = Run(b""), list[LogRecord]()
     steps: dict[bytes, Step] = {}
     origins: dict[bytes, Origin] = {}
-    for piece in pieces:
-        signal, content, data = piece.signal, piece.content, piece.request()
+    for chunk in chunks:
+        signal, content, data = chunk.signal, chunk.content, chunk.request()
         if signal == Signal.LOGS:
             intake.recount(run, signal, data)
             logs += logs_in(data)
         elif signal == Signal.TRACES:
-            if content != Content.NOTICE:
+            if content != Content.PRIORITY:
                 intake.recount(run, signal, data)
             for span, service, scope in _spans_in(data):
-                if content != Content.NOTICE or span.name not in _DECISIONS:  # an escalation is a notice too
+                if content != Content.PRIORITY or span.name not in _DECISIONS:  # an escalation is a notice too
                     steps[span.span_id] = Step(span, service, is_full=content != Content.METADATA)
                     origins[span.span_id] = Origin(service, scope)
     for log in logs:
         if step := steps.get(log.span_id):
             step.logs.append(log)
-    shallow = [(shallow_span(step.span.SerializeToString()), origins[key]) for key, step in steps.items()]
+    shallow = [(lazy_span(step.span.SerializeToString()), origins[key]) for key, step in steps.items()]
     return AgentSpans(steps, dict(zip(steps, Reader(AttributeReader()).read_spans(shallow), strict=True)), run)
 
 

@@ -19,7 +19,7 @@ from spanward_collector.console.views.values import Json, number, split
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import Entry
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.rules import Crossing, Standing, crossings
+from spanward_processors.breaker.rules import Breach, RuleInput, breaches
 from spanward_processors.export import spans as made
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
@@ -86,19 +86,19 @@ def _judged(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]
             yield (entry := Entry(*values)), _outcome(connection, entry, asked, crossed)
 
 
-def _rules_of(asked: WhatIf) -> Callable[[int, int], list[Crossing]]:
+def _rules_of(asked: WhatIf) -> Callable[[int, int], list[Breach]]:
     budget = Budget(turns=asked.turns, tokens=asked.tokens, repeated_failures=None, no_progress=None)
     tally, prices = Tally(), Prices()
 
     @cache
-    def crossed(turns: int, tokens: int) -> list[Crossing]:
-        return crossings(Standing(tally, prices, Totals(turns, tokens), True, 0, 0, 0, locates=False), budget)
+    def crossed(turns: int, tokens: int) -> list[Breach]:
+        return breaches(RuleInput(tally, prices, Totals(turns, tokens), True, 0, 0, 0, locates=False), budget)
 
     return crossed
 
 
 def _outcome(
-    connection: apsw.Connection, entry: Entry, asked: WhatIf, crossed: Callable[[int, int], list[Crossing]]
+    connection: apsw.Connection, entry: Entry, asked: WhatIf, crossed: Callable[[int, int], list[Breach]]
 ) -> _Outcome:
     if entry.reasons is None:
         return _unknown("not_settled")
@@ -119,9 +119,9 @@ def _interruption(connection: apsw.Connection, trace_id: bytes) -> tuple[int, bo
     """The turn that the run was refused, which no span shows; and whether the agent heard of its abort."""
     query = "SELECT data FROM pieces WHERE trace_id = ? AND content IN ('notice', 'summary')"
     steps = own_steps(zstandard.decompress(data) for (data,) in connection.execute(query, (trace_id,)))
-    refusals = [one for one in steps if one.span.name == made.ABORT and one.said("breaker.rule") == "turns"]
-    wanted = max((int(number(one.said("breaker.observed"))) for one in refusals), default=0)
-    return wanted, any(one.said("breaker.agent_told") for one in steps)
+    refusals = [one for one in steps if one.span.name == made.ABORT and one.own("breaker.rule") == "turns"]
+    wanted = max((int(number(one.own("breaker.observed"))) for one in refusals), default=0)
+    return wanted, any(one.own("breaker.agent_told") for one in steps)
 
 
 def _unknown(cause: str) -> _Outcome:

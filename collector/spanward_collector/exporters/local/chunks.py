@@ -17,7 +17,7 @@ from spanward_processors.otlp.signals import Signal
 Connections = Mapping[Workspace, apsw.Connection]
 
 
-class StoredPiece(NamedTuple):
+class StoredChunk(NamedTuple):
     signal: Signal
     content: Content
     compressed: bytes
@@ -37,17 +37,17 @@ def open_workspaces(folder: DataFolder) -> Iterator[Connections]:
         }
 
 
-def fullest_pieces(connections: Connections, trace_id: bytes) -> tuple[list[StoredPiece], list[Workspace]]:
+def fullest_chunks(connections: Connections, trace_id: bytes) -> tuple[list[StoredChunk], list[Workspace]]:
     """In order, and the workspaces that have any.
 
     Only a full copy displaces another. The breaker's copy of an escalation lacks the spans that came with it.
     """
-    pieces: dict[int, StoredPiece] = {}
+    chunks: dict[int, StoredChunk] = {}
     workspaces: dict[Workspace, None] = {}
     query = "SELECT position, signal, content, data FROM pieces WHERE trace_id = ?"
     for name, connection in connections.items():
         for position, signal, content, data in connection.execute(query, (trace_id,)):
             workspaces[name] = None
-            if position not in pieces or content == Content.FULL:
-                pieces[position] = StoredPiece(Signal(signal), Content(content), data)
-    return [piece for _, piece in sorted(pieces.items())], list(workspaces)
+            if position not in chunks or content == Content.FULL:
+                chunks[position] = StoredChunk(Signal(signal), Content(content), data)
+    return [chunk for _, chunk in sorted(chunks.items())], list(workspaces)

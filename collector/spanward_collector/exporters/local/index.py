@@ -20,7 +20,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.conventions.keys import KEYS, LONGEST_NAME, TOOL_NAME_KEYS
 from spanward_processors.export import spans
-from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.jobs import Chunk, Content
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import as_text, plain, plain_attributes
 from spanward_processors.run.verdict import gravest_first
@@ -107,12 +107,12 @@ def tag(kind: str, value: str) -> str:
     return f"{kind}:{value}"
 
 
-def index_pieces(connection: apsw.Connection, pieces: Iterable[Piece], now: float) -> None:
+def index_chunks(connection: apsw.Connection, chunks: Iterable[Chunk], now: float) -> None:
     """Within the transaction that stores them. Doing it again for the same pieces counts nothing twice."""
-    by_run: dict[bytes, list[Piece]] = {}
-    for piece in pieces:
-        if piece.signal is Signal.TRACES:
-            by_run.setdefault(piece.trace_id, []).append(piece)
+    by_run: dict[bytes, list[Chunk]] = {}
+    for chunk in chunks:
+        if chunk.signal is Signal.TRACES:
+            by_run.setdefault(chunk.trace_id, []).append(chunk)
     take = "DELETE FROM runs WHERE trace_id IN (SELECT unhex(value) FROM json_each(?)) RETURNING *"
     ids = orjson.dumps([trace_id.hex() for trace_id in by_run]).decode()
     known = {row[0]: Entry(*row) for row in connection.execute(take, (ids,))}
@@ -131,23 +131,23 @@ def upgrade_format_1(connection: apsw.Connection) -> None:
     query = "SELECT position, content, data FROM pieces WHERE trace_id = ? AND signal = 'traces' ORDER BY position"
     for row in connection.execute("SELECT * FROM former_runs ORDER BY rowid"):
         entry = Entry(*row)
-        pieces = [
-            Piece(entry.trace_id, position, Signal.TRACES, Content(content), decompress(data))
+        chunks = [
+            Chunk(entry.trace_id, position, Signal.TRACES, Content(content), decompress(data))
             for position, content, data in connection.execute(query, (entry.trace_id,))
         ]
-        entry.agent = next((name for piece in pieces for name in _values(_AGENT, piece.data)), "")
-        connection.execute(_ADD, astuple(_amended(entry, pieces)))
+        entry.agent = next((name for chunk in chunks for name in _values(_AGENT, chunk.data)), "")
+        connection.execute(_ADD, astuple(_amended(entry, chunks)))
     connection.execute("DROP TABLE former_runs")
 
 
-def _amended(entry: Entry, pieces: Sequence[Piece]) -> Entry:
+def _amended(entry: Entry, chunks: Sequence[Chunk]) -> Entry:
     tools = dict.fromkeys(entry.tools)
-    for piece in sorted(pieces, key=lambda piece: piece.content is not Content.SUMMARY):
-        is_own = piece.content in (Content.SUMMARY, Content.NOTICE)
+    for chunk in sorted(chunks, key=lambda chunk: chunk.content is not Content.SUMMARY):
+        is_own = chunk.content in (Content.SUMMARY, Content.PRIORITY)
         if is_own or not (entry.name or entry.reasons is not None):
-            _read_first_span(entry, piece, is_own=is_own)
+            _read_first_span(entry, chunk, is_own=is_own)
         if not is_own:
-            tools |= dict.fromkeys(_tools_in(piece.data))
+            tools |= dict.fromkeys(_tools_in(chunk.data))
     values = {
         "service": [entry.service],
         "reason": _names(entry.reasons),
@@ -159,20 +159,20 @@ def _amended(entry: Entry, pieces: Sequence[Piece]) -> Entry:
     return entry
 
 
-def _read_first_span(entry: Entry, piece: Piece, *, is_own: bool) -> None:
-    request = ExportTraceServiceRequest.FromString(piece.data)
+def _read_first_span(entry: Entry, chunk: Chunk, *, is_own: bool) -> None:
+    request = ExportTraceServiceRequest.FromString(chunk.data)
     span, service = next(spans_in(request)), _service(request.resource_spans[0].resource.SerializeToString())
     started, ended = (min(at, _LATEST_TIME) for at in (span.start_time_unix_nano, span.end_time_unix_nano))
     said = {pair.key: pair.value.int_value or plain(pair.value) for pair in span.attributes[:]} if is_own else {}
     entry.rule = as_text(said.get("spanward.breaker.rule")) or entry.rule
-    if piece.content is Content.SUMMARY and span.name == spans.SUMMARY:
-        _sum_up(entry, said, service, started, ended)
+    if chunk.content is Content.SUMMARY and span.name == spans.SUMMARY:
+        _summarize(entry, said, service, started, ended)
     elif entry.reasons is None:
         entry.service, entry.started = entry.service or service, entry.started or started
-        entry.name = entry.name or ("" if piece.content is Content.NOTICE else span.name)
+        entry.name = entry.name or ("" if chunk.content is Content.PRIORITY else span.name)
 
 
-def _sum_up(entry: Entry, said: dict[str, Any], service: str, started: int, ended: int) -> None:
+def _summarize(entry: Entry, said: dict[str, Any], service: str, started: int, ended: int) -> None:
     """A span that comes after the spool has let go of its run is summed up alone, so a summary only ever adds."""
     if said.get("spanward.run.spans", 0) >= (entry.spans or 0):
         entry.service, entry.name, entry.started = service, said.get("spanward.run.name", ""), started

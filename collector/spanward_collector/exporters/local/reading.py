@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from spanward_collector.errors import UserError
-from spanward_collector.exporters.local.chunks import Connections, fullest_pieces, open_workspaces
+from spanward_collector.exporters.local.chunks import Connections, fullest_chunks, open_workspaces
 from spanward_collector.exporters.local.index import TOTALS
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.jobs import Content
@@ -70,6 +70,6 @@ def find_trace(folder: DataFolder, prefix: str) -> bytes:
 
 def read_run(folder: DataFolder, trace_id: bytes, only: Workspace | None = None) -> StoredRun:
     with _opened(folder, only) as connections:
-        pieces, workspaces = fullest_pieces(connections, trace_id)
-    requests = [REQUEST_TYPES[piece.signal].FromString(piece.request()) for piece in pieces]
-    return StoredRun(requests, workspaces, any(piece.content is Content.FULL for piece in pieces))
+        chunks, workspaces = fullest_chunks(connections, trace_id)
+    requests = [REQUEST_TYPES[chunk.signal].FromString(chunk.request()) for chunk in chunks]
+    return StoredRun(requests, workspaces, any(chunk.content is Content.FULL for chunk in chunks))

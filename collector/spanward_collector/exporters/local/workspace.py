@@ -13,9 +13,9 @@ import apsw
 import zstandard
 
 from spanward_collector.database import Schema, give_back_free_pages, open_for_writing
-from spanward_collector.exporters.base import Outcome, Retry, Taken
+from spanward_collector.exporters.base import Accepted, Outcome, Retry
 from spanward_collector.exporters.local import index
-from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.jobs import Chunk, Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.verdict import SAMPLED, VIOLATIONS
@@ -34,11 +34,11 @@ SCHEMA = Schema(
 )
 TOTALS = index.TOTALS
 
-_ADD_PIECE = """
+_ADD_CHUNK = """
     INSERT INTO pieces (trace_id, position, signal, content, stored, data) VALUES (?, ?, ?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET content = excluded.content, data = excluded.data WHERE excluded.content = 'full'
 """
-_FULL_PIECES = (
+_FULL_CHUNKS = (
     "SELECT pieces.stored, id, signal, data FROM pieces LEFT JOIN runs USING (trace_id) WHERE content = 'full'"
 )
 _SECONDS_TO_STORE = 60
@@ -66,12 +66,12 @@ class LocalWorkspace:
         """By table: nothing older is left to evict. It spares going through the other runs each time."""
         self.size = self._measure()
 
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         try:
-            await self._in_thread(self._write, pieces, time.time())
+            await self._in_thread(self._write, chunks, time.time())
         except apsw.Error as error:
             return Retry(str(error), after=1)
-        return Taken()
+        return Accepted()
 
     async def expire(self, before: float) -> None:
         while await self._in_thread(self._delete_older, before):
@@ -145,18 +145,18 @@ class LocalWorkspace:
         return rows
 
     def _evict_payloads(self, outcome: RunOutcome, prune: Callable[[bytes], bytes]) -> int:
-        return self._prune(self._oldest("pieces", _FULL_PIECES, outcome), prune)
+        return self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome), prune)
 
     def _evict_runs(self, outcome: RunOutcome) -> int:
         rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome)
         self._delete([trace_id for _, trace_id in rows])
         return len(rows)
 
-    def _write(self, pieces: Sequence[Piece], now: float) -> None:
-        rows = [(one.trace_id, one.position, one.signal, one.content, now, self._compress(one.data)) for one in pieces]
+    def _write(self, chunks: Sequence[Chunk], now: float) -> None:
+        rows = [(one.trace_id, one.position, one.signal, one.content, now, self._compress(one.data)) for one in chunks]
         with self._connection:
-            self._connection.executemany(_ADD_PIECE, rows)
-            index.index_pieces(self._connection, pieces, now)
+            self._connection.executemany(_ADD_CHUNK, rows)
+            index.index_chunks(self._connection, chunks, now)
 
     def _delete_older(self, before: float) -> bool:
         older = f"stored < ? LIMIT {_ROWS_AT_ONCE}"
@@ -173,7 +173,7 @@ class LocalWorkspace:
         return self._connection.total_changes() > changes
 
     def _prune_older(self, before: float, prune: Callable[[bytes], bytes]) -> int:
-        return self._prune(self._few(f"{_FULL_PIECES} AND pieces.stored < ?", before), prune)
+        return self._prune(self._few(f"{_FULL_CHUNKS} AND pieces.stored < ?", before), prune)
 
     def _prune(self, rows: list[Any], prune: Callable[[bytes], bytes]) -> int:
         with self._connection:
@@ -211,6 +211,6 @@ class LocalExporter:
     workspace: LocalWorkspace
     make_room: Callable[[], Awaitable[None]]
 
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         await self.make_room()
-        return await self.workspace.export(signal, pieces)
+        return await self.workspace.export(signal, chunks)

@@ -9,7 +9,7 @@ from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.export.spans import LIFT, SUMMARY, findings_in
 from spanward_processors.otlp.values import as_text, plain_attributes
 
@@ -51,14 +51,14 @@ class Alert(Struct, frozen=True, tag="alert"):
     count: int = 1
 
 
-def alerts_in(piece: Piece, now: float) -> Iterator[Alert]:
-    for outer in ExportTraceServiceRequest.FromString(piece.data).resource_spans:
+def alerts_in(chunk: Chunk, now: float) -> Iterator[Alert]:
+    for outer in ExportTraceServiceRequest.FromString(chunk.data).resource_spans:
         service = _one_line(plain_attributes(outer.resource.attributes).get("service.name"), _LONGEST_SERVICE)
         for span in (span for inner in outer.scope_spans for span in inner.spans):
             for kind, name, severity, message in _told_by(span):
                 word = name if isinstance(name, str) and re.fullmatch(r"[a-z0-9_]{1,64}", name) else "unknown"
                 group = Group(kind, word, severity if severity in SEVERITIES else "high", service or "unknown_service")
-                yield Alert(group, now, piece.trace_id, _one_line(message, _LONGEST_MESSAGE))
+                yield Alert(group, now, chunk.trace_id, _one_line(message, _LONGEST_MESSAGE))
 
 
 def _told_by(span: Span) -> Iterator[tuple[Kind, Any, Any, Any]]:

@@ -12,13 +12,13 @@ import orjson
 from yarl import URL
 
 from spanward_collector.exporters.attempt import export
-from spanward_collector.exporters.base import Outcome, Rejected, Retry, Taken
+from spanward_collector.exporters.base import Accepted, Outcome, Rejected, Retry
 from spanward_collector.exporters.webhook.alert import Alert, Group, Kind
 from spanward_collector.exporters.webhook.forms import FORMS, payload
-from spanward_collector.exporters.webhook.grouping import as_pieces, message_in
+from spanward_collector.exporters.webhook.grouping import as_chunks, message_in
 from spanward_collector.exporters.webhook.settings import WebhookDestination, signing_key
 from spanward_collector.net.http import new_session, post
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _ERROR_CODE = re.compile(r"[a-z]+(_[a-z]+){1,7}")
@@ -34,15 +34,15 @@ class WebhookExporter:
         self._url = URL(webhook.url.get_secret_value(), encoded=True)  # Teams signs its URL, so it must stay as it is
         self._session = new_session(webhook.tls, {"content-type": "application/json"})
 
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         form = FORMS[self._destination.webhook.format]
-        body = orjson.dumps(form(payload(message_in(pieces), self._destination.alerts)))
+        body = orjson.dumps(form(payload(message_in(chunks), self._destination.alerts)))
         try:
-            reply = await post(self._session, self._url, body, self._headers(pieces, body))
+            reply = await post(self._session, self._url, body, self._headers(chunks, body))
         except (aiohttp.ClientError, OSError) as error:
             return Retry(type(error).__name__)
         if reply.status // 100 == 2:
-            return Taken()
+            return Accepted()
         said, why = reply.body.decode(errors="replace").strip(), f"HTTP {reply.status}"
         if _ERROR_CODE.fullmatch(said) and said not in str(self._url):  # such as Slack's channel_is_archived
             why += f": {said}"
@@ -51,8 +51,8 @@ class WebhookExporter:
     async def close(self) -> None:
         await self._session.close()
 
-    def _headers(self, pieces: Sequence[Piece], body: bytes) -> dict[str, str]:
-        alerts = b"".join(piece.data for piece in pieces)
+    def _headers(self, chunks: Sequence[Chunk], body: bytes) -> dict[str, str]:
+        alerts = b"".join(chunk.data for chunk in chunks)
         message_id = "msg_" + hashlib.sha256(self._destination.name.encode() + alerts).hexdigest()[:32]
         timestamp = str(int(time.time()))
         signed = f"{message_id}.{timestamp}.".encode() + body
@@ -68,6 +68,6 @@ async def send_test_alert(destination: WebhookDestination) -> Outcome:
     exporter = WebhookExporter(destination)
     try:
         alert = Alert(Group(Kind.TEST, "test", "low", "spanward"), time.time())
-        return await export(exporter, as_pieces([alert]), destination.batch_limit().timeout)
+        return await export(exporter, as_chunks([alert]), destination.batch_limit().timeout)
     finally:
         await exporter.close()

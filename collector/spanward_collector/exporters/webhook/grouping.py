@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_collector.exporters.webhook.alert import Alert, Group
-from spanward_processors.export.jobs import Content, Piece
+from spanward_processors.export.jobs import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 
 MOST_LISTED, MOST_GROUPS = 10, 50
@@ -22,49 +22,49 @@ Message = list[Alert]
 """Alerts of one group, oldest first."""
 
 
-class Told(Struct, frozen=True, tag="told"):
+class CoolDown(Struct, frozen=True, tag="told"):
     """The start of a group's cool-down. This is a stored format."""
 
     group: Group
     at: float
 
 
-_decode = msgspec.msgpack.Decoder(Alert | Told).decode
+_decode = msgspec.msgpack.Decoder(Alert | CoolDown).decode
 
 
-def as_pieces(entries: Iterable[Alert | Told]) -> list[Piece]:
+def as_chunks(entries: Iterable[Alert | CoolDown]) -> list[Chunk]:
     """For the outbox. Each bears the id of its run, by which it is erased."""
     return [
-        Piece(getattr(entry, "trace_id", b""), 0, Signal.TRACES, Content.NOTICE, msgspec.msgpack.encode(entry))
+        Chunk(getattr(entry, "trace_id", b""), 0, Signal.TRACES, Content.PRIORITY, msgspec.msgpack.encode(entry))
         for entry in entries
     ]
 
 
-def entries_in(pieces: Iterable[Piece]) -> Iterator[Alert | Told]:
-    return (_decode(piece.data) for piece in pieces)
+def entries_in(chunks: Iterable[Chunk]) -> Iterator[Alert | CoolDown]:
+    return (_decode(chunk.data) for chunk in chunks)
 
 
-def message_in(pieces: Iterable[Piece]) -> Message:
-    return [entry for entry in entries_in(pieces) if isinstance(entry, Alert)]
+def message_in(chunks: Iterable[Chunk]) -> Message:
+    return [entry for entry in entries_in(chunks) if isinstance(entry, Alert)]
 
 
 class Groups:
-    def __init__(self, entries: Iterable[Alert | Told], cool_down: float = 0) -> None:
+    def __init__(self, entries: Iterable[Alert | CoolDown], cool_down: float = 0) -> None:
         self._cool_down = cool_down
         self._held: dict[Group, Message] = {}
         self._told: dict[Group, float] = {}
         self._known: set[Group] = set()
         for entry in entries:
-            if isinstance(entry, Told):
+            if isinstance(entry, CoolDown):
                 self._told[entry.group] = entry.at
                 self._known.add(entry.group)
             else:
                 self._hold(entry)
 
     @property
-    def entries(self) -> list[Alert | Told]:
+    def entries(self) -> list[Alert | CoolDown]:
         """What to make these groups from again."""
-        told = [Told(group, at) for group, at in self._told.items()]
+        told = [CoolDown(group, at) for group, at in self._told.items()]
         return [*told, *(alert for message in self._held.values() for alert in message)]
 
     @property

@@ -12,11 +12,11 @@ from collections.abc import Coroutine, Iterable
 from spanward_collector.exporters.base import Exporter
 from spanward_collector.exporters.sender import Sender
 from spanward_collector.exporters.webhook.alert import SEVERITIES, alerts_in
-from spanward_collector.exporters.webhook.grouping import Groups, as_pieces, entries_in
+from spanward_collector.exporters.webhook.grouping import Groups, as_chunks, entries_in
 from spanward_collector.exporters.webhook.settings import WebhookDestination
 from spanward_collector.spool.outbox import HELD
 from spanward_collector.spool.store import Store
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.run.records import Form
 
 _LOOK_SECONDS = 0.25
@@ -35,11 +35,11 @@ class AlertSender(Sender):
     def is_idle(self) -> bool:
         return super().is_idle and not (self._has_news or self._is_due)
 
-    def hold(self, spans: Iterable[Piece]) -> None:
+    def hold(self, spans: Iterable[Chunk]) -> None:
         now = time.time()
-        alerts = [one for piece in spans for one in alerts_in(piece, now) if one.group.severity in self._severities]
+        alerts = [one for chunk in spans for one in alerts_in(chunk, now) if one.group.severity in self._severities]
         if alerts:
-            self._store.outbox.put(self._name, HELD, as_pieces(alerts), now)
+            self._store.outbox.put(self._name, HELD, as_chunks(alerts), now)
             self._has_news = True
         for trace_id in {alert.trace_id for alert in alerts}:
             self._store.register.note_export(trace_id, self._name, Form.METADATA, now)
@@ -62,16 +62,16 @@ class AlertSender(Sender):
         """While earlier messages wait, no more are made: a webhook that is down gets counts, and not a flood."""
         groups = take_held(self._store, self._name, self._cool_down)
         for message in groups.release(now) if super().is_idle else ():
-            self.enqueue(as_pieces(message), is_urgent=True)
+            self.enqueue(as_chunks(message), is_urgent=True)
         if entries := groups.entries:
-            self._store.outbox.put(self._name, HELD, as_pieces(entries), now)
+            self._store.outbox.put(self._name, HELD, as_chunks(entries), now)
         self._has_news, self._next_due = False, time.monotonic() + groups.next_due - now
 
 
 def take_held(store: Store, destination: str, cool_down: float = 0) -> Groups:
     """Out of the outbox. Put back what is to stay before anything is awaited, so that both are one commit."""
-    parcels = list(store.outbox.oldest_first(destination, HELD))
-    groups = Groups(entries_in(piece for parcel in parcels for piece in parcel.pieces), cool_down)
-    for parcel in parcels:
-        store.outbox.remove(parcel)
+    entries = list(store.outbox.oldest_first(destination, HELD))
+    groups = Groups(entries_in(chunk for entry in entries for chunk in entry.chunks), cool_down)
+    for entry in entries:
+        store.outbox.remove(entry)
     return groups

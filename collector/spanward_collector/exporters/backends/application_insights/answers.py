@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import msgspec
 
-from spanward_collector.exporters.backends.application_insights.items import Item, as_pieces
+from spanward_collector.exporters.backends.application_insights.items import Item, as_chunks
 from spanward_collector.exporters.backends.application_insights.settings import GUID
-from spanward_collector.exporters.base import Outcome, Partial, Rejected, Retry, Taken, TooLarge, explained
+from spanward_collector.exporters.base import Accepted, Outcome, Partial, Rejected, Retry, TooLarge, explained
 from spanward_collector.net.http import GENERAL_REFUSALS, Reply
 
 _OVER_DAILY_CAP = {402, 439}
@@ -38,13 +38,13 @@ def outcome_of(reply: Reply, sent: Sequence[Item], unsent: Sequence[Item]) -> Ou
     # An item that the resource's own sampling discards is listed too, with a status of 206.
     failed = [error for _, error in sorted(listed.items()) if error.status_code // 100 != 2]
     if not (failed or unsent):
-        return Taken()
+        return Accepted()
     again = [error for error in failed if error.status_code in _RETRYABLE]
     refused = [error for error in failed if error.status_code not in _RETRYABLE]
     return Partial(
-        unsent=as_pieces([*(sent[error.index] for error in again), *unsent]),
+        unsent=as_chunks([*(sent[error.index] for error in again), *unsent]),
         retry=_retry(again[0].status_code, _why(reply, again), reply) if again else None,
-        rejected=as_pieces(sent[error.index] for error in refused),
+        rejected=as_chunks(sent[error.index] for error in refused),
         why=_why(reply, refused) if refused else "",
     )
 

@@ -13,9 +13,9 @@ from spanward_collector.exporters.backends.application_insights.envelopes import
 from spanward_collector.exporters.backends.application_insights.items import Item, items_in
 from spanward_collector.exporters.backends.application_insights.settings import ApplicationInsightsSettings
 from spanward_collector.exporters.backends.application_insights.weights import Weights
-from spanward_collector.exporters.base import Outcome, Rejected, Retry, Taken, explained
+from spanward_collector.exporters.base import Accepted, Outcome, Rejected, Retry, explained
 from spanward_collector.net.http import new_session, post
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _FULL_REQUEST_BYTES = 3_000_000
@@ -29,12 +29,12 @@ class ApplicationInsightsExporter:
         headers = {"content-type": "application/json", "content-encoding": "gzip"}
         self._session = new_session(None, headers)
 
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         if signal is Signal.METRICS:  # only when another destination's rejected exports are resent
             return Rejected("metrics are not sent to Application Insights")
-        body, sent, unsent = await asyncio.to_thread(self._request, pieces)
+        body, sent, unsent = await asyncio.to_thread(self._request, chunks)
         if not sent:
-            return Taken()
+            return Accepted()
         try:
             reply = await post(self._session, f"{self._connection.endpoint}/v2.1/track", body, most=_LONGEST_REPLY)
         except (aiohttp.ClientError, OSError) as error:
@@ -44,9 +44,9 @@ class ApplicationInsightsExporter:
     async def close(self) -> None:
         await self._session.close()
 
-    def _request(self, pieces: Sequence[Piece]) -> tuple[bytes, list[Item], list[Item]]:
+    def _request(self, chunks: Sequence[Chunk]) -> tuple[bytes, list[Item], list[Item]]:
         """A body, the items in it, and the others. Each envelope repeats its resource, so a small batch can grow."""
-        items, now = list(items_in(pieces, self._weights)), time.time_ns()
+        items, now = list(items_in(chunks, self._weights)), time.time_ns()
         envelopes, size = list[bytes](), 0
         while len(envelopes) < len(items) and size < _FULL_REQUEST_BYTES:
             envelopes.append(orjson.dumps(envelope_of(items[len(envelopes)], self._connection.key, now)))

@@ -13,7 +13,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.exporters.backends.application_insights.weights import SAMPLE_RATE, Weights
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import key_values
 from spanward_processors.otlp.wire import Envelope, unwrap, wrap_all
@@ -23,7 +23,7 @@ _PASSED_TO_EVENTS = ("spanward.restored", "session.id")
 
 @dataclass(frozen=True, slots=True)
 class Item:
-    piece: Piece
+    chunk: Chunk
     origin: Envelope
     record: Span | LogRecord
     weight: int
@@ -35,29 +35,29 @@ class Item:
         return Signal.TRACES if isinstance(self.record, Span) else Signal.LOGS
 
 
-def items_in(pieces: Iterable[Piece], weights: Weights) -> Iterator[Item]:
-    for piece in pieces:
-        for number, (origin, data) in enumerate(unwrap(piece.data)):
-            if piece.signal is Signal.LOGS:
-                yield Item(piece, origin, record := LogRecord.FromString(data), weights.of(record, piece.threshold))
+def items_in(chunks: Iterable[Chunk], weights: Weights) -> Iterator[Item]:
+    for chunk in chunks:
+        for number, (origin, data) in enumerate(unwrap(chunk.data)):
+            if chunk.signal is Signal.LOGS:
+                yield Item(chunk, origin, record := LogRecord.FromString(data), weights.of(record, chunk.threshold))
                 continue
             span = Span.FromString(data)
             events, weight = [_as_log(span, event) for event in span.events], weights.of(span)
             span.ClearField("events")
-            yield Item(piece, origin, span, weight, is_new_span=number < piece.new_spans)
-            yield from (Item(piece, origin, event, weight) for event in events)
+            yield Item(chunk, origin, span, weight, is_new_span=number < chunk.new_spans)
+            yield from (Item(chunk, origin, event, weight) for event in events)
 
 
-def as_pieces(items: Iterable[Item]) -> list[Piece]:
-    pieces = []
-    for _, group in groupby(items, lambda item: id(item.piece)):
-        of_one_piece = list(group)
+def as_chunks(items: Iterable[Item]) -> list[Chunk]:
+    chunks = []
+    for _, group in groupby(items, lambda item: id(item.chunk)):
+        of_one_chunk = list(group)
         for signal in Signal:
-            if own := [item for item in of_one_piece if item.signal is signal]:
+            if own := [item for item in of_one_chunk if item.signal is signal]:
                 data = wrap_all((item.origin, _serialized(item)) for item in own)
                 new_spans = sum(item.is_new_span for item in own)
-                pieces.append(replace(own[0].piece, signal=signal, data=data, new_spans=new_spans))
-    return pieces
+                chunks.append(replace(own[0].chunk, signal=signal, data=data, new_spans=new_spans))
+    return chunks
 
 
 def _as_log(span: Span, event: Span.Event) -> LogRecord:

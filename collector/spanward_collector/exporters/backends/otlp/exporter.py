@@ -13,12 +13,12 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanward_collector.exporters.base import Outcome, Rejected, Retry, Taken, TooLarge, explained
+from spanward_collector.exporters.base import Accepted, Outcome, Rejected, Retry, TooLarge, explained
 from spanward_collector.exporters.settings import OtlpSettings
 from spanward_collector.net.http import GENERAL_REFUSALS, new_session, post
 from spanward_collector.net.tls import ClientTls, pem
 from spanward_collector.otlp.protocol import GRPC_SERVICES, PROTOBUF, STATUS_DETAILS, read_partial_success
-from spanward_processors.export.jobs import Piece
+from spanward_processors.export.jobs import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _RETRYABLE_HTTP = {429, 502, 503, 504}
@@ -52,7 +52,7 @@ class _Backend:
 
     def _accepted(self, signal: Signal, reply: bytes) -> Outcome:
         rejected, why = read_partial_success(signal, reply)
-        return Rejected(self._quoted(f"{rejected} of the batch", why), rejected) if rejected > 0 else Taken()
+        return Rejected(self._quoted(f"{rejected} of the batch", why), rejected) if rejected > 0 else Accepted()
 
 
 class HttpExporter(_Backend):
@@ -61,8 +61,8 @@ class HttpExporter(_Backend):
         encoding = {"content-encoding": "gzip"} if settings.compression == "gzip" else {}
         self._session = new_session(settings.tls, self._headers | {"content-type": PROTOBUF} | encoding)
 
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
-        body, url = b"".join(piece.data for piece in pieces), f"{self._settings.endpoint}/v1/{signal}"
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
+        body, url = b"".join(chunk.data for chunk in chunks), f"{self._settings.endpoint}/v1/{signal}"
         if self._settings.compression == "gzip":
             body = await asyncio.to_thread(gzip.compress, body, 1)
         try:
@@ -95,11 +95,11 @@ class GrpcExporter(_Backend):
         else:
             self._channel = grpc.aio.insecure_channel(url.netloc, options, compression)
 
-    async def export(self, signal: Signal, pieces: Sequence[Piece]) -> Outcome:
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         call: grpc.aio.UnaryUnaryMultiCallable[bytes, bytes] = self._channel.unary_unary(
             f"/{GRPC_SERVICES[signal]}/Export"
         )
-        body = b"".join(piece.data for piece in pieces)
+        body = b"".join(chunk.data for chunk in chunks)
         try:
             reply = await call(body, metadata=tuple(self._headers.items()))
         except grpc.aio.AioRpcError as error:
