@@ -10,60 +10,66 @@ from pydantic import BaseModel, ByteSize, RootModel
 from pydantic.fields import FieldInfo
 
 from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.exporters.settings import WorkspaceSettings
+from spanward_collector.net.tls import ClientTls
 from spanward_processors.base.matching import Match
 from tools.schema import policy_schema
 
 ROOT = Path(__file__).parents[1]
 PAGE, SCHEMA = ROOT / "docs" / "reference" / "policy.md", ROOT / "docs" / "policy.schema.json"
-MARK = "<!-- The rest of this page is written by `make docs`, from the settings. -->"
+# A link definition shows nothing, in the console too, where an HTML comment would be printed.
+MARK = "[//]: # (The rest of this page is written by `make docs`, from the settings.)"
 _PAGES = {
     "sampling": "sampling", "budgets": "budgets", "pools": "budgets", "prices": "budgets", "findings": "findings",
     "metrics": "alerts", "metadata": "sampling", "scrub": "scrubbing", "limits": "operations", "alerts": "alerts",
     "workspaces": "backends", "retention": "security", "access": "security", "cluster": "scaling", "kafka": "scaling",
 }  # fmt: skip
-_TYPES = {"boolean": "`true`, `false`", "integer": "number", "number": "number", "object": "map"}
+# Groups of keys that recur have a section each.
+_SHARED: dict[type[BaseModel], tuple[str, str]] = {
+    WorkspaceSettings: ("workspace", "`hot`, `cold` and `breaker` each take these keys."),
+    Match: ("when", "A run matches when each key is met by one of its spans, not necessarily the same span."),
+    ClientTls: ("tls", "These keys secure a connection that the gateway makes."),
+}
+_TYPES = {"integer": "number", "number": "number", "boolean": "boolean", "object": "map"}
 _MOST_CHOICES = 6
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 
 
 def generated() -> dict[Path, str]:
     sections = [
-        _section(name, field.description, model)
+        _section(name, f"{field.description} See {_link_to(_PAGES[name])}.", model)
         for name, field in GatewayPolicy.model_fields.items()
         if (model := _model_in(field.annotation))
     ]
+    shared = [_section(name, introduction, model) for model, (name, introduction) in _SHARED.items()]
     introduction = PAGE.read_text().partition(MARK)[0]
     return {
-        PAGE: "\n\n".join([introduction + MARK, *sections, _section("when", Match.__doc__, Match)]) + "\n",
+        PAGE: "\n\n".join([introduction + MARK, *sections, *shared]) + "\n",
         SCHEMA: json.dumps(policy_schema(), indent=2) + "\n",
     }
 
 
-def _section(name: str, description: str | None, model: type[BaseModel]) -> str:
-    page = _PAGES.get(name)
-    introduction = f"{description} See [{page}]({_link_to(page)})." if page else description or ""
+def _section(name: str, introduction: str, model: type[BaseModel]) -> str:
     lines = [f"## `{name}`", "", introduction, "", "| Key | Value | Default | Meaning |", "|---|---|---|---|"]
-    return "\n".join([*lines, *_rows(model, "", {})])
+    return "\n".join([*lines, *_rows(model, "")])
 
 
 def _link_to(page: str) -> str:
     [path] = (ROOT / "docs").glob(f"*/{page}.md")
-    return f"../{path.parent.name}/{path.name}"
+    title = path.read_text().partition("\n")[0].removeprefix("# ")
+    return f"[{title}](../{path.parent.name}/{path.name})"
 
 
-def _rows(model: type[BaseModel], prefix: str, listed: dict[type[BaseModel], str]) -> Iterator[str]:
-    """A group of keys that has been listed is referred to."""
+def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
     schema = policy_schema()["$defs"][model.__name__]
     for name, field in model.model_fields.items():
-        key, meaning, inner = prefix + name, field.description or "", _model_in(field.annotation)
-        if inner is Match:
-            meaning += " See [`when`](#when)."
-        elif inner in listed:
-            meaning += f" It has the keys of `{listed[inner]}`."
-        yield f"| `{key}` | {_kind(schema['properties'][name])} | {_default(field)} | {meaning} |"
-        if inner and inner is not Match and inner not in listed:
-            listed[inner] = key
-            yield from _rows(inner, f"{key}.", listed)
+        key, kind, inner = prefix + name, _kind(schema["properties"][name]), _model_in(field.annotation)
+        if inner in _SHARED:
+            section, _ = _SHARED[inner]
+            kind = f"[`{section}`](#{section})"
+        yield f"| `{key}` | {kind} | {_default(field)} | {field.description} |"
+        if inner and inner not in _SHARED:
+            yield from _rows(inner, f"{key}.")
 
 
 def _kind(schema: dict[str, Any]) -> str:
@@ -71,7 +77,7 @@ def _kind(schema: dict[str, Any]) -> str:
         return _kind(schema["anyOf"][0])
     if "$ref" in schema:
         named = policy_schema()["$defs"][schema["$ref"].rpartition("/")[2]]
-        return "keys" if "properties" in named else _kind(named)
+        return "group" if "properties" in named else _kind(named)
     if choices := schema.get("enum"):
         return ", ".join(f"`{choice}`" for choice in choices) if len(choices) < _MOST_CHOICES else "name"
     if "items" in schema:

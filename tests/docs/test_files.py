@@ -10,7 +10,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
-from tests.docs.pages import all_blocks, each, yaml_blocks
+from tests.docs.pages import all_blocks, each, prose_of, yaml_blocks
 
 CHECKED = {"console", "json", "python", "sh", "yaml"}
 ONLY_SHOWN = {"csv", "mermaid", "text", "ts"}
@@ -46,6 +46,16 @@ def test_a_policy_loads(block, tmp_path, monkeypatch):
         (tmp_path / name).write_bytes(pem)
     (policy := tmp_path / "policy.yaml").write_text(block.source)
     assert load_policy(policy) != GatewayPolicy()
+
+
+def test_the_settings_in_the_table_of_backends_load(tmp_path, monkeypatch):
+    rows = re.findall(r"`(\{endpoint: .*?\})` \|", prose_of("docs/guide/backends.md"))
+    assert rows
+    for otlp in rows:
+        for variable in re.findall(r"\$\{env:(\w+)\}", otlp):
+            monkeypatch.setenv(variable, value_of(variable))
+        (policy := tmp_path / "policy.yaml").write_text(f"workspaces: {{hot: {{otlp: {otlp}}}}}")
+        assert load_policy(policy).workspaces.hot.otlp
 
 
 @each(all_blocks("json"))

@@ -59,10 +59,11 @@ def test_the_first_screen_of_the_readme_works_as_written(clone, cleanup):
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
         return done.stdout
 
-    agent, traces, show, export, *rest = others
+    agent, traces, show, console, export, *rest = others
     trace_id = run(agent).split()[0]
     eventually(lambda: re.search(f"{trace_id[:8]}.*turns", run(traces)))
     assert "Turn 9 is over the limit" in run(show.replace("TRACE_ID", trace_id))
+    assert run(console).startswith("http://127.0.0.1:4319/")
     assert export in log.read_text()
     for line in rest:
         assert run(f"{export} && {line}")
