@@ -112,12 +112,9 @@ def test_a_gateway_that_is_not_scraped_at_all_counts_as_down(expect):
 
 @pytest.mark.parametrize("alert", RULES)
 def test_a_rule_links_to_its_advice(alert):
-    page, anchor = (
-        (ROOT / "docs" / "operate" / "alerts.md").read_text(),
-        RULES[alert]["annotations"]["runbook_url"].split("#")[1],
-    )
-    assert anchor in [heading.lower().replace(" ", "-") for heading in re.findall(r"^#+ (.*)", page, re.MULTILINE)]
-    assert f"[{alert}](#{anchor})" in page
+    sections = (ROOT / "docs" / "operate" / "alerts.md").read_text().split("\n### ")
+    by_anchor = {section.partition("\n")[0].lower().replace(" ", "-"): section for section in sections}
+    assert alert in by_anchor[RULES[alert]["annotations"]["runbook_url"].split("#")[1]]
 
 
 def test_a_new_gateway_serves_every_series_that_the_rules_and_their_cases_name(serve, new_backend):
