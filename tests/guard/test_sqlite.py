@@ -7,6 +7,7 @@ from contextlib import closing, contextmanager
 
 import pytest
 
+from spanward_guard import Guard, JournalError
 from spanward_guard.state import State
 
 HOLD = """
@@ -91,3 +92,9 @@ def test_erasing_leaves_no_bytes_in_a_log(guard, world, command, file):
             world.tool()("a private thing")
         assert command("erase", run.id)[0] == 0
         assert not any(b"a private thing" in one.read_bytes() for one in file.parent.iterdir())
+
+
+def test_a_journal_that_cannot_be_looked_at_does_not_pass_for_an_empty_one(tmp_path):
+    folder = tmp_path / ("long" * 100)  # unlike a lack of permission, this stops root too
+    with pytest.raises(JournalError, match="name too long"):
+        Guard(journal=f"sqlite:///{folder}/effects.db").recover()

@@ -5,8 +5,10 @@ from contextlib import aclosing
 from functools import partial
 from typing import Any, TypeVar
 
+from autogen_agentchat.agents import AssistantAgent
 from autogen_agentchat.base import ChatAgent, Team
 from autogen_agentchat.messages import ToolCallExecutionEvent
+from autogen_agentchat.teams import BaseGroupChat
 from autogen_agentchat.tools import AgentTool, TeamTool
 from autogen_core.code_executor import CodeExecutor
 from autogen_core.models import ChatCompletionClient
@@ -22,6 +24,8 @@ __all__ = ["protect"]
 AgentT = TypeVar("AgentT", bound=ChatAgent | Team)
 _Stream = Callable[..., AsyncGenerator[object, None]]
 _PROVIDERS_CLIENTS = {"OpenAI", "AsyncOpenAI", "Anthropic", "AsyncAnthropic", "AIProjectClient"}
+_PRIVATE_ATTRIBUTES = {AssistantAgent: ("_model_client", "_workbench"), BaseGroupChat: ("_participants",)}
+"""Where AutoGen keeps the parts. A release that keeps them elsewhere could run unguarded."""
 
 
 def protect(agent: AgentT, guard: Guard) -> AgentT:
@@ -48,6 +52,9 @@ def protect(agent: AgentT, guard: Guard) -> AgentT:
 def _parts_of(holder: object, found: dict[int, object]) -> list[object]:
     """Itself and all that it holds. They are known by their types, since a custom agent names them as it likes."""
     found[id(holder)] = holder
+    for kind, names in _PRIVATE_ATTRIBUTES.items():
+        if isinstance(holder, kind) and (missing := [name for name in names if name not in vars(holder)]):
+            raise cannot_guard(holder, f"it has no {missing[0]}; install the AutoGen of spanward-guard[autogen]")
     for held in getattr(holder, "__dict__", {}).values():
         for part in held.values() if isinstance(held, dict) else held if isinstance(held, list | tuple) else [held]:
             if isinstance(holder, ChatAgent) and _is_providers_client(part):

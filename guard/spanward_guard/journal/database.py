@@ -91,7 +91,13 @@ class Database(ProcessBound):
 
     @property
     def exists(self) -> bool:
-        return not self.file or self.file.exists()
+        if self.file:
+            with self.naming_failures():
+                try:
+                    self.file.stat()  # from Python 3.14, `Path.exists` hides that a folder is somebody else's
+                except (FileNotFoundError, NotADirectoryError):
+                    return False
+        return True
 
     def connect(self) -> sql.Connection:
         with self._lock:
@@ -137,7 +143,7 @@ class Database(ProcessBound):
 
     def _sqlite_engine(self, file: Path) -> sql.Engine:
         file.parent.mkdir(parents=True, exist_ok=True)
-        if not file.exists():  # closing a file that SQLite has open would drop its locks
+        if not self.exists:  # closing a file that SQLite has open would drop its locks
             file.touch(0o600)
         engine = sql.create_engine(self._url, hide_parameters=True, connect_args={"timeout": _WAIT_SECONDS})
         sqlite.configure(engine, file, is_durable=self.is_durable)

@@ -132,6 +132,12 @@ def test_what_cannot_be_guarded_is_refused(agents, models, framework):
     assert "TypeError: Spanward cannot guard" in outcome.error
 
 
+@pytest.mark.parametrize("framework", ["autogen"])
+def test_an_agent_whose_parts_are_not_where_they_were_tested_is_refused(agents, models, framework):
+    outcome = agents(framework).run(models.playing([]), shape="with_parts_elsewhere")
+    assert "cannot guard this AssistantAgent: it has no _model_client" in outcome.error
+
+
 @pytest.mark.parametrize("framework", ["agent_framework"])
 def test_each_attempt_of_a_middleware_that_came_with_the_call_meets_a_checkpoint(play):
     model, outcome = play(scripts.searches(), shape="middleware_of_the_call")

@@ -1,4 +1,5 @@
 import os
+from types import SimpleNamespace
 
 from autogen_agentchat.agents import (
     AssistantAgent,
@@ -112,6 +113,12 @@ async def writing_code(job, guard):
 
     team = RoundRobinGroupChat([new_agent(job), CodeExecutorAgent("runner", Executor())], max_turns=2)
     return str(await protect(team, guard).run(task="```python\nprint(1)\n```"))
+
+
+async def with_parts_elsewhere(job, guard):
+    member = new_agent(job)
+    member.settings = SimpleNamespace(client=vars(member).pop("_model_client"))
+    protect(RoundRobinGroupChat([member]), guard)
 
 
 async def unguardable(job, guard):
