@@ -50,7 +50,7 @@ async def serve(
     reloader, stop = Reloader(policy_file), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reloader.requested)):
         asyncio.get_running_loop().add_signal_handler(number, event.set)
-    policy = addresses.linked(load_policy(policy_file))
+    policy = load_policy(policy_file).linked_to(addresses.admin)
     addresses.check_access(policy.access)
     _tune_interpreter()
 
@@ -64,7 +64,7 @@ async def serve(
         ingress = Ingress(gateway, dispatcher)
         metrics = Metrics(ingress)
         bound, sign_in = await stack.enter_async_context(_listening(ingress, metrics, addresses))
-        await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub))
+        await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub), policy.scrub)
         loops += map(
             tasks.create_task, [keep_retention(gateway), reloader.watch(gateway, addresses, tasks, metrics.reloads)]
         )

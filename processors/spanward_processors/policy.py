@@ -10,7 +10,7 @@ from spanward_processors.base.matching import Condition
 from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.pools import Pool
-from spanward_processors.conventions.metadata import MetadataSettings
+from spanward_processors.conventions.table import MetadataSettings
 from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.metering.settings import MetricsSettings
 from spanward_processors.run.prices import Prices
@@ -51,7 +51,7 @@ class Policy(Settings):
 
     @model_validator(mode="after")
     def _costs_have_prices(self) -> Self:
-        if not self.prices.root and any(budget.cost for budget in self.budgets):
+        if not self.prices.root and any("cost" in budget.limits for budget in self.budgets):
             raise ValueError("a budget limits cost, so the policy needs prices")
         return self
 

@@ -26,7 +26,7 @@ from spanward_collector.exporters.webhook.grouping import (
 )
 from spanward_collector.exporters.webhook.settings import AlertSettings
 from spanward_collector.net.listening import Address, Addresses
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline import control
 from spanward_processors.run.records import Finding
@@ -219,5 +219,5 @@ def test_links_follow_the_admin_port_unless_the_policy_gives_one():
     addresses = Addresses(*(Address.parse("--admin", "0.0.0.0:9000"),) * 3)
     for given, url in (({}, "http://127.0.0.1:9000"), ({"console_url": "https://a.example"}, "https://a.example")):
         policy = GatewayPolicy(alerts=given | {"webhooks": [{"url": url, "format": "slack"}]})
-        (hook,) = addresses.linked(policy).alerts.destinations()
+        (hook,) = policy.linked_to(addresses.admin).alerts.destinations()
         assert hook.alerts.console_url == url

@@ -65,6 +65,6 @@ def test_workspaces_that_name_one_resource_share_a_destination():
         breaker=section(f"InstrumentationKey={OTHER};{ENDPOINT}") | {"local": True},
     )
     routes = {one.name: one.route.workspaces for one in workspaces.destinations()}
-    assert list(routes) == ["hot/otlp", "hot/application_insights", "breaker/local", "breaker/application_insights"]
+    assert set(routes) == {"hot/otlp", "hot/application_insights", "breaker/local", "breaker/application_insights"}
     assert routes["hot/application_insights"] == dict.fromkeys(("hot", "cold"), frozenset(Signal) - {Signal.METRICS})
     assert KEY not in repr(workspaces.destinations()) + repr(workspaces.hot.application_insights.connection)

@@ -7,10 +7,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.exporters.backends.application_insights.envelopes import envelope_of
 from spanward_collector.exporters.backends.application_insights.items import as_chunks, items_in
 from spanward_collector.exporters.backends.application_insights.weights import Weights
+from spanward_processors.otlp.trace_state import with_threshold
 from spanward_processors.otlp.values import key_values
-from spanward_processors.sampling.settings import SamplingSettings, with_threshold
+from spanward_processors.sampling.settings import SamplingSettings
 from tests.support.application_insights import fault_in
-from tests.support.chunks import pieces_of
+from tests.support.chunks import chunks_of
 from tests.support.spans import logs, model, new_trace, request, root, span
 
 NOW = 1_800_000_000 * 10**9
@@ -24,7 +25,7 @@ def convert(chunks):
 
 
 def data_of(*spans):
-    return [one["data"]["baseData"] for one in convert(pieces_of(request(*spans)))]
+    return [one["data"]["baseData"] for one in convert(chunks_of(request(*spans)))]
 
 
 def event(name, attributes):
@@ -37,7 +38,7 @@ def test_a_run_becomes_a_tree_of_a_request_dependencies_exceptions_and_traces():
     resource = {"service.namespace": "eu", "service.instance.id": "pod-1", "deployment.environment.name": "live"}
     spans = request(root(TRACE, kind=Span.SPAN_KIND_SERVER), call, resource=resource)
     said = logs(TRACE, "hello", span_id=call.span_id, severity_number=13)
-    envelopes = convert(pieces_of(spans, said))
+    envelopes = convert(chunks_of(spans, said))
     assert [(one["data"]["baseType"], one["tags"].get("ai.operation.parentId")) for one in envelopes] == [
         ("RequestData", None),
         ("RemoteDependencyData", "0000000000000001"),
@@ -85,7 +86,7 @@ def test_a_spans_kind_and_attributes_choose_its_fields(kind, attributes, fields)
 )
 def test_times(start, end, time, duration):
     one = Span(trace_id=TRACE, span_id=b"12345678", start_time_unix_nano=start, end_time_unix_nano=end)
-    [envelope] = convert(pieces_of(request(one)))
+    [envelope] = convert(chunks_of(request(one)))
     assert (envelope["time"], envelope["data"]["baseData"]["duration"]) == (time, duration)
 
 
@@ -113,7 +114,7 @@ def test_long_text_is_cut_and_short_text_is_kept_before_it():
     ],
 )
 def test_a_custom_event_keeps_its_name(body, attributes, name, properties):
-    [envelope] = convert(pieces_of(logs(TRACE, body, attributes)))
+    [envelope] = convert(chunks_of(logs(TRACE, body, attributes)))
     assert envelope["name"] == "Microsoft.ApplicationInsights.Event"
     assert envelope["data"] == {"baseType": "EventData", "baseData": {"ver": 2, "name": name, "properties": properties}}
 
@@ -134,7 +135,7 @@ def test_measurements_are_numbers_and_the_rest_stays_text(given, numbers, stays)
 
 def test_an_event_has_its_spans_session_and_long_ids_stay_distinct():
     events = [event("inherits", {}), event("has its own", {"session.id": "s" * 70 + "b"})]
-    envelopes = convert(pieces_of(request(span(TRACE, 2, {"session.id": "s" * 70 + "a"}, events=events))))
+    envelopes = convert(chunks_of(request(span(TRACE, 2, {"session.id": "s" * 70 + "a"}, events=events))))
     own, inherited, other = (one["tags"]["ai.session.id"] for one in envelopes)
     assert own == inherited != other
 
@@ -165,7 +166,7 @@ def test_any_span_fits_the_schema_and_is_the_same_when_put_together_again(seed):
     events = [event("exception", raised), event(words(), attributes(words(), words(), "microsoft.custom_event.name"))]
     one = root(TRACE, own, name=words(), error=words(), kind=chance.randrange(7), events=events, trace_state="ot=th:c")
     resource = attributes("service.version", "service.instance.id", "service.namespace", "other")
-    chunks = pieces_of(request(one, service=words(), resource=resource), logs(TRACE, words(), raised))
+    chunks = chunks_of(request(one, service=words(), resource=resource), logs(TRACE, words(), raised))
     envelopes = convert(chunks)
     assert len(envelopes) == 4
     assert [convert(as_chunks([item]))[0] for item in items_in(chunks, Weights())] == envelopes
@@ -185,5 +186,5 @@ def test_weights_are_whole_and_add_up_to_the_runs_that_there_were(share):
 )
 def test_a_runs_events_and_logs_have_the_rate_of_its_spans(state, stated, rate):
     one = root(TRACE, {"_MS.sampleRate": stated}, trace_state=state, events=[event("note", {})])
-    chunks = pieces_of(request(one), logs(TRACE, "its own"), logs(new_trace(), "another's"))
+    chunks = chunks_of(request(one), logs(TRACE, "its own"), logs(new_trace(), "another's"))
     assert [envelope["sampleRate"] for envelope in convert(chunks)] == [rate, rate, rate, 100]

@@ -12,7 +12,7 @@ from spanward_collector.exporters.backends.application_insights.weights import W
 from spanward_collector.exporters.base import Accepted, Partial, Rejected, Retry, TooLarge
 from spanward_processors.otlp.signals import Signal
 from tests.support.application_insights import ApplicationInsights
-from tests.support.chunks import pieces_of
+from tests.support.chunks import chunks_of
 from tests.support.gateway import eventually
 from tests.support.spans import PAYLOAD, logs, model, new_trace, request, root, span, turns
 from tests.support.world import World
@@ -61,13 +61,13 @@ def test_answers_for_the_whole_request(service):
         ((200, {}, account(0)), Rejected(f"HTTP 200, {UNCLEAR}", 2)),
     ]:
         service.answer = lambda answer=answer: answer
-        assert export(service, pieces_of(request(*turns(new_trace(), 2)))) == outcome
+        assert export(service, chunks_of(request(*turns(new_trace(), 2)))) == outcome
 
 
 def test_a_long_list_of_errors_is_read_to_its_end(service):
     service.judge, service.retry_after = lambda envelope: name_of(envelope) == "step" and 429, "3"
     trace = new_trace()
-    outcome = export(service, pieces_of(request(root(trace), *(span(trace, n) for n in range(2, 1002)))))
+    outcome = export(service, chunks_of(request(root(trace), *(span(trace, n) for n in range(2, 1002)))))
     assert outcome.retry == Retry("HTTP 206, with 429 for 1000 of the batch: no, ***", 3)
     assert ([chunk.new_spans for chunk in outcome.unsent], outcome.rejected) == ([1000], [])
 
@@ -75,7 +75,7 @@ def test_a_long_list_of_errors_is_read_to_its_end(service):
 def test_a_batch_that_grows_too_large_goes_in_several_requests(service):
     trace = new_trace()
     resource = {f"label.{number}": "x" * 8000 for number in range(7)}
-    first = export(service, pieces_of(request(*turns(trace, 80), resource=resource)))
+    first = export(service, chunks_of(request(*turns(trace, 80), resource=resource)))
     assert isinstance(first, Partial)
     assert (first.retry, first.rejected, first.unsent[0].new_spans) == (None, [], 80 - len(service.taken))
     assert export(service, first.unsent) == Accepted()

@@ -16,9 +16,9 @@ from opentelemetry.proto.collector.metrics.v1.metrics_service_pb2 import ExportM
 
 from spanward_collector.otlp.protocol import PROTOBUF, STATUS_DETAILS
 from spanward_collector.scrubbing.process import ScrubberProcess
-from spanward_processors.export.jobs import ScrubJob, ScrubResult
 from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import Signal, items_in, signal_of, spans_in
+from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, unchanged
 from tests.support.gateway import eventually
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, turns
 
@@ -128,8 +128,8 @@ def test_requests_in_flight_are_bounded_and_checkpoints_still_get_in(serve):
 
 def test_a_run_that_keeps_killing_the_scrubber_leaves_without_its_text_and_alone():
     class Fragile(ScrubberProcess):
-        async def _try(self, lane, batch):
-            return [] if deadly in batch else [ScrubResult([None], [[]], {}) for _ in batch]
+        async def _try(self, channel, batch):
+            return [] if deadly in batch else [unchanged(job) for job in batch]
 
     trace = new_trace()
     spans, log = request(model(trace, 2, error=PAYLOAD, name=PAYLOAD), service=PAYLOAD), logs(trace, PAYLOAD)
@@ -138,7 +138,7 @@ def test_a_run_that_keeps_killing_the_scrubber_leaves_without_its_text_and_alone
     withheld, passed = asyncio.run(Fragile(b"key").scrub(Priority.BULK, [deadly, harmless]))
     (left,) = spans_in(type(spans).FromString(withheld.requests[0]))
     assert (left.trace_id, left.name, left.status.code) == (trace, "<WITHHELD>", 2)
-    assert (PAYLOAD.encode() in b"".join(withheld.requests), passed.requests) == (False, [None])
+    assert (PAYLOAD.encode() in b"".join(withheld.requests), passed.requests) == (False, [harmless.requests[0][1]])
 
 
 def test_open_runs_that_do_not_fit_in_memory_are_warned_of_and_still_counted(serve):
@@ -151,7 +151,7 @@ def test_open_runs_that_do_not_fit_in_memory_are_warned_of_and_still_counted(ser
 
 def test_logs_and_metrics_outlast_a_scrubber_that_dies_of_one_of_them():
     class Fragile(ScrubberProcess):
-        async def _try(self, lane, batch):
+        async def _try(self, channel, batch):
             requests = [data for _, data in batch[0].requests]
             return [] if PAYLOAD.encode() in b"".join(requests) else [ScrubResult(requests, [[]] * len(requests), {})]
 

@@ -8,11 +8,10 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
-from spanward_collector.exporters.backends.otlp.exporter import otlp_exporter
+from spanward_collector.exporters.backends.otlp.settings import OtlpSettings
 from spanward_collector.exporters.base import Accepted, Rejected, Retry, TooLarge
-from spanward_collector.exporters.settings import OtlpSettings
 from spanward_collector.otlp.protocol import STATUS_DETAILS, export_response
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 from tests.support.backend import GrpcBackend
 from tests.support.gateway import eventually
@@ -21,7 +20,7 @@ from tests.support.spans import model, new_trace, request, root, span, turns
 
 def export(backend, **settings):
     async def once():
-        exporter = otlp_exporter(OtlpSettings(**backend.workspace(**settings)["otlp"]))
+        exporter = OtlpSettings(**backend.workspace(**settings)["otlp"]).exporter()
         data = request(root(trace := new_trace())).SerializeToString()
         try:
             return await exporter.export(Signal.TRACES, [Chunk(trace, 1, Signal.TRACES, Content.FULL, data)])

@@ -12,7 +12,7 @@ from spanward_collector.exporters import batching, rejected, sender
 from spanward_collector.exporters.attempt import attempt
 from spanward_collector.exporters.base import Accepted, Retry
 from spanward_collector.exporters.batching import BatchLimit
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import RawRequest, Signal
 from tests.support.backend import GrpcBackend
 from tests.support.gateway import eventually

@@ -6,7 +6,7 @@ import pytest
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.conventions.keys import KEYS
+from spanward_processors.conventions.table import TABLE
 from spanward_processors.otlp.values import key_values
 from tests.support.spans import logs, model, request, root, span, tool
 from tests.support.world import summary_of
@@ -190,7 +190,7 @@ def as_any_value(value, chance):
 
 @pytest.mark.parametrize("seed", range(30))
 def test_no_value_under_a_known_key_breaks_the_count(trace, seed):
-    chance, keys = random.Random(seed), [key for names in KEYS.values() for key in names[:2]]
+    chance, keys = random.Random(seed), [key for names in TABLE.keys.values() for key in names[:2]]
     spans = []
     for number in range(2, 40):
         one = chance.choice([model, tool, span])(

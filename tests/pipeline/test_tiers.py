@@ -4,10 +4,11 @@ import random
 import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_collector.scrubbing.child import build_scrubber
+from spanward_collector.scrubbing.building import build_scrubber
+from spanward_processors.otlp.trace_state import with_threshold
 from spanward_processors.otlp.values import key_values
 from spanward_processors.pipeline.pipeline import Pipeline
-from spanward_processors.sampling.settings import SamplingSettings, with_threshold
+from spanward_processors.sampling.settings import SamplingSettings
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, tool, turns
 from tests.support.world import World, summary_of
@@ -247,11 +248,11 @@ def test_a_large_resource_is_not_copied_without_end():
     assert (receipt.rejected.total(), len(world.spool.records)) == (41, 9)
 
 
-def test_a_run_that_cannot_be_judged_is_delivered_all_the_same(trace, monkeypatch):
+def test_a_run_that_cannot_be_evaluated_is_delivered_all_the_same(trace, monkeypatch):
     world, faults = World(), []
     policy, routes = world.pipeline.policy, world.pipeline.routes
     world.pipeline = Pipeline(policy, routes, world.spool, lambda *fault: faults.append(fault))
-    monkeypatch.setattr("spanward_processors.breaker.breaker.breaches", None)
+    monkeypatch.setattr("spanward_processors.breaker.budget.Budget.breaches", None)
     world.send(root(trace, error="no"))
     world.settle()
     assert (world.hot.numbers(trace), world.cold.numbers(trace), len(faults)) == ([1], [1], 2)

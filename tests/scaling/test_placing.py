@@ -9,7 +9,7 @@ from spanward_collector.cluster.kafka.partitioning import TooLargeToPlaceError, 
 from spanward_collector.cluster.kafka.streams import Mark, Streams
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.net.ring import Ring
-from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, spans_in
+from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest, Signal, spans_in
 from tests.support.spans import request, root, tool
 
 LISTED = {"secret": "s" * 32, "name": "a", "peers": {"a": "http://a:1"}}
@@ -21,7 +21,7 @@ def test_a_request_is_placed_whole_in_records_of_one_trace(seed):
     traces = [chance.randbytes(16) for _ in range(4)]
     spans = [tool(chance.choice(traces), number, result="x" * chance.randrange(2500)) for number in range(2, 40)]
     found = []
-    for placed in place(Signal.TRACES, request(*spans).SerializeToString(), 12, 2000, 1 << 20):
+    for placed in place(RawRequest.of(request(*spans)), 12, 2000, 1 << 20):
         own = list(spans_in(REQUEST_TYPES[Signal.TRACES].FromString(placed.value)))
         assert {span.trace_id.hex().encode() for span in own} == {placed.key}
         assert placed.partition == partition_of(placed.trace_id, 12) and placed.items == len(own)
@@ -33,7 +33,7 @@ def test_a_request_is_placed_whole_in_records_of_one_trace(seed):
 def test_a_large_resource_is_not_copied_without_end():
     message = request(*(root(number.to_bytes(16)) for number in range(1, 1000)), resource={"large": "x" * 100_000})
     with pytest.raises(TooLargeToPlaceError, match=r"limits\.request_size"):
-        list(place(Signal.TRACES, message.SerializeToString(), 12, 1_000_000, 1 << 20))
+        list(place(RawRequest.of(message), 12, 1_000_000, 1 << 20))
 
 
 @pytest.mark.parametrize("gateways", [2, 3, 8])

@@ -20,7 +20,7 @@ from spanward_collector.cluster.kafka.mirror import Mirror, PayloadAddress
 from spanward_collector.cluster.kafka.page_store import PageStore
 from spanward_collector.cluster.kafka.pages import Key
 from spanward_collector.cluster.kafka.rebuilding import rebuild
-from spanward_collector.cluster.kafka.starting import MARKER, open_worker
+from spanward_collector.cluster.kafka.starting import open_worker
 from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.kafka import KafkaSettings
 from spanward_collector.config.policy import GatewayPolicy
@@ -28,12 +28,11 @@ from spanward_collector.errors import UserError
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.outbox import WAITING_BY_SIGNAL
 from spanward_collector.spool.store import open_store
-from spanward_processors.export.jobs import ScrubResult
 from spanward_processors.export.queues import Priority
-from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest, Signal, spans_in
+from spanward_processors.otlp.signals import REQUEST_TYPES, AcceptResult, RawRequest, Signal, spans_in
 from spanward_processors.pipeline import control
-from spanward_processors.pipeline.sources import AcceptResult
 from spanward_processors.run.records import Reservation
+from spanward_processors.scrubbing.jobs import unchanged
 from tests.support.spans import Received, attributes_of, model, new_trace, request, root, tool, turns
 
 POLICY = GatewayPolicy()
@@ -82,31 +81,27 @@ class Partition:
     def ask(self, trace):
         self.read()
         self.restore(trace)
-        return self.gateway.decide(control.CheckpointRequest(trace, "model")).abort
+        return control.checkpoint(self.gateway.pipeline, control.CheckpointRequest(trace, "model"), time.time()).abort
 
     def settle(self):
         self.read()
         self.now += 3
         self.gateway.pipeline.advance(self.now)
 
-    def ship(self):
+    def export(self):
         pipeline = self.gateway.pipeline
         for priority in Priority:
-            while shipments := pipeline.ship(priority, self.now):
-                for shipment in shipments:
-                    size = len(shipment.job.requests)
-                    for parcel in pipeline.deliver([shipment], [ScrubResult([None] * size, [[]] * size, {})], self.now):
-                        self.store.outbox.put(
-                            parcel.destination, WAITING_BY_SIGNAL[Signal.TRACES], parcel.chunks, self.now
-                        )
+            while jobs := pipeline.start_exports(priority, self.now):
+                for pending, chunks in pipeline.finish_exports(jobs, [unchanged(job.scrub) for job in jobs], self.now):
+                    self.store.outbox.put(pending.route.destination, WAITING_BY_SIGNAL[Signal.TRACES], chunks, self.now)
 
     def send(self):
         for destination, queue in self.store.outbox.queues():
-            for parcel in self.store.outbox.oldest_first(destination, queue):
+            for batch in self.store.outbox.oldest_first(destination, queue):
                 self.got[destination].requests += [
-                    REQUEST_TYPES[one.signal].FromString(one.data) for one in parcel.chunks
+                    REQUEST_TYPES[one.signal].FromString(one.data) for one in batch.chunks
                 ]
-                self.store.outbox.remove(parcel)
+                self.store.outbox.remove(batch)
 
     def write(self, survives=lambda: True):
         reached = self.next
@@ -132,7 +127,7 @@ class Partition:
         self.state = [record for index, record in enumerate(self.state) if latest[record[0]] == index and record[1]]
 
     def finish(self):
-        for step in (self.settle, self.ship, self.send, self.write):
+        for step in (self.settle, self.export, self.send, self.write):
             step()
 
 
@@ -146,7 +141,7 @@ def test_whenever_a_worker_is_lost_every_run_arrives_whole_with_its_verdict(seed
         [root(late), *turns(late, 2), tool(late, 4, error="no")],
         [*turns(runaway, 9), root(runaway)],
     ]
-    steps = [partition.read, partition.settle, partition.ship, partition.send, partition.write, partition.compact]
+    steps = [partition.read, partition.settle, partition.export, partition.send, partition.write, partition.compact]
     steps += [lambda: partition.write(lambda: chance.random() < 0.9), lambda: partition.evict(chance.choice(traces))]
     while scripts := [script for script in scripts if script]:
         partition.produce(chance.choice(scripts).pop(0))
@@ -274,7 +269,7 @@ def test_a_worker_and_a_gateway_keep_out_of_each_others_folders(tmp_path):
             asyncio.run(open_worker(policy, store, url="", consumes=True))
         with pytest.raises(UserError, match="is for `spanward worker`"):
             asyncio.run(open_gateway(policy, store))
-        (tmp_path / MARKER).touch()
+        (tmp_path / "worker").touch()
         with pytest.raises(UserError, match="is a worker's"):
             asyncio.run(open_gateway(POLICY, store))
 

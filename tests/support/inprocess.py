@@ -7,17 +7,17 @@ from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import open_store
-from spanward_processors.export.jobs import ScrubResult
+from spanward_processors.scrubbing.jobs import unchanged
 
 
 class NoScrubber:
     async def scrub(self, priority, batch):
-        return [ScrubResult([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
+        return [unchanged(job) for job in batch]
 
     async def supervise(self):
         pass
 
-    async def use(self, child):
+    async def use(self, child, settings=None):
         pass
 
 

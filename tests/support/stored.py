@@ -33,6 +33,5 @@ class StoredWorld(World):
         for workspace in self.local.values():
             workspace.close()
 
-    def _deliver(self, shipment, scrubbed):
-        for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
-            self._waiting.setdefault(parcel.destination, []).extend(parcel.chunks)
+    def _deliver(self, destination, chunks):
+        self._waiting.setdefault(destination, []).extend(chunks)

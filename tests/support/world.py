@@ -6,7 +6,6 @@ from collections import defaultdict
 import pytest
 
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_processors.export.jobs import ScrubResult
 from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest
 from spanward_processors.pipeline import control
@@ -34,9 +33,9 @@ class World:
 
     def send(self, *items, **options):
         message = items[0] if type(items[0]).__name__.startswith("Export") else request(*items, **options)
-        receipt = self.pipeline.accept(RawRequest.of(message), self.now)
+        result = self.pipeline.accept(RawRequest.of(message), self.now)
         self.wait(0)
-        return receipt
+        return result
 
     def ask(self, trace, step, **question):
         """The rule of the abort, or None."""
@@ -48,9 +47,10 @@ class World:
         self.now += seconds
         self.pipeline.advance(self.now)
         for priority in Priority:
-            while shipments := self.pipeline.ship(priority, self.now):
-                for shipment, scrubbed in zip(shipments, self._scrub([one.job for one in shipments]), strict=True):
-                    self._deliver(shipment, scrubbed)
+            while started := self.pipeline.start_exports(priority, self.now):
+                results = self._scrub([job.scrub for job in started])
+                for pending, chunks in self.pipeline.finish_exports(started, results, self.now):
+                    self._deliver(pending.route.destination, chunks)
         for trace, retention in list(self.spool.retained.items()):
             if retention.until <= self.now:
                 self.pipeline.release(trace, retention.decision, self.now)
@@ -75,13 +75,11 @@ class World:
     def _scrub(self, batch):
         if self._scrubber:
             return jobs.scrub_all(self._scrubber, batch, pytest.fail)
-        return [ScrubResult([None] * len(job.requests), [[]] * len(job.requests), {}) for job in batch]
+        return [jobs.unchanged(job) for job in batch]
 
-    def _deliver(self, shipment, scrubbed):
-        for parcel in self.pipeline.deliver([shipment], [scrubbed], self.now):
-            self.chunks[parcel.destination] += parcel.chunks
-            for chunk in parcel.chunks:
-                self.got[parcel.destination].requests.append(REQUEST_TYPES[chunk.signal].FromString(chunk.data))
+    def _deliver(self, destination, chunks):
+        self.chunks[destination] += chunks
+        self.got[destination].requests += [REQUEST_TYPES[chunk.signal].FromString(chunk.data) for chunk in chunks]
 
 
 def summary_of(*items, **policy):

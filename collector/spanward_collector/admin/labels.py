@@ -9,11 +9,11 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.export.jobs import ScrubJob
 from spanward_processors.metering.series import OTHER, Series, Table
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import key_values
 from spanward_processors.otlp.wire import Envelope
+from spanward_processors.scrubbing.jobs import ScrubJob
 
 Rows = dict[tuple[str, ...], Series]
 
@@ -45,7 +45,7 @@ class Labels:
                 while batch := list(islice(new, _AT_ONCE)):
                     job = ScrubJob([(Signal.TRACES, _request(*one)) for one in batch], {})
                     for one, clean in zip(batch, (await self._gateway.scrubber.screen(job)).requests, strict=True):
-                        self._scrubbed[one] = one[1] if clean is None else _value_in(clean)
+                        self._scrubbed[one] = _value_in(clean)
 
     def rows(self, table: Table) -> Rows:
         """A copy, without the series that have a value yet to be scrubbed. Those that come out alike are added up."""

@@ -16,10 +16,13 @@ from spanward_collector.admin.traffic import side_effects, traffic
 from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.spool.ledger import Entry
 from spanward_collector.spool.outbox import SET_ASIDE
+from spanward_processors.breaker.pools import POOL_RULES
+from spanward_processors.breaker.rules import RULES
 from spanward_processors.findings.catalogue import SEVERITIES
 from spanward_processors.otlp.wire import unwrap
+from spanward_processors.pipeline.control import MANUAL
 from spanward_processors.run import records
-from spanward_processors.run.verdict import verdict
+from spanward_processors.run.verdict import verdict_of
 
 _OUTCOMES: dict[Entry, str] = {
     "delivered": "Spans that the destination has taken.",
@@ -27,10 +30,6 @@ _OUTCOMES: dict[Entry, str] = {
     "rejected": "Spans that the destination refused when they were first sent.",
     "dropped": "Spans dropped by on_full: drop_oldest, or erased on their way.",
 }
-_RULES = (
-    "turns", "tokens", "repeated_failures", "no_progress", "tool_calls", "duration", "cost",
-    "tokens_per_minute", "conversation_tokens", "manual",
-)  # fmt: skip
 
 
 @dataclass
@@ -47,7 +46,7 @@ class Metrics:
         self._ingress = ingress
         self.started = time.time_ns()
         self._runs, self._blind = Counter[str](), Counter[str]()
-        self._trips = Counter(dict.fromkeys(product(_RULES, ("enforce", "observe")), 0))
+        self._trips = Counter(dict.fromkeys(product([*RULES, *POOL_RULES, MANUAL], ("enforce", "observe")), 0))
         self._escalations = self._unheard = 0
         self._labels = Labels(ingress.gateway)
         self._process = ProcessCollector(registry=None)
@@ -126,7 +125,7 @@ class Metrics:
         elif isinstance(record, records.Trip):
             self._trips[record.rule, "enforce" if record.enforced else "observe"] += 1
         elif isinstance(record, records.Settle) and record.summary:
-            self._runs[verdict(record.reasons).name.lower()] += 1
+            self._runs[verdict_of(record.reasons).name.lower()] += 1
             if record.blind:
                 self._blind.update(record.blind)
         elif isinstance(record, records.AbortUnreported):

@@ -4,7 +4,6 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import chain
 from typing import Any, assert_never
 
 from aiohttp import web
@@ -12,7 +11,6 @@ from prometheus_client.core import Metric
 
 from spanward_collector.admin.families import counter
 from spanward_collector.cluster.peers import Checkpoint, ControlRequest, Export, NotHereError, PeerRequest, Peers, Reply
-from spanward_collector.cluster.sorting import by_trace
 from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.otlp.codec import decode_aside, decode_protobuf
@@ -21,7 +19,7 @@ from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import Json
 from spanward_processors.otlp.signals import RawRequest, Signal
-from spanward_processors.otlp.wire import wrap_all
+from spanward_processors.otlp.splitting import by_trace, joined
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
 
 _CONTROLS = ("abort", "lift")
@@ -60,10 +58,10 @@ class Member(Dispatcher, ABC):
     ) -> tuple[CheckpointReply, bool]:
         own, others = list[bytes](), list[RawRequest]()
         for spans in ended:
-            traces = by_trace(*spans)
-            own.append(wrap_all(traces.pop(question.trace_id, [])))
+            traces = by_trace(spans)
+            own.append(joined(traces.pop(question.trace_id, {})))
             if traces:
-                others.append(RawRequest(Signal.TRACES, wrap_all(chain.from_iterable(traces.values()))))
+                others.append(RawRequest(Signal.TRACES, b"".join(map(joined, traces.values()))))
             await asyncio.sleep(0)
         asked = Checkpoint(question, b"".join(own))
         began = asyncio.get_running_loop().time()

@@ -1,6 +1,5 @@
 """Makes the gateway of `spanward serve`, which may be one of a list."""
 
-from spanward_collector.cluster.kafka.starting import MARKER
 from spanward_collector.cluster.static import StaticMember
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
@@ -13,7 +12,7 @@ from spanward_collector.spool.store import Store
 async def open_gateway(policy: GatewayPolicy, store: Store) -> Dispatcher:
     if policy.kafka:
         raise UserError("the policy has a kafka section, which is for `spanward worker`")
-    if (store.folder.path / MARKER).exists():
+    if store.folder.worker_marker.exists():
         raise UserError(f"{store.folder.path} is a worker's, which empties its spool; name another with --data")
     if not policy.cluster:
         return Dispatcher(Gateway(policy, store, ScrubberProcess(store.cipher.scrub_key)))

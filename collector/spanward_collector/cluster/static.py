@@ -7,15 +7,13 @@ from functools import lru_cache
 
 from spanward_collector.cluster.member import Member
 from spanward_collector.cluster.peers import ControlRequest, Export, NotHereError
-from spanward_collector.cluster.sorting import NO_TRACE, Items, by_trace
 from spanward_collector.errors import BusyError
 from spanward_collector.net.ring import Ring
 from spanward_collector.otlp.codec import decode_aside, decode_protobuf
 from spanward_collector.service.operations import OPERATIONS, Json
-from spanward_processors.otlp.signals import RawRequest
-from spanward_processors.otlp.wire import wrap_all
+from spanward_processors.otlp.signals import AcceptResult, RawRequest
+from spanward_processors.otlp.splitting import NO_TRACE, TraceItems, by_trace, joined
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
-from spanward_processors.pipeline.sources import AcceptResult
 
 _ring_of = lru_cache(maxsize=1)(Ring)
 
@@ -27,14 +25,17 @@ class StaticMember(Member):
     async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         """Acknowledges only when every owner has. An owner takes once what the sender then repeats."""
         rejected = Counter[str]()
-        for wire in requests:
-            traces, shares = by_trace(*wire), dict[str | None, Items]()
+        for request in requests:
+            traces, shares = by_trace(request), dict[str | None, list[TraceItems]]()
             for url, items in zip(self._urls_of(traces), traces.values(), strict=True):
-                shares.setdefault(url, []).extend(items)
+                shares.setdefault(url, []).append(items)
             if shares.keys() <= {None}:
-                rejected += (await self.gateway.accept([wire])).rejected
+                rejected += (await self.gateway.accept([request])).rejected
                 continue
-            handing = [self._hand_to(url, Export(wire.signal, wrap_all(items))) for url, items in shares.items()]
+            handing = [
+                self._hand_to(url, Export(request.signal, b"".join(map(joined, items))))
+                for url, items in shares.items()
+            ]
             for outcome in await asyncio.gather(*handing, return_exceptions=True):
                 if isinstance(outcome, BaseException):
                     raise BusyError(str(outcome)) if isinstance(outcome, NotHereError) else outcome
@@ -46,7 +47,7 @@ class StaticMember(Member):
             hold(len(asked.wire))
             decoded = await decode_aside(decode_protobuf, asked.signal, asked.wire)
             for one in decoded.slices:
-                self._must_own(by_trace(*one))
+                self._must_own(by_trace(one))
             return dict((await self.gateway.accept(decoded.slices)).rejected + decoded.rejected)
 
     async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:

@@ -20,7 +20,7 @@ def announce(name: str, data: Path, addresses: Addresses, policy: GatewayPolicy,
     ]
     for destination in policy.workspaces.destinations():
         served = ", ".join(destination.route.workspaces)
-        lines.append((served, destination.backend.endpoint if destination.backend else str(data / f"{served}.db")))
+        lines.append((served, destination.backend.address() if destination.backend else str(data / f"{served}.db")))
     lines += [("alerts", f"{webhook.name} ({webhook.format})") for webhook in policy.alerts.webhooks]
     width = max(len(label) for label, _ in lines)
     print("Spanward is ready.", *(f"  {label:{width}}  {value}" for label, value in lines), sep="\n")

@@ -20,14 +20,6 @@ class Figure(str):
     """A number that is formatted already. It aligns right, as an `int` does."""
 
 
-_NEEDS = {
-    "tokens": "usage",
-    "cost": "usage or price",
-    "repeated_failures": "error",
-    "no_progress": "tool arguments or results",
-}
-
-
 def console(*, stderr: bool = False) -> "Console":
     from rich.console import Console
 
@@ -95,5 +87,7 @@ def duration(nanoseconds: int) -> str:
 
 def blind_rule_notes(rules: Iterable[str]) -> Iterator[str]:
     """`rules` has a rule's name once for each run in which it is blind."""
+    from spanward_processors.breaker.rules import RULES
+
     for rule, runs in Counter(rules).items():
-        yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {_NEEDS[rule]} recorded."
+        yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {RULES[rule].needs} recorded."

@@ -48,7 +48,7 @@ def _report(dry_run: "DryRun", run: "Run") -> dict[str, Any]:
     from spanward_processors.run.verdict import gravest_first
 
     pipeline = dry_run.pipeline
-    totals, trip = run.tally.totals(pipeline.policy.prices), run.trip or run.observed_trip
+    totals, trip = run.tally.totals(pipeline.policy.prices), run.breaker.trip or run.breaker.observed_trip
     return {
         "trace_id": run.trace_id.hex(),
         "spans": len(run.tally.parents),
@@ -56,7 +56,7 @@ def _report(dry_run: "DryRun", run: "Run") -> dict[str, Any]:
         "trip": trip.rule if trip else None,
         "reasons": gravest_first(run.reasons),
         "blind": pipeline.breaker.blind_rules(run),
-        "findings": sorted(run.findings),
+        "findings": sorted(run.findings.by_name),
         "evidence": dry_run.scrubbed_findings(run),
     }
 

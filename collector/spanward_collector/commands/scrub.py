@@ -21,7 +21,7 @@ File = Annotated[str, typer.Argument(metavar="FILE", help="Recorded OTLP or any 
 def scrub(file: File, policy: PolicyName = None, as_json: AsJson = False) -> None:
     """Show what a policy would remove from a file. Prints each value and its rule."""
     from spanward_collector.config.loading import find_policy, load_policy
-    from spanward_collector.scrubbing.child import build_scrubber
+    from spanward_collector.scrubbing.building import build_scrubber
 
     settings = load_policy(find_policy(policy)).scrub
     try:

@@ -11,12 +11,9 @@ from spanward_collector.commands.output import clock_time, console, duration, pr
 from spanward_collector.exporters.local.reading import StoredRun
 from spanward_collector.history.span_tree import depth_first
 from spanward_processors.base.wording import counted
-from spanward_processors.conventions.attributes import AttributeReader
-from spanward_processors.conventions.info import Origin
-from spanward_processors.conventions.reader import Reader
+from spanward_processors.conventions.reader import describe
 from spanward_processors.export import spans as made
 from spanward_processors.findings.catalogue import SEVERITIES
-from spanward_processors.otlp.lazy import lazy_span
 from spanward_processors.otlp.signals import spans_in
 from spanward_processors.otlp.values import as_text, plain_attributes
 
@@ -37,7 +34,7 @@ def print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None
     summaries = [one for one in summaries if "spanward.run.turns" in one]  # not a pruned or a foreign one
     steps = [span for span in spans if span.name != made.SUMMARY]
     began = min((span.start_time_unix_nano for span in steps), default=0)
-    out, reader = console(), Reader(AttributeReader())
+    out = console()
     out.print(f"{trace_id.hex()}  {clock_time(began / 1e9)}  in {', '.join(run.workspaces)}", style="bold")
     print(*map(printable, _verdict(summaries[-1] if summaries else None, run)), sep="\n")
     findings = made.findings_in(spans)
@@ -48,7 +45,7 @@ def print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None
         details = list(_details(span)) if with_attributes else []
         line = Text.assemble((f"{'+' + duration(span.start_time_unix_nano - began):>10}  {lead}", "dim"))
         marks = [f"  {name}" for name, said in findings.items() if span.span_id.hex() in str(said.get("span_ids"))]
-        out.print(line + _label(span, reader) + Text(printable("".join(marks)), "magenta"))
+        out.print(line + _label(span) + Text(printable("".join(marks)), "magenta"))
         for detail in details:
             out.print(f"{'':12}{below}  {printable(detail, 2000)}", style="dim")
 
@@ -89,7 +86,7 @@ def _drawn(spans: list[Span]) -> Iterator[tuple[Span, str, str]]:
         yield span, lead, below
 
 
-def _label(span: Span, reader: Reader) -> Text:
+def _label(span: Span) -> Text:
     if span.name in (made.ABORT, made.WOULD_ABORT, made.LIFT):
         said = {
             key.removeprefix("spanward.breaker."): value for key, value in plain_attributes(span.attributes).items()
@@ -105,7 +102,7 @@ def _label(span: Span, reader: Reader) -> Text:
         )
     label = Text(f"{printable(span.name, 80)}  {duration(span.end_time_unix_nano - span.start_time_unix_nano)}")
     message = span.status.message
-    (info,) = reader.read_spans([(lazy_span(span.SerializeToString()), Origin())])
+    info = describe(span)
     if info.model_call and (usage := info.model_call.usage).tokens:
         label.append(f"  {usage.input:,} in, {usage.output:,} out", "cyan")
     if info.guardrail:

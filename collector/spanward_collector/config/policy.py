@@ -1,5 +1,6 @@
-"""Adds the shell's sections to the policy."""
+"""Adds the collector's sections to the policy."""
 
+from dataclasses import replace
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -9,6 +10,7 @@ from spanward_collector.config.kafka import KafkaSettings
 from spanward_collector.exporters.settings import Destination, RetentionSettings, Workspaces
 from spanward_collector.exporters.webhook.settings import AlertSettings
 from spanward_collector.net.access import AccessSettings
+from spanward_collector.net.listening import Address
 from spanward_processors.policy import Policy
 
 
@@ -32,3 +34,11 @@ class GatewayPolicy(Policy):
 
     def destinations(self) -> list[Destination]:
         return [*self.workspaces.destinations(), *self.alerts.destinations()]
+
+    def linked_to(self, admin: Address) -> Self:
+        """Alerts link to the admin port, unless the policy says how people reach it."""
+        if "console_url" in self.alerts.model_fields_set or not admin.port:
+            return self
+        admin = replace(admin, host="127.0.0.1") if admin.is_wildcard else admin
+        url = f"{'https' if self.access.tls else 'http'}://{admin}"
+        return self.model_copy(update={"alerts": self.alerts.model_copy(update={"console_url": url})})

@@ -15,10 +15,10 @@ from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.export import spans
-from spanward_processors.export.jobs import ScrubJob
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
+from spanward_processors.scrubbing.jobs import ScrubJob
 
 _AT_ONCE = 25
 _PAUSE_SECONDS = 0.001
@@ -40,15 +40,21 @@ class LiveView:
         runs, allowance = self._gateway.pipeline.runs, None
         if not (run := runs.in_memory(trace_id)):
             run, summary = await self._skim(trace_id)
-            if run.is_open and run.payload_bytes <= _QUICKLY_COUNTED_BYTES:
+            if run.is_open and run.metering.payload_bytes <= _QUICKLY_COUNTED_BYTES:
                 run = runs[trace_id]
         if not (run.opened_at or run.summarized):
             return None
-        if run is runs.in_memory(trace_id) or not run.payload_bytes:
+        if run is runs.in_memory(trace_id) or not run.metering.payload_bytes:
             summary, allowance = self._summary(run), self._allowance(run) if run.is_open else None
-        priority_spans = [notice.spans for notice in run.priority_spans[-_MOST_PRIORITY_SPANS:] if not notice.is_copy]
-        priority_spans += [trip.span for trip in (run.trip, run.observed_trip) if trip]
-        state = trace_id, run.is_open, run.trip is not None, run.told if run.aborts else None, allowance
+        priority_spans = [one.request for one in run.export.priority_spans[-_MOST_PRIORITY_SPANS:] if not one.is_copy]
+        priority_spans += [trip.span for trip in (run.breaker.trip, run.breaker.observed_trip) if trip]
+        state = (
+            trace_id,
+            run.is_open,
+            run.breaker.trip is not None,
+            run.breaker.told if run.breaker.aborts else None,
+            allowance,
+        )
         return Live(*state, await self._scrubbed([summary, *priority_spans], run))
 
     async def open_runs(self, page: PageOfOpenRuns) -> tuple[list[Live], int | None]:
@@ -111,18 +117,16 @@ class LiveView:
         return spans.summary_span(run, totals, budget.name if budget else "", (), ())
 
     def _allowance(self, run: Run) -> Allowance:
-        budget = self._gateway.pipeline.breaker.budget_of(run)
-        used = run.used(self._gateway.policy.prices, time.time(), conclusive=False)
-        used["duration"] = round(used["duration"], 1)
-        return Allowance({rule: (used[rule], limit) for rule in used if (limit := getattr(budget, rule, None))})
+        usage = self._gateway.pipeline.breaker.usage(run, time.time(), conclusive=False)
+        return Allowance(
+            {rule: (round(used, 1 if rule == "duration" else 6), limit) for rule, (used, limit) in usage.items()}
+        )
 
     async def _scrubbed(self, requests: list[bytes], run: Run) -> tuple[bytes, ...]:
         """Nothing, while the scrubber is down."""
-        job = ScrubJob([(Signal.TRACES, one) for one in requests if one], dict(run.known))
+        job = ScrubJob([(Signal.TRACES, one) for one in requests if one], dict(run.scrubbing.known))
         try:
             async with self._scrubbing:
-                results = (await self._gateway.scrubber.screen(job)).requests if job.requests else []
+                return tuple((await self._gateway.scrubber.screen(job)).requests) if job.requests else ()
         except BusyError:
             return ()
-        pairs = zip(job.requests, results, strict=True)
-        return tuple(passed if changed is None else changed for (_, passed), changed in pairs)

@@ -76,7 +76,7 @@ class SignIn:
 
     @property
     def _console_url(self) -> str:
-        return self._addresses.linked(self._gateway.policy).alerts.console_url
+        return self._gateway.policy.linked_to(self._addresses.admin).alerts.console_url
 
     def _cookie_in(self, request: web.Request) -> str:
         return request.cookies.get(self._sessions.cookie_name, "")

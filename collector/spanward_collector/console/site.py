@@ -100,5 +100,5 @@ class _Site:
         return response
 
     async def _empty_page(self, request: web.Request, status: int) -> web.Response:
-        await self._api.views.get_ready()
+        self._api.views.get_ready()
         return web.Response(status=status, text=self.assets.page(request.rel_url.raw_path), content_type="text/html")

@@ -9,7 +9,7 @@ from typing import assert_never
 from spanward_collector.errors import describe_safely
 from spanward_collector.exporters.base import Accepted, Exporter, Outcome, Partial, Rejected, Retry, TooLarge
 from spanward_collector.exporters.batching import Batch, BatchLimit, by_signal, halves, size_of, spans_in
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 
 log = logging.getLogger(__name__)
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _LONGEST_QUOTE = 200
@@ -53,7 +53,10 @@ Outcome = Accepted | Retry | TooLarge | Rejected | Partial
 
 
 class Exporter(Protocol):
-    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome: ...
+    async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
+        """Each chunk's `data` is a serialized OTLP request. The sender queues, batches, times out and retries."""
+
+    async def close(self) -> None: ...
 
 
 def explained(what: str, said: str) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from spanward_collector.exporters.base import Retry
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.wire import unwrap, wrap_all
 

@@ -5,25 +5,21 @@ import logging
 import time
 from collections.abc import Awaitable, Callable, Iterable
 
-from spanward_collector.exporters.backends.application_insights.exporter import ApplicationInsightsExporter
-from spanward_collector.exporters.backends.otlp.exporter import GrpcExporter, HttpExporter, otlp_exporter
 from spanward_collector.exporters.handover import hand_over_backlogs
 from spanward_collector.exporters.local.workspace import LocalExporter, LocalWorkspace
 from spanward_collector.exporters.sender import Sender
-from spanward_collector.exporters.settings import Destination, OtlpSettings
+from spanward_collector.exporters.settings import Destination
 from spanward_collector.exporters.webhook.exporter import WebhookExporter
 from spanward_collector.exporters.webhook.sender import AlertSender
 from spanward_collector.exporters.webhook.settings import PREFIX, WebhookDestination
 from spanward_collector.spool.register import EVERY_TRACE
 from spanward_collector.spool.store import Store
-from spanward_processors.export.jobs import Chunk, Parcel
-from spanward_processors.export.pending import Workspace
+from spanward_processors.export.chunks import Chunk
+from spanward_processors.export.pending import PendingExport, Workspace
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.records import Form
 
 log = logging.getLogger(__name__)
-
-_Remote = GrpcExporter | HttpExporter | ApplicationInsightsExporter | WebhookExporter
 
 
 class Destinations:
@@ -57,20 +53,18 @@ class Destinations:
                 return f"the backlog of {name} is at its max_backlog"
         return ""
 
-    def enqueue(self, parcels: Iterable[Parcel]) -> None:
-        queues: dict[tuple[str, bool], list[Chunk]] = {}
-        alarms: dict[AlertSender, list[Chunk]] = {}
-        for parcel in parcels:
-            if isinstance(sender := self.senders[parcel.destination], AlertSender):
-                alarms.setdefault(sender, []).extend(parcel.chunks)
-                continue
-            queues.setdefault((parcel.destination, parcel.form is Form.PRIORITY), []).extend(parcel.chunks)
-            if parcel.form is not Form.METADATA:
-                self._note_export(parcel.chunks[0].trace_id, sender.destination, parcel.form)
-        for (name, is_urgent), chunks in queues.items():
-            self.senders[name].enqueue(chunks, is_urgent=is_urgent)
-        for alert_sender, chunks in alarms.items():
-            alert_sender.hold(chunks)
+    def enqueue(self, exports: Iterable[tuple[PendingExport, list[Chunk]]]) -> None:
+        queues: dict[tuple[Sender, bool], list[Chunk]] = {}
+        for pending, chunks in exports:
+            sender = self.senders[pending.route.destination]
+            queues.setdefault((sender, pending.form is Form.PRIORITY), []).extend(chunks)
+            if pending.form is not Form.METADATA:
+                self._note_export(chunks[0].trace_id, sender.destination, pending.form)
+        for (sender, is_urgent), chunks in queues.items():
+            if isinstance(sender, AlertSender):
+                sender.hold(chunks)
+            else:
+                sender.enqueue(chunks, is_urgent=is_urgent)
 
     def successor_of(self, name: str) -> Sender | None:
         """The destination of that name, or else one that now serves its workspace, or the only webhook."""
@@ -90,22 +84,17 @@ class Destinations:
 
     def _note_export(self, trace_id: bytes, destination: Destination, form: Form) -> None:
         if backend := destination.backend:
-            # All the Application Insights resources of a region have one endpoint.
-            which = "" if isinstance(backend, OtlpSettings) else f" ({destination.name})"
-            self._store.register.note_export(trace_id, backend.endpoint + which, form, time.time())
+            self._store.register.note_export(trace_id, backend.address(destination.name), form, time.time())
 
     def _new_sender(self, destination: Destination) -> Sender:
         if isinstance(destination, WebhookDestination):
             return AlertSender(destination, WebhookExporter(destination), self._store)
-        if isinstance(destination.backend, OtlpSettings):
-            return Sender(destination, otlp_exporter(destination.backend), self._store)
         if destination.backend:
-            return Sender(destination, ApplicationInsightsExporter(destination.backend), self._store)
+            return Sender(destination, destination.backend.exporter(), self._store)
         (workspace,) = destination.route.workspaces
         return Sender(destination, LocalExporter(self.local[workspace], self._make_room), self._store)
 
     async def _stop(self, name: str) -> None:
         for task in self._tasks.pop(name):
             task.cancel()
-        if isinstance(exporter := self.senders.pop(name).exporter, _Remote):
-            await exporter.close()
+        await self.senders.pop(name).exporter.close()

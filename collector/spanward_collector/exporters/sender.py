@@ -14,7 +14,7 @@ from spanward_collector.exporters.rejected import RejectedExports
 from spanward_collector.exporters.settings import Destination
 from spanward_collector.spool.outbox import URGENT, WAITING, WAITING_BY_SIGNAL, QueueEntry
 from spanward_collector.spool.store import Store
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)

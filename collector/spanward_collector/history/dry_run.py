@@ -9,7 +9,7 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO
+from typing import Any, BinaryIO
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
@@ -17,9 +17,8 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.errors import UserError
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.files import Unreadable, read_requests
-from spanward_collector.scrubbing.child import build_scrubber, scrub_or_withhold
+from spanward_collector.scrubbing.building import job_scrubber
 from spanward_processors.export import spans
-from spanward_processors.export.jobs import ScrubJob
 from spanward_processors.export.pending import Route, Workspace
 from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest, Signal, spans_in
@@ -29,10 +28,8 @@ from spanward_processors.policy import Policy
 from spanward_processors.run import records
 from spanward_processors.run.spool import MemorySpool
 from spanward_processors.run.state import Run
-
-if TYPE_CHECKING:
-    from spanward_processors.scrubbing.scrubber import Scrubber
-    from spanward_processors.scrubbing.settings import ScrubSettings
+from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult
+from spanward_processors.scrubbing.settings import ScrubSettings
 
 _ROUTES = [Route(workspace, {workspace: frozenset(Signal)}) for workspace in Workspace]
 _LONG_INPUT_BYTES = 5 << 20
@@ -84,9 +81,8 @@ class DryRun:
     def scrubbed(self, requests: Iterable[tuple[Signal, bytes]]) -> list[tuple[Signal, bytes]]:
         """As one run, so that a value which is removed from a tool's result is gone from the rest too."""
         job = ScrubJob(list(requests), {})
-        (scrubbed,) = scrub_or_withhold(_scrubber(self.pipeline.policy.scrub), [job])
-        changed = zip(job.requests, scrubbed.requests, strict=True)
-        return [(signal, old if new is None else new) for (signal, old), new in changed]
+        (scrubbed,) = _scrubber(self.pipeline.policy.scrub)([job])
+        return [(signal, data) for (signal, _), data in zip(job.requests, scrubbed.requests, strict=True)]
 
     def scrubbed_name(self, name: str) -> str:
         request = Envelope().wrap([Span(name=name).SerializeToString()])
@@ -94,7 +90,7 @@ class DryRun:
 
     def scrubbed_findings(self, run: Run) -> dict[str, dict[str, Any]]:
         """Of a run that has settled, as its summary would tell of them."""
-        if not run.findings:
+        if not run.findings.by_name:
             return {}
         settlings = (one for _, one in self._spool.read(run.trace_id) if isinstance(one, records.Settle))
         summaries = [(Signal.TRACES, one.summary) for one in settlings]
@@ -108,13 +104,13 @@ class DryRun:
             files = {str(one): stack.enter_context((folder / f"{one}.jsonl").open("wb")) for one in Workspace}
             advance = stack.enter_context(_progress("scrubbing", len(self._spool.records), least=2000))
             for priority in Priority:
-                while shipments := self.pipeline.ship(priority, self._now):
-                    results = scrub_or_withhold(scrubber, [shipment.job for shipment in shipments])
-                    for parcel in self.pipeline.deliver(shipments, results, self._now):
-                        for chunk in parcel.chunks:
+                while jobs := self.pipeline.start_exports(priority, self._now):
+                    results = scrubber([job.scrub for job in jobs])
+                    for pending, chunks in self.pipeline.finish_exports(jobs, results, self._now):
+                        for chunk in chunks:
                             request = REQUEST_TYPES[chunk.signal].FromString(chunk.data)
-                            files[parcel.destination].write(encode_json(request) + b"\n")
-                    advance(len(shipments))
+                            files[pending.route.destination].write(encode_json(request) + b"\n")
+                    advance(len(jobs))
 
     def _report(self, where: str, why: str) -> None:
         self.problems += 1
@@ -123,12 +119,9 @@ class DryRun:
 
 
 @lru_cache(maxsize=1)
-def _scrubber(settings: "ScrubSettings") -> "Scrubber":
+def _scrubber(settings: ScrubSettings) -> Callable[[list[ScrubJob]], list[ScrubResult]]:
     """It takes a while to build, and many commands need none."""
-    try:
-        return build_scrubber(settings, secrets.token_bytes(32))
-    except ValueError as error:
-        raise UserError(f"the scrubber cannot start: {error}") from None
+    return job_scrubber(settings, secrets.token_bytes(32))
 
 
 def _spans_in_last(requests: list[tuple[Signal, bytes]]) -> Iterator[Span]:

@@ -3,9 +3,8 @@
 import ipaddress
 import os
 import socket
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
-from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
 from spanward_collector.net.access import AccessSettings
 
@@ -52,14 +51,6 @@ class Addresses:
     http: Address
     admin: Address
     allow_unauthenticated: bool = False
-
-    def linked(self, policy: GatewayPolicy) -> GatewayPolicy:
-        """Alerts link to the admin port, unless the policy says how people reach it."""
-        if "console_url" in policy.alerts.model_fields_set or not self.admin.port:
-            return policy
-        admin = replace(self.admin, host="127.0.0.1") if self.admin.is_wildcard else self.admin
-        url = f"{'https' if policy.access.tls else 'http'}://{admin}"
-        return policy.model_copy(update={"alerts": policy.alerts.model_copy(update={"console_url": url})})
 
     def check_access(self, access: AccessSettings) -> None:
         needs = [

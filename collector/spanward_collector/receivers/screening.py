@@ -10,10 +10,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.receivers.ingress import InternalError, TooLargeError
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.export.jobs import ScrubJob, ScrubResult
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.wire import Envelope
-from spanward_processors.scrubbing.jobs import WITHHELD
+from spanward_processors.scrubbing.jobs import WITHHELD, ScrubJob, ScrubResult
 from spanward_processors.scrubbing.phrases import is_distinctive
 from spanward_processors.scrubbing.rules import FAILED, TOO_DEEP, TOO_LARGE, TOO_SLOW
 
@@ -89,7 +88,7 @@ def _job(question: _Question) -> ScrubJob:
 
 def _text_in(scrubbed: ScrubResult) -> str:
     """Empty if a rule has removed the whole attribute."""
-    (span,) = spans_in(ExportTraceServiceRequest.FromString(scrubbed.requests[0] or b""))
+    (span,) = spans_in(ExportTraceServiceRequest.FromString(scrubbed.requests[0]))
     return next((one.value.string_value for one in span.attributes if one.key == _RESULT), "")
 
 

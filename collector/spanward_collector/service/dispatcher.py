@@ -10,9 +10,8 @@ from prometheus_client.core import Metric
 from spanward_collector.net.listening import Addresses
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import OPERATIONS, Json
-from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
-from spanward_processors.pipeline.sources import AcceptResult
 
 
 class Dispatcher:

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import time
 from collections import Counter
-from collections.abc import AsyncIterator, Iterable, Sequence
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from itertools import chain
 
@@ -16,11 +16,10 @@ from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
 from spanward_collector.spool.store import Store
 from spanward_processors.export.queues import Priority
-from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.pipeline import Pipeline
-from spanward_processors.pipeline.sources import AcceptResult
 from spanward_processors.run.records import DecisionRecord
 from spanward_processors.run.spool import Spool
 
@@ -49,7 +48,7 @@ class Gateway:
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
         self._turn = asyncio.Lock()
         self._has_work = {priority: asyncio.Event() for priority in Priority}
-        self._shipping = {priority: asyncio.Lock() for priority in Priority}
+        self._exporting = {priority: asyncio.Lock() for priority in Priority}
 
     @asynccontextmanager
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
@@ -60,7 +59,7 @@ class Gateway:
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)
             upkeep = [self._tick(), self.capacity.watch(), self.scrubber.supervise()]
-            loops += map(tasks.create_task, [*upkeep, *map(self._ship, Priority)])
+            loops += map(tasks.create_task, [*upkeep, *map(self._export, Priority)])
             yield loops
         finally:
             for loop in loops:
@@ -69,40 +68,45 @@ class Gateway:
             await self.scrubber.use(None)
 
     async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
-        """What the receipt does not reject survives a crash. Checkpoints get their turn between two requests."""
+        """What the result does not reject survives a crash. Checkpoints get their turn between two requests."""
         result = AcceptResult()
-        for wire in requests:
-            if reason := self.push_back(wire.signal):
+        for request in requests:
+            if reason := self.push_back(request.signal):
                 raise BusyError(reason)
             async with self.in_turn():
-                self.take(wire, result, time.time())
+                self.take(request, result, time.time())
         await self.store.committer.synced()
         if result.deferred:
             raise BusyError(_TOO_MANY_TRACES)
         return result
 
     async def checkpoint(
-        self, question: control.CheckpointRequest, ended: Sequence[RawRequest]
+        self,
+        question: control.CheckpointRequest,
+        ended: Sequence[RawRequest],
+        take: Callable[[RawRequest, bytes], Awaitable[bool]] | None = None,
+        commit: Callable[[], Awaitable[bool]] | None = None,
     ) -> tuple[control.CheckpointReply, bool]:
-        """Always answers. The flag says whether the spans that came with the question are safe on disk."""
-        are_stored = True
-        for spans in ended:
-            async with self.in_turn() if len(ended) > 1 else nullcontext():
-                are_stored &= self._take_or_count(spans, question.trace_id)
-        answer = self.decide(question)
-        is_durable = await self.store.committer.synced_if_possible()
-        return answer, not ended or (are_stored and is_durable)
+        """Always answers. The flag says whether all the spans that came with the question were taken and committed.
 
-    def _take_or_count(self, spans: RawRequest, trace_id: bytes) -> bool:
-        """Returns whether all were taken."""
-        if self.capacity.has_room_for_checkpoints and not self.destinations.push_back(
-            Signal.TRACES, is_checkpoint=True
-        ):
-            self.take(spans, result := AcceptResult(), time.time(), admit=trace_id)
-            if not (result.deferred or result.rejected):
-                return True
-        self.pipeline.count_only(spans, trace_id, time.time())
-        return False
+        A Kafka worker has its own ways to `take` spans and to `commit`.
+        """
+        are_taken, trace_id = True, question.trace_id
+        for spans in ended:
+            async with nullcontext() if spans is ended[-1] else self.in_turn():
+                if not await (take or self._take_if_room)(spans, trace_id):
+                    are_taken = False
+                    self.pipeline.count_only(spans, trace_id, time.time())
+        reply = control.checkpoint(self.pipeline, question, time.time())
+        self.wake()
+        is_durable = await (commit or self.store.committer.synced_if_possible)()
+        return reply, not ended or (are_taken and is_durable)
+
+    async def _take_if_room(self, spans: RawRequest, trace_id: bytes) -> bool:
+        if not self.capacity.has_room_for_checkpoints or self.destinations.push_back(Signal.TRACES, is_checkpoint=True):
+            return False
+        self.take(spans, result := AcceptResult(), time.time(), admit=trace_id)
+        return not (result.deferred or result.rejected)
 
     def push_back(self, signal: Signal) -> str:
         """Why no export of that signal can be taken just now, if that is so."""
@@ -129,7 +133,7 @@ class Gateway:
             self.pipeline.configure(policy, [one.route for one in destinations])
             self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
             if child:
-                await self.scrubber.use(child)
+                await self.scrubber.use(child, policy.scrub)
 
     async def drain(self) -> None:
         """Delivers what can be delivered. Runs that have not ended wait in the spool for the next start."""
@@ -144,7 +148,7 @@ class Gateway:
     async def exports_paused(self) -> AsyncIterator[None]:
         async with AsyncExitStack() as stack:
             for priority in (Priority.BULK, Priority.URGENT):  # the urgent one is not held while the other is awaited
-                await stack.enter_async_context(self._shipping[priority])
+                await stack.enter_async_context(self._exporting[priority])
             yield
 
     @asynccontextmanager
@@ -164,15 +168,10 @@ class Gateway:
             if self.pipeline.queues.has_work(priority):
                 has_work.set()
 
-    def take(self, wire: RawRequest, result: AcceptResult, now: float, admit: bytes = b"") -> None:
-        self.pipeline.accept(wire, now, result, admit=admit)
+    def take(self, request: RawRequest, result: AcceptResult, now: float, admit: bytes = b"") -> None:
+        self.pipeline.accept(request, now, result, admit=admit)
         self.pipeline.advance(now, most=0)
         self.wake()
-
-    def decide(self, question: control.CheckpointRequest) -> control.CheckpointReply:
-        answer = control.checkpoint(self.pipeline, question, time.time())
-        self.wake()
-        return answer
 
     def _settling_time(self, now: float) -> float:
         """Whatever was sent before this time has been taken."""
@@ -185,7 +184,7 @@ class Gateway:
         return (
             self.pipeline.deadlines.earliest > time.time()
             and not any(
-                self.pipeline.queues.has_work(priority) or self._shipping[priority].locked() for priority in Priority
+                self.pipeline.queues.has_work(priority) or self._exporting[priority].locked() for priority in Priority
             )
             and all(sender.is_idle or sender.last_error for sender in self.destinations.senders.values())
         )
@@ -211,15 +210,15 @@ class Gateway:
             self._rebuilt_to_warn_at = 10 * rebuilt
             log.warning("open runs have been rebuilt from disk %d times, which is slow; raise limits.memory", rebuilt)
 
-    async def _ship(self, priority: Priority) -> None:
+    async def _export(self, priority: Priority) -> None:
         while await self._has_work[priority].wait():
             self._has_work[priority].clear()
             if priority is Priority.BULK:
                 await self.capacity.until_writable()
-            async with self._shipping[priority]:
-                if shipments := self.pipeline.ship(priority, time.time()):
-                    results = await self.scrubber.scrub(priority, [shipment.job for shipment in shipments])
-                    self.destinations.enqueue(self.pipeline.deliver(shipments, results, time.time()))
+            async with self._exporting[priority]:
+                if jobs := self.pipeline.start_exports(priority, time.time()):
+                    results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
+                    self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, time.time()))
                     for result in results:
                         for kind, rule, count in chain.from_iterable(result.removals):
                             self.removals[kind, rule] += count
@@ -227,4 +226,6 @@ class Gateway:
 
 
 def _log_fault(trace_id: bytes, error: Exception) -> None:
-    log.error("the run %s could not be judged, and is delivered as it is: %s", trace_id.hex(), describe_safely(error))
+    log.error(
+        "the run %s could not be evaluated, and is delivered as it is: %s", trace_id.hex(), describe_safely(error)
+    )

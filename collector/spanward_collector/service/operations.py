@@ -111,8 +111,12 @@ def undelivered_spans(gateway: Gateway, trace_id: bytes) -> dict[str, int]:
     counts = [(position, record.count) for position, record in records if isinstance(record, Spans)]
     for route in gateway.pipeline.routes:
         if route.takes_runs:
-            had = run.had[route.destination].upto[Form.METADATA] if route.destination in run.had else 0
-            accounted = max(had, run.passed_over if route.is_sampled else 0)
+            had = (
+                run.export.cursors[route.destination].upto[Form.METADATA]
+                if route.destination in run.export.cursors
+                else 0
+            )
+            accounted = max(had, run.export.passed_over if route.is_sampled else 0)
             waiting[route.destination] = sum(count for position, count in counts if position > accounted)
     return waiting
 

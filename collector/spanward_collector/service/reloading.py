@@ -41,7 +41,7 @@ class Reloader:
         try:
             if not self._loaded or not self._loaded[1]:
                 raise UserError(f"{self._path} is missing or empty")
-            policy = addresses.linked(load_policy(self._path))
+            policy = load_policy(self._path).linked_to(addresses.admin)
             for key in _READ_AT_THE_START:
                 if _value_of(key, policy) != _value_of(key, gateway.policy):
                     raise UserError(f"a change to {key} takes a restart")

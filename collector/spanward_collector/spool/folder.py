@@ -42,6 +42,11 @@ class DataFolder:
     def control_socket(self) -> Path:
         return self.path / "control.sock"
 
+    @property
+    def worker_marker(self) -> Path:
+        """Exists in the folder of a Kafka worker."""
+        return self.path / "worker"
+
     def workspace(self, name: str) -> Path:
         return self.path / f"{name}.db"
 

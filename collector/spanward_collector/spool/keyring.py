@@ -97,7 +97,9 @@ def _source(key_file: Path) -> str:
 
 def _given_keys(key_file: Path) -> list[str]:
     try:
-        given = os.environ.get(KEY_VARIABLE) or (key_file.read_text("utf-8-sig") if key_file.exists() else "")
+        given = os.environ.get(KEY_VARIABLE) or key_file.read_text("utf-8-sig")
+    except FileNotFoundError:
+        return []
     except OSError as error:
         raise UserError(f"cannot read {key_file}: {error.strerror}") from None
     except UnicodeDecodeError:

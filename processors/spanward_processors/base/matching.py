@@ -1,15 +1,15 @@
 """The `when` of budgets and keep rules."""
 
 import fnmatch
+import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cache, cached_property
 from typing import Annotated, Any, NamedTuple
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from spanward_processors.base.settings import OneOrMore, Settings
-from spanward_processors.otlp.values import as_text
 
 SERVICE = "service.name"
 AGENT = "<agent>"
@@ -17,19 +17,21 @@ SPAN_NAME = "<span>"
 
 
 def _scalar_as_text(value: object) -> object:
-    return as_text(value) if isinstance(value, bool | int | float) else value
+    return json.dumps(value) if isinstance(value, bool | int | float) else value
 
 
 Patterns = Annotated[tuple[Annotated[str, BeforeValidator(_scalar_as_text)], ...], OneOrMore]
 
 
 @cache
-def _compiled(patterns: tuple[str, ...]) -> re.Pattern[str]:
-    return re.compile("|".join(map(fnmatch.translate, patterns)) or "(?!)")
+def matcher(patterns: tuple[str, ...]) -> Callable[[str], bool]:
+    exact = frozenset(pattern for pattern in patterns if not any(wildcard in pattern for wildcard in "*?["))
+    others = re.compile("|".join(fnmatch.translate(one) for one in patterns if one not in exact) or "(?!)")
+    return lambda value: value in exact or others.match(value) is not None
 
 
 def matches(patterns: tuple[str, ...], value: str) -> bool:
-    return _compiled(patterns).match(value) is not None
+    return matcher(patterns)(value)
 
 
 class Condition(NamedTuple):

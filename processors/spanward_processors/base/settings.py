@@ -2,10 +2,11 @@
 
 import math
 import re
+from collections.abc import Callable, Mapping
 from types import NoneType
-from typing import Annotated, Any, get_args
+from typing import Annotated, Any, TypeVar, get_args
 
-from pydantic import BaseModel, BeforeValidator, ByteSize, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, ByteSize, Field, create_model, model_validator
 
 _SECONDS = {"ms": 0.001, "s": 1, "m": 60, "h": 3600, "d": 86400}
 _DURATION_PART = re.compile(r"(\d+(?:\.\d+)?) ?(ms|s|m|h|d) ?")
@@ -28,6 +29,20 @@ class Settings(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
                 is_choice = isinstance(value, str) and value.lower() in get_args(field.annotation)
                 tidy[key.lower()] = value.lower() if is_choice else value
         return tidy
+
+
+Section = TypeVar("Section", bound=Settings)
+
+
+def with_fields(fields: Mapping[str, Any]) -> Callable[[type[Section]], type[Section]]:
+    """Adds to a section the keys that come from a table, each given as its annotated type."""
+
+    def extend(section: type[Section]) -> type[Section]:
+        return create_model(
+            section.__name__, __base__=section, __module__=section.__module__, __doc__=section.__doc__, **fields
+        )
+
+    return extend
 
 
 def parse_duration(value: object) -> float:

@@ -7,7 +7,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.rules import Breach, RuleInput, Step, blind_rules, breaches
+from spanward_processors.breaker.rules import RULES, Breach, RuleInput, Step
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.state import Run
 
@@ -32,53 +32,62 @@ class Breaker:
         """Trips only on what no span still on its way could overturn, the choice of budget included."""
         calls = run.tally.spending.tool_calls
         since, calls.changed_since = calls.changed_since, math.inf
-        run.unjudged_since = min(run.unjudged_since, since)
+        run.breaker.unchecked_since = min(run.breaker.unchecked_since, since)
         if not (budget := self._budget_to_hold(run)):
             return None
-        standing = replace(self._standing(run, since, conclusive=False), locates=False)
-        if not breaches(standing, budget):
+        so_far = replace(self._input(run, conclusive=False), since=since, locates=False)
+        if not budget.breaches(so_far):
             return None
-        rivals = () if run.has_root else self._budgets[: self._budgets.index(budget)]
-        for rival in rivals:
-            if rival.when.may_hold(run.tally.outcomes) and (rival.mode != budget.mode or not breaches(standing, rival)):
+        for rival in () if run.has_root else self._budgets[: self._budgets.index(budget)]:
+            if rival.when.may_hold(run.tally.outcomes) and (rival.mode != budget.mode or not rival.breaches(so_far)):
                 return None
         # The run is stopped either way, so the rule to name is the one that it crossed first.
-        return TripDecision(self.all_breaches(run, budget)[0], budget.mode == "enforce")
+        return _decision(budget, self.all_breaches(run, budget))
 
     def at_checkpoint(self, run: Run, asking: Step, now: float) -> TripDecision | None:
         if not (budget := self._budget_to_hold(run, asking)):
             return None
-        since = min(run.unjudged_since, run.tally.spending.tool_calls.changed_since)
-        run.unjudged_since = math.inf
-        standing = self._standing(run, since, conclusive=True)
-        found = breaches(replace(standing, asking=asking, now=round(now * 1e9), seconds=run.seconds_spent(now)), budget)
-        return TripDecision(found[0], budget.mode == "enforce") if found else None
+        since = min(run.breaker.unchecked_since, run.tally.spending.tool_calls.changed_since)
+        run.breaker.unchecked_since = math.inf
+        return _decision(budget, budget.breaches(replace(self._input(run, now), since=since, asking=asking)))
 
     def at_settling(self, run: Run) -> tuple[TripDecision | None, list[Breach]]:
         budget = self.budget_of(run)
         found = self.all_breaches(run, budget) if budget else []
-        if budget and found and self._budget_to_hold(run):
-            return TripDecision(found[0], budget.mode == "enforce"), found
-        return None, found
-
-    def blind_rules(self, run: Run) -> tuple[str, ...]:
-        budget = self.budget_of(run)
-        return tuple(blind_rules(run.tally, budget, self._prices)) if budget else ()
+        return _decision(budget, found) if budget and found and self._budget_to_hold(run) else None, found
 
     def all_breaches(self, run: Run, budget: Budget) -> list[Breach]:
-        return breaches(self._standing(run, 0, conclusive=True), budget)
+        return budget.breaches(self._input(run))
+
+    def blind_rules(self, run: Run) -> tuple[str, ...]:
+        budget, seen = self.budget_of(run), self._input(run)
+        return tuple([name for name in budget.limits if RULES[name].is_blind(seen)]) if budget else ()
+
+    def usage(self, run: Run, now: float, *, conclusive: bool = True) -> dict[str, tuple[float, float]]:
+        """What the run has used and what it may, for each of its budget's rules that count towards a limit."""
+        budget, seen = self.budget_of(run), self._input(run, now, conclusive=conclusive)
+        limits = budget.limits if budget else {}
+        return {name: (used, limit) for name, limit in limits.items() if (used := RULES[name].used(seen)) is not None}
 
     def _budget_to_hold(self, run: Run, asking: Step = "none") -> Budget | None:
         """None if the run has tripped. After a trip that was only observed, it must spend more to be stopped."""
-        budget = None if run.trip else self.budget_of(run)
-        if budget and run.observed_trip:
-            spends_more = run.observed_trip.rule not in Budget.model_fields  # a pool's trip says nothing of the budget
-            spends_more |= run.tally.spending.calls > run.calls_at_trip or asking == "model"
+        state = run.breaker
+        budget = None if state.trip else self.budget_of(run)
+        if budget and state.observed_trip:
+            spends_more = state.observed_trip.rule not in RULES  # a pool's trip says nothing of the budget
+            spends_more |= run.tally.spending.calls > state.calls_at_trip or asking == "model"
             return budget if budget.mode == "enforce" and spends_more else None
         return budget
 
-    def _standing(self, run: Run, since: float, *, conclusive: bool) -> RuleInput:
-        tally = run.tally
-        totals = tally.spending.totals(self._prices, conclusive=conclusive)
-        now = tally.end or round(run.last_received_at * 1e9)
-        return RuleInput(tally, self._prices, totals, conclusive, since, run.seconds_spent(), now)
+    def _input(self, run: Run, now: float | None = None, *, conclusive: bool = True) -> RuleInput:
+        """By the spans' own clock, unless `now` is given."""
+        spending, at = (
+            run.tally.spending,
+            round(now * 1e9) if now else run.tally.end or round(run.last_received_at * 1e9),
+        )
+        totals = spending.totals(self._prices, conclusive=conclusive)
+        return RuleInput(spending, totals, self._prices, run.seconds_spent(now), at, conclusive)
+
+
+def _decision(budget: Budget, breaches: list[Breach]) -> TripDecision | None:
+    return TripDecision(breaches[0], budget.mode == "enforce") if breaches else None

@@ -1,42 +1,43 @@
 """The limits on one run."""
 
-from typing import Annotated, Literal
+from functools import cached_property
+from operator import attrgetter
+from typing import Any, Literal
 
-from pydantic import Field, PositiveFloat
+from msgspec.structs import replace
+from pydantic import Field
 
-from spanward_processors.base.matching import Match, Patterns
-from spanward_processors.base.settings import Count, Duration, Name, Settings, Share
+from spanward_processors.base.matching import Match
+from spanward_processors.base.settings import Name, Settings, with_fields
+from spanward_processors.breaker.rules import RULES, Breach, RuleInput
+from spanward_processors.breaker.settings import LoopSettings
 
 Mode = Literal["enforce", "observe"]
-Repeats = Annotated[Count, Field(ge=2)]
 
 
-class LoopSettings(Settings):
-    """How `repeated_failures` and `no_progress` tell a loop from honest work."""
-
-    similarity: Share = Field(0.9, description="How alike two texts must be, after normalising, to be a repeat.")
-    separate_turns: bool = Field(False, description="Count the failures of one turn as one.")
-    forget_after_success: bool = Field(False, description="Start counting again when any tool call works.")
-    ignore_arguments: Patterns = Field(
-        ("request_id", "idempotency_key", "correlation_id", "nonce", "attempt", "retry_count"),
-        description="Argument fields that are not compared, at any depth, whatever their case, `-` or `_`."
-        " Your list replaces this one.",
-    )
-    polling_tools: Patterns = Field((), description="Tools that are meant to be called until something changes.")
-    polls: Repeats = Field(30, description="`no_progress` for those tools.")
-
-
+@with_fields({name: rule.setting for name, rule in RULES.items()})
 class Budget(Settings):
     """`null` turns a limit off."""
 
     name: Name = Field("default", description="Shown on the abort and the summary.")
     when: Match = Field(Match(), description="Which runs it is for. The default is all.")
     mode: Mode = Field("enforce", description="`observe` reports the trip and stops nothing.")
-    turns: Count | None = Field(8, description="Model calls that answered.")
-    tokens: Count | None = Field(50_000, description="Input plus output.")
-    repeated_failures: Repeats | None = Field(2, description="Near-identical failures of one tool; at least 2.")
-    no_progress: Repeats | None = Field(4, description="The same call with the same result, in a row; at least 2.")
-    tool_calls: Count | None = Field(None, description="Tool calls, failed ones included.")
-    duration: Duration | None = Field(None, description="Since the run began.")
-    cost: PositiveFloat | None = Field(None, description="In the currency of `prices`, which it needs.")
     loops: LoopSettings = Field(LoopSettings(), description="Fine points of the two loop rules.")
+
+    @classmethod
+    def only(cls, **settings: Any) -> "Budget":
+        """With every other limit off."""
+        return cls.model_validate(dict.fromkeys(RULES) | settings)
+
+    @cached_property
+    def limits(self) -> dict[str, Any]:
+        """By rule, those that are on."""
+        return {name: limit for name in RULES if (limit := getattr(self, name)) is not None}
+
+    def breaches(self, run: RuleInput) -> list[Breach]:
+        """The earliest first."""
+        found = []
+        for name, limit in self.limits.items():
+            if breach := RULES[name].check(run, limit, self.loops):
+                found.append(replace(breach, budget=self.name))
+        return sorted(found, key=attrgetter("at"))

@@ -6,7 +6,7 @@ from functools import cache
 from typing import NamedTuple
 
 from spanward_processors.base.matching import matches
-from spanward_processors.breaker.budget import LoopSettings
+from spanward_processors.breaker.settings import LoopSettings
 from spanward_processors.breaker.similarity import same_arguments, similar_arguments, similar_errors
 from spanward_processors.conventions.info import ToolCall
 from spanward_processors.run.tally import Spending

@@ -20,6 +20,7 @@ from spanward_processors.run.records import Charge
 from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
 
+POOL_RULES = _QUOTA, _CONVERSATION = "tokens_per_minute", "conversation_tokens"
 _MINUTE = 60
 _MOST_CACHED = 10_000
 _HEAVIEST_CONSIDERED = 50
@@ -130,7 +131,7 @@ class Pools:
         if (total := self._conversation_total(f"conversation {run.tally.conversation}", now)) <= pool.tokens:
             return None
         message = f"The conversation's {total:,} tokens are over the limit of {pool.tokens:,}."
-        breach = Breach("conversation_tokens", pool.tokens, total, round(now * 1e9), message)
+        breach = Breach(_CONVERSATION, pool.tokens, total, round(now * 1e9), message)
         return TripDecision(breach, pool.mode == "enforce")
 
     def reset_conversation(self, run: Run) -> None:
@@ -147,13 +148,13 @@ class Pools:
             return
         for trace_id, used in heapq.nlargest(_HEAVIEST_CONSIDERED, window.by_run.items(), key=lambda item: item[1]):
             run = self._run_of(trace_id)
-            if _is_stopped(run, pool) or run.has_root or run.lifted_at > now - _MINUTE:
+            if _is_stopped(run, pool) or run.has_root or run.breaker.lifted_at > now - _MINUTE:
                 unexplained -= used
                 continue
             # The tokens of a run that has ended stay in the window for a minute. No other is stopped for those alone.
             if unexplained >= near or used >= _SECOND_RUN_SHARE * limit:
                 message = f"The {name} used {window.total:,} of {limit:,} tokens a minute, and this run {used:,}."
-                breach = Breach("tokens_per_minute", limit, window.total, round(now * 1e9), message)
+                breach = Breach(_QUOTA, limit, window.total, round(now * 1e9), message)
                 yield run, TripDecision(breach, pool.mode == "enforce")
             return
 
@@ -199,7 +200,7 @@ class Pools:
 
 
 def _is_stopped(run: Run, pool: Pool) -> bool:
-    return bool(run.trip or (run.observed_trip and pool.mode == "observe"))
+    return bool(run.breaker.trip or (run.breaker.observed_trip and pool.mode == "observe"))
 
 
 def _spool_id(name: str) -> bytes:

@@ -1,18 +1,21 @@
-"""The breaker's rules. Each says where a run first crossed its limit, if it has."""
+"""The breaker's rules. A class here is all that a rule needs: its key in a budget and its metrics follow from it.
 
-from collections.abc import Callable, Iterator
-from itertools import accumulate
+Where a run breaks two rules at the same moment, the one that stands first here is named.
+"""
+
+from collections.abc import Callable
 from operator import attrgetter
-from typing import Literal
+from typing import Annotated, Any, ClassVar, Literal
 
 from msgspec import Struct
-from msgspec.structs import replace
+from pydantic import Field, PositiveFloat
 
-from spanward_processors.breaker.budget import Budget
+from spanward_processors.base.settings import Count, Duration
 from spanward_processors.breaker.loops import no_progress_loop, repeated_failure
+from spanward_processors.breaker.settings import LoopSettings, Repeats
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
-from spanward_processors.run.tally import Tally
+from spanward_processors.run.tally import Spending
 from spanward_processors.run.turns import Turn
 
 Step = Literal["model", "tool", "none"]
@@ -30,128 +33,177 @@ class Breach(Struct, frozen=True):
 
 
 class RuleInput(Struct, frozen=True):
-    """Where a run stands: all that the rules look at."""
+    """All that the rules see of a run."""
 
-    tally: Tally
-    prices: Prices
+    spending: Spending
     totals: Totals
-    conclusive: bool
+    prices: Prices
+    seconds: float = 0
+    now: int = 0
+    conclusive: bool = True
     """No span that is still on its way is expected to overturn it."""
-    since: float
-    """Tool calls that started earlier have been judged already."""
-    seconds: float
-    now: int
+    since: float = 0
+    """Tool calls that started earlier have been checked already."""
     asking: Step = "none"
+    """What a checkpoint asks to do next."""
     locates: bool = True
     """Whether to find the turn at which a total crossed its limit, which takes a sort."""
 
 
-def _turns(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit, spending = budget.turns, standing.tally.spending
-    asked = len(spending.reservations) + 1 if standing.asking == "model" else 0
-    if limit is None or standing.totals.turns + asked <= limit:
+class Rule:
+    name: ClassVar[str]
+    setting: ClassVar[Any]
+    """The type of its limit, with the default and the description. A limit of None is off."""
+    needs: ClassVar[str] = ""
+    """What a run lacks if the rule is blind in it."""
+
+    def check(self, run: RuleInput, limit: Any, loops: LoopSettings) -> Breach | None:
+        """Where the run first crossed the limit, if it has."""
+        raise NotImplementedError
+
+    def used(self, run: RuleInput) -> float | None:
+        """How much of the limit is used up, for a rule that counts towards one."""
         return None
-    _, at = _first_above(standing, limit, spending.carried.turns, lambda turn: turn.answered, limit + 1)
-    return Breach("turns", limit, limit + 1, at, f"Turn {limit + 1} is over the limit of {limit} turns.")
+
+    def is_blind(self, run: RuleInput) -> bool:
+        """Whether the run records too little for the rule to work."""
+        return False
 
 
-def _tokens(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit, spent = budget.tokens, standing.totals.tokens
-    if limit is None or spent <= limit:
-        return None
-    carried = standing.tally.spending.carried.tokens
-    observed, at = _first_above(standing, limit, carried, lambda turn: turn.usage.tokens, spent)
-    return Breach("tokens", limit, observed, at, f"{observed:,} tokens are over the limit of {limit:,}.")
+class Turns(Rule):
+    name = "turns"
+    setting = Annotated[Count | None, Field(default=8, description="Model calls that answered.")]
+
+    def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
+        if (self.used(run) + 1 if run.asking == "model" else run.totals.turns) <= limit:
+            return None
+        _, at = _first_above(run, limit, run.spending.carried.turns, lambda turn: turn.answered, limit + 1)
+        return Breach(self.name, limit, limit + 1, at, f"Turn {limit + 1} is over the limit of {limit} turns.")
+
+    def used(self, run: RuleInput) -> float:
+        return run.totals.turns + len(run.spending.reservations)
 
 
-def _repeated_failures(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit, spending = budget.repeated_failures, standing.tally.spending
-    if limit and (
-        loop := repeated_failure(spending, limit, budget.loops, standing.since, conclusive=standing.conclusive)
-    ):
+class Tokens(Rule):
+    name, needs = "tokens", "usage"
+    setting = Annotated[Count | None, Field(default=50_000, description="Input plus output.")]
+
+    def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
+        if (spent := run.totals.tokens) <= limit:
+            return None
+        observed, at = _first_above(run, limit, run.spending.carried.tokens, lambda turn: turn.usage.tokens, spent)
+        return Breach(self.name, limit, observed, at, f"{observed:,} tokens are over the limit of {limit:,}.")
+
+    def used(self, run: RuleInput) -> float:
+        return run.totals.tokens
+
+    def is_blind(self, run: RuleInput) -> bool:
+        return _has_no_usage(run.spending)
+
+
+class RepeatedFailures(Rule):
+    name, needs = "repeated_failures", "error"
+    setting = Annotated[
+        Repeats | None, Field(default=2, description="Near-identical failures of one tool; at least 2.")
+    ]
+
+    def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
+        if not (loop := repeated_failure(run.spending, limit, loops, run.since, conclusive=run.conclusive)):
+            return None
         message = f"The tool {loop.last.name} failed {loop.limit} times in the same way."
-        return Breach("repeated_failures", limit, loop.limit, loop.last.start, message)
-    return None
+        return Breach(self.name, limit, loop.limit, loop.last.start, message)
+
+    def is_blind(self, run: RuleInput) -> bool:
+        calls = run.spending.tool_calls
+        return bool(calls.failures) and not any(call.arguments or call.error for call in calls.in_order)
 
 
-def _no_progress(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit, spending = budget.no_progress, standing.tally.spending
-    if limit and standing.conclusive and (loop := no_progress_loop(spending, limit, budget.loops, standing.since)):
+class NoProgress(Rule):
+    name, needs = "no_progress", "tool arguments or results"
+    setting = Annotated[
+        Repeats | None, Field(default=4, description="The same call with the same result, in a row; at least 2.")
+    ]
+
+    def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
+        if not (run.conclusive and (loop := no_progress_loop(run.spending, limit, loops, run.since))):
+            return None
         what = f"The tool {loop.last.name}" if loop.cycle == 1 else f"A cycle of {loop.cycle} tool calls"
         message = f"{what} ran {loop.limit} times in a row with the same arguments and results."
-        return Breach("no_progress", loop.limit, loop.limit, loop.last.start, message)
-    return None
+        return Breach(self.name, loop.limit, loop.limit, loop.last.start, message)
+
+    def is_blind(self, run: RuleInput) -> bool:
+        calls = run.spending.tool_calls.in_order
+        has_arguments = any(map(attrgetter("arguments"), calls))
+        return bool(calls) and not (has_arguments and any(call.result is not None or call.error for call in calls))
 
 
-def _tool_calls(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit, spending = budget.tool_calls, standing.tally.spending
-    if limit is None or standing.totals.tool_calls + (standing.asking == "tool") <= limit:
-        return None
-    over = spending.tool_calls.in_order[max(limit - spending.carried.tool_calls, 0) :]
-    message = f"Tool call {limit + 1} is over the limit of {limit} calls."
-    return Breach("tool_calls", limit, limit + 1, over[0].start if over else standing.now, message)
+class ToolCalls(Rule):
+    name = "tool_calls"
+    setting = Annotated[Count | None, Field(default=None, description="Tool calls, failed ones included.")]
+
+    def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
+        if run.totals.tool_calls + (run.asking == "tool") <= limit:
+            return None
+        over = run.spending.tool_calls.in_order[max(limit - run.spending.carried.tool_calls, 0) :]
+        message = f"Tool call {limit + 1} is over the limit of {limit} calls."
+        return Breach(self.name, limit, limit + 1, over[0].start if over else run.now, message)
+
+    def used(self, run: RuleInput) -> float:
+        return run.totals.tool_calls
 
 
-def _duration(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit = budget.duration
-    if limit is None or standing.seconds <= limit:
-        return None
-    seconds = round(standing.seconds, 3)
-    at = max(standing.now - round((seconds - limit) * 1e9), 0)
-    return Breach("duration", limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
+class RunDuration(Rule):
+    name = "duration"
+    setting = Annotated[Duration | None, Field(default=None, description="Since the run began.")]
+
+    def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:
+        if run.seconds <= limit:
+            return None
+        seconds = round(run.seconds, 3)
+        at = max(run.now - round((seconds - limit) * 1e9), 0)
+        return Breach(self.name, limit, seconds, at, f"{seconds:g} seconds are over the limit of {limit:g}.")
+
+    def used(self, run: RuleInput) -> float:
+        return run.seconds
 
 
-def _cost(standing: RuleInput, budget: Budget) -> Breach | None:
-    limit, spent = budget.cost, standing.totals.cost
-    if limit is None or spent <= limit:
-        return None
+class Cost(Rule):
+    name, needs = "cost", "usage or price"
+    setting = Annotated[
+        PositiveFloat | None, Field(default=None, description="In the currency of `prices`, which it needs.")
+    ]
 
-    def cost_of(turn: Turn) -> float:
-        return standing.prices.cost([(turn.consumer[1], turn.usage)])
+    def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:
+        if run.totals.cost <= limit:
+            return None
 
-    observed, at = _first_above(standing, limit, standing.tally.spending.carried.cost, cost_of, spent)
-    return Breach("cost", limit, round(observed, 6), at, f"A cost of {observed:.4g} is over the limit of {limit:g}.")
+        def cost_of(turn: Turn) -> float:
+            return run.prices.cost([(turn.consumer[1], turn.usage)])
+
+        observed, at = _first_above(run, limit, run.spending.carried.cost, cost_of, run.totals.cost)
+        message = f"A cost of {observed:.4g} is over the limit of {limit:g}."
+        return Breach(self.name, limit, round(observed, 6), at, message)
+
+    def used(self, run: RuleInput) -> float:
+        return run.totals.cost
+
+    def is_blind(self, run: RuleInput) -> bool:
+        models = [model for model, _ in run.spending.usage_by_model(conclusive=True)]
+        return _has_no_usage(run.spending) or not all(map(run.prices.find, models))
+
+
+RULES = {rule.name: rule() for rule in Rule.__subclasses__()}
+
+
+def _has_no_usage(spending: Spending) -> bool:
+    return bool(spending.turns.answered) and not spending.usage_by_model(conclusive=True)
 
 
 def _first_above(
-    standing: RuleInput, limit: float, carried: float, amount: Callable[[Turn], float], otherwise: float
+    run: RuleInput, limit: float, total: float, amount: Callable[[Turn], float], otherwise: float
 ) -> tuple[float, int]:
     """The running total at the turn that takes it above the limit, and that turn's start."""
-    turns = standing.tally.spending.turns.in_order() if standing.locates else []
-    for turn, total in zip(turns, accumulate(map(amount, turns)), strict=True):
-        if carried + total > limit:
-            return carried + total, turn.start
-    return otherwise, standing.now
-
-
-_RULES = (_turns, _tokens, _repeated_failures, _no_progress, _tool_calls, _duration, _cost)
-
-
-def breaches(standing: RuleInput, budget: Budget) -> list[Breach]:
-    """The earliest first. The order of the rules breaks a tie."""
-    found = [replace(breach, budget=budget.name) for rule in _RULES if (breach := rule(standing, budget))]
-    return sorted(found, key=attrgetter("at"))
-
-
-def blind_rules(tally: Tally, budget: Budget, prices: Prices) -> Iterator[str]:
-    """The rules that are on, but cannot work on what this run records."""
-    spending = tally.spending
-    by_model = spending.usage_by_model(conclusive=True)
-    has_no_usage = spending.turns.answered and not by_model
-    calls = spending.tool_calls.in_order
-    has_no_arguments = calls and not any(map(attrgetter("arguments"), calls))
-    if budget.tokens and has_no_usage:
-        yield "tokens"
-    if (
-        budget.repeated_failures
-        and has_no_arguments
-        and spending.tool_calls.failures
-        and not any(map(attrgetter("error"), calls))
-    ):
-        yield "repeated_failures"
-    if budget.no_progress and (
-        has_no_arguments or (calls and all(call.result is None and not call.error for call in calls))
-    ):
-        yield "no_progress"
-    if budget.cost and (has_no_usage or any(prices.find(model) is None for model, _ in by_model)):
-        yield "cost"
+    for turn in run.spending.turns.in_order() if run.locates else ():
+        if (total := total + amount(turn)) > limit:
+            return total, turn.start
+    return otherwise, run.now

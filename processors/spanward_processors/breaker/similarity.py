@@ -9,7 +9,7 @@ import orjson
 from rapidfuzz import fuzz
 
 from spanward_processors.base.matching import matches
-from spanward_processors.breaker.budget import LoopSettings
+from spanward_processors.breaker.settings import LoopSettings
 from spanward_processors.conventions.tools import canonical_arguments
 from spanward_processors.otlp.values import decoded
 

@@ -10,7 +10,6 @@ from spanward_processors.run.prices import Prices
 from spanward_processors.run.state import Run
 
 _SPARED, _HEADROOM = 0.99, 1.25
-_LIMITS_OFF = dict.fromkeys(("turns", "tokens", "repeated_failures", "no_progress"))
 _FORGIVING = {"separate_turns": True, "forget_after_success": True}
 _STRICTEST_FIRST: list[list[dict[str, Any]]] = [
     [{"repeated_failures": 2}, *({"repeated_failures": limit, "loops": _FORGIVING} for limit in (3, 5, 10))],
@@ -44,11 +43,11 @@ def suggest_budget(runs: Sequence[Run]) -> Suggestion:
     to_spare = successes or failures
 
     def stops(limits: dict[str, Any], among: Sequence[Run]) -> Stops:
-        budget = Budget.model_validate(_LIMITS_OFF | limits)
+        budget = Budget.only(**limits)
         return Stops(sum(bool(breaker.all_breaches(run, budget)) for run in among), len(among))
 
     totals = [run.tally.totals(prices) for run in to_spare]
-    limits: dict[str, Any] = _LIMITS_OFF | {
+    limits: dict[str, Any] = dict.fromkeys(Budget().limits) | {
         "turns": _with_headroom([total.turns for total in totals]),
         "tokens": _with_headroom([total.tokens for total in totals]),
     }

@@ -1,146 +1,143 @@
-"""The one pass over a list of attributes: it picks out what the dialects read, and prunes the payloads.
+"""The one pass over a list of attributes: it finds those that the conventions name, and prunes the payloads."""
 
-Attributes are the bytes that they came as, and only those that are picked out are ever parsed.
-"""
-
-import re
 from collections.abc import Callable, Iterable, MutableSequence
 from operator import itemgetter
 
 from msgspec import Struct
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.base.cache import Cache
-from spanward_processors.base.matching import Condition, matches
-from spanward_processors.conventions import definitions, guard, labels
-from spanward_processors.conventions.keys import KEYS, PERSON_FIELDS, USAGE_FIELDS, Field, Found
-from spanward_processors.conventions.metadata import CONTENT_KEYS, KNOWN_KEYS
+from spanward_processors.base.matching import Condition, matcher, matches
+from spanward_processors.conventions import guard
+from spanward_processors.conventions.convention import Field
+from spanward_processors.conventions.table import TABLE, Table, without_indexes
+from spanward_processors.otlp import lazy
+from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import as_text, value_of
 
+Found = dict[Field, bytes]
+"""The best attribute for each field."""
 Outcomes = list[tuple[Condition, bool]]
-Pairs = tuple[bytes, ...]
-Picker = Callable[[Pairs], tuple[bytes, ...]]
+Picker = Callable[[Attributes], Attributes]
 
+VERDICT_FIELDS: frozenset[Field] = frozenset(
+    {"finish_reason", "decision", "label", "evaluation", "triggered", "passed"}
+)
+USAGE_FIELDS: frozenset[Field] = frozenset({"input_tokens", "output_tokens", "total_tokens"})
+_LABEL_FIELDS: frozenset[Field] = VERDICT_FIELDS | frozenset(
+    {"request_model", "response_model", "tool", "entity", "agent", "tool_status", "error_type", "host", "invocation"}
+)
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 4 << 20, 150
-_FIELDS = {key: field for field, keys in KEYS.items() for key in keys}
-_INDEX = re.compile(r"\.\d+\.")
-_NUMBER_HEADS = {b"\x12\x02\x10", b"\x12\x09\x21", *(b"\x12%c\x18" % size for size in range(2, 12))}
-"""How the value of an attribute starts if it is a boolean, a double or an integer."""
-
-
-class _Role(Struct, frozen=True, gc=False):
-    opening: bytes
-    """How an attribute with this key starts."""
-    field: Field | None
-    is_listed: bool
-    is_content: bool
-    is_noted: bool
 
 
 class Layout(Struct, eq=False, gc=False):
     """What stands at each index of a list of attributes. Spans of one kind have the same keys, so it is made once."""
 
-    cutter: bytes
-    """A format that cuts each attribute short after its key, all in one call."""
-    openings: bytes
-    fields: list[tuple[Field, int]]
-    watched: list[tuple[str, int]]
-    listed: Picker
+    keys: lazy.KeyPattern
+    kinds: list[tuple[str, int]]
+    """The keys that say what a span is, the best first."""
+    fields: dict[Field, list[int]]
+    """The best first."""
+    best: list[tuple[Field, int]]
+    runners_up: list[tuple[Field, int]]
+    metadata: Picker
     maybe_numbers: list[tuple[int, slice]]
-    """Each is metadata if that part of it starts a number."""
+    """Attributes that are metadata if their value, which starts there, is a number."""
     labels: Picker
+    """Those that `read_labels` depends on."""
+    watched: list[tuple[str, int]]
+    """Those that the policy has conditions on."""
+    of_guard: list[tuple[str, int]]
     has_usage: bool
     names_people: bool
-    notes: list[tuple[str, int]]
-    """The guard's attributes, and tools' definitions if they are wanted."""
 
-    def find(self, pairs: Pairs) -> Found:
-        found: Found = {}
-        for field, index in self.fields:
-            found[field] = pairs[index]
+    def find(self, attributes: Attributes) -> Found:
+        found = {field: attributes[index] for field, index in self.best}
+        for field, index in self.runners_up:
+            if found[field].endswith(lazy.EMPTY_ENDINGS):
+                found[field] = attributes[index]
         return found
+
+    def every(self, attributes: Attributes, field: Field) -> list[bytes]:
+        return [attributes[index] for index in self.fields.get(field, ())]
 
 
 class AttributeReader:
     def __init__(
-        self,
-        metadata_keys: tuple[str, ...] = (),
-        conditions: Iterable[Condition] = (),
-        *,
-        with_definitions: bool = False,
+        self, table: Table = TABLE, metadata_keys: tuple[str, ...] = (), conditions: Iterable[Condition] = ()
     ) -> None:
-        self._noted = {*guard.FIELDS, *(definitions.KEYS if with_definitions else ())}
-        self._metadata_keys = KNOWN_KEYS + metadata_keys
-        self._guesses = Cache[bytes, Layout](_CACHE_BYTES)
-        """By the first two bytes of each attribute, which give the length of its key."""
-        self._layouts = Cache[tuple[str, ...], Layout](_CACHE_BYTES)
-        self._roles = Cache[str, _Role](_CACHE_BYTES)
+        self.table = table
+        self._is_metadata, self._is_payload = matcher(table.metadata), matcher(table.payload)
+        self._is_users_metadata = matcher(metadata_keys)
+        self._by_lengths = Cache[bytes, Layout](_CACHE_BYTES)
+        self._by_keys = Cache[tuple[str, ...], Layout](_CACHE_BYTES)
         self.watched: dict[str, list[Condition]] = {}
         for condition in dict.fromkeys(conditions):
             self.watched.setdefault(condition.subject, []).append(condition)
 
-    def take(self, attributes: MutableSequence[bytes]) -> tuple[Layout, Pairs]:
+    def take(self, attributes: MutableSequence[bytes]) -> tuple[Layout, Attributes]:
         """Leaves only metadata in `attributes`, and returns all that were there."""
-        pairs = tuple(attributes[:])  # protobuf's containers are quicker to slice than to iterate
-        lengths = b"%2.2b" * len(pairs) % pairs
-        layout = self._guesses.get(lengths)
-        if layout is None or layout.cutter % pairs != layout.openings:
-            parsed = [KeyValue.FromString(pair) for pair in pairs]
-            if not all(pair.startswith(b"\x0a") for pair in pairs):  # the Collector writes a value before its key
-                pairs = tuple([one.SerializeToString() for one in parsed])
-                lengths = b"%2.2b" * len(pairs) % pairs
-            layout = self._layout(tuple([one.key for one in parsed]), lengths)
-        metadata = layout.listed(pairs)
-        for index, head in layout.maybe_numbers:
-            if pairs[index][head] in _NUMBER_HEADS:
-                metadata += (pairs[index],)
+        taken = tuple(attributes[:])  # protobuf's containers are quicker to slice than to iterate
+        layout = self._by_lengths.get(lazy.key_lengths(taken))
+        if layout is None or not layout.keys.fits(taken):
+            keys, taken = lazy.parse_keys(taken)
+            size = sum(map(len, keys)) + _BYTES_FOR_A_KEY * len(keys)
+            if (layout := self._by_keys.get(keys)) is None:
+                self._by_keys.put(keys, layout := self._layout(keys), size)
+            self._by_lengths.put(lazy.key_lengths(taken), layout, size)
+        metadata = layout.metadata(taken)
+        for index, opening in layout.maybe_numbers:
+            if taken[index][opening] in lazy.NUMBER_OPENINGS:
+                metadata += (taken[index],)
         del attributes[:]
         attributes.extend(metadata)
-        return layout, pairs
+        return layout, taken
 
-    def outcomes(self, layout: Layout, pairs: Pairs) -> Outcomes:
+    def outcomes(self, layout: Layout, attributes: Attributes) -> Outcomes:
         """How the attributes meet the policy's conditions."""
         outcomes = []
         for key, index in layout.watched:
-            value = value_of(pairs[index])
-            outcomes += self.judge(key, *map(as_text, value if isinstance(value, list) else [value]))
+            value = value_of(attributes[index])
+            outcomes += self.match(key, *map(as_text, value if isinstance(value, list) else [value]))
         return outcomes
 
-    def judge(self, subject: str, *values: str) -> Outcomes:
+    def match(self, subject: str, *values: str) -> Outcomes:
         return [
             (condition, any(matches(condition.patterns, value) for value in values))
             for condition in self.watched.get(subject, ())
         ]
 
-    def _layout(self, keys: tuple[str, ...], lengths: bytes) -> Layout:
-        size = sum(map(len, keys)) + _BYTES_FOR_A_KEY * len(keys)
-        if (layout := self._layouts.get(keys)) is None:
-            roles = list(enumerate(self._roles.get(key) or self._role(key) for key in keys))
-            fields = {role.field: index for index, role in roles if role.field}
-            unknown = [(index, len(role.opening)) for index, role in roles if not (role.is_listed or role.is_content)]
-            layout = Layout(
-                b"".join([b"%%.%db" % len(role.opening) for _, role in roles]),
-                b"".join([role.opening for _, role in roles]),
-                list(fields.items()),
-                [(key, index) for index, key in enumerate(keys) if key in self.watched],
-                _picker([index for index, role in roles if role.is_listed]),
-                [(index, slice(at, at + 3)) for index, at in unknown],
-                _picker([index for field, index in fields.items() if field in labels.FIELDS]),
-                has_usage=not USAGE_FIELDS.isdisjoint(fields),
-                names_people=not PERSON_FIELDS.isdisjoint(fields),
-                notes=[(keys[index], index) for index, role in roles if role.is_noted],
-            )
-            self._layouts.put(keys, layout, size)
-        self._guesses.put(lengths, layout, size)
-        return layout
-
-    def _role(self, key: str) -> _Role:
-        # An empty key is written as nothing, with which every attribute starts.
-        opening = KeyValue(key=key).SerializeToString() or b"\x0a\x00"
-        general, is_listed = _INDEX.sub(".N.", key), matches(self._metadata_keys, key)
-        role = _Role(opening, _FIELDS.get(general), is_listed, matches(CONTENT_KEYS, key), general in self._noted)
-        self._roles.put(key, role, 2 * len(key))
-        return role
+    def _layout(self, keys: tuple[str, ...]) -> Layout:
+        table, pattern = self.table, lazy.KeyPattern(keys)
+        ranked: list[tuple[int, int, Field]] = []
+        metadata, maybe_numbers = [], []
+        for index, key in enumerate(keys):
+            general = without_indexes(key)
+            ranked += [(table.keys[field].index(general), index, field) for field in table.fields.get(general, ())]
+            if self._is_metadata(general) or self._is_users_metadata(key):
+                metadata.append(index)
+            elif not self._is_payload(general):
+                maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
+        fields: dict[Field, list[int]] = {}
+        for _, index, field in sorted(ranked):
+            fields.setdefault(field, []).append(index)
+        places = {key: index for index, key in enumerate(keys)}
+        kinds = [(key, places[key]) for key in table.kinds if key in places]
+        labels = [index for field in _LABEL_FIELDS for index in fields.get(field, ())]
+        single = {field: indexes for field, indexes in fields.items() if field != "tool_definitions"}
+        return Layout(
+            pattern,
+            kinds,
+            fields,
+            best=[(field, indexes[0]) for field, indexes in single.items()],
+            runners_up=[(field, index) for field, indexes in single.items() for index in indexes[1:]],
+            metadata=_picker(metadata),
+            maybe_numbers=maybe_numbers,
+            labels=_picker(labels + [index for _, index in kinds]),
+            watched=[(key, index) for index, key in enumerate(keys) if key in self.watched],
+            of_guard=[(key, places[key]) for key in guard.FIELDS if key in places],
+            has_usage=not USAGE_FIELDS.isdisjoint(fields),
+            names_people="user" in fields or "conversation" in fields,
+        )
 
 
 def _picker(indexes: list[int]) -> Picker:

@@ -1,19 +1,11 @@
 """Finds the JSON Schemas of tools in a span: those offered to a model, or a tool's own."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from spanward_processors.base.cache import Cache
 from spanward_processors.conventions.info import Definition
 from spanward_processors.otlp.values import decoded, structured
-
-_OWN = ("tool.parameters", "gen_ai.tool.json_schema")
-_ADK_REQUEST = "gcp.vertex.agent.llm_request"
-KEYS = (
-    "gen_ai.tool.definitions", "llm.tools.N.tool.json_schema", "tool.json_schema", "ai.prompt.tools",
-    _ADK_REQUEST, *_OWN,
-)  # fmt: skip
-"""`N` stands for an index."""
 
 _ARGUMENTS = ("parameters", "inputSchema", "input_schema", "parameters_json_schema")
 _RESULT = ("outputSchema", "output_schema")
@@ -23,29 +15,21 @@ _BYTES_FOR_A_BYTE = 8
 _read = Cache[tuple[bytes, str], list[Definition]](32 << 20)
 
 
-def read(attributes: Mapping[str, bytes], tool: str) -> list[Definition]:
-    """`tool` is the name to go by if the span is a tool's. Equal attributes give the same objects, as a rule."""
+def read(offered: Iterable[bytes], own: Iterable[bytes], tool: str) -> list[Definition]:
+    """From the attributes that list tools, and those with the schema of the span's own `tool`.
+
+    Equal attributes give the same objects, as a rule.
+    """
     found: list[Definition] = []
-    for key, pair in attributes.items():
-        if len(pair) > _LARGEST or key.startswith("spanward."):
+    for attribute, owner in [(one, "") for one in offered] + [(one, tool) for one in own]:
+        if len(attribute) > _LARGEST:
             continue
-        if key == _ADK_REQUEST:  # it has the whole conversation too, so it never recurs
-            found += _declared_to_gemini(structured(pair))
-            continue
-        owner = tool if key in _OWN else ""
-        if (definitions := _read.get((pair, owner))) is None:
-            value = structured(pair)
+        if (definitions := _read.get((attribute, owner))) is None:
+            value = structured(attribute)
             definitions = list(_definitions({"name": owner, "parameters": value} if owner else value))
-            _read.put((pair, owner), definitions, _BYTES_FOR_A_BYTE * len(pair))
+            _read.put((attribute, owner), definitions, _BYTES_FOR_A_BYTE * len(attribute))
         found += definitions
     return found
-
-
-def _declared_to_gemini(request: Any) -> Iterator[Definition]:
-    match request:
-        case {"config": {"tools": list(tools)}}:
-            for tool in tools:
-                yield from _definitions(tool.get("function_declarations") if isinstance(tool, dict) else None)
 
 
 def _definitions(value: Any) -> Iterator[Definition]:
@@ -55,6 +39,9 @@ def _definitions(value: Any) -> Iterator[Definition]:
                 arguments, result = _schema(tool, _ARGUMENTS), _schema(tool, _RESULT)
                 if arguments or result:
                     yield Definition(name, arguments, result)
+            case {"config": {"tools": list(tools)}}:  # a request to Gemini
+                for tool in tools:
+                    yield from _definitions(tool.get("function_declarations") if isinstance(tool, dict) else None)
 
 
 def _schema(tool: Any, keys: tuple[str, ...]) -> Any:

@@ -2,7 +2,7 @@
 
 import re
 
-from spanward_processors.conventions.keys import LONGEST_NAME
+from spanward_processors.conventions.table import LONGEST_NAME
 
 _HARMS = re.compile(r"(^|_)(toxic|hallucinat|bias|violen|hate|harm($|ful)|sexual|ungrounded|injection|jailbreak|risk)")
 _DENIED = re.compile(r"(^|_)(no|non|not|free|absence|resistance)(_|$)")

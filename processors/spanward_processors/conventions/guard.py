@@ -6,7 +6,7 @@ from typing import Any
 import msgspec
 
 from spanward_processors.conventions.info import GuardSpan, SpanInfo
-from spanward_processors.conventions.keys import LONGEST_NAME
+from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.otlp.values import value_of
 
 FIELDS = {

@@ -3,12 +3,11 @@
 import re
 from typing import Any
 
+from spanward_processors.conventions.attributes import VERDICT_FIELDS, Found, Layout
+from spanward_processors.conventions.convention import Field
 from spanward_processors.conventions.evaluations import is_harm, measure_name
-from spanward_processors.conventions.keys import Found
+from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import structured, text
-
-FIELDS = frozenset({"finish_reason", "decision", "label", "evaluation", "triggered", "passed"})
-"""What `reports_hit` looks at."""
 
 _FILTERED = re.compile(
     r"content.?filter|safety|guardrail|prohibited|blocklist|spii|refusal|recitation|jailbreak|model.?armor",
@@ -39,14 +38,21 @@ def is_refusal(error: str) -> bool:
     return _REFUSED.search(error) is not None
 
 
-def reports_hit(found: Found) -> bool:
-    """Whether the attributes of a span, an event or a log record say that a check went against the run."""
+def reports_hit(layout: Layout, attributes: Attributes) -> bool:
+    """Whether any attribute of a span, an event or a log record says that a check went against the run."""
+    if VERDICT_FIELDS.isdisjoint(layout.fields):
+        return False
+
+    def texts(field: Field) -> list[str]:
+        return [text(attribute) for attribute in layout.every(attributes, field)]
+
+    evaluation = next(iter(texts("evaluation")), "")
     return (
-        ("finish_reason" in found and is_filtered(text(found["finish_reason"])))
-        or ("decision" in found and _is_against(text(found["decision"])))
-        or ("label" in found and label_reports_hit(text(found["label"]), text(found.get("evaluation"))))
-        or ("triggered" in found and text(found["triggered"]).lower() == "true")
-        or ("passed" in found and text(found["passed"]).lower() == "false")
+        any(map(is_filtered, texts("finish_reason")))
+        or any(map(_is_against, texts("decision")))
+        or any(label_reports_hit(label, evaluation) for label in texts("label"))
+        or "true" in map(str.lower, texts("triggered"))
+        or "false" in map(str.lower, texts("passed"))
     )
 
 

@@ -1,6 +1,6 @@
 """What a span, an event or a log record says about its run, whichever convention it came in.
 
-Facts are plain values, because a protobuf object would pin its whole request in memory.
+These are plain values, because a protobuf object would pin its whole request in memory.
 """
 
 from collections.abc import Iterable, Sequence
@@ -9,6 +9,7 @@ from typing import Any, Self
 from msgspec import Struct
 
 from spanward_processors.base.matching import Condition
+from spanward_processors.otlp.wire import Envelope
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -168,8 +169,7 @@ class Origin(Struct, frozen=True, gc=False):
     scope: str = ""
     subjects: tuple[str, ...] = ()
     outcomes: Sequence[tuple[Condition, bool]] = ()
-    resource: bytes = b""
-    """Serialized, and pruned."""
+    pruned: Envelope = Envelope()
 
 
 class SpanInfo(Struct, gc=False):

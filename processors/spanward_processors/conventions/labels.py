@@ -6,14 +6,13 @@ from collections.abc import Collection
 from msgspec import Struct
 
 from spanward_processors.conventions import guardrails
+from spanward_processors.conventions.attributes import USAGE_FIELDS, Found, Layout
+from spanward_processors.conventions.convention import Field, Kind
 from spanward_processors.conventions.info import Deployment
-from spanward_processors.conventions.keys import KIND_FIELDS, KINDS, LONGEST_NAME, USAGE_FIELDS, Field, Found, Kind
+from spanward_processors.conventions.table import LONGEST_NAME, Table
+from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import structured, text
 
-FIELDS = frozenset({
-    *KIND_FIELDS, *guardrails.FIELDS,
-    "request_model", "response_model", "tool", "entity", "agent", "tool_status", "error_type", "host", "invocation",
-})  # fmt: skip
 _HOST = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/?]*?)(?::\d+)?(?:[/?]|\Z)")
 """Some instrumentations give a whole URL."""
 
@@ -29,9 +28,11 @@ class Labels(Struct, frozen=True, gc=False):
     served_by: str
 
 
-def read_labels(found: Found) -> Labels:
-    """Looks only at the values of `FIELDS`, and at which other fields there are."""
-    named = (KINDS.get((field, text(found[field]).lower())) for field in KIND_FIELDS if field in found)
+def read_labels(table: Table, layout: Layout, attributes: Attributes) -> Labels:
+    """Looks only at the values that `layout.labels` picks, and at which other fields there are."""
+    found = layout.find(attributes)
+    named = (table.kinds[key].get(text(attributes[index]).lower()) for key, index in layout.kinds)
+    statuses = {text(status).lower() for status in layout.every(attributes, "tool_status")}
     requested, served_by = _requested_model(found), text(found.get("response_model"))[:LONGEST_NAME]
     host = _HOST.match(text(found.get("host"))[:LONGEST_NAME].lower())
     return Labels(
@@ -39,8 +40,8 @@ def read_labels(found: Found) -> Labels:
         text(found.get("request_model") or found.get("response_model"))[:LONGEST_NAME],
         text(found.get("tool") or found.get("entity"))[:LONGEST_NAME],
         text(found.get("agent"))[:LONGEST_NAME],
-        bool(text(found.get("error_type"))) or text(found.get("tool_status")).lower() in ("error", "failure", "failed"),
-        guardrails.reports_hit(found),
+        bool(text(found.get("error_type")) or statuses & {"error", "failure", "failed"}),
+        guardrails.reports_hit(layout, attributes),
         Deployment(requested or served_by, host[1] if host else ""),
         served_by if requested and _bare(served_by) != _bare(requested) else "",
     )

@@ -1,51 +1,193 @@
-"""Reads tool calls, their results and finish reasons out of a model's messages, old and new style."""
+"""Reads a model's messages, in whichever shape a convention or a provider's API gives them."""
 
-from collections.abc import Iterator
-from itertools import takewhile
-from typing import Any
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any, Literal, NamedTuple
 
-from spanward_processors.conventions.guardrails import is_filtered
-from spanward_processors.conventions.info import MessageToolCall
-from spanward_processors.conventions.tools import canonical_arguments, result_hash
-from spanward_processors.otlp.values import decoded, structured
+from spanward_processors.conventions.convention import Field
+from spanward_processors.conventions.table import TABLE
+from spanward_processors.otlp.values import as_text, decoded
 
+Event = tuple[str, Mapping[str, Any], Any]
+"""A span's event or a log record: its name, its attributes and its body."""
 
-def mentions_in(sent: bytes | None, answers: bytes | None, at: int) -> Iterator[MessageToolCall]:
-    """From the attributes that hold a model call's messages."""
-    yield from requested_calls(structured(answers), at)
-    if sent and b"tool_call_response" in sent:
-        yield from returned_results(structured(sent), at)
-
-
-def requested_calls(output_messages: Any, at: int) -> Iterator[MessageToolCall]:
-    for message in _objects(output_messages):
-        for part in _objects(message.get("parts") or message.get("tool_calls")):
-            match part:
-                case {"id": str(call_id), "arguments": given} | {
-                    "id": str(call_id),
-                    "function": {"arguments": given},
-                }:
-                    yield MessageToolCall(call_id, at, arguments=canonical_arguments(decoded(given)))
+_ROLES = {
+    "system": "system", "developer": "system", "user": "user", "human": "user",
+    "assistant": "assistant", "ai": "assistant", "model": "assistant", "tool": "tool",
+}  # fmt: skip
+_CONTENT_KEYS = ("parts", "content", "contents", "tool_calls")
+_REQUEST_KEYS = ("messages", "contents", "prompt", "inputs", "input", "kwargs", "question", "query")
+_EVENT = re.compile(r"gen_ai\.(?:(system|user|assistant|tool)\.message|choice)")
+_INDEXED = re.compile(r"(.+?)\.(\d{1,6}\..+)")
+_DEEPEST = 8
 
 
-def returned_results(input_messages: Any, at: int) -> Iterator[MessageToolCall]:
-    """Only those since the model last spoke: the others were in the input of an earlier call."""
-    newest_first = reversed(_objects(input_messages))
-    for message in takewhile(lambda message: message.get("role") != "assistant", newest_first):
-        for part in _objects(message.get("parts")):
-            if part.get("type") == "tool_call_response":
-                yield from tool_message(part.get("id"), part.get("response", part.get("result")), at)
+class Part(NamedTuple):
+    kind: Literal["text", "reasoning", "tool_call", "tool_result", "other"]
+    value: Any
+    """The text, the call's arguments, or its result."""
+    name: str = ""
+    call_id: str = ""
 
 
-def tool_message(call_id: Any, content: Any, at: int) -> Iterator[MessageToolCall]:
-    if isinstance(call_id, str):
-        yield MessageToolCall(call_id, at, result=result_hash(decoded(content)))
+class Message(NamedTuple):
+    role: str
+    parts: list[Part]
+    finish_reason: str = ""
+
+    @property
+    def text(self) -> str:
+        return "\n".join(part.value for part in self.parts if part.kind == "text" and part.value)
 
 
-def any_filtered(output_messages: Any) -> bool:
-    reasons = (message.get("finish_reason") for message in _objects(output_messages))
-    return any(isinstance(reason, str) and is_filtered(reason) for reason in reasons)
+class Exchange(NamedTuple):
+    """What a model was sent, and what it answered."""
+
+    input: list[Message]
+    output: list[Message]
 
 
-def _objects(value: Any) -> list[dict[str, Any]]:
-    return [item for item in (value if isinstance(value, list) else [value]) if isinstance(item, dict)]
+def exchanges(attributes: Mapping[str, Any], *event_lists: Iterable[Event]) -> Iterator[Exchange]:
+    """Each way in which a span may tell of its call, the most exact first. Some tell it twice, and most not at all."""
+    yield _in_attributes(attributes)
+    for events in event_lists:
+        told = Exchange([], [])
+        for name, own, body in events:
+            yield _in_attributes(own)
+            side, messages = in_event(name or as_text(TABLE.first(own, "event")), own, body)
+            told[side == "output"].extend(messages)
+        yield told
+
+
+def in_event(name: str, attributes: Mapping[str, Any], body: Any) -> tuple[Literal["input", "output"], list[Message]]:
+    """For the older conventions, which have an event for each message."""
+    if not (found := _EVENT.fullmatch(name)):
+        return "input", []
+    value = decoded(body or attributes.get("gen_ai.event.content")) or attributes
+    return "input" if found[1] else "output", read_messages(value, found[1] or "assistant")
+
+
+def read_messages(value: Any, role: str, depth: int = _DEEPEST) -> list[Message]:
+    """From a list of messages, one message, bare parts or text, or a request that holds any of these.
+
+    `role` is that of whatever names none.
+    """
+    messages, loose = list[Message](), list[Part]()
+    for item in (value if isinstance(value, list) else [value]) if depth else ():
+        if isinstance(item, list):
+            messages += read_messages(item, role, depth - 1)
+        elif isinstance(item, dict) and (found := _messages_in(item, role, depth)) is not None:
+            messages += found
+        elif item not in (None, ""):
+            loose.append(_part(item))
+    return [*messages, Message(role, loose)] if loose else messages
+
+
+def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] | None:
+    """None if it is only a part of one."""
+    kind, finish_reason = as_text(item.get("type")).lower(), as_text(item.get("finish_reason"))
+    named = as_text(item.get("role"))[:100].lower() or (kind if kind in _ROLES else "")
+    match item:
+        case {"message": inner} | {"content": {"parts": _} as inner} | {"data": {"content": _} as inner}:
+            inner, role = _as_parts(inner), _ROLES.get(named, named) or role
+            found = read_messages(
+                decoded(inner) if isinstance(inner, str) and inner[:1] == "{" else inner, role, depth - 1
+            )
+            return [
+                one._replace(finish_reason=one.finish_reason or finish_reason) for one in found or [Message(role, [])]
+            ]
+    if named or (not kind and not item.keys().isdisjoint(("parts", "content", "tool_calls"))):
+        role, parts = _ROLES.get(named, named) or role, list[Part]()
+        for content in (_as_parts(item.get(key)) for key in _CONTENT_KEYS):
+            parts += [
+                _part(one) for one in (content if isinstance(content, list) else [content]) if one not in (None, "")
+            ]
+        if role == "tool" and "content" in item and all(part.kind != "tool_result" for part in parts):
+            call_id = as_text(item.get("tool_call_id") or item.get("id"))
+            parts = [Part("tool_result", item["content"], as_text(item.get("name")), call_id)]
+        return [Message(role, parts, finish_reason)]
+    if not kind and (inner := next(filter(None, map(item.get, _REQUEST_KEYS)), None)) and _part(item).kind == "other":
+        config = item.get("config")
+        system = item.get("system") or (config.get("system_instruction") if isinstance(config, dict) else None)
+        return read_messages(system, "system", depth - 1) + read_messages(inner, role, depth - 1)
+    return None
+
+
+def _as_parts(content: Any) -> Any:
+    """Parts may come as JSON text, but so may what a user typed."""
+    if isinstance(content, str) and content.startswith("[{"):
+        parts = decoded(content)
+        if isinstance(parts, list) and any(_part(one).kind != "other" for one in parts if isinstance(one, dict)):
+            return parts
+    return content
+
+
+def _part(part: Any) -> Part:
+    match part:
+        case str():
+            return Part("text", part)
+        case {"message_content": dict(inner)} | {"tool_call": dict(inner)}:
+            return _part(inner)
+        case (
+            {"type": "reasoning", "content": text}
+            | {"type": "reasoning", "text": text}
+            | {"thought": True, "text": text}
+        ):
+            return Part("reasoning", text)
+        case {"type": "text", "content": str(text)} | {"text": str(text)}:
+            return Part("text", text)
+        case (
+            ({"name": name, "arguments": value} as call)
+            | ({"function": {"name": name, "arguments": value}} as call)
+            | ({"toolName": name, "input": value} as call)
+            | {"function_call": {"name": name, "args": value} as call}
+            | {"toolUse": {"name": name, "input": value} as call}
+        ):
+            return Part("tool_call", value, as_text(name), _id_in(call))
+        case {"id": call_id, "arguments": value}:
+            return Part("tool_call", value, "", as_text(call_id))
+        case (
+            ({"type": "tool_call_response", "response": value} as result)
+            | ({"type": "tool_call_response", "result": value} as result)
+            | ({"type": "tool-result", "output": value} as result)
+            | {"function_response": {"response": value} as result}
+            | {"toolResult": {"content": value} as result}
+        ):
+            return Part("tool_result", value, "", _id_in(result))
+    return Part("other", part)
+
+
+def _id_in(part: Any) -> str:
+    return as_text(part.get("id") or part.get("toolCallId") or part.get("toolUseId"))
+
+
+def _in_attributes(attributes: Mapping[str, Any]) -> Exchange:
+    spread: dict[str, Any] = {}
+    for key, value in attributes.items():
+        if (found := _INDEXED.fullmatch(key)) and found[1] in TABLE.fields:
+            _put(spread, [found[1], *found[2].split(".", _DEEPEST)], value)
+    whole = {**{key: _with_lists(value) for key, value in spread.items()}, **attributes}
+
+    def read(field: Field, role: str) -> list[Message]:
+        return read_messages(decoded(TABLE.first(whole, field)), role)
+
+    sent = read("input_messages", "user")
+    if all(message.role != "system" for message in sent):
+        sent = read("system_instructions", "system") + sent
+    return Exchange(sent, read("output_messages", "assistant") + read("output_tool_calls", "assistant"))
+
+
+def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:
+    for step in path[:-1]:
+        if not isinstance(tree := tree.setdefault(step, {}), dict):
+            return
+    tree.setdefault(path[-1], value)
+
+
+def _with_lists(node: Any) -> Any:
+    """A map whose keys are all indexes becomes a list."""
+    if not isinstance(node, dict):
+        return node
+    if node and all(key.isdecimal() and len(key) < 7 for key in node):
+        return [_with_lists(node[key]) for key in sorted(node, key=int)]
+    return {key: _with_lists(value) for key, value in node.items()}

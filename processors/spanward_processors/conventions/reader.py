@@ -1,21 +1,22 @@
-"""Reads a span or a log record into facts, and leaves its metadata copy behind in the same pass."""
+"""Reads a span or a log record into what it says of its run, and leaves its metadata copy behind in the same pass."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator
 from contextlib import suppress
-from itertools import starmap
-from typing import Any
+from functools import cache
 
-from opentelemetry.proto.trace.v1.trace_pb2 import Status
+from msgspec.structs import replace
+from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.base.cache import Cache
 from spanward_processors.base.matching import AGENT, SPAN_NAME
 from spanward_processors.conventions import definitions, guard, guardrails, messages, tools
-from spanward_processors.conventions.attributes import AttributeReader, Layout, Pairs
+from spanward_processors.conventions.attributes import AttributeReader, Found, Layout
 from spanward_processors.conventions.info import (
     NO_USAGE,
     Agent,
     Check,
+    MessageToolCall,
     ModelCall,
     Origin,
     SpanInfo,
@@ -24,10 +25,13 @@ from spanward_processors.conventions.info import (
     Total,
     Usage,
 )
-from spanward_processors.conventions.keys import LONGEST_NAME, Found, Kind
 from spanward_processors.conventions.labels import Labels, read_labels
-from spanward_processors.otlp.values import as_text, bounded_plain, count, decoded, structured, text
-from spanward_processors.sampling.settings import explicit_randomness
+from spanward_processors.conventions.table import LONGEST_NAME
+from spanward_processors.otlp.lazy import Attributes, LazyLog, LazySpan, lazy_request, lazy_span
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.trace_state import explicit_randomness
+from spanward_processors.otlp.values import as_text, bounded_plain, count, structured, text
+from spanward_processors.otlp.wire import Envelope
 
 _INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _ERROR = Status.STATUS_CODE_ERROR
@@ -39,23 +43,40 @@ _CACHE_BYTES, _BYTES_FOR_A_KEY = 8 << 20, 150
 Events = dict[str, Found]
 _NO_EVENTS: Events = {}
 _NOTHING: Found = {}
+_NO_ORIGIN = Origin()
 
 
 class Reader:
-    """Takes spans and log records as `shallow` parses them."""
-
-    def __init__(self, attributes: AttributeReader, *, with_content: bool = False) -> None:
-        self._with_content = with_content
+    def __init__(
+        self, attributes: AttributeReader, *, with_content: bool = False, with_definitions: bool = False
+    ) -> None:
+        self._with_content, self._with_definitions = with_content, with_definitions
         self._attributes = attributes
-        self._labels = Cache[tuple[Layout, tuple[bytes, ...]], Labels](_CACHE_BYTES)
+        self._origins = Cache[Envelope, Origin](_CACHE_BYTES)
+        self._labels = Cache[tuple[Layout, Attributes], Labels](_CACHE_BYTES)
 
-    def read_spans(self, spans: Sequence[tuple[Any, Origin]]) -> list[SpanInfo]:
-        """Prunes each span to its metadata. Two short loops are quicker than one that outgrows the CPU's cache."""
-        taken = [(span, origin, *self._attributes.take(span.attributes)) for span, origin in spans]
-        return list(starmap(self._read_span, taken))
+    def origin_of(self, envelope: Envelope) -> Origin:
+        if origin := self._origins.get(envelope):
+            return origin
+        (group,) = lazy_request(Signal.TRACES, envelope.wrap([])).resource_spans
+        resource, scope = group.resource, group.scope_spans[0].scope
+        layout, attributes = self._attributes.take(resource.attributes)
+        self._attributes.take(scope.attributes)
+        resource.ClearField("entity_refs")
+        origin = Origin(
+            text(layout.find(attributes).get("service"))[:LONGEST_NAME],
+            scope.name[:LONGEST_NAME],
+            _subjects_in(layout, attributes),
+            self._attributes.outcomes(layout, attributes),
+            replace(envelope, resource=resource.SerializeToString(), scope=scope.SerializeToString()),
+        )
+        self._origins.put(envelope, origin, 2 * envelope.size)
+        return origin
 
-    def _read_span(self, span: Any, origin: Origin, layout: Layout, pairs: Pairs) -> SpanInfo:
-        labels = self._labels.get((layout, layout.labels(pairs))) or self._read_labels(layout, pairs)
+    def read_span(self, span: LazySpan, origin: Origin) -> SpanInfo:
+        """Also prunes the span to its metadata."""
+        layout, attributes = self._attributes.take(span.attributes)
+        labels = self._labels.get((layout, layout.labels(attributes))) or self._read_labels(layout, attributes)
         status, kind = span.status, labels.kind
         info = SpanInfo(
             origin, span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano,
@@ -71,75 +92,84 @@ class Reader:
             info.randomness = explicit_randomness(span.trace_state)
 
         if kind == "model":
-            _read_model_call(info, layout.find(pairs), labels, events)
+            _read_model_call(info, layout.find(attributes), labels, events)
         elif kind == "tool":
-            _read_tool_call(info, layout.find(pairs), labels, events, status_message, self._with_content)
+            _read_tool_call(info, layout.find(attributes), labels, events, status_message, self._with_content)
         elif kind != "other" or layout.has_usage:
-            _read_other(info, layout, pairs, labels)
+            _read_other(info, layout, attributes, labels)
         if info.failed or labels.reports_failure:
-            _read_failure(info, layout.find(pairs) | events.get("exception", {}), status_message)
-        if layout.notes:
-            notes = {key: pairs[index] for key, index in layout.notes}
-            info.role = guard.read(info, notes) or info.role
-            info.definitions = definitions.read(notes, labels.tool or info.name[:LONGEST_NAME])
+            _read_failure(info, layout.find(attributes) | events.get("exception", {}), status_message)
+        if layout.of_guard:
+            info.role = guard.read(info, {key: attributes[index] for key, index in layout.of_guard}) or info.role
+        if self._with_definitions:
+            offered, own = layout.every(attributes, "tool_definitions"), layout.every(attributes, "tool_schema")
+            info.definitions = definitions.read(offered, own, labels.tool or info.name[:LONGEST_NAME])
         if layout.names_people:
-            _read_people(info, layout.find(pairs))
+            _read_people(info, layout, attributes)
         if self._attributes.watched:
-            self._judge_conditions(info, kind, layout, pairs)
+            self._match_conditions(info, labels, layout, attributes)
         return info
 
-    def read_log(self, log: Any, origin: Origin) -> SpanInfo:
+    def read_log(self, log: LazyLog, origin: Origin) -> SpanInfo:
         """Prunes the attributes of `log`."""
         at = log.time_unix_nano or log.observed_time_unix_nano
-        found = Layout.find(*self._attributes.take(log.attributes))
-        info = SpanInfo(origin, start=at, end=at, guardrail=guardrails.reports_hit(found), subjects=origin.subjects)
-        _read_people(info, found)
+        layout, attributes = self._attributes.take(log.attributes)
+        found, is_hit = layout.find(attributes), guardrails.reports_hit(layout, attributes)
+        info = SpanInfo(origin, start=at, end=at, guardrail=is_hit, subjects=origin.subjects)
+        _read_people(info, layout, attributes)
         event = log.event_name or text(found.get("event"))
         if event == _INFERENCE_EVENT:
             _note_messages(info, found)
             identity = text(found.get("response_id")).encode() or log.span_id + at.to_bytes(8)
-            info.total = Total(identity, read_labels(found).model, _usage(found), is_call="error_type" not in found)
+            model = self._read_labels(layout, attributes).model
+            info.total = Total(identity, model, _usage(found), is_call="error_type" not in found)
         elif event in ("gen_ai.choice", "gen_ai.tool.message"):
-            match body := decoded(bounded_plain(log.body)):
-                case {"message": answer}:
-                    info.mentions = messages.requested_calls(answer, at)
-                case {"content": content}:
-                    info.mentions = messages.tool_message(body.get("id") or body.get("tool_call_id"), content, at)
-            info.guardrail |= messages.any_filtered(body)
+            _, told = messages.in_event(event, {}, bounded_plain(log.body))
+            info.mentions = tools.calls_in(told, at)
+            info.guardrail |= _any_filtered(told)
         return info
 
-    def _read_labels(self, layout: Layout, pairs: Pairs) -> Labels:
-        labels, picked = read_labels(layout.find(pairs)), layout.labels(pairs)
-        self._labels.put((layout, picked), labels, sum(map(len, picked)) + _BYTES_FOR_A_KEY * len(pairs))
+    def _read_labels(self, layout: Layout, attributes: Attributes) -> Labels:
+        labels, picked = read_labels(self._attributes.table, layout, attributes), layout.labels(attributes)
+        self._labels.put((layout, picked), labels, sum(map(len, picked)) + _BYTES_FOR_A_KEY * len(attributes))
         return labels
 
-    def _read_events(self, span: Any, info: SpanInfo) -> Events:
+    def _read_events(self, span: LazySpan, info: SpanInfo) -> Events:
         events: Events = {}
         for event in span.events[:]:
-            layout, pairs = self._attributes.take(event.attributes)
+            layout, attributes = self._attributes.take(event.attributes)
             if layout.fields:
-                found = events[event.name] = layout.find(pairs)
-                if not guardrails.FIELDS.isdisjoint(found):
-                    info.guardrail |= guardrails.reports_hit(found)
+                events[event.name] = layout.find(attributes)
+                info.guardrail |= guardrails.reports_hit(layout, attributes)
         return events
 
-    def _judge_conditions(self, info: SpanInfo, kind: Kind, layout: Layout, pairs: Pairs) -> None:
-        outcomes = self._attributes.outcomes(layout, pairs) + self._attributes.judge(SPAN_NAME, info.name)
-        if agent := text(layout.find(pairs).get("agent")) or (kind == "agent" and info.name):
-            outcomes += self._attributes.judge(AGENT, agent)
+    def _match_conditions(self, info: SpanInfo, labels: Labels, layout: Layout, attributes: Attributes) -> None:
+        outcomes = self._attributes.outcomes(layout, attributes) + self._attributes.match(SPAN_NAME, info.name)
+        if agent := labels.agent or (labels.kind == "agent" and info.name):
+            outcomes += self._attributes.match(AGENT, agent)
         info.outcomes = (*info.origin.outcomes, *outcomes)
 
 
-def subjects_in(found: Found) -> tuple[str, ...]:
+def describe(span: Span, origin: Origin = _NO_ORIGIN) -> SpanInfo:
+    """Reads a span that is parsed already, and leaves it as it is."""
+    return _plain_reader().read_span(lazy_span(span.SerializeToString()), origin)
+
+
+@cache
+def _plain_reader() -> Reader:
+    return Reader(AttributeReader())
+
+
+def _subjects_in(layout: Layout, attributes: Attributes) -> tuple[str, ...]:
     """The people that the data is about."""
-    return tuple(filter(None, (text(found.get("user")), text(found.get("end_user")))))
+    return tuple(filter(None, map(text, layout.every(attributes, "user"))))
 
 
-def _read_people(info: SpanInfo, found: Found) -> None:
-    if "user" in found or "end_user" in found:
-        info.subjects += subjects_in(found)
-    if "conversation" in found:
-        info.conversation = text(found["conversation"])[:LONGEST_NAME]
+def _read_people(info: SpanInfo, layout: Layout, attributes: Attributes) -> None:
+    if "user" in layout.fields:
+        info.subjects += _subjects_in(layout, attributes)
+    for index in layout.fields.get("conversation", ()):
+        info.conversation = info.conversation or text(attributes[index])[:LONGEST_NAME]
 
 
 def _usage(found: Found) -> Usage:
@@ -167,10 +197,24 @@ def _read_model_call(info: SpanInfo, found: Found, labels: Labels, events: Event
 def _note_messages(info: SpanInfo, found: Found) -> None:
     """Messages are costly to read, and needless where the tool spans and the finish reason say as much."""
     sent, answers = found.get("input_messages"), found.get("output_messages")
-    if answers and "finish_reason" not in found:
-        info.guardrail |= messages.any_filtered(structured(answers))
+    if answers and "finish_reason" not in found and b"finish_reason" in answers:
+        info.guardrail |= _any_filtered(messages.read_messages(structured(answers), "assistant"))
     if sent or answers:
-        info.mentions = messages.mentions_in(sent, answers, info.start)
+        info.mentions = _calls_in_messages(sent, answers, info.start)
+
+
+def _calls_in_messages(sent: bytes | None, answers: bytes | None, at: int) -> Iterator[MessageToolCall]:
+    yield from tools.calls_in(messages.read_messages(structured(answers), "assistant"), at)
+    if sent and b"tool_call_response" in sent and isinstance(history := structured(sent), list):
+        for item in reversed(history):
+            told = messages.read_messages(item, "user")
+            if any(message.role == "assistant" for message in told):  # the rest was in the input of an earlier call
+                break
+            yield from tools.calls_in(told, at)
+
+
+def _any_filtered(answers: list[messages.Message]) -> bool:
+    return any(guardrails.is_filtered(message.finish_reason) for message in answers)
 
 
 def _read_tool_call(
@@ -197,15 +241,15 @@ def _read_tool_call(
             info.content = ToolContent(info.tool_call, text(arguments), as_text(result) if error is None else "")
 
 
-def _read_other(info: SpanInfo, layout: Layout, pairs: Pairs, labels: Labels) -> None:
+def _read_other(info: SpanInfo, layout: Layout, attributes: Attributes, labels: Labels) -> None:
     if labels.kind == "guardrail":
-        found = layout.find(pairs)
+        found = layout.find(attributes)
         info.guardrail |= info.failed or guardrails.output_reports_hit(found)
         if text(found.get("inline")).lower() != "false":
             name = (text(found.get("guardrail")) or info.name)[:LONGEST_NAME]
             info.role = Check(info.span_id, info.parent_id, info.start, info.end, name)
     elif layout.has_usage and labels.kind != "lookup":
-        info.total = Total(info.span_id, labels.model, _usage(layout.find(pairs)))
+        info.total = Total(info.span_id, labels.model, _usage(layout.find(attributes)))
     if labels.kind == "agent":
         name = labels.agent or labels.tool
         info.role = Agent(bool(name), info.end - info.start, name or info.name[:LONGEST_NAME])

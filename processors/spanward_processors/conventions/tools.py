@@ -2,10 +2,13 @@
 
 import hashlib
 import itertools
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import orjson
 
+from spanward_processors.conventions.info import MessageToolCall
+from spanward_processors.conventions.messages import Message
 from spanward_processors.otlp.values import decoded
 
 LONGEST_TEXT = 1000
@@ -15,6 +18,14 @@ _TOO_DEEP = itertools.count()
 _ENVELOPE_KEYS = frozenset({"kwargs", "data", "tool_call_id"})
 _FAILURE_KEYS = frozenset({"isError", "is_error", "success", "ok", "status", "error_type", "error"})
 _ERROR_TEXT_KEYS = ("error_details", "error_message", "error", "message", "content")
+
+
+def calls_in(messages: Iterable[Message], at: int) -> Iterator[MessageToolCall]:
+    for part in (part for message in messages for part in message.parts if part.call_id):
+        if part.kind == "tool_call":
+            yield MessageToolCall(part.call_id, at, arguments=canonical_arguments(decoded(part.value)))
+        else:
+            yield MessageToolCall(part.call_id, at, result=result_hash(decoded(part.value)))
 
 
 def arguments_in(text: str) -> bytes | None:

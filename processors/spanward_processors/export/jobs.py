@@ -1,184 +1,157 @@
-"""Gathers what is owed of a run for the scrubber, and packs what comes back for each destination."""
+"""Gathers what is pending of a run for the scrubber, and makes each destination's chunks of what comes back."""
 
 from collections import Counter
-from collections.abc import Iterable
-from enum import StrEnum
 
 from msgspec import Struct
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.export.pending import PendingExport
 from spanward_processors.export.spans import FINDING
 from spanward_processors.otlp.signals import Signal, spans_in
+from spanward_processors.otlp.trace_state import with_threshold
 from spanward_processors.otlp.values import Attribute, key_values, plain_attributes
 from spanward_processors.run import records
 from spanward_processors.run.records import Form, Record
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
-from spanward_processors.sampling.settings import with_threshold
+from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult
 
-_SLICE_BYTES = 2 << 20
-
-
-class Content(StrEnum):
-    FULL = "full"
-    METADATA = "metadata"
-    SUMMARY = "summary"
-    PRIORITY = "notice"
-
-
-class ScrubJob(Struct, array_like=True):
-    """Serialized requests of one run, on their way to the scrubber."""
-
-    requests: list[tuple[Signal, bytes]]
-    known: dict[str, str]
-    is_metadata: bool = False
-    is_untraced: bool = False
-    """Its items are of no run, so each can be scrubbed apart from the others."""
-
-
-class ScrubResult(Struct, array_like=True):
-    """A job's requests, in order, each with its count of removals by type and rule."""
-
-    requests: list[bytes | None]
-    """None for one that the scrubber passed as it was."""
-    removals: list[list[tuple[str, str, int]]]
-    learned: dict[str, str]
-
-
-class Chunk(Struct, frozen=True, gc=False):
-    """One record of a run as a destination gets it: a scrubbed OTLP request. This is a stored format."""
-
-    trace_id: bytes
-    position: int
-    signal: Signal
-    content: Content
-    data: bytes
-    new_spans: int = 0
-    """The agent's spans in it that this destination has not been sent or denied before."""
-    threshold: int = 0
-    """That by which its run was sampled, since log records have no trace state to hold it."""
-
-
-class Parcel(Struct, gc=False):
-    destination: str
-    form: Form
-    chunks: list[Chunk]
-
-
-class _Entry(Struct, frozen=True, gc=False):
-    position: int
-    content: Content
-    request: int
-    """Its index in the job."""
-    spans: int = 0
-    payload_lost: bool = False
+_MOST_BYTES = 2 << 20
 
 
 class ExportJob(Struct, gc=False):
+    """Some records of one run. Each is scrubbed once, however many destinations get it."""
+
     trace_id: bytes
-    job: ScrubJob
-    claims: list[PendingExport]
+    pending: list[PendingExport]
     """Empty when the scrubber is only to read ahead."""
+    scrub: ScrubJob
+    reached: int
     reasons: tuple[str, ...] = ()
     passed_over: int = 0
-    reached: int = 0
     is_whole: bool = True
-    entries: dict[str, list[_Entry]] = {}
-    """By destination."""
+    unscrubbed: list[tuple[Chunk, list[PendingExport]]] = []
+    """One for each of the requests in `scrub`, with those that it is for."""
     size: int = 0
 
     def add(
-        self,
-        takers: Iterable[str],
-        position: int,
-        signal: Signal,
-        content: Content,
-        data: bytes,
-        spans: int = 0,
-        *,
-        payload_lost: bool = False,
+        self, takers: list[PendingExport], position: int, signal: Signal, content: Content, data: bytes, spans: int = 0
     ) -> None:
-        entry = _Entry(position, content, len(self.job.requests), spans, payload_lost)
-        for destination in takers:
-            self.entries.setdefault(destination, []).append(entry)
-        self.job.requests.append((signal, data))
-        self.size += len(data)
+        if takers:
+            self.unscrubbed.append((Chunk(self.trace_id, position, signal, content, data, spans), takers))
+            self.scrub.requests.append((signal, data))
+            self.size += len(data)
 
 
-def priority_spans(run: Run, claims: list[PendingExport]) -> ExportJob | None:
+def for_priority_spans(run: Run, pending: list[PendingExport]) -> ExportJob | None:
     """From memory, so that an abort leaves even when the disk is full."""
-    if not claims:
+    if not pending:
         return None
-    shipment = ExportJob(run.trace_id, ScrubJob([], dict(run.known)), claims, reached=run.priority_spans[-1].position)
-    for notice in run.priority_spans:
-        if takers := {
-            claim.route.destination for claim in claims if notice.position > claim.after and claim.route.takes(notice)
-        }:
-            shipment.add(takers, notice.position, Signal.TRACES, Content.PRIORITY, notice.spans)
-    return shipment
+    job = ExportJob(
+        run.trace_id, pending, ScrubJob([], dict(run.scrubbing.known)), run.export.priority_spans[-1].position
+    )
+    for spans in run.export.priority_spans:
+        takers = [one for one in pending if spans.position > one.after and one.route.takes(spans)]
+        job.add(takers, spans.position, Signal.TRACES, Content.PRIORITY, spans.request)
+    return job
 
 
-def telemetry(run: Run, claims: list[PendingExport], spool: Spool) -> ExportJob | None:
-    if not claims:
+def for_telemetry(run: Run, pending: list[PendingExport], spool: Spool) -> ExportJob | None:
+    if not pending:
         return None
-    after = min(claim.after for claim in claims)
-    shipment = _gather(run, claims, after, spool)
-    in_full = [claim for claim in claims if claim.form is Form.FULL]
-    if shipment.is_whole or not in_full or shipment.reached <= run.cleared:
-        return shipment
+    after = min([one.after for one in pending])
+    job = _gather(run, pending, after, spool)
+    in_full = [one for one in pending if one.form is Form.FULL]
+    if job.is_whole or not in_full or job.reached <= run.scrubbing.cleared_to:
+        return job
     # The run takes several jobs. A value that is removed from its end must be gone from its beginning too.
-    shipment = _gather(run, in_full, max(after, run.read_ahead), spool)
-    shipment.claims = []
-    return shipment
+    job = _gather(run, in_full, max(after, run.scrubbing.read_to), spool)
+    job.pending = []
+    return job
 
 
-def _gather(run: Run, claims: list[PendingExport], after: int, spool: Spool) -> ExportJob:
-    upto = max(claim.upto for claim in claims)
-    payloads = Form.FULL in [claim.form for claim in claims]
-    job = ScrubJob([], dict(run.known), is_metadata=not payloads, is_untraced=run.is_untraced)
-    shipment = ExportJob(run.trace_id, job, claims, tuple(run.reasons), run.passed_over, upto)
-    in_memory = None if payloads else run.outline
+def removed_values(job: ExportJob, result: ScrubResult, now: float) -> records.RemovedValues | None:
+    if not job.pending:
+        return records.RemovedValues(now, result.learned, job.reached, job.is_whole)
+    return records.RemovedValues(now, result.learned) if result.learned else None
+
+
+def finish(
+    job: ExportJob, result: ScrubResult, pending: PendingExport, threshold: int, now: float
+) -> tuple[list[Chunk], records.Delivered]:
+    """One destination's chunks, and the record that it has had them."""
+    is_full, cursor, threshold = pending.form is Form.FULL, pending.cursor, threshold if pending.weighted else 0
+    sent_before = cursor.upto[Form.METADATA] if is_full else 0
+    denied_before = job.passed_over if pending.route.is_sampled else 0
+    chunks, removals, payloads_lost = [], dict[str, int](), False
+    for (chunk, takers), data, removed in zip(job.unscrubbed, result.requests, result.removals, strict=True):
+        if pending not in takers or chunk.signal not in pending.signals:
+            continue
+        is_lost = is_full and (chunk.content is Content.METADATA or not chunk.data)
+        payloads_lost |= is_lost
+        is_repeat = chunk.position <= sent_before and chunk.signal is Signal.TRACES
+        if not data or (is_repeat and chunk.content is not Content.FULL):
+            continue
+        for kind, rule, count in removed:
+            removals[f"{kind}.{rule}"] = removals.get(f"{kind}.{rule}", 0) + count
+        marks: dict[str, Attribute] = {}
+        if is_repeat:
+            marks["spanward.restored"] = True
+        if is_lost or (chunk.content is Content.SUMMARY and (payloads_lost or cursor.payloads_lost)):
+            marks["spanward.payload_lost"] = True
+        if chunk.content is Content.SUMMARY and (removals or cursor.removals):
+            for what, count in (Counter(cursor.removals) + Counter(removals)).items():
+                marks[f"spanward.removed.{what}"] = count
+        if chunk.signal is Signal.TRACES and (marks or threshold):
+            data = _marked(data, marks, threshold)
+        new_spans = chunk.new_spans if chunk.position > max(sent_before, denied_before) else 0
+        chunks.append(replace(chunk, data=data, new_spans=new_spans, threshold=threshold))
+    upto, destination = max(min(pending.upto, job.reached), pending.after), pending.route.destination
+    return chunks, records.Delivered(now, destination, pending.form, upto, removals, payloads_lost, job.reasons)
+
+
+def _gather(run: Run, pending: list[PendingExport], after: int, spool: Spool) -> ExportJob:
+    upto, payloads = max([one.upto for one in pending]), Form.FULL in [one.form for one in pending]
+    scrub = ScrubJob([], dict(run.scrubbing.known), is_metadata=not payloads, is_untraced=run.is_untraced)
+    job = ExportJob(run.trace_id, pending, scrub, upto, tuple(run.reasons), run.export.passed_over)
+    in_memory = None if payloads else run.export.metadata
     for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):
         if position > upto:
             break
-        if shipment.size >= _SLICE_BYTES:
-            shipment.reached, shipment.is_whole = position - 1, False
+        if job.size >= _MOST_BYTES:
+            job.reached, job.is_whole = position - 1, False
             break
-        if owed := [claim for claim in claims if claim.after < position <= claim.upto]:
-            _add_record(shipment, owed, position, record)
-    return shipment
+        if due := [one for one in pending if one.after < position <= one.upto]:
+            _add_record(job, due, position, record)
+    return job
 
 
-def _add_record(shipment: ExportJob, owed: list[PendingExport], position: int, record: Record) -> None:
-    takers = [claim.route.destination for claim in owed if not claim.route.is_for_alerts]
-    if len(takers) < len(owed) and (alarm := _alarm(record)):
-        alerted = [claim.route.destination for claim in owed if claim.route.is_for_alerts]
-        shipment.add(alerted, position, Signal.TRACES, Content.PRIORITY, alarm)
-    if not takers:
-        return
-    in_full = [claim.route.destination for claim in owed if claim.form is Form.FULL]
-    if isinstance(record, records.Spans):
-        if in_full and record.payload:
-            shipment.add(in_full, position, Signal.TRACES, Content.FULL, record.payload, record.count)
-        elif in_full:
-            shipment.add(
-                in_full, position, Signal.TRACES, Content.METADATA, record.metadata, record.count, payload_lost=True
+def _add_record(job: ExportJob, due: list[PendingExport], position: int, record: Record) -> None:
+    takers = [one for one in due if not one.route.is_for_alerts]
+    if len(takers) < len(due) and (alert := _alert_in(record)):
+        job.add([one for one in due if one.route.is_for_alerts], position, Signal.TRACES, Content.PRIORITY, alert)
+    match record:
+        case records.Spans():
+            in_full = [one for one in takers if one.form is Form.FULL and record.payload]
+            pruned = [one for one in takers if one not in in_full]
+            job.add(in_full, position, Signal.TRACES, Content.FULL, record.payload, record.count)
+            job.add(pruned, position, Signal.TRACES, Content.METADATA, record.metadata, record.count)
+        case records.Settle() if record.summary:
+            job.add(takers, position, Signal.TRACES, Content.SUMMARY, record.summary)
+        case records.Logs():
+            job.add(
+                [one for one in takers if one.form is Form.FULL], position, Signal.LOGS, Content.FULL, record.payload
             )
-        if pruned := [destination for destination in takers if destination not in in_full]:
-            shipment.add(pruned, position, Signal.TRACES, Content.METADATA, record.metadata, record.count)
-    elif isinstance(record, records.Settle) and record.summary:
-        shipment.add(takers, position, Signal.TRACES, Content.SUMMARY, record.summary)
-    elif isinstance(record, records.Logs) and in_full:
-        shipment.add(in_full, position, Signal.LOGS, Content.FULL, record.payload, payload_lost=not record.payload)
-    elif isinstance(record, records.Untraced):
-        shipment.add(takers, position, record.signal, Content.FULL, record.payload)
-    elif isinstance(record, records.Trip) and not record.enforced:
-        shipment.add(takers, position, Signal.TRACES, Content.PRIORITY, record.span)
+        case records.Untraced():
+            job.add(takers, position, record.signal, Content.FULL, record.payload)
+        case records.Trip(enforced=False):
+            job.add(takers, position, Signal.TRACES, Content.PRIORITY, record.span)
 
 
-def _alarm(record: Record) -> bytes:
-    """The span in it that calls for an alert, if any. Aborts and escalations go as notices instead."""
+def _alert_in(record: Record) -> bytes:
+    """The span in it that calls for an alert, if any. Aborts and escalations go as priority spans instead."""
     if isinstance(record, records.Trip) and not record.enforced:
         return record.span
     if not (isinstance(record, records.Settle) and record.findings):
@@ -189,51 +162,6 @@ def _alarm(record: Record) -> bytes:
             if plain_attributes(event.attributes).get(f"{FINDING}.name") not in record.findings:
                 span.events.remove(event)
     return request.SerializeToString()
-
-
-def learned(shipment: ExportJob, scrubbed: ScrubResult, now: float) -> records.RemovedValues | None:
-    if not shipment.claims:
-        return records.RemovedValues(now, scrubbed.learned, shipment.reached, shipment.is_whole)
-    return records.RemovedValues(now, scrubbed.learned) if scrubbed.learned else None
-
-
-def pack(
-    shipment: ExportJob, scrubbed: ScrubResult, claim: PendingExport, threshold: int, now: float
-) -> tuple[Parcel, records.Delivered]:
-    upto = max(min(claim.upto, shipment.reached), claim.after)
-    sent_before = claim.had.upto[Form.METADATA] if claim.form is Form.FULL else 0
-    denied_before = shipment.passed_over if claim.route.is_sampled else 0
-    chunks, removals, payloads_lost = [], dict[str, int](), False
-    for entry in shipment.entries.get(claim.route.destination, ()):
-        (signal, passed), changed = shipment.job.requests[entry.request], scrubbed.requests[entry.request]
-        data = passed if changed is None else changed
-        if signal not in claim.signals:
-            continue
-        payloads_lost |= entry.payload_lost
-        is_repeat = entry.position <= sent_before and signal is Signal.TRACES
-        if not data or (is_repeat and entry.content is not Content.FULL):
-            continue
-        for kind, rule, count in scrubbed.removals[entry.request]:
-            removals[f"{kind}.{rule}"] = removals.get(f"{kind}.{rule}", 0) + count
-        marks: dict[str, Attribute] = {}
-        if is_repeat:
-            marks["spanward.restored"] = True
-        if entry.payload_lost or (entry.content is Content.SUMMARY and (payloads_lost or claim.had.payloads_lost)):
-            marks["spanward.payload_lost"] = True
-        if entry.content is Content.SUMMARY and (removals or claim.had.removals):
-            marks |= {
-                f"spanward.removed.{what}": count
-                for what, count in (Counter(claim.had.removals) + Counter(removals)).items()
-            }
-        sampled_by = threshold if claim.weighted else 0
-        if signal is Signal.TRACES and (marks or sampled_by):
-            data = _marked(data, marks, sampled_by)
-        new_spans = entry.spans if entry.position > max(sent_before, denied_before) else 0
-        chunks.append(Chunk(shipment.trace_id, entry.position, signal, entry.content, data, new_spans, sampled_by))
-    destination = claim.route.destination
-    return Parcel(destination, claim.form, chunks), records.Delivered(
-        now, destination, claim.form, upto, removals, payloads_lost, shipment.reasons
-    )
 
 
 def _marked(data: bytes, marks: dict[str, Attribute], threshold: int) -> bytes:

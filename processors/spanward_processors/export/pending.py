@@ -1,9 +1,9 @@
-"""What each destination is owed: what the verdict entitles it to, less what it has had.
+"""What is pending for each destination: what the run's verdict entitles it to, less what it has had.
 
 Early export, late spans, restoring payloads and recovery after a crash are all this one subtraction.
 """
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 from functools import cached_property
@@ -11,11 +11,12 @@ from functools import cached_property
 from msgspec import Struct
 
 from spanward_processors.otlp.signals import Signal
+from spanward_processors.run.parts import ExportCursor, PrioritySpans
 from spanward_processors.run.records import Form
-from spanward_processors.run.state import ExportCursor, PrioritySpans, Run
-from spanward_processors.run.verdict import SAMPLED, WOULD_ABORT, is_violation
+from spanward_processors.run.state import Run
+from spanward_processors.run.verdict import SAMPLED, WOULD_ABORT, Verdict, verdict_of
 
-_NOTHING = ExportCursor()
+_AT_THE_START = ExportCursor()
 _TRACES = frozenset({Signal.TRACES})
 
 
@@ -34,11 +35,11 @@ class Route:
     is_for_alerts: bool = False
     """It serves no workspace, and gets only the spans that tell of trips, escalations and findings."""
 
-    def takes(self, notice: PrioritySpans, *, is_settled: bool = True) -> bool:
+    def takes(self, spans: PrioritySpans, *, is_settled: bool = True) -> bool:
         if self.is_for_alerts:
             return True
         served = {workspace for workspace, signals in self.workspaces.items() if Signal.TRACES in signals}
-        if notice.is_copy:
+        if spans.is_copy:
             return Workspace.BREAKER in served and Workspace.HOT not in served
         return is_settled if served == {Workspace.COLD} else bool(served)
 
@@ -64,10 +65,12 @@ class Route:
         return self.takes_runs and Workspace.COLD not in self.workspaces
 
 
-class PendingExport(Struct, frozen=True, gc=False):
+class PendingExport(Struct, frozen=True, eq=False, gc=False):
+    """The records after `after`, up to and with `upto`."""
+
     route: Route
     form: Form
-    had: ExportCursor
+    cursor: ExportCursor
     after: int
     upto: int
     signals: frozenset[Signal]
@@ -75,38 +78,38 @@ class PendingExport(Struct, frozen=True, gc=False):
     """Whether each span stands for all those that were not sampled."""
 
 
-def pending_priority_spans(run: Run, routes: Iterable[Route]) -> Iterator[PendingExport]:
+def pending_priority_spans(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
+    pending, state = [], run.export
     for route in routes:
-        had = run.had.get(route.destination, _NOTHING)
+        cursor = state.cursors.get(route.destination, _AT_THE_START)
         due = [
-            notice.position
-            for notice in run.priority_spans
-            if route.takes(notice, is_settled=notice.position < run.settled)
+            one.position for one in state.priority_spans if route.takes(one, is_settled=one.position < state.settled)
         ]
-        if due and due[-1] > had.upto[Form.PRIORITY]:
-            yield PendingExport(route, Form.PRIORITY, had, had.upto[Form.PRIORITY], due[-1], _TRACES)
+        if due and due[-1] > (after := cursor.upto[Form.PRIORITY]):
+            pending.append(PendingExport(route, Form.PRIORITY, cursor, after, due[-1], _TRACES))
+    return pending
 
 
 def pending_telemetry(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
-    claims = []
+    pending, state, verdict = [], run.export, verdict_of(run.reasons)
     for route in routes:
         hot, cold = route.hot_and_cold
-        if hot is not None and run.reasons:
+        if hot is not None and verdict >= Verdict.FULL:
             # A destination that also serves cold has every trace, so none there stands for others.
-            form, upto, weighted = Form.FULL, run.latest, run.reasons == {SAMPLED} and cold is None
-            signals = hot | {one for one in cold or () if one is Signal.TRACES or is_violation(run.reasons)}
-        elif cold is not None and run.settled:
-            in_full = run.is_untraced or is_violation(run.reasons)
-            form, upto, weighted, signals = Form.FULL if in_full else Form.METADATA, run.settled, False, cold
-        elif route.is_for_alerts and (run.findings or WOULD_ABORT in run.reasons):
-            upto = run.latest if WOULD_ABORT in run.reasons else run.settled
+            form, upto, weighted = Form.FULL, state.latest, run.reasons == {SAMPLED} and cold is None
+            signals = hot | {one for one in cold or () if one is Signal.TRACES or verdict is Verdict.VIOLATION}
+        elif cold is not None and state.settled:
+            in_full = run.is_untraced or verdict is Verdict.VIOLATION
+            form, upto, weighted, signals = Form.FULL if in_full else Form.METADATA, state.settled, False, cold
+        elif route.is_for_alerts and (run.findings.by_name or WOULD_ABORT in run.reasons):
+            upto = state.latest if WOULD_ABORT in run.reasons else state.settled
             form, weighted, signals = Form.METADATA, False, _TRACES
         else:
             continue
-        had = run.had.get(route.destination, _NOTHING)
-        if upto > had.upto[form]:
-            claims.append(PendingExport(route, form, had, had.upto[form], upto, signals, weighted))
-    return claims
+        cursor = state.cursors.get(route.destination, _AT_THE_START)
+        if upto > cursor.upto[form]:
+            pending.append(PendingExport(route, form, cursor, cursor.upto[form], upto, signals, weighted))
+    return pending
 
 
 def passed_over(reasons: set[str], routes: Iterable[Route]) -> tuple[str, ...]:

@@ -1,4 +1,4 @@
-"""The runs that are owed to some destination, in the order in which they go to the scrubber."""
+"""The runs that have something pending, in the order in which they go to the scrubber."""
 
 from collections import OrderedDict
 from collections.abc import Iterator
@@ -16,10 +16,10 @@ class Priority(Enum):
 
 class ExportQueues:
     def __init__(self) -> None:
-        self.notifying: Queue = OrderedDict()
+        self.urgent: Queue = OrderedDict()
         self.failing: Queue = OrderedDict()
         self.settled: Queue = OrderedDict()
-        self._queues = {Priority.URGENT: [self.notifying], Priority.BULK: [self.failing, self.settled]}
+        self._queues = {Priority.URGENT: [self.urgent], Priority.BULK: [self.failing, self.settled]}
 
     def has_work(self, priority: Priority) -> bool:
         return any(self._queues[priority])
@@ -34,5 +34,5 @@ class ExportQueues:
                 yield trace_id
 
     def discard(self, trace_id: bytes) -> None:
-        for queue in (self.notifying, self.failing, self.settled):
+        for queue in (self.urgent, self.failing, self.settled):
             queue.pop(trace_id, None)

@@ -37,22 +37,22 @@ def trip_span(run: Run, breach: Breach, *, enforced: bool) -> bytes:
         "spanward.breaker.budget": breach.budget or None,
         "spanward.breaker.by": breach.by or None,
     }
-    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.aborts, (breach.at, breach.at))
+    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.breaker.aborts, (breach.at, breach.at))
     if enforced:
         span.status.code, span.status.message = Status.STATUS_CODE_ERROR, breach.message
     return _request(run, span, attributes)
 
 
 def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
-    span = _begun(run, LIFT, run.aborts, (at, at))
+    span = _begun(run, LIFT, run.breaker.aborts, (at, at))
     return _request(run, span, {"spanward.breaker.by": by, "spanward.breaker.message": reason})
 
 
 def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...], blind: tuple[str, ...]) -> bytes:
-    tally, reasons, trip = run.tally, gravest_first(run.reasons), run.trip or run.observed_trip
+    tally, reasons, trip = run.tally, gravest_first(run.reasons), run.breaker.trip or run.breaker.observed_trip
     attributes: dict[str, Attribute | None] = {
         "spanward.reasons": reasons,
-        "spanward.findings": tuple(sorted(run.findings)) if run.findings else None,
+        "spanward.findings": tuple(sorted(run.findings.by_name)) if run.findings.by_name else None,
         "spanward.run.name": tally.name,
         "spanward.run.agent": tally.agent or None,
         "spanward.run.spans": len(tally.parents),
@@ -66,16 +66,16 @@ def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...]
         "spanward.breaker.rule": trip.rule if trip else None,
         "spanward.breaker.crossed": crossed or None,
         "spanward.breaker.blind": blind or None,
-        "spanward.breaker.agent_told": run.told if run.aborts else None,
+        "spanward.breaker.agent_told": run.breaker.told if run.breaker.aborts else None,
     }
     heard = round(run.last_received_at * 1e9)
     times = tally.start or heard, max(tally.end, tally.start or heard)
     span = _begun(run, SUMMARY, (reasons, run.has_root, tally.start), times)
     # Sizes seldom recur, so they are kept out of the cache that the other attributes go through.
     add = span.attributes.add
-    add(key="spanward.run.payload_bytes").value.int_value = run.payload_bytes
-    add(key="spanward.run.metadata_bytes").value.int_value = run.metadata_bytes
-    for _, finding in sorted(run.findings.items()):
+    add(key="spanward.run.payload_bytes").value.int_value = run.metering.payload_bytes
+    add(key="spanward.run.metadata_bytes").value.int_value = run.metering.metadata_bytes
+    for _, finding in sorted(run.findings.by_name.items()):
         span.events.add(name=FINDING, time_unix_nano=times[1], attributes=key_values(_described(finding)))
     return _request(run, span, attributes)
 

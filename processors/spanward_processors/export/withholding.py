@@ -1,67 +1,38 @@
 """Keeps in the payload of a tool call that broke its schema, wherever the run repeats it."""
 
-import re
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable
+from itertools import chain
 from typing import Any
 
-from spanward_processors.export.jobs import Content, ExportJob, ScrubResult
-from spanward_processors.otlp.signals import NESTING, REQUEST_TYPES, Signal
+from spanward_processors.export.chunks import Content
+from spanward_processors.export.jobs import ExportJob
+from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, items_in
 from spanward_processors.otlp.values import key_values
 from spanward_processors.run.schema_state import SchemaState
+from spanward_processors.scrubbing.jobs import ScrubResult
 
 _MARK = key_values({"spanward.payload_withheld": True})
-_PLAIN = re.compile(r"[\w @.,:+-]{6,40}", re.ASCII)
-"""Text that reads the same under any number of JSON encodings."""
-_MOST_OF_A_VALUE = 50
 
 
-def fingerprints(call_id: str, value: Any) -> set[bytes]:
-    """The call's id, by which a model's messages quote it, and pieces of the value."""
-    pieces = (_PLAIN.search(str(leaf)) for leaf in _leaves([value, call_id]))
-    return {piece[0].encode() for piece in islice(filter(None, pieces), _MOST_OF_A_VALUE)}
-
-
-def withhold(
-    schema_state: SchemaState, shipment: ExportJob, scrubbed: ScrubResult, prune: Callable[[bytes], bytes]
-) -> ScrubResult:
+def withhold(state: SchemaState, job: ExportJob, result: ScrubResult, prune: Callable[[bytes], bytes]) -> None:
     """Comes after scrubbing, so that the scrubber still learns from these payloads what to remove from the others."""
-    if not schema_state.withheld:
-        return scrubbed
-    requests = list(scrubbed.requests)
-    for index in {one.request for own in shipment.entries.values() for one in own if one.content is Content.FULL}:
-        (signal, original), clean = shipment.job.requests[index], requests[index]
-        if not (data := original if clean is None else clean):
+    for index, (chunk, _) in enumerate(job.unscrubbed if state.withheld else ()):
+        signal, data = chunk.signal, result.requests[index]
+        if chunk.content is not Content.FULL or not data:
             continue
         request = REQUEST_TYPES[signal].FromString(data)
-        pruned = _items(signal, REQUEST_TYPES[signal].FromString(prune(data) if signal is Signal.TRACES else data))
-        originals = _items(signal, REQUEST_TYPES[signal].FromString(original))
-        for item, bare, was in zip(_items(signal, request), pruned, originals, strict=False):
-            if signal is Signal.LOGS and _repeats(schema_state, was):
+        pruned = REQUEST_TYPES[signal].FromString(prune(data) if signal is Signal.TRACES else data)
+        original = REQUEST_TYPES[signal].FromString(chunk.data)
+        for item, bare, was in zip(*(chain(*items_in(one)) for one in (request, pruned, original)), strict=False):
+            if signal is Signal.LOGS and _repeats(state, was):
                 item.ClearField("body")
                 item.ClearField("attributes")
                 item.attributes.extend(_MARK)
-            elif signal is Signal.TRACES and (was.span_id in schema_state.withheld or _repeats(schema_state, was)):
+            elif signal is Signal.TRACES and (was.span_id in state.withheld or _repeats(state, was)):
                 item.CopyFrom(bare)
                 item.attributes.extend(_MARK)
-        requests[index] = request.SerializeToString()
-    return ScrubResult(requests, scrubbed.removals, scrubbed.learned)
+        result.requests[index] = request.SerializeToString()
 
 
 def _repeats(schema_state: SchemaState, item: Any) -> bool:
     return any(map(item.SerializeToString().__contains__, schema_state.fingerprints))
-
-
-def _items(signal: Signal, request: Any) -> list[Any]:
-    resources, scopes, items = NESTING[signal]
-    groups = [scope for resource in getattr(request, resources) for scope in getattr(resource, scopes)]
-    return [item for scope in groups for item in getattr(scope, items)]
-
-
-def _leaves(value: Any) -> Iterator[Any]:
-    stack = [value]
-    while stack:
-        if isinstance(value := stack.pop(), dict | list):
-            stack += value.values() if isinstance(value, dict) else value
-        else:
-            yield value

@@ -14,7 +14,11 @@ _input, _start = attrgetter("usage.input"), attrgetter("start")
 
 def context_growth(spending: Spending, budget: Budget, settings: ContextGrowth, latest: int | None) -> Evidence | None:
     """Judges each turn by what was known then, so the answer does not depend on how the spans were batched."""
-    limit, ahead, spent = budget.tokens, settings.within_turns, spending.turns.tokens + spending.carried.tokens
+    limit, ahead, spent = (
+        budget.limits.get("tokens"),
+        settings.within_turns,
+        spending.turns.tokens + spending.carried.tokens,
+    )
     if not limit or spent * (1 + ahead + ahead * (ahead + 1) / 4) <= limit:  # even if it were all one turn's
         return None
     turns = spending.turns.latest(latest)
@@ -34,7 +38,7 @@ def context_growth(spending: Spending, budget: Budget, settings: ContextGrowth, 
         (history := contexts.setdefault((turn.agent, turn.consumer), [])).append(turn)
         growth = _steady_growth(history[-3:])
         if growth and growth >= settings.per_turn * turn.usage.input:
-            turns_left = min(ahead, budget.turns - taken) if budget.turns else ahead
+            turns_left = min(ahead, budget.limits.get("turns", taken + ahead) - taken)
             for more in range(1, turns_left + 1):
                 if spent + more * turn.usage.tokens + growth * more * (more + 1) // 2 > limit:
                     return _evidence(history[-3:], growth, more, limit)

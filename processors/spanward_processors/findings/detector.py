@@ -1,7 +1,8 @@
 """Runs the detectors: on arrival those that no later span could overturn, and the rest at settling."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
+from spanward_processors.breaker.budget import Budget
 from spanward_processors.findings import effects, sharing
 from spanward_processors.findings.bursts import Bursts
 from spanward_processors.findings.catalogue import SEVERITIES, Evidence
@@ -9,8 +10,8 @@ from spanward_processors.findings.context import context_growth
 from spanward_processors.findings.guardrails import slow_guardrail
 from spanward_processors.findings.models import Models
 from spanward_processors.findings.schemas import schema_violation
+from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.findings.writes import Writes
-from spanward_processors.policy import Policy
 from spanward_processors.run.guard_activity import GuardActivity
 from spanward_processors.run.records import EffectCounts, Finding
 from spanward_processors.run.spool import Spool
@@ -31,8 +32,8 @@ class CrossRunState:
 
 
 class FindingDetector:
-    def __init__(self, policy: Policy, cross_run: CrossRunState) -> None:
-        self._settings, self._budgets, self._cross_run = policy.findings, policy.budgets, cross_run
+    def __init__(self, settings: FindingsSettings, budgets: Sequence[Budget], cross_run: CrossRunState) -> None:
+        self._settings, self._budgets, self._cross_run = settings, budgets, cross_run
 
     def on_arrival(self, run: Run, now: float) -> list[Finding]:
         tally = run.tally
@@ -43,9 +44,9 @@ class FindingDetector:
                 *effects.left_behind(effects.escalated_effects(tally, guard_activity)),
                 *_in_guard_activity(tally, guard_activity),
             ]
-        if tally.schema_state and "schema_violation" not in run.findings:
+        if tally.schema_state and "schema_violation" not in run.findings.by_name:
             found += schema_violation(tally.schema_state)
-        return self._findings(run, [one for one in found if one.name not in run.findings], now) if found else []
+        return self._findings(run, [one for one in found if one.name not in run.findings.by_name], now) if found else []
 
     def at_settling(self, run: Run, now: float) -> tuple[list[Finding], EffectCounts | None]:
         """Also what has more evidence than when it was raised."""
@@ -94,7 +95,7 @@ class FindingDetector:
         retries = list(effects.guarded_blind_retries(guard_activity)) if guard_activity else []
         guarded = {effect.tool for effect in made}
         calls = [call for call in tally.spending.tool_calls.in_order if call.name not in guarded]
-        has_failed = tally.root_failed or bool(run.trip and run.told)
+        has_failed = tally.root_failed or bool(run.breaker.trip and run.breaker.told)
         writes = Writes(self._settings.writes, calls if self._settings.writes else (), run_failed=has_failed)
         return made + writes.effects, retries + writes.blind_retries
 
@@ -102,9 +103,9 @@ class FindingDetector:
         findings = []
         for one in found:
             ids = tuple(span_id.hex() for span_id in one.span_ids[:_MOST_SPAN_IDS])
-            known = run.findings.get(one.name)
+            known = run.findings.by_name.get(one.name)
             is_news = not known or (
-                one.name in run.unreported and (known.message, known.evidence) != (one.message, one.details)
+                one.name in run.findings.unreported and (known.message, known.evidence) != (one.message, one.details)
             )
             if is_news and one.name not in self._settings.disabled:
                 findings.append(Finding(now, one.name, SEVERITIES[one.name], one.message, ids, one.details))

@@ -4,6 +4,7 @@ import ast
 import re
 import warnings
 from collections.abc import Iterator
+from itertools import islice
 from typing import TYPE_CHECKING, Any
 
 import orjson
@@ -12,10 +13,9 @@ from msgspec.structs import asdict
 from spanward_processors.base.cache import Cache
 from spanward_processors.conventions.info import Definition, SpanInfo, ToolCall, ToolContent
 from spanward_processors.conventions.tools import canonical_arguments
-from spanward_processors.export.withholding import fingerprints
 from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.settings import SchemaSettings
-from spanward_processors.pipeline.sources import AcceptResult
+from spanward_processors.otlp.signals import AcceptResult
 from spanward_processors.run.schema_state import SchemaState, SchemaViolation
 from spanward_processors.run.tally import Tally
 
@@ -29,6 +29,8 @@ _ENTRY_WEIGHT, _BYTES_FOR_A_BYTE = 300, 10
 _FREE_STEPS, _MOST_STEPS, _TRUST = 100, 3000, 15
 # What the traces' own schemas may take in one request, for one run and for all.
 _STEPS_A_RUN, _STEPS_A_REQUEST = 12_000, 60_000
+_PLAIN, _MOST_OF_A_VALUE = re.compile(r"[\w @.,:+-]{6,40}", re.ASCII), 50
+"""Text that reads the same under any number of JSON encodings."""
 _ABRIDGED = re.compile(rb' \d{12,20}"')
 
 
@@ -87,7 +89,7 @@ class Schemas:
         if self._settings.on_violation == "withhold":
             schema_state.withheld.add(call.span_id)
             if len(schema_state.fingerprints) < _MOST_FINGERPRINTS:
-                schema_state.fingerprints |= fingerprints(call.call_id, value)
+                schema_state.fingerprints |= _fingerprints(call.call_id, value)
 
     def _validator(self, schema_state: SchemaState, schema: Any) -> "Validator":
         from spanward_processors.base.validation import Validator  # jsonschema is slow to import
@@ -123,6 +125,21 @@ def _define(schema_state: SchemaState, definition: Definition) -> list[ToolConte
     waiting = schema_state.undefined.pop(definition.tool, [])
     schema_state.held -= sum(map(_weight, waiting))
     return waiting
+
+
+def _fingerprints(call_id: str, value: Any) -> set[bytes]:
+    """The call's id, by which a model's messages quote it, and pieces of the value."""
+    pieces = (_PLAIN.search(str(leaf)) for leaf in _leaves([value, call_id]))
+    return {piece[0].encode() for piece in islice(filter(None, pieces), _MOST_OF_A_VALUE)}
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    stack = [value]
+    while stack:
+        if isinstance(value := stack.pop(), dict | list):
+            stack += value.values() if isinstance(value, dict) else value
+        else:
+            yield value
 
 
 def _are_equal(one: Definition, other: Definition) -> bool:

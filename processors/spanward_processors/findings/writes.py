@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from spanward_processors.base.matching import matches
-from spanward_processors.breaker.budget import LoopSettings
+from spanward_processors.breaker.settings import LoopSettings
 from spanward_processors.breaker.similarity import same_arguments
 from spanward_processors.conventions.info import ToolCall
 from spanward_processors.findings.effects import Effect

@@ -18,7 +18,7 @@ Calls = tuple[Collection[Turn], Collection[ToolCall]]
 
 def late_calls(run: Run) -> Calls:
     tally = run.tally
-    new, spendings = set(islice(tally.parents, run.counted.spans, None)), (*tally.lifted, tally.spending)
+    new, spendings = set(islice(tally.parents, run.metering.counted.spans, None)), (*tally.lifted, tally.spending)
     turns = [turn for spending in spendings for turn in spending.turns.latest(len(new))]
     return (
         [turn for turn in turns if all(call.span_id in new for call in turn.calls)],
@@ -32,7 +32,8 @@ def reconciled(run: Run, turns: Collection[Turn], totals: Totals) -> tuple[list[
     Returns the turns, less what a total has already brought; and by model what was reported away from them.
     """
     due = Usage(
-        max(totals.input_tokens - run.counted.input_tokens, 0), max(totals.output_tokens - run.counted.output_tokens, 0)
+        max(totals.input_tokens - run.metering.counted.input_tokens, 0),
+        max(totals.output_tokens - run.metering.counted.output_tokens, 0),
     )
     elsewhere = run.tally.spending.usage_by_model(conclusive=True)
     granted = _within(due, [turn.usage for turn in turns] + [usage for _, usage in elsewhere])

@@ -15,7 +15,7 @@ from msgspec.structs import astuple, replace
 from spanward_processors.conventions.info import ToolCall, Usage
 from spanward_processors.metering import late
 from spanward_processors.metering.series import Series, Table
-from spanward_processors.policy import Policy
+from spanward_processors.metering.settings import MetricsSettings
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Counted, EffectCounts, Totals
 from spanward_processors.run.state import Run
@@ -63,10 +63,10 @@ class Meter:
         self._by_minute = deque[tuple[int, EffectCounts]](maxlen=_MINUTES_RECENT + 1)
         self._prices = Prices()
 
-    def configure(self, policy: Policy) -> None:
+    def configure(self, settings: MetricsSettings, prices: Prices) -> None:
         for table in self.tables():
-            table.bounds = policy.metrics
-        self._prices = policy.prices
+            table.bounds = settings
+        self._prices = prices
 
     def tables(self) -> Tables:
         """Brought up to date."""
@@ -85,13 +85,13 @@ class Meter:
 
     def count(self, run: Run, totals: Totals, effects: EffectCounts | None, now: float) -> Counted:
         """Returns how much of the run has now been counted."""
-        tally, before, spending = run.tally, run.counted, run.tally.spending
+        tally, before, spending = run.tally, run.metering.counted, run.tally.spending
         calls: late.Calls = spending.turns.latest(), spending.tool_calls.in_order
         if not (calls[0] or calls[1] or tally.agents or tally.guard_activity or spending.reported or tally.lifted):
             return before  # no agent's trace, so far
         service, agent = tally.service[:200], tally.agent
-        if run.known:
-            service, agent = late.without(run.known, service), late.without(run.known, agent)
+        if run.scrubbing.known:
+            service, agent = late.without(run.scrubbing.known, service), late.without(run.scrubbing.known, agent)
         counted = Counted(len(tally.parents), totals.turns, totals.input_tokens, totals.output_tokens, True)
         if before.as_run or tally.lifted or not spending.turns.tokens:
             calls = self._count_irregular(run, totals, service, agent)
@@ -99,15 +99,17 @@ class Meter:
             counted = replace(counted, **highest, effects=before.effects)
         if effects:
             counted = replace(counted, effects=self._count_effects(effects, before.effects or _NO_EFFECTS, now))
-        if run.known:
-            calls = late.calls_without(run.known, *calls)
+        if run.scrubbing.known:
+            calls = late.calls_without(run.scrubbing.known, *calls)
 
         waiting = self._waiting.get(agent) or self._waiting.setdefault(agent, _Waiting())
         if not before.as_run:
-            waiting.runs.append(_Ended(service, tally.start, tally.end, bool(run.trip), tally.failed and not run.trip))
+            waiting.runs.append(
+                _Ended(service, tally.start, tally.end, bool(run.breaker.trip), tally.failed and not run.breaker.trip)
+            )
         if len(tally.agents) > 1 and len(set(map(_name, tally.agents.values()))) > 1:
             for name, (turns, tool_calls) in late.by_agent(tally, *calls).items():
-                waiting = self._waiting.setdefault(late.without(run.known, name), _Waiting())
+                waiting = self._waiting.setdefault(late.without(run.scrubbing.known, name), _Waiting())
                 waiting.turns += turns
                 waiting.tool_calls += tool_calls
         else:
@@ -121,12 +123,12 @@ class Meter:
     def _count_irregular(self, run: Run, totals: Totals, service: str, agent: str) -> late.Calls:
         """For a run that has settled before, or whose usage is not in model spans. Returns the calls left to count."""
         turns, tool_calls = late.late_calls(run)
-        answered, due = [turn for turn in turns if turn.answered], max(totals.turns - run.counted.turns, 0)
+        answered, due = [turn for turn in turns if turn.answered], max(totals.turns - run.metering.counted.turns, 0)
         # Log records may have told of these turns already, or tell of turns that have no span.
         turns, logged = [turn for turn in turns if not turn.answered] + answered[:due], max(due - len(answered), 0)
         turns, elsewhere = late.reconciled(run, turns, totals)
         for model, usage in elsewhere or [("", Usage())] * bool(logged):
-            series = self._tables.models[service, agent, late.without(run.known, model)]
+            series = self._tables.models[service, agent, late.without(run.scrubbing.known, model)]
             self._spend(series, model, usage)
             series.turns, logged = series.turns + logged, 0
         return turns, tool_calls

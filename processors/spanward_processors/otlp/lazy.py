@@ -1,50 +1,173 @@
-"""OTLP's messages with their attributes left as bytes. They read and write the same wire format.
+"""Reads OTLP without parsing most of it. Every trick that rests on protobuf's encoding of attributes is here.
 
-Nearly every attribute is known by its key or by its bytes, so only the few others need be parsed.
+Making a Python object of each attribute would cost more than all else that the gateway does with a span. So attributes
+stay the bytes that they came as, are recognised by those bytes, and are parsed only where a value is needed.
 """
 
-from typing import Any
+import re
+from collections.abc import Callable, Iterable, Iterator, MutableSequence, Sequence
+from typing import Any, Protocol
 
 from google.protobuf import descriptor_pool, message_factory
 from google.protobuf.descriptor_pb2 import DescriptorProto, FieldDescriptorProto, FileDescriptorProto
-from opentelemetry.proto.common.v1.common_pb2 import KeyValue, KeyValueList
+from google.protobuf.unknown_fields import UnknownFieldSet
+from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue, KeyValueList
+from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, Signal
+from spanward_processors.otlp.wire import field
 
-_pool = descriptor_pool.DescriptorPool()
+Attributes = tuple[bytes, ...]
+"""Each is a serialized `KeyValue`."""
 
+EMPTY_ENDINGS = (b"\x12\x00", b"\x12\x02\x0a\x00", b"\x12\x02\x18\x00")
+"""How an attribute ends whose value is unset, an empty string or zero."""
+NUMBER_OPENINGS = frozenset({b"\x12\x02\x10", b"\x12\x09\x21", *(b"\x12%c\x18" % size for size in range(2, 12))})
+"""The three bytes after the key of an attribute whose value is a boolean, a double or an integer."""
 
-def _declare(original: Any) -> None:
-    for dependency in original.dependencies:
-        _declare(dependency)
-    file = FileDescriptorProto.FromString(original.serialized_pb)
-    for message in file.message_type:
-        if message.name != KeyValueList.DESCRIPTOR.name:  # the members of a map are not attributes
-            _keep_attributes_as_bytes(message)
-    _pool.Add(file)
-
-
-def _keep_attributes_as_bytes(message: DescriptorProto) -> None:
-    for field in message.field:
-        if field.type_name == f".{KeyValue.DESCRIPTOR.full_name}":
-            field.type = FieldDescriptorProto.TYPE_BYTES
-            field.ClearField("type_name")
-    for inner in message.nested_type:
-        _keep_attributes_as_bytes(inner)
+_ONE_WORD = re.compile(
+    rb"\x0a[\x01-\x7f]([\w.]+)\x12[\x00-\x7f](?:\x0a([\x01-\x7f])([\w-]+)|\x18[\x80-\xff]{0,9}[\x00-\x7f])"
+)
+_FIELD = FieldDescriptorProto
 
 
-def _twin_of(original: Any) -> Any:
-    _declare(original.DESCRIPTOR.file)
-    return message_factory.GetMessageClass(_pool.FindMessageTypeByName(original.DESCRIPTOR.full_name))
+class LazyEvent(Protocol):
+    name: str
+    attributes: MutableSequence[bytes]
 
 
-_REQUESTS = {signal: _twin_of(request_type) for signal, request_type in REQUEST_TYPES.items()}
-LAZY_ITEMS = {signal: _twin_of(item_type).FromString for signal, item_type in ITEM_TYPES.items()}
-lazy_span = LAZY_ITEMS[Signal.TRACES]
+class LazySpan(LazyEvent, Protocol):
+    span_id: bytes
+    parent_span_id: bytes
+    trace_state: str
+    start_time_unix_nano: int
+    end_time_unix_nano: int
+    status: Status
+    events: Sequence[LazyEvent]
+    links: Sequence[Any]
+
+    def SerializeToString(self) -> bytes: ...  # noqa: N802
 
 
-def lazy_request(signal: Signal, wire: bytes) -> Any:
+class LazyLog(Protocol):
+    span_id: bytes
+    event_name: str
+    time_unix_nano: int
+    observed_time_unix_nano: int
+    body: AnyValue
+    attributes: MutableSequence[bytes]
+
+
+class KeyPattern:
+    """Tells in one call whether a list of attributes has just these keys, in this order."""
+
+    def __init__(self, keys: Iterable[str]) -> None:
+        openings = [field(1, key.encode()) for key in keys]
+        self.value_offsets = list(map(len, openings))
+        self._cutter = b"".join([b"%%.%db" % offset for offset in self.value_offsets])  # cuts each after its key
+        self._openings = b"".join(openings)
+
+    def fits(self, attributes: Attributes) -> bool:
+        """For attributes with the same `key_lengths`."""
+        return self._cutter % attributes == self._openings
+
+
+def key_lengths(attributes: Attributes) -> bytes:
+    """A cheap guess at which keys they have."""
+    return b"%2.2b" * len(attributes) % attributes
+
+
+def parse_keys(attributes: Attributes) -> tuple[tuple[str, ...], Attributes]:
+    """The keys, and the attributes with each key before its value, which is not how the Collector writes them."""
+    parsed = [KeyValue.FromString(attribute) for attribute in attributes]
+    if not all(attribute.startswith(b"\x0a") for attribute in attributes):
+        attributes = tuple([one.SerializeToString() for one in parsed])
+    return tuple([one.key for one in parsed]), attributes
+
+
+def one_word(attribute: bytes) -> tuple[str, str] | None:
+    """The key and the word of an attribute that has nothing else in it. A count is an empty word."""
+    if not (match := _ONE_WORD.fullmatch(attribute)):
+        return None
+    key, length, word = match.groups(b"")
+    if attribute[1] != len(key) or attribute[len(key) + 3] != len(attribute) - len(key) - 4:
+        return None
+    return (key.decode(), word.decode()) if not word or length[0] == len(word) else None
+
+
+def string_finder(keys: Iterable[str]) -> Callable[[bytes], Iterator[str]]:
+    """Makes a function that finds, anywhere in a request, the strings under those keys that are not empty."""
+    openings, length = b"|".join(re.escape(field(1, key.encode())) for key in keys), rb"[\x80-\xff]?[\x00-\x7f]"
+    pattern = re.compile(rb"(?:%b)\x12%b\x0a(%b)" % (openings, length, length))
+
+    def find(request: bytes) -> Iterator[str]:
+        for found in pattern.finditer(request):
+            varint = found[1]
+            if size := varint[0] if len(varint) == 1 else varint[0] & 0x7F | varint[1] << 7:
+                yield request[found.end() : found.end() + size].decode(errors="replace")
+
+    return find
+
+
+def lazy_request(signal: Signal, data: bytes) -> Any:
     """Without unknown fields, other than those inside attributes."""
-    request = _REQUESTS[signal].FromString(wire)
+    request = _REQUESTS[signal](data)
     request.DiscardUnknownFields()
     return request
+
+
+def distinct_strings(spans: bytes) -> set[bytes | str] | None:
+    """The attributes and other strings of a request. None if it has unknown fields, which could hold anything."""
+    strings: set[bytes | str] = set()
+    messages = [_flat_request(spans)]
+    for message in messages:
+        if len(UnknownFieldSet(message)):
+            return None
+        for declared, value in message.ListFields():
+            if declared.message_type:
+                messages.append(value)
+            elif declared.name == "attributes" or declared.type == declared.TYPE_STRING:
+                strings.update(value[:])
+    return strings
+
+
+def _parsers(originals: dict[Signal, Any], change: Callable[[Any], None]) -> dict[Signal, Callable[[bytes], Any]]:
+    """For copies of OTLP's messages in which attributes are bytes, and each field has had that change."""
+    pool = descriptor_pool.DescriptorPool()
+
+    def declare(original: Any) -> None:
+        for dependency in original.dependencies:
+            declare(dependency)
+        file = FileDescriptorProto.FromString(original.serialized_pb)
+        for message in file.message_type:
+            if message.name not in (AnyValue.DESCRIPTOR.name, KeyValueList.DESCRIPTOR.name):  # values stay as they are
+                edit(message)
+        pool.Add(file)
+
+    def edit(message: DescriptorProto) -> None:
+        for declared in message.field:
+            if declared.type_name == f".{KeyValue.DESCRIPTOR.full_name}":
+                declared.type = _FIELD.TYPE_BYTES
+                declared.ClearField("type_name")
+            change(declared)
+        for inner in message.nested_type:
+            edit(inner)
+
+    for original in originals.values():
+        declare(original.DESCRIPTOR.file)
+    copies = {signal: pool.FindMessageTypeByName(one.DESCRIPTOR.full_name) for signal, one in originals.items()}
+    return {signal: message_factory.GetMessageClass(copy).FromString for signal, copy in copies.items()}
+
+
+def _flatten(declared: FieldDescriptorProto) -> None:
+    """Protobuf merges a single message that comes several times, so every span's strings end up in one list."""
+    if declared.type == _FIELD.TYPE_MESSAGE:
+        declared.label = _FIELD.LABEL_OPTIONAL
+    elif declared.type == _FIELD.TYPE_STRING:
+        declared.label = _FIELD.LABEL_REPEATED
+
+
+_REQUESTS = _parsers(REQUEST_TYPES, lambda _: None)
+_flat_request = _parsers({Signal.TRACES: REQUEST_TYPES[Signal.TRACES]}, _flatten)[Signal.TRACES]
+LAZY_ITEMS = _parsers(ITEM_TYPES, lambda _: None)
+lazy_span: Callable[[bytes], LazySpan] = LAZY_ITEMS[Signal.TRACES]

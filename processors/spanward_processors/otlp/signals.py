@@ -1,6 +1,8 @@
 """The three OTLP signals and their protobuf messages."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any, NamedTuple, Self
 
@@ -68,6 +70,20 @@ class RawRequest(NamedTuple):
         """`data` is what the request was parsed from, if that is at hand."""
         is_usable = data and not (isinstance(request, ExportTraceServiceRequest) and _is_reordered(request, data))
         return cls(signal_of(request), data if is_usable else request.SerializeToString())
+
+
+@dataclass
+class AcceptResult:
+    """What has become of a request so far."""
+
+    rejected: Counter[str] = field(default_factory=Counter)
+    """Items that will never be taken, by cause."""
+    deferred: bool = False
+    """Some traces found no room. The sender is to try again; what was taken is not taken twice."""
+    envelope_bytes: int = 0
+    """Of the resources and scopes, which each trace has a copy of."""
+    schema_steps: float = 0
+    """The work that the traces' own schemas have taken."""
 
 
 def _is_reordered(request: ExportTraceServiceRequest, data: bytes) -> bool:

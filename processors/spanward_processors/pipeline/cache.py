@@ -1,7 +1,6 @@
-"""Keeps the runs last used in memory, up to a weight, and folds any other from the spool."""
+"""Keeps the runs last used in memory, up to a weight, and rebuilds any other from the spool."""
 
 from collections import OrderedDict
-from collections.abc import Iterable, Iterator
 
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
@@ -10,15 +9,12 @@ from spanward_processors.run.records import Logs, Record, Spans
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
-_RUNS_A_BATCH = 64
-_BYTES_READ_AT_ONCE = 256 << 10
-
 
 class Runs:
     def __init__(self, policy: Policy, spool: Spool, intake: Intake) -> None:
         self.weight = 0
         self.rebuilt = 0
-        """How often an open run has been folded from the spool since memory first ran short."""
+        """How often an open run has been rebuilt since memory first ran short."""
         self._has_overflowed = False
         self._prices, self._most = policy.prices, int(policy.limits.memory)
         self._spool = spool
@@ -32,18 +28,6 @@ class Runs:
         self._keep(run := self._rebuild(trace_id))
         return run
 
-    def in_batches(self, trace_ids: Iterable[bytes]) -> Iterator[list[Run]]:
-        """So few at a time that a lot, as it is fetched, takes no more than half the memory."""
-        batch, weight = [], 0
-        for trace_id in trace_ids:
-            batch.append(self[trace_id])
-            weight += self._cached[trace_id][1]
-            if len(batch) == _RUNS_A_BATCH or weight >= self._most // 4:
-                yield batch
-                batch, weight = [], 0
-        if batch:
-            yield batch
-
     def in_memory(self, trace_id: bytes) -> Run | None:
         return self._cached[trace_id][0] if trace_id in self._cached else None
 
@@ -56,26 +40,20 @@ class Runs:
             self.weight -= cached[1]
 
     def _rebuild(self, trace_id: bytes) -> Run:
-        run, unread, unread_bytes = Run(trace_id), list[Spans](), 0
+        run = Run(trace_id)
         for position, record in self._spool.read(trace_id):
-            if unread and (not isinstance(record, Spans) or unread_bytes >= _BYTES_READ_AT_ONCE):
-                self._intake.recount_records(run, unread)
-                unread, unread_bytes = [], 0
-            if isinstance(record, Spans):
-                unread.append(record)
-                unread_bytes += len(record.payload or record.metadata)
+            if isinstance(record, Spans):  # where the payload was given up, the metadata still has the counts
+                self._intake.recount(run, Signal.TRACES, record.payload or record.metadata)
             elif isinstance(record, Logs):
                 self._intake.recount(run, Signal.LOGS, record.payload)
             run.apply(position, record, self._prices)
-        if unread:
-            self._intake.recount_records(run, unread)
         self.rebuilt += run.is_open and self._has_overflowed
         run.tally.spending.turns.fresh.clear()
         return run
 
     def _keep(self, run: Run) -> None:
         _, before = self._cached.pop(run.trace_id, (run, 0))
-        # Counted in full, a very long run would be pushed out, and folded again, at every request.
+        # Counted in full, a very long run would be pushed out, and rebuilt, at every request.
         self._cached[run.trace_id] = run, (weight := min(run.weight, self._most // 4))
         self.weight += weight - before
         while self.weight > self._most:

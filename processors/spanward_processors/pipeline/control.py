@@ -10,6 +10,9 @@ from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
 
+MANUAL = "manual"
+"""The rule of an abort by hand."""
+
 
 class RefusedError(Exception):
     """The run is in no state for that."""
@@ -37,10 +40,10 @@ class CheckpointReply:
 def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> CheckpointReply:
     run = pipeline.runs[question.trace_id]
     tally_id = run.tally.id = run.tally.id or secrets.token_hex(8)
-    if question.tally_id not in ("", tally_id) and not run.trip:
+    if question.tally_id not in ("", tally_id) and not run.breaker.trip:
         return CheckpointReply(None, {}, tally_id)  # the agent asks again, with the spans that are missing
     if question.conversation and not run.tally.conversation:
-        with pipeline.charging([run], now):
+        with pipeline.charging(run, now):
             pipeline.record(run, records.JoinedConversation(now, question.conversation))
     is_reserved = question.call_id in run.tally.spending.reservations.call_ids
     if is_reserved and question.step == "none":
@@ -49,10 +52,10 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
 
     pipeline.trip(run, pipeline.breaker.at_checkpoint(run, asking, now), now)
     pipeline.trip(run, pipeline.pools.check_conversation(run, now), now)
-    if run.trip:
-        if not run.told:
+    if run.breaker.trip:
+        if not run.breaker.told:
             pipeline.record(run, records.AbortReported(now))
-        return CheckpointReply(run.trip, {}, tally_id)
+        return CheckpointReply(run.breaker.trip, {}, tally_id)
     if asking == "model":
         pipeline.record(run, records.Reservation(now, question.call_id))
     return CheckpointReply(None, _remaining(pipeline, run, now), tally_id)
@@ -62,15 +65,15 @@ def abort(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float)
     run = pipeline.runs[trace_id]
     if not (run.opened_at or run.summarized):
         raise RefusedError(f"the gateway knows no run {trace_id.hex()}")
-    if run.trip:
-        raise RefusedError(f"the run is stopped already: {run.trip.rule}")
-    breach = Breach("manual", 0, 0, round(now * 1e9), reason, by=by)
+    if run.breaker.trip:
+        raise RefusedError(f"the run is stopped already: {run.breaker.trip.rule}")
+    breach = Breach(MANUAL, 0, 0, round(now * 1e9), reason, by=by)
     pipeline.trip(run, TripDecision(breach, enforced=True), now)
 
 
 def lift(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:
     run = pipeline.runs[trace_id]
-    if not run.trip:
+    if not run.breaker.trip:
         raise RefusedError(f"the gateway knows no stopped run {trace_id.hex()}")
     pipeline.pools.reset_conversation(run)
     pipeline.record(run, records.Lift(now, by, reason, spans.lift_span(run, round(now * 1e9), by, reason)))
@@ -80,5 +83,4 @@ def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:
     budget = pipeline.breaker.budget_of(run)
     if budget is None or budget.mode == "observe":
         return {}
-    used = run.used(pipeline.policy.prices, now)
-    return {rule: max(round(limit - used[rule], 6), 0) for rule in used if (limit := getattr(budget, rule)) is not None}
+    return {rule: max(round(limit - used, 6), 0) for rule, (used, limit) in pipeline.breaker.usage(run, now).items()}

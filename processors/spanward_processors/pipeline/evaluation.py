@@ -1,7 +1,8 @@
-"""Records what the breaker and the detectors make of runs: as their spans arrive, and when they settle."""
+"""Records what the breaker and the detectors make of a run: as its spans arrive, and when it settles."""
 
-from collections.abc import Callable, Iterable, Sequence
-from typing import TypeVar
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
 
 from spanward_processors.breaker.breaker import Breaker, TripDecision
 from spanward_processors.export import spans
@@ -15,9 +16,8 @@ from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED, gravest_first
 from spanward_processors.sampling.decision import update_reasons
 
-Result = TypeVar("Result")
-Fault = Callable[[bytes, Exception], None]
-"""Told when judging or summing up a run fails. If it returns, the run is delivered without."""
+OnFault = Callable[[bytes, Exception], None]
+"""Told when evaluating a run fails. If it returns, the run is delivered as it is."""
 
 _SECONDS_TO_HEAR = 60
 
@@ -30,90 +30,67 @@ class Evaluator:
         runs: Runs,
         cross_run: CrossRunState,
         meter: Meter,
-        on_fault: Fault,
+        on_fault: OnFault,
     ) -> None:
         self.breaker = Breaker(policy.budgets, policy.prices)
-        self._detector = FindingDetector(policy, cross_run)
+        self._detector = FindingDetector(policy.findings, policy.budgets, cross_run)
         self._policy, self._routes, self._runs, self._meter, self._on_fault = policy, routes, runs, meter, on_fault
 
-    def on_arrival(self, batch: Sequence[Run], now: float) -> None:
-        self._each(batch, lambda run: self.trip(run, self.breaker.on_arrival(run), now))
-        self._each(batch, lambda run: self._note(run, self._detector.on_arrival(run, now)))
-        for run in batch:
-            if run.trip and run.last_received_at > run.trip.at + _SECONDS_TO_HEAR:
-                self._note_unheard(run, now)
+    def on_arrival(self, run: Run, now: float) -> None:
+        try:
+            self.trip(run, self.breaker.on_arrival(run), now)
+            self._note_findings(run, self._detector.on_arrival(run, now))
+        except Exception as error:
+            self._on_fault(run.trace_id, error)
+        if (trip := run.breaker.trip) and run.last_received_at > trip.at + _SECONDS_TO_HEAR:
+            self._note_unheard(run, now)
 
-    def settle(self, batch: Sequence[Run], now: float) -> None:
-        """Gives the last word on each run's trip, findings and reasons.
+    def settle(self, run: Run, now: float) -> None:
+        """Gives the last word on the run's trip, findings and reasons."""
+        if self._policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
+            run.reasons.add(SAMPLED)
+        try:
+            record = self._concluded(run, now)
+        except Exception as error:
+            self._on_fault(run.trace_id, error)
+            record = self._without_summary(run, now)
+        self._runs.record(run, record)
 
-        Each step takes the runs that came through the one before. A run that did not settles without a summary.
-        """
-        crossed = self._each(batch, lambda run: self._judge_whole(run, now))
-        effects = self._each(crossed, lambda run: self._inspect_whole(run, now))
-        totals = self._each(effects, lambda run: run.tally.totals(self._policy.prices))
-        counted = self._each(totals, lambda run: self._meter.count(run, totals[run], effects[run], now))
-        blind = self._each(filter(_needs_summary, counted), self.breaker.blind_rules)
-        summaries = self._each(blind, lambda run: self._summary(run, totals[run], crossed[run], blind[run]))
-        for run in batch:
-            settle = records.Settle(
-                now,
-                gravest_first(run.reasons),
-                run.unsettled_spans,
-                passed_over(run.reasons, self._routes),
-                summary=summaries.get(run, b""),
-                blind=blind.get(run, ()),
-                findings=run.unreported if run in summaries else (),
-                counted=counted.get(run),
-            )
-            self._runs.record(run, settle)
-
-    def trip(self, run: Run, trip_decision: TripDecision | None, now: float) -> None:
-        if trip_decision:
-            breach, enforced = trip_decision.breach, trip_decision.enforced
+    def trip(self, run: Run, decision: TripDecision | None, now: float) -> None:
+        if decision:
+            breach, enforced = decision.breach, decision.enforced
             span = spans.trip_span(run, breach, enforced=enforced)
             trip = records.Trip(now, breach.rule, breach.limit, breach.observed, breach.message, enforced, span)
             self._runs.record(run, trip)
 
-    def _each(self, batch: Iterable[Run], step: Callable[[Run], Result]) -> dict[Run, Result]:
-        """A run that the step fails on is left out."""
-        results = {}
-        for run in batch:
-            try:
-                results[run] = step(run)
-            except Exception as error:
-                self._on_fault(run.trace_id, error)
-        return results
-
-    def _judge_whole(self, run: Run, now: float) -> tuple[str, ...]:
-        """Returns every rule that the run crossed."""
-        if self._policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
-            run.reasons.add(SAMPLED)
-        trip_decision, breaches = self.breaker.at_settling(run)
-        self.trip(run, trip_decision, now)
-        if run.trip:
+    def _concluded(self, run: Run, now: float) -> records.Settle:
+        decision, breaches = self.breaker.at_settling(run)
+        self.trip(run, decision, now)
+        if run.breaker.trip:
             self._note_unheard(run, now)
-        return tuple([breach.rule for breach in breaches])
-
-    def _inspect_whole(self, run: Run, now: float) -> records.EffectCounts | None:
         run.is_open = False
         findings, effects = self._detector.at_settling(run, now)
-        self._note(run, findings)
-        update_reasons(run, self._policy)
-        return effects
+        self._note_findings(run, findings)
+        update_reasons(run, self._policy.sampling, self._policy.prices)
 
-    def _summary(self, run: Run, totals: records.Totals, crossed: tuple[str, ...], blind: tuple[str, ...]) -> bytes:
-        budget = self.breaker.budget_of(run)
-        return spans.summary_span(run, totals, budget.name if budget else "", crossed, blind)
+        totals = run.tally.totals(self._policy.prices)
+        record = self._without_summary(run, now, self._meter.count(run, totals, effects, now))
+        if not (run.tally.parents or run.breaker.aborts) or run.summarized == (frozenset(run.reasons), run.has_root):
+            return record
+        budget, blind = self.breaker.budget_of(run), self.breaker.blind_rules(run)
+        crossed = tuple([breach.rule for breach in breaches])
+        summary = spans.summary_span(run, totals, budget.name if budget else "", crossed, blind)
+        return replace(record, summary=summary, blind=blind, findings=run.findings.unreported)
 
-    def _note(self, run: Run, findings: list[records.Finding]) -> None:
+    def _without_summary(self, run: Run, now: float, counted: records.Counted | None = None) -> records.Settle:
+        denied = passed_over(run.reasons, self._routes)
+        return records.Settle(now, gravest_first(run.reasons), run.unsettled_spans, denied, counted=counted)
+
+    def _note_findings(self, run: Run, findings: list[records.Finding]) -> None:
         for finding in findings:
-            self._meter.findings[finding.name] += finding.name not in run.findings
+            self._meter.findings[finding.name] += finding.name not in run.findings.by_name
             self._runs.record(run, finding)
 
     def _note_unheard(self, run: Run, now: float) -> None:
-        if not (run.told or run.is_unheard):
+        if not (run.breaker.told or run.breaker.is_unheard):
             self._runs.record(run, records.AbortUnreported(now))
-
-
-def _needs_summary(run: Run) -> bool:
-    return bool(run.tally.parents or run.aborts) and run.summarized != (frozenset(run.reasons), run.has_root)

@@ -1,40 +1,41 @@
-"""The gateway's logic from end to end. `serve` and `replay` drive it with different spools, clocks and ends.
+"""The gateway's logic from end to end. `serve`, `worker` and `replay` drive it with their own spools and clocks.
 
-accept -> tally -> advance: breaker, findings, verdict, settling -> ship: what is owed -> (scrub) -> deliver
-
-Runs go through it in lots, a step at a time: the code of one step fits the CPU's caches, and that of all does not.
+1. `accept` records a request's items in the spool, and adds them to their runs' tallies.
+2. `advance` evaluates the runs that have changed, and settles those that have gone quiet.
+3. `start_exports` gathers what destinations are still to get. The caller has that scrubbed.
+4. `finish_exports` makes chunks of it for each destination. The caller queues them.
 """
 
 import hashlib
 import math
-from collections.abc import Collection, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from itertools import chain
-from typing import assert_never
 
 from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.pools import Pools, PoolUsage
-from spanward_processors.export import jobs as shipping
-from spanward_processors.export.jobs import ExportJob, Parcel, ScrubResult
-from spanward_processors.export.pending import Route, pending_priority_spans, pending_telemetry
+from spanward_processors.export import jobs
+from spanward_processors.export.chunks import Chunk
+from spanward_processors.export.jobs import ExportJob
+from spanward_processors.export.pending import PendingExport, Route, pending_priority_spans, pending_telemetry
 from spanward_processors.export.queues import ExportQueues, Priority
 from spanward_processors.export.withholding import withhold
 from spanward_processors.findings.detector import CrossRunState
 from spanward_processors.metering.meter import Meter
-from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
+from spanward_processors.otlp.splitting import NO_TRACE, TraceItems
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
-from spanward_processors.pipeline.evaluation import Evaluator, Fault
+from spanward_processors.pipeline.evaluation import Evaluator, OnFault
 from spanward_processors.pipeline.intake import Intake
-from spanward_processors.pipeline.sources import AcceptResult, TraceItems
 from spanward_processors.policy import Policy
 from spanward_processors.run import records
 from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED
 from spanward_processors.sampling.decision import retention_of, update_reasons
+from spanward_processors.scrubbing.jobs import ScrubResult
 
-_JOB_BYTES, _JOB_RUNS = 1 << 20, 300
+_BYTES_AT_ONCE, _RUNS_AT_ONCE = 1 << 20, 300
 
 
 def _raise(_: bytes, error: Exception) -> None:
@@ -42,23 +43,19 @@ def _raise(_: bytes, error: Exception) -> None:
 
 
 class Pipeline:
-    def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool, on_fault: Fault = _raise) -> None:
-        self._on_fault = on_fault
-        self.deadlines = Deadlines()
-        self._spool = spool
-        self.queues = ExportQueues()
-        self._unjudged: dict[bytes, None] = {}
+    def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool, on_fault: OnFault = _raise) -> None:
+        self.deadlines, self.queues, self.meter = Deadlines(), ExportQueues(), Meter()
+        self._spool, self._on_fault, self._cross_run = spool, on_fault, CrossRunState(spool)
+        self._changed: dict[bytes, None] = {}
         self._is_draining = False
         self._clock_set_at = self._latest_time = math.inf
-        self.meter, self._cross_run = Meter(), CrossRunState(spool)
         self.configure(policy, routes)
 
     def configure(self, policy: Policy, routes: Sequence[Route]) -> None:
-        """Runs are folded again under the new policy as they are needed. Trips, findings and reasons stand."""
+        """Runs are rebuilt under the new policy as they are needed. Trips, findings and reasons stand."""
         self.policy, self.routes = policy, routes
-        self._sampling_threshold = 0 if policy.sampling.hash_ids else policy.sampling.threshold
         self.intake = Intake(policy)
-        self.meter.configure(policy)
+        self.meter.configure(policy.metrics, policy.prices)
         self.runs = Runs(policy, self._spool, self.intake)
         self._evaluator = Evaluator(policy, routes, self.runs, self._cross_run, self.meter, self._on_fault)
         self.breaker = self._evaluator.breaker
@@ -66,69 +63,62 @@ class Pipeline:
 
     @property
     def is_full(self) -> bool:
-        return self._room <= 0
-
-    @property
-    def _room(self) -> int:
-        """For more traces. Those that have settled count as open while they wait for the scrubber."""
-        return self.policy.limits.open_traces - len(self.deadlines) - len(self.queues.settled)
+        """Traces that have settled count as open while they wait for the scrubber."""
+        return len(self.deadlines) + len(self.queues.settled) >= self.policy.limits.open_traces
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
-        """Has each of them looked at again."""
+        """Has each of them evaluated again."""
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
 
     def set_clock(self, now: float) -> None:
-        """For a start, or a clock that was set back. What seems to have been heard later counts as heard now."""
+        """For a start, or a clock that was set back. What seems to have come later than that counts as come now."""
         self._clock_set_at = self._latest_time = now
         self.recover(self.deadlines)
 
     def accept(
-        self, wire: RawRequest, now: float, receipt: AcceptResult | None = None, *, admit: bytes = b""
+        self, request: RawRequest, now: float, result: AcceptResult | None = None, *, admit: bytes = b""
     ) -> AcceptResult:
         """Spools and tallies what is new in the request. The trace `admit` always finds room."""
-        receipt = receipt or AcceptResult()
-        match wire.signal:
-            case Signal.TRACES:
-                parts = self.intake.split.spans(wire.data, receipt)
-                for batch in self._admitted(parts, receipt, admit):
-                    self._take_spans({run: parts[run.trace_id] for run in batch}, receipt, now)
-            case Signal.LOGS:
-                traced, untraced = self.intake.split.logs(wire.data, receipt)
-                for run in chain.from_iterable(self._admitted(traced, receipt)):
-                    if logs := self.intake.take_logs(run, traced[run.trace_id], receipt, now):
-                        self._take(run, logs)
-                for record in () if receipt.deferred else self.intake.take_untraced(untraced, receipt, now):
-                    self._take_untraced(record)
-            case Signal.METRICS:
-                if wire.data:
-                    self._take_untraced(records.Untraced(now, Signal.METRICS, wire.data))
-            case other:
-                assert_never(other)
-        return receipt
+        result = result or AcceptResult()
+        if request.signal is Signal.METRICS:
+            self._take_untraced(records.Untraced(now, Signal.METRICS, request.data))
+            return result
+        traces = self.intake.split(request, result)
+        untraced = traces.pop(NO_TRACE, {})
+        for trace_id, items in traces.items():
+            if trace_id in self.deadlines or trace_id == admit or not self.is_full:
+                self._take(self.runs[trace_id], request.signal, items, result, now)
+            else:
+                result.deferred = True
+        if untraced and not result.deferred:  # the request will come again, and these could not be told for repeats
+            for record in self.intake.take_untraced(untraced, result, now):
+                self._take_untraced(record)
+        return result
 
     def count_only(self, spans: RawRequest, trace_id: bytes, now: float) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
-        run, parts = self.runs[trace_id], self.intake.split.spans(spans.data, AcceptResult())
+        run, items = self.runs[trace_id], self.intake.split(spans, AcceptResult()).get(trace_id, {})
         before = PoolUsage.of(run)
-        with self.charging([run], now):
-            self.intake.count_only(run, parts.get(trace_id, {}))
+        with self.charging(run, now):
+            self.intake.count_only(run, items)
         if self.pools and (after := PoolUsage.of(run)) != before:
             tokens = tuple((*consumer, total) for consumer, total in after.by_consumer.items())
             self.record(run, records.Charged(now, tokens, run.tally.conversation))
 
     def advance(self, now: float, most: float = math.inf) -> None:
-        """Judges the runs that have news, and settles up to `most` of those that have gone quiet."""
-        unjudged, self._unjudged = self._unjudged, {}
-        for batch in self.runs.in_batches(unjudged):
-            self._evaluator.on_arrival(batch, now)
-            self._review(batch, now)
-        for batch in self.runs.in_batches(self.deadlines.pop_due(now, most)):
-            # A restart makes every unfinished run due, to be judged again, whatever its own deadline.
-            deadlines = {run: self._deadline(run) for run in batch if run.is_open}
-            self._evaluator.on_arrival([run for run, due in deadlines.items() if due > now], now)
-            self._evaluator.settle([run for run, due in deadlines.items() if due <= now], now)
-            self._review(batch, now)
+        """Evaluates the runs that have changed, and settles up to `most` of those that have gone quiet."""
+        changed, self._changed = self._changed, {}
+        for trace_id in changed:
+            self._evaluator.on_arrival(run := self.runs[trace_id], now)
+            self._schedule(run, now)
+        for trace_id in self.deadlines.pop_due(now, most):
+            run = self.runs[trace_id]
+            if run.is_open and self._deadline(run) <= now:
+                self._evaluator.settle(run, now)
+            elif run.is_open:  # `recover` has made it due early
+                self._evaluator.on_arrival(run, now)
+            self._schedule(run, now)
 
     def begin_drain(self) -> None:
         """From now on a run settles as soon as it has its root: no more input is coming for a while."""
@@ -140,99 +130,88 @@ class Pipeline:
     def settle(self, run: Run, now: float) -> None:
         """Takes the run as complete, whether it has gone quiet or not."""
         if run.is_open:
-            self._evaluator.settle([run], now)
+            self._evaluator.settle(run, now)
             self.deadlines.discard(run.trace_id)
-        self._review([run], now)
+        self._schedule(run, now)
 
     @contextmanager
-    def charging(self, batch: Collection[Run], now: float) -> Iterator[None]:
-        """Charges the pools for what the runs' tallies gain meanwhile."""
-        before = {run.trace_id: PoolUsage.of(run) for run in batch} if self.pools else {}
+    def charging(self, run: Run, now: float) -> Iterator[None]:
+        """Charges the pools for what the run's tally gains meanwhile."""
+        before = PoolUsage.of(run) if self.pools else None
         try:
             yield
         except Exception:
-            for run in batch:
-                self.runs.forget(run.trace_id)  # or spans that were tallied and not spooled would pass for repeats
+            self.runs.forget(run.trace_id)  # or spans that were tallied and not spooled would pass for repeats
             raise
-        for trace_id, use in before.items():  # by id, since a run may have been pushed out of memory meanwhile
-            for culprit, trip_decision in self.pools.charge(self.runs[trace_id], use, now):
-                self.trip(culprit, trip_decision, now)
+        for culprit, decision in self.pools.charge(run, before, now) if before else ():
+            self.trip(culprit, decision, now)
 
     def record(self, run: Run, record: records.Record) -> None:
         self.runs.record(run, record)
-        self._review([run], record.at)
+        self._schedule(run, record.at)
 
-    def trip(self, run: Run, trip_decision: TripDecision | None, now: float) -> None:
-        if trip_decision:
-            self._evaluator.trip(run, trip_decision, now)
-            self._review([run], now)
+    def trip(self, run: Run, decision: TripDecision | None, now: float) -> None:
+        if decision:
+            self._evaluator.trip(run, decision, now)
+            self._schedule(run, now)
 
-    def ship(self, priority: Priority, now: float) -> list[ExportJob]:
-        """One job for the scrubber. Each shipment must come back to `deliver` before the lane ships again."""
-        shipments, size = [], 0
+    def start_exports(self, priority: Priority, now: float) -> list[ExportJob]:
+        """As much as the scrubber gets at once. Finish these before starting more of that priority."""
+        started, size = list[ExportJob](), 0
         for trace_id in self.queues.take(priority):
-            run = self.runs[trace_id]
-            update_reasons(run, self.policy)
+            update_reasons(run := self.runs[trace_id], self.policy.sampling, self.policy.prices)
             if priority is Priority.URGENT:
-                shipment = shipping.priority_spans(run, list(pending_priority_spans(run, self.routes)))
+                job = jobs.for_priority_spans(run, pending_priority_spans(run, self.routes))
             else:
-                shipment = shipping.telemetry(run, pending_telemetry(run, self.routes), self._spool)
-            if shipment is None:
-                self._review([run], now)
+                job = jobs.for_telemetry(run, pending_telemetry(run, self.routes), self._spool)
+            if job is None:
+                self._schedule(run, now)
                 continue
-            shipments.append(shipment)
-            if (size := size + shipment.size) >= _JOB_BYTES or len(shipments) == _JOB_RUNS:
+            started.append(job)
+            if (size := size + job.size) >= _BYTES_AT_ONCE or len(started) == _RUNS_AT_ONCE:
                 break
-        return shipments
+        return started
 
-    def deliver(self, shipments: Iterable[ExportJob], results: Iterable[ScrubResult], now: float) -> list[Parcel]:
-        """Records that the destinations have had the parcels: queue them in the same commit."""
-        returned = {shipment.trace_id: (shipment, result) for shipment, result in zip(shipments, results, strict=True)}
-        parcels: list[Parcel] = []
-        for batch in self.runs.in_batches(returned):
-            packed = [(run, *one) for run in batch for one in self._pack(run, *returned[run.trace_id], now)]
-            for run, _, delivered in packed:
+    def finish_exports(
+        self, started: Iterable[ExportJob], results: Iterable[ScrubResult], now: float
+    ) -> list[tuple[PendingExport, list[Chunk]]]:
+        """Records that the destinations have had the chunks, so queue them in the same commit."""
+        finished, sampling = [], self.policy.sampling
+        for job, result in zip(started, results, strict=True):
+            run = self.runs[job.trace_id]
+            if removed := jobs.removed_values(job, result, now):
+                self.runs.record(run, removed)
+            if run.tally.schema_state:
+                withhold(run.tally.schema_state, job, result, self.intake.prune)
+            for pending in job.pending:
+                chunks, delivered = jobs.finish(
+                    job, result, pending, 0 if sampling.hash_ids else sampling.threshold, now
+                )
                 self.runs.record(run, delivered)
-            parcels += [parcel for _, parcel, _ in packed if parcel.chunks]
-            self._review(batch, now)
-        return parcels
+                if chunks:
+                    finished.append((pending, chunks))
+            self._schedule(run, now)
+        return finished
 
     def release(self, trace_id: bytes, decision: records.DecisionRecord | None, now: float) -> None:
-        """Lets go of a run whose rest is over, or which is being erased."""
+        """Lets go of a run whose retention is over, or which is being erased. Only the decision stays."""
         self._spool.release(trace_id)
         self.runs.forget(trace_id)
         self.deadlines.discard(trace_id)
         self.queues.discard(trace_id)
-        self._unjudged.pop(trace_id, None)
+        self._changed.pop(trace_id, None)
         if decision:
             self._spool.append(trace_id, decision)
             self._spool.retain(trace_id, Retention(now + self.policy.sampling.remember))
 
-    def _admitted(self, trace_ids: Iterable[bytes], receipt: AcceptResult, admit: bytes = b"") -> Iterator[list[Run]]:
-        """Lots of those that find room, in order. If any does not, the receipt says so once all are taken."""
-        admitted, room = list[bytes](), self._room
-        for trace_id in trace_ids:
-            is_new = trace_id not in self.deadlines
-            if is_new and room <= 0 and admitted:  # some of those may be repeats, and not use theirs
-                yield from self.runs.in_batches(admitted)
-                admitted, room = [], self._room
-            if is_new and room <= 0 and trace_id != admit:
-                receipt.deferred = True
-            else:
-                admitted.append(trace_id)
-                room -= is_new
-        yield from self.runs.in_batches(admitted)
-
-    def _take_spans(self, parts: dict[Run, TraceItems], receipt: AcceptResult, now: float) -> None:
-        with self.charging(parts, now):
-            for run, record in self.intake.take_spans(parts, receipt, now).items():
-                self._take(run, record)
-
-    def _take(self, run: Run, record: records.Spans | records.Logs) -> None:
-        self.runs.record(run, record)
-        self._latest_time = max(self._latest_time, record.at)
-        self.deadlines.set(run.trace_id, self._deadline(run))
-        self._unjudged[run.trace_id] = None
+    def _take(self, run: Run, signal: Signal, items: TraceItems, result: AcceptResult, now: float) -> None:
+        take = self.intake.take_spans if signal is Signal.TRACES else self.intake.take_logs
+        with self.charging(run, now):
+            if record := take(run, items, result, now):
+                self.runs.record(run, record)
+                self._latest_time = max(self._latest_time, now)
+                self.deadlines.set(run.trace_id, self._deadline(run))
+                self._changed[run.trace_id] = None
 
     def _take_untraced(self, record: records.Untraced) -> None:
         own_id = hashlib.blake2b(record.payload + repr(record.at).encode(), digest_size=16).digest()
@@ -240,32 +219,23 @@ class Pipeline:
 
     def _deadline(self, run: Run) -> float:
         sampling = self.policy.sampling
-        last_received_at = run.last_received_at if run.last_received_at <= self._latest_time else self._clock_set_at
+        since = run.last_received_at if run.last_received_at <= self._latest_time else self._clock_set_at
         if not run.has_root:
-            return last_received_at + sampling.idle_timeout
-        return last_received_at + (0 if self._is_draining else sampling.settle_after)
+            return since + sampling.idle_timeout
+        return since + (0 if self._is_draining else sampling.settle_after)
 
-    def _pack(
-        self, run: Run, shipment: ExportJob, scrubbed: ScrubResult, now: float
-    ) -> list[tuple[Parcel, records.Delivered]]:
-        if learned := shipping.learned(shipment, scrubbed, now):
-            self.runs.record(run, learned)
-        if run.tally.schema_state:
-            scrubbed = withhold(run.tally.schema_state, shipment, scrubbed, self.intake.prune)
-        return [shipping.pack(shipment, scrubbed, claim, self._sampling_threshold, now) for claim in shipment.claims]
-
-    def _review(self, batch: Iterable[Run], now: float) -> None:
-        """Puts runs that may have changed where they belong: in wait, in a lane, or at rest."""
+    def _schedule(self, run: Run, now: float) -> None:
+        """Gives a run that may have changed its deadline and its place in the queues, or else its retention."""
+        sampling, prices = self.policy.sampling, self.policy.prices
         self._latest_time = max(self._latest_time, now)
-        for run in batch:
-            update_reasons(run, self.policy)
-            if run.is_open:
-                self.deadlines.set(run.trace_id, self._deadline(run))
-            if owes_notices := bool(run.priority_spans) and any(pending_priority_spans(run, self.routes)):
-                self.queues.notifying[run.trace_id] = None
-            if pending_telemetry(run, self.routes):
-                (self.queues.failing if run.reasons - {SAMPLED} else self.queues.settled)[run.trace_id] = None
-            elif not (run.is_open or owes_notices):
-                self._spool.retain(run.trace_id, retention_of(run, self.policy, now))
-                if run.settlings <= 1:  # one that has woken once will again, and is not to be folded each time
-                    self.runs.forget(run.trace_id)
+        update_reasons(run, sampling, prices)
+        if run.is_open:
+            self.deadlines.set(run.trace_id, self._deadline(run))
+        if is_urgent := bool(run.export.priority_spans and pending_priority_spans(run, self.routes)):
+            self.queues.urgent[run.trace_id] = None
+        if pending_telemetry(run, self.routes):
+            (self.queues.failing if run.reasons - {SAMPLED} else self.queues.settled)[run.trace_id] = None
+        elif not (run.is_open or is_urgent):
+            self._spool.retain(run.trace_id, retention_of(run, sampling, prices, now))
+            if run.settlings <= 1:  # one that has had a late span will have more, and is not to be rebuilt for each
+                self.runs.forget(run.trace_id)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
-from spanward_processors.conventions.keys import KEYS, LONGEST_NAME
+from spanward_processors.conventions.table import LONGEST_NAME, TABLE
 from spanward_processors.export import spans as made
 from spanward_processors.otlp.values import as_text, plain
 from spanward_processors.reports.past import PastRun
@@ -46,4 +46,6 @@ def _errors(past: PastRun) -> Iterator[Cause]:
 
 def _error_type(span: Span) -> str:
     pairs = chain(span.attributes, *(event.attributes for event in span.events))
-    return next((as_text(plain(pair.value))[:LONGEST_NAME] for pair in pairs if pair.key in KEYS["error_type"]), "")
+    return next(
+        (as_text(plain(pair.value))[:LONGEST_NAME] for pair in pairs if pair.key in TABLE.keys["error_type"]), ""
+    )

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from spanward_processors.conventions.keys import KEYS, LONGEST_NAME
+from spanward_processors.conventions.table import LONGEST_NAME, TABLE
 from spanward_processors.otlp.values import as_text, plain
 from spanward_processors.reports.past import PastRun
 from spanward_processors.reports.scores import Result, results_of
@@ -45,7 +45,7 @@ def outcome_of(past: PastRun, by_response: Mapping[str, list[Result]]) -> Outcom
     asked = {call.span_id: call.model for call in calls}
     for span in past.spans:
         if span.span_id in asked:
-            named = (as_text(plain(pair.value)) for pair in span.attributes if pair.key in KEYS["response_model"])
+            named = (as_text(plain(pair.value)) for pair in span.attributes if pair.key in TABLE.keys["response_model"])
             versions = {name[:LONGEST_NAME] for name in named} - {asked[span.span_id]}
             models.setdefault(asked[span.span_id], set()).update(versions)
     return Outcome(

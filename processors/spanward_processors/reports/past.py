@@ -83,14 +83,14 @@ class PastRun:
 
     @property
     def findings(self) -> set[str]:
-        return self._listed("spanward.findings") if self.is_summarized else set(self.run.findings)
+        return self._listed("spanward.findings") if self.is_summarized else set(self.run.findings.by_name)
 
     @cached_property
     def rules(self) -> set[str]:
         """Those that aborted it."""
         aborts = (plain_attributes(span.attributes) for span in self.spans if span.name == made.ABORT)
         recorded = {as_text(one.get("spanward.breaker.rule")) for one in aborts}
-        return recorded if recorded or self.is_summarized or not self.run.trip else {self.run.trip.rule}
+        return recorded if recorded or self.is_summarized or not self.run.breaker.trip else {self.run.breaker.trip.rule}
 
     @property
     def is_fair(self) -> bool:

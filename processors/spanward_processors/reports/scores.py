@@ -10,7 +10,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from spanward_processors.conventions.evaluations import is_harm, measure_name
 from spanward_processors.conventions.guardrails import label_reports_hit
-from spanward_processors.conventions.keys import LONGEST_NAME
+from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.otlp.values import as_text, decoded, plain, plain_attributes
 from spanward_processors.reports.directions import is_lower_better
 from spanward_processors.reports.past import PastRun

@@ -126,7 +126,7 @@ class Tables:
         return Table(("service", *columns), [(service, *(sums[one] for one in columns)) for service, sums in ranked])
 
     def _measure(self, past: PastRun, service: str) -> None:
-        whole, pruned = past.run.payload_bytes, past.run.metadata_bytes
+        whole, pruned = past.run.metering.payload_bytes, past.run.metering.metadata_bytes
         if past.is_summarized:
             whole, pruned = int(past.recorded("payload_bytes")), int(past.recorded("metadata_bytes"))
         if not whole:

@@ -1,4 +1,4 @@
-"""Adds up the facts of one run."""
+"""Adds up what the spans and log records of one run say."""
 
 from collections.abc import Iterable, Mapping
 from functools import lru_cache
@@ -91,7 +91,9 @@ class Tally:
     schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
     """Earlier allowances, until the metrics have had their calls."""
-    root_end = 0
+    root_end = logs = 0
+    start_before = 0
+    """The earliest start among the spans that the spool has let go of."""
     id = ""
     _other_weight = 0
 
@@ -101,6 +103,8 @@ class Tally:
         self.spending = Spending(self.parents)
         self.before_lift = _NOTHING
         self.root_id = b""
+        self.has_root = False
+        self.log_digests: set[bytes] = set()
         self.name = ""
         self.resource = b""
         self.conversation = ""
@@ -123,7 +127,7 @@ class Tally:
             self.spending.add(info)
             # A run belongs to the service that calls the model, not to the web server in front of it.
             if not self._has_called_model and info.model_call:
-                self.resource, self._has_called_model = info.origin.resource, True
+                self.resource, self._has_called_model = info.origin.pruned.resource, True
         if info.role:
             self._cast(info.span_id, info.role)
         if info.failed or info.guardrail or info.conversation or info.outcomes or info.randomness is not None:
@@ -154,14 +158,16 @@ class Tally:
         if is_root or not self.root_id:
             self.name, self.root_id = info.name[:200], info.span_id if is_root else b""
             if not self._has_called_model:
-                self.resource = info.origin.resource
+                self.resource = info.origin.pruned.resource
         if is_root:
+            self.has_root = True
             self.root_failed, self.root_end = self.root_failed or info.failed, info.end
         self.start = min(self.start or info.start, info.start or self.start)
 
     @property
     def weight(self) -> int:
         weight = _RUN_WEIGHT + _SPAN_WEIGHT * len(self.parents) + self.spending.weight + self._other_weight
+        weight += _SPAN_WEIGHT * (len(self.log_digests) + len(self.spending.reservations.call_ids))
         return weight + self.schema_state.weight + self.schema_state.held if self.schema_state else weight
 
     @property
@@ -174,6 +180,10 @@ class Tally:
         if self.agents:
             return max(self.agents.values()).name
         return next((turn.agent for turn in self.spending.turns.in_order()), "")
+
+    @property
+    def first_start(self) -> int:
+        return min(self.start_before or self.start, self.start or self.start_before)
 
     @property
     def seconds(self) -> float:

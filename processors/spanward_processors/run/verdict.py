@@ -20,14 +20,10 @@ _RANK_OF_A_KEEP_RULE = 5
 BUILT_IN_REASONS = frozenset(_RANKS)
 
 
-def is_violation(reasons: Collection[str]) -> bool:
-    return not VIOLATIONS.isdisjoint(reasons)
-
-
-def verdict(reasons: Collection[str]) -> Verdict:
-    if is_violation(reasons):
-        return Verdict.VIOLATION
-    return Verdict.FULL if reasons else Verdict.METADATA
+def verdict_of(reasons: Collection[str]) -> Verdict:
+    if not reasons:
+        return Verdict.METADATA
+    return Verdict.FULL if VIOLATIONS.isdisjoint(reasons) else Verdict.VIOLATION
 
 
 def gravest_first(reasons: Collection[str]) -> tuple[str, ...]:

@@ -1,38 +1,39 @@
-"""What a run's tally earns it: its reasons to be kept, and its rest in the spool."""
+"""Why a run is kept in full, and for how long the spool keeps it once it has settled."""
 
-from spanward_processors.policy import Policy
+from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import ERROR, GUARDRAIL, SAMPLED
+from spanward_processors.sampling.settings import SamplingSettings
 
 
-def update_reasons(run: Run, policy: Policy) -> None:
+def update_reasons(run: Run, sampling: SamplingSettings, prices: Prices) -> None:
     tally = run.tally
     if tally.failed:
         run.reasons.add(ERROR)
     if tally.guardrail:
         run.reasons.add(GUARDRAIL)
-    for rule in policy.sampling.keep:
+    for rule in sampling.keep:
         if (
             rule.when.holds(tally.outcomes)
             and (rule.slower_than is None or tally.seconds > rule.slower_than)
-            and (rule.tokens_above is None or _tokens(run, policy) > rule.tokens_above)
+            and (rule.tokens_above is None or _tokens(run, prices) > rule.tokens_above)
         ):
             run.reasons.add(rule.name)
 
 
-def retention_of(run: Run, policy: Policy, now: float) -> Retention:
+def retention_of(run: Run, sampling: SamplingSettings, prices: Prices, now: float) -> Retention:
     if run.is_untraced:
         return Retention(now)
     is_success, decision = run.reasons <= {SAMPLED}, None
     if not (is_success and run.has_root):
-        spent = run.tally.spending.totals(policy.prices)
+        spent = run.tally.spending.totals(prices)
         if spent != Totals() or run.tally.spending.reservations or not is_success:
             decision = run.decision(spent, now)
-    return Retention(now + policy.sampling.late_window, is_success, decision)
+    return Retention(now + sampling.late_window, is_success, decision)
 
 
-def _tokens(run: Run, policy: Policy) -> int:
-    spent = run.tally.spending.totals(policy.prices, conclusive=run.has_root or not run.is_open)
+def _tokens(run: Run, prices: Prices) -> int:
+    spent = run.tally.spending.totals(prices, conclusive=run.has_root or not run.is_open)
     return run.tally.before_lift.tokens + spent.tokens

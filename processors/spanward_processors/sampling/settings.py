@@ -1,7 +1,6 @@
 """Which successes are kept: OpenTelemetry's consistent probability sampling, and the user's keep rules."""
 
 import hashlib
-import re
 from functools import cached_property
 from typing import Annotated, Self
 
@@ -12,8 +11,6 @@ from spanward_processors.base.settings import Count, Duration, Name, OneOrMore, 
 from spanward_processors.run.verdict import BUILT_IN_REASONS
 
 _RANDOM_BITS = 56
-_RANDOMNESS = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?rv:([0-9a-f]{14})\s*(?:[;,]|$)")
-_THRESHOLD = re.compile(r"th:([0-9a-f]{1,14})")
 
 
 class KeepRule(Settings):
@@ -63,22 +60,3 @@ class SamplingSettings(Settings):
             source = hashlib.sha256(trace_id).digest() if self.hash_ids else trace_id
             randomness = int.from_bytes(source[-7:])
         return randomness >= self.threshold
-
-
-def explicit_randomness(trace_state: str) -> int | None:
-    found = _RANDOMNESS.search(trace_state)
-    return int(found[1], 16) if found else None
-
-
-def with_threshold(trace_state: str, threshold: int) -> str:
-    """The trace state with `ot=th:` raised to `threshold`, first in the list, and all else kept."""
-    entries = [entry.strip() for entry in trace_state.split(",") if entry.strip()]
-    ours = [part for entry in entries if entry.startswith("ot=") for part in entry[3:].split(";") if part]
-    for part in ours:
-        if incoming := _THRESHOLD.fullmatch(part):
-            threshold = max(threshold, int(incoming[1].ljust(14, "0"), 16))
-    parts = [
-        f"th:{f'{threshold:014x}'.rstrip('0') or '0'}",
-        *(part for part in ours if not part.startswith("th:")),
-    ]
-    return ",".join(["ot=" + ";".join(parts), *(entry for entry in entries if not entry.startswith("ot="))][:32])

@@ -5,9 +5,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from google.protobuf.message import Message
+from msgspec import Struct
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
-from spanward_processors.export.jobs import ScrubJob, ScrubResult
 from spanward_processors.otlp.signals import ITEM_TYPES, Signal
 from spanward_processors.otlp.wire import Envelope, unwrap
 
@@ -15,6 +15,24 @@ if TYPE_CHECKING:
     from spanward_processors.scrubbing.scrubber import Scrubber
 
 WITHHELD = "WITHHELD"
+
+
+class ScrubJob(Struct):
+    """Serialized requests of one run."""
+
+    requests: list[tuple[Signal, bytes]]
+    known: dict[str, str]
+    is_metadata: bool = False
+    is_untraced: bool = False
+    """Its items are of no run, so each can be scrubbed apart from the others."""
+
+
+class ScrubResult(Struct):
+    """A job's requests, in order, each with its count of removals by type and rule."""
+
+    requests: list[bytes]
+    removals: list[list[tuple[str, str, int]]]
+    learned: dict[str, str]
 
 
 def scrub_all(scrubber: "Scrubber", batch: list[ScrubJob], on_error: Callable[[Exception], None]) -> list[ScrubResult]:
@@ -25,7 +43,7 @@ def scrub_all(scrubber: "Scrubber", batch: list[ScrubJob], on_error: Callable[[E
     results = []
     for job in batch:
         try:
-            results.append(_as_it_is(job) if all_pass and _may_pass(job) else _scrub(scrubber, job))
+            results.append(unchanged(job) if all_pass and _may_pass(job) else _scrub(scrubber, job))
         except Exception as error:
             on_error(error)
             results.append(withhold(job))
@@ -34,10 +52,10 @@ def scrub_all(scrubber: "Scrubber", batch: list[ScrubJob], on_error: Callable[[E
 
 def _scrub(scrubber: "Scrubber", job: ScrubJob) -> ScrubResult:
     if _may_pass(job) and _passes(scrubber, [job]):
-        return _as_it_is(job)
+        return unchanged(job)
     wires, result = scrubber.scrub_serialized(job.requests, job.known)
     removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
-    return ScrubResult([*wires], removals, result.learned)
+    return ScrubResult(wires, removals, result.learned)
 
 
 def _may_pass(job: ScrubJob) -> bool:
@@ -48,13 +66,13 @@ def _passes(scrubber: "Scrubber", batch: list[ScrubJob]) -> bool:
     return scrubber.passes(b"".join([data for job in batch for _, data in job.requests]))
 
 
-def _as_it_is(job: ScrubJob) -> ScrubResult:
-    return ScrubResult([None] * len(job.requests), [[]] * len(job.requests), {})
+def unchanged(job: ScrubJob) -> ScrubResult:
+    return ScrubResult([data for _, data in job.requests], [[]] * len(job.requests), {})
 
 
 def withhold(job: ScrubJob) -> ScrubResult:
     """Each span, log record and metric keeps what is not text: its ids, times, status, severity and figures."""
-    requests: list[bytes | None] = [
+    requests = [
         Envelope().wrap(_without_text(signal, item) for _, item in unwrap(data)) for signal, data in job.requests
     ]
     return ScrubResult(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})

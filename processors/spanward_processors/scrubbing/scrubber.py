@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 
-from spanward_processors.otlp.flat import pieces_of
+from spanward_processors.otlp.lazy import distinct_strings
 from spanward_processors.otlp.signals import Request, Signal, signal_of
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.names import NameFinder
@@ -71,12 +71,12 @@ class Scrubber:
     def passes(self, wire: bytes) -> bool:
         """Whether a serialized request of spans, of traces with no known values, may leave as it is.
 
-        Most are metadata made of pieces seen before, and need no visit to their spans. False means only: scrub it.
+        Most are metadata made of strings seen before, and need no visit to their spans. False means only: scrub it.
         """
-        pieces = pieces_of(wire)
-        if pieces is None or self._reader.rules.names:
+        strings = distinct_strings(wire)
+        if strings is None or self._reader.rules.names:
             return False  # the model reads status messages, which cannot be told from labels here
-        unseen = self._memory(self._reader.rules.scopes.all_tools).harmless.lacks(pieces)
+        unseen = self._memory(self._reader.rules.scopes.all_tools).harmless.lacks(strings)
         return not unseen or Walk(self._reader, self._memory, self._clock).finds_nothing_in(unseen)
 
     def explain(self, requests: Sequence[Request]) -> list[RemovedValue]:

@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Collection, MutableSequence, Sequence
+from functools import lru_cache
 from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanward_processors.conventions.keys import TOOL_NAME_KEYS
-from spanward_processors.otlp.lazy import lazy_request
+from spanward_processors.conventions.table import TABLE
+from spanward_processors.otlp.lazy import lazy_request, one_word
 from spanward_processors.otlp.signals import NESTING, Signal
+from spanward_processors.scrubbing.keys import COUNT_KEY
 from spanward_processors.scrubbing.memory import LONGEST_HARMLESS, Outcome
 from spanward_processors.scrubbing.text import Surroundings
 from spanward_processors.scrubbing.values import NO_TOOL, Tools, ValueScrubber
-from spanward_processors.scrubbing.words import is_harmless, single_word
 
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address
 
@@ -23,14 +24,14 @@ class Walk(ValueScrubber):
     wire = b""
     """The request, scrubbed."""
 
-    def finds_nothing_in(self, pieces: Collection[bytes | str]) -> bool:
+    def finds_nothing_in(self, strings: Collection[bytes | str]) -> bool:
         """Looks at a request's distinct attributes and strings, whichever tool they belong to."""
-        if any(len(piece) > LONGEST_HARMLESS for piece in pieces):
+        if any(len(string) > LONGEST_HARMLESS for string in strings):
             return False
         self._use_tools(self._rules.scopes.all_tools)
-        for piece in pieces:
-            scrubbed = self._scrubbed_attribute(piece) if isinstance(piece, bytes) else self._label(piece)
-            if self.removals or scrubbed != piece:
+        for string in strings:
+            scrubbed = self._scrubbed_attribute(string) if isinstance(string, bytes) else self._label(string)
+            if self.removals or scrubbed != string:
                 return False
         return True
 
@@ -90,7 +91,9 @@ class Walk(ValueScrubber):
                 self._attributes(exemplar.filtered_attributes)
 
     def _tools_named_in(self, attributes: Sequence[bytes]) -> Tools:
-        names = (one.value.string_value for one in map(KeyValue.FromString, attributes) if one.key in TOOL_NAME_KEYS)
+        names = (
+            one.value.string_value for one in map(KeyValue.FromString, attributes) if one.key in TABLE.keys["tool"]
+        )
         return NO_TOOL.union(*map(self._rules.scopes.tools_like, names))
 
     def _use_tools(self, tools: Tools) -> None:
@@ -137,8 +140,22 @@ class Walk(ValueScrubber):
         return scrubbed
 
     def _is_harmless_word(self, wire: bytes) -> bool:
-        key, word = single_word(wire) or ("", "")
-        if self._memory.harmless.get(key) and is_harmless(key, word, self._scope(key), self._rules):
+        """A short cut for ids and token counts, which are new in every span. False means only: read it as any text."""
+        key, word = one_word(wire) or ("", "")
+        if not self._memory.harmless.get(key):
+            return False
+        scope, rules = self._scope(key), self._rules
+        if not word:
+            is_harmless = _is_count(key)
+        elif scope.queries or scope.finds_names or rules.everywhere or scope.rule_for(key):
+            is_harmless = False
+        else:
+            is_harmless = not rules.candidates.scan(word.encode())
+        if is_harmless:
             self.remains += key, word
-            return True
-        return False
+        return is_harmless
+
+
+@lru_cache(maxsize=1024)
+def _is_count(key: str) -> bool:
+    return COUNT_KEY.fullmatch(key) is not None

@@ -10,7 +10,7 @@ from spanward_collector.exporters.backends.application_insights.envelopes import
 from spanward_collector.exporters.backends.application_insights.items import items_in
 from spanward_collector.exporters.backends.application_insights.weights import Weights
 from tests.integration.deploy.validators import DEPLOY, HERE, conda_program, node_modules, run
-from tests.support.chunks import pieces_of
+from tests.support.chunks import chunks_of
 from tests.support.spans import new_trace, root, turns
 from tests.support.world import World
 
@@ -65,7 +65,7 @@ def test_the_queries_read_what_the_gateway_writes():
     world.send(*turns(trace, 9), root(trace, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "clerk"}))
     world.settle()
     rows = [
-        envelope_of(item, "", 0)["data"]["baseData"] for item in items_in(pieces_of(*world.cold.requests), Weights())
+        envelope_of(item, "", 0)["data"]["baseData"] for item in items_in(chunks_of(*world.cold.requests), Weights())
     ]
     for query, name in {"aborts.kql": "spanward.abort", "runs.kql": "spanward.summary"}.items():
         [row] = [one for one in rows if one.get("name") == name]

@@ -15,12 +15,11 @@ from spanward_collector.cluster.kafka.mirror import PayloadAddress
 from spanward_collector.cluster.kafka.partitioning import TooLargeToPlaceError, partition_of, place
 from spanward_collector.cluster.kafka.restoring import Restorer
 from spanward_collector.cluster.kafka.streams import Stream
-from spanward_collector.cluster.sorting import NO_TRACE, by_trace
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.otlp.codec import Decoded, decode_aside, decode_json, decode_protobuf
 from spanward_collector.otlp.errors import MalformedError
-from spanward_processors.otlp.signals import Signal
-from spanward_processors.pipeline.sources import AcceptResult
+from spanward_processors.otlp.signals import AcceptResult, Signal
+from spanward_processors.otlp.splitting import NO_TRACE, by_trace
 
 log = logging.getLogger(__name__)
 
@@ -114,12 +113,12 @@ class Feed:
 
     async def _try(self, stream: Stream, message: Message, at: float) -> str:
         """Returns what was wrong with some of its items, if anything was."""
-        signal, wire, gateway = stream.signal, message.value() or b"", self._gateway
-        is_json = wire.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r").startswith(b"{")
-        decoded = await decode_aside(decode_json if is_json else decode_protobuf, signal, wire)
-        if wire and not (decoded.slices or decoded.rejected):
+        signal, data, gateway = stream.signal, message.value() or b"", self._gateway
+        is_json = data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r").startswith(b"{")
+        decoded = await decode_aside(decode_json if is_json else decode_protobuf, signal, data)
+        if data and not (decoded.slices or decoded.rejected):
             raise MalformedError(f"it holds no OTLP {signal}")
-        traces = by_trace(*decoded.slices[0]).keys() - {NO_TRACE} if decoded.slices else set()
+        traces = by_trace(decoded.slices[0]).keys() - {NO_TRACE} if decoded.slices else set()
         is_misplaced = any(partition_of(one, gateway.mirror.partitions) != stream.partition for one in traces)
         if is_json or is_misplaced or decoded.rejected or len(decoded.slices) != 1:
             self._pass_on(decoded)
@@ -138,7 +137,7 @@ class Feed:
         """So that each trace is in its own partition, and a page points only to one slice of clean protobuf."""
         signal, gateway = decoded.signal, self._gateway
         largest, room = self._brokers.settings.max_record_size, gateway.policy.limits.request_size
-        placed = [one for part in decoded.slices for one in place(*part, gateway.mirror.partitions, largest, room)]
+        placed = [one for part in decoded.slices for one in place(part, gateway.mirror.partitions, largest, room)]
         self._outgoing += [Outgoing(self._topics.of(signal), one.value, one.key, one.partition) for one in placed]
         self.outcomes["passed_on"] += 1
 

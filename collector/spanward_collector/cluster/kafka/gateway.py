@@ -37,7 +37,10 @@ class WorkerGateway(Gateway):
     def reread_pools(self) -> None:
         def run_of(trace_id: bytes) -> Run:
             """One that is not at hand is over, and not to be stopped."""
-            return self.pipeline.runs[trace_id] if self.mirror.is_cached(trace_id) else Run(trace_id, had_root=True)
+            if self.mirror.is_cached(trace_id):
+                return self.pipeline.runs[trace_id]
+            (ended := Run(trace_id)).tally.has_root = True
+            return ended
 
         self.pipeline.pools = Pools(self.policy.pools, self.mirror, run_of, self.policy.sampling.remember)
 

@@ -4,9 +4,9 @@ import random
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from spanward_collector.cluster.sorting import NO_TRACE, Items, by_trace
-from spanward_processors.otlp.signals import Signal
-from spanward_processors.otlp.wire import wrap_all
+from spanward_processors.otlp.signals import RawRequest
+from spanward_processors.otlp.splitting import NO_TRACE, by_trace
+from spanward_processors.otlp.wire import Envelope, wrap_all
 
 _FNV_BASIS, _FNV_PRIME = 0x811C9DC5, 0x01000193
 
@@ -34,18 +34,18 @@ def partition_of(trace_id: bytes, partitions: int) -> int:
     return min(digest, (1 << 32) - digest) % partitions
 
 
-def place(signal: Signal, wire: bytes, partitions: int, largest: int, room: int) -> Iterator[Placed]:
+def place(request: RawRequest, partitions: int, largest: int, room: int) -> Iterator[Placed]:
     """Each is of one trace. One is larger than `largest` only if it holds a single item."""
-    for trace_id, items in by_trace(signal, wire).items():
+    for trace_id, items in by_trace(request).items():
         partition = random.randrange(partitions) if trace_id == NO_TRACE else partition_of(trace_id, partitions)
-        for value, count in _within(items, largest):
-            if (room := room - len(value)) < -len(wire):
+        for value, count in _within([(envelope, data) for envelope, own in items.items() for _, data in own], largest):
+            if (room := room - len(value)) < -len(request.data):
                 why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
                 raise TooLargeToPlaceError(why)
             yield Placed(trace_id, partition, value, count)
 
 
-def _within(items: Items, largest: int) -> Iterator[tuple[bytes, int]]:
+def _within(items: list[tuple[Envelope, bytes]], largest: int) -> Iterator[tuple[bytes, int]]:
     if len(value := wrap_all(items)) <= largest or len(items) == 1:
         yield value, len(items)
     else:

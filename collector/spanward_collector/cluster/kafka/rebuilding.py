@@ -7,9 +7,9 @@ from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.mirror import Holder, PayloadAddress
 from spanward_collector.cluster.kafka.pages import Entry, PayloadPointer, renumbered
 from spanward_collector.errors import describe_safely
-from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
+from spanward_processors.otlp.splitting import NO_TRACE
 from spanward_processors.pipeline.intake import Intake
-from spanward_processors.pipeline.sources import AcceptResult
 from spanward_processors.run.records import Delivered, Record, Untraced
 from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 def rebuild(
     gateway: WorkerGateway, holder: Holder, entries: Sequence[Entry | None], payloads: dict[PayloadAddress, bytes]
 ) -> None:
-    """Nothing is judged or charged on the way: what was decided is among the entries."""
+    """Nothing is evaluated or charged on the way: what was decided is among the entries."""
     (partition, trace_id), pipeline, mirror, local = holder, gateway.pipeline, gateway.mirror, gateway.store.runs
     pipeline.runs.forget(trace_id)
     run, latest = pipeline.runs[trace_id], 0
@@ -31,8 +31,8 @@ def rebuild(
             for entry in entries:
                 record: Record | None = None
                 if isinstance(entry, PayloadPointer):
-                    wire = payloads.get(PayloadAddress(entry.signal, partition, entry.offset), b"")
-                    record = _record_again(pipeline.intake, run, entry, wire)
+                    payload = payloads.get(PayloadAddress(entry.signal, partition, entry.offset), b"")
+                    record = _record_again(pipeline.intake, run, entry, payload)
                 elif entry:
                     record = renumbered(entry, lambda count: positions[min(count, len(positions)) - 1] if count else 0)
                 if record:
@@ -41,7 +41,7 @@ def rebuild(
                     positions.append(latest)
     finally:
         local.observers = observers
-    pipeline.runs.forget(trace_id)  # to be folded like any other run that was not in memory
+    pipeline.runs.forget(trace_id)  # to be rebuilt like any other run that was not in memory
     if not mirror.is_cached(trace_id):  # its pages are empty
         mirror.release(trace_id)
     elif mirror.is_retained(trace_id):
@@ -51,18 +51,17 @@ def rebuild(
         pipeline.recover([trace_id])
 
 
-def _record_again(intake: Intake, run: Run, entry: PayloadPointer, wire: bytes) -> Record | None:
+def _record_again(intake: Intake, run: Run, entry: PayloadPointer, payload: bytes) -> Record | None:
     result = AcceptResult()
     try:
         if entry.signal is Signal.METRICS:
-            return Untraced(entry.at, Signal.METRICS, wire) if wire else None
+            return Untraced(entry.at, Signal.METRICS, payload) if payload else None
+        traces = intake.split(RawRequest(entry.signal, payload), result)
         if entry.signal is Signal.TRACES:
-            part = intake.split.spans(wire, result).get(run.trace_id, {})
-            return intake.take_spans({run: part}, result, entry.at).get(run)
-        traced, untraced = intake.split.logs(wire, result)
-        if run.trace_id in traced:
-            return intake.take_logs(run, traced[run.trace_id], result, entry.at)
-        records = intake.take_untraced(untraced, result, entry.at)
+            return intake.take_spans(run, traces.get(run.trace_id, {}), result, entry.at)
+        if run.trace_id in traces:
+            return intake.take_logs(run, traces[run.trace_id], result, entry.at)
+        records = intake.take_untraced(traces.get(NO_TRACE, {}), result, entry.at)
         return next((record for record in records if set(record.subjects) == set(entry.subjects)), None)
     except Exception as error:  # the topic has been made anew, say
         log.error("a record of the run %s cannot be read again: %s", run.trace_id.hex(), describe_safely(error))

@@ -12,7 +12,6 @@ from spanward_collector.spool.store import Store
 
 log = logging.getLogger(__name__)
 
-MARKER = "worker"
 """A file that says that the folder's spool is only a cache."""
 
 
@@ -21,7 +20,7 @@ async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes
         raise UserError("a worker needs kafka.brokers in its policy")
     if not policy.cluster:
         raise UserError("a worker needs cluster.secret in its policy, the same on each: try `openssl rand -hex 32`")
-    marker = store.folder.path / MARKER
+    marker = store.folder.worker_marker
     if not marker.exists() and (store.ledger.get("accepted") or store.runs.unfinished()):
         raise UserError(f"{store.folder.path} has the runs of `spanward serve`; give the worker another with --data")
     if not find_spec("confluent_kafka"):

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import partial
 
 from confluent_kafka import KafkaError
 from prometheus_client.core import Metric
@@ -26,9 +27,8 @@ from spanward_collector.errors import BusyError, UserError
 from spanward_collector.net.listening import Addresses
 from spanward_collector.receivers.ingress import TooLargeError
 from spanward_collector.service.operations import OPERATIONS, Json
-from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
-from spanward_processors.pipeline.sources import AcceptResult
 
 _CHECKPOINT_PATIENCE, _OPERATION_PATIENCE = 0.5, 10
 _ERROR_SECONDS = 5
@@ -81,8 +81,8 @@ class Worker(Member):
 
     async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         result = AcceptResult()
-        for signal, data in requests:
-            await self._produce(signal, data, result)
+        for request in requests:
+            await self._produce(request, result)
         return result
 
     async def owner_of(self, trace_id: bytes) -> str | None:
@@ -99,27 +99,25 @@ class Worker(Member):
 
     async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
         """The spans go to Kafka first, and are then taken ahead of their turn. In their turn they are repeats."""
-        gateway, trace_id, result = self.gateway, question.trace_id, AcceptResult()
-        self._must_own(trace_id)
-        produced, is_stored = list[tuple[Placed, int]](), False
-        with suppress(BusyError, TimeoutError, TooLargeError):
-            async with asyncio.timeout(_CHECKPOINT_PATIENCE):
-                for spans in ended:
-                    produced += await self._produce(*spans, result)
-            is_stored = not result.rejected
-        await self._restore(trace_id)
-        has_room = gateway.capacity.has_room_for_checkpoints
-        for placed, offset in produced if has_room else ():
-            with gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
-                gateway.take(RawRequest(Signal.TRACES, placed.value), result, time.time(), admit=trace_id)
-            await self._pause(trace_id)
-        if result.rejected or not (is_stored and has_room):
-            for spans in ended:
-                gateway.pipeline.count_only(spans, trace_id, time.time())
-                await self._pause(trace_id)
-        answer = gateway.decide(question)
-        await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
-        return answer, is_stored and not result.rejected
+        deadline, are_in_kafka = asyncio.get_running_loop().time() + _CHECKPOINT_PATIENCE, list[bool]()
+
+        async def take(spans: RawRequest, trace_id: bytes) -> bool:
+            produced, result = None, AcceptResult()
+            with suppress(BusyError, TimeoutError, TooLargeError):
+                async with asyncio.timeout_at(deadline):
+                    produced = await self._produce(spans, result)
+            await self._restore(trace_id)
+            has_room = self.gateway.capacity.has_room_for_checkpoints
+            for placed, offset in produced if produced and has_room else ():
+                with self.gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
+                    self.gateway.take(RawRequest(Signal.TRACES, placed.value), result, time.time(), admit=trace_id)
+            are_in_kafka.append(produced is not None and not result.rejected)
+            return are_in_kafka[-1] and has_room
+
+        await self._restore(question.trace_id)
+        commit = partial(self._page_writer.written, question.trace_id, _CHECKPOINT_PATIENCE)
+        reply, _ = await self.gateway.checkpoint(question, ended, take, commit)
+        return reply, all(are_in_kafka)
 
     async def control(self, asked: ControlRequest) -> Json:
         await self._restore(trace_id := bytes.fromhex(asked.trace))
@@ -152,12 +150,12 @@ class Worker(Member):
         yield counter("kafka_records", "Records read, by what became of them.", self._feed.outcomes, "outcome")
         yield counter("kafka_records_lost", "Records that Kafka had deleted when they were needed.", lost)
 
-    async def _produce(self, signal: Signal, wire: bytes, result: AcceptResult) -> list[tuple[Placed, int]]:
+    async def _produce(self, request: RawRequest, result: AcceptResult) -> list[tuple[Placed, int]]:
         settings, kept = self._brokers.settings, list[Placed]()
         largest, room = settings.max_record_size, self.gateway.policy.limits.request_size
         try:
-            for placed in place(signal, wire, self.gateway.mirror.partitions, largest, room):
-                if signal is Signal.TRACES and not placed.trace_id:
+            for placed in place(request, self.gateway.mirror.partitions, largest, room):
+                if request.signal is Signal.TRACES and not placed.trace_id:
                     result.rejected["a trace id must be 16 bytes and not all zero"] += placed.items
                 elif len(placed.value) > largest:
                     result.rejected[f"it is larger than {largest:,} bytes (kafka.max_record_size)"] += placed.items
@@ -165,7 +163,7 @@ class Worker(Member):
                     kept.append(placed)
         except TooLargeToPlaceError as excess:
             raise TooLargeError(str(excess)) from None
-        topic = settings.topics.of(signal)
+        topic = settings.topics.of(request.signal)
         sent = await self._producer.send([Outgoing(topic, one.value, one.key, one.partition) for one in kept])
         if error := next((outcome for outcome in sent if isinstance(outcome, KafkaError)), None):
             self._brokers.note(error)
@@ -177,11 +175,6 @@ class Worker(Member):
         self._must_own(trace_id)
         await self._restorer.restore([(self._partition_of(trace_id), trace_id)])
         self._must_own(trace_id)
-
-    async def _pause(self, trace_id: bytes) -> None:
-        """Other checkpoints get their turn."""
-        await asyncio.sleep(0)
-        await self._restore(trace_id)
 
     def _must_own(self, trace_id: bytes) -> None:
         if (partition := self._partition_of(trace_id)) not in self._ownership.ready:

@@ -44,7 +44,9 @@ def why_no_payloads(sources: Sources, run: LoadedRun, reasons: Sequence[str], *,
         return pruned if steps else f"{pruned} Its metadata is in the backend of the cold workspace."
     if run.own("payload_lost") or any(step.own("payload_lost") for step in steps):
         return "Payloads had been given up, for room or after the late window, before this run turned out to need them."
-    if Workspace.HOT not in sources.local and not (verdict.is_violation(reasons) and Workspace.COLD in run.workspaces):
+    if Workspace.HOT not in sources.local and not (
+        verdict.verdict_of(reasons) is verdict.Verdict.VIOLATION and Workspace.COLD in run.workspaces
+    ):
         return (
             "Its payloads went to your backend, where the trace id finds them. "
             "With workspaces.hot.local set to true, the console shows them too."
@@ -63,7 +65,7 @@ def _because(opening: str, reason: str, run: LoadedRun, trip: Step | None, findi
         cause = _NEEDS_A_PERSON.get(_text(step, "escalation.cause"), "the guard gave up")
         sentence = f"A person is needed for {_text(step, 'effect.name') or 'an action'}: {cause}."
     elif reason == verdict.GUARDRAIL:
-        step = next((run.spans.steps[key] for key, facts in run.spans.facts.items() if facts.guardrail), None)
+        step = next((run.spans.steps[key] for key, info in run.spans.info.items() if info.guardrail), None)
         where = f", at {shortened(step.span.name, _LONGEST)}" if step else ""
         sentence = f"{opening} a guardrail or an evaluation went against it{where}."
     elif reason == verdict.ERROR:
@@ -98,16 +100,16 @@ def _last_failure(run: LoadedRun) -> Step | None:
     last, call_depth = None, math.inf
     for step, depth in steps_depth_first(run):
         if depth <= call_depth and not step.is_ours and step.span.name not in _AFTERMATH:
-            facts, call_depth = run.spans.facts[step.span.span_id], math.inf
-            if facts.failed:
-                last, call_depth = step, depth if facts.tool_call or facts.model_call else math.inf
+            info, call_depth = run.spans.info[step.span.span_id], math.inf
+            if info.failed:
+                last, call_depth = step, depth if info.tool_call or info.model_call else math.inf
     return last
 
 
 def _failed(run: LoadedRun, step: Step) -> str:
-    facts = run.spans.facts[step.span.span_id]
-    error = error_of(step, facts, _LONGEST) or {}
-    tool = facts.tool_call.name if facts.tool_call else _text(step, "effect.name")
+    info = run.spans.info[step.span.span_id]
+    error = error_of(step, info, _LONGEST) or {}
+    tool = info.tool_call.name if info.tool_call else _text(step, "effect.name")
     what = f"the tool {tool}" if tool else shortened(step.span.name.replace("spanward.", "the "), _LONGEST)
     words = (error["message"] or error["type"]).strip().partition("\n")[0]
     return f"{what} failed{f': {words}' if words else '.'}"

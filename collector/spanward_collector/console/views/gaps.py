@@ -82,7 +82,7 @@ def _gaps_in(entry: Entry, run: LoadedRun, sources: Sources) -> Iterator[str]:
 def _lacks_content(entry: Entry, run: LoadedRun) -> bool:
     if "no_progress" in names(run.own("breaker.blind")):
         return True
-    calls = [step for key, step in run.spans.steps.items() if run.spans.facts[key].model_call]
+    calls = [step for key, step in run.spans.steps.items() if run.spans.info[key].model_call]
     if any(step.is_full for step in calls):
         return not any(messages_of(step) for step in run.spans.steps.values())
     # Of a pruned run, only the sizes tell: pruning took away too little to have been messages.

@@ -18,7 +18,7 @@ from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_processors.export.pending import Workspace
 from spanward_processors.export.spans import SUMMARY
 from spanward_processors.otlp.values import as_text
-from spanward_processors.run.verdict import BREAKER, verdict
+from spanward_processors.run.verdict import BREAKER, verdict_of
 
 _KINDS = ("service", "reason", "rule", "finding", "tool")
 _MOST_CHOICES, _LONGEST_NAME = 200, 200
@@ -44,7 +44,7 @@ def row(entry: Entry, workspaces: Collection[Workspace] = ()) -> Json:
         "service": entry.service[:_LONGEST_NAME],
         "name": entry.name[:_LONGEST_NAME],
         "is_settled": None if set(workspaces) == {Workspace.BREAKER} else is_settled,  # which gets no summaries
-        "verdict": verdict(reasons).name.lower() if is_settled else None,
+        "verdict": verdict_of(reasons).name.lower() if is_settled else None,
         "reasons": reasons,
         "rule": entry.rule,
         "findings": split(entry.findings),

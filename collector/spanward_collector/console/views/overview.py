@@ -8,7 +8,7 @@ from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.values import Json, split, timestamp
 from spanward_collector.exporters.local.index import MINUTE
 from spanward_collector.exporters.local.search import Query, Slice, find_runs, over_time
-from spanward_processors.run.verdict import BREAKER, Verdict, verdict
+from spanward_processors.run.verdict import BREAKER, Verdict, verdict_of
 
 _STEPS_IN_MINUTES = (1, 2, 5, 10, 15, 30, 60, 180, 360, 720, 1440)
 _MOST_STEPS = 64
@@ -41,7 +41,7 @@ def overview(sources: Sources, period: Period) -> Json:
 def _totals(slices: list[Slice]) -> Json:
     verdicts = {one.name.lower(): 0 for one in Verdict}
     for one in slices:
-        verdicts[verdict(split(one.reasons)).name.lower()] += one.runs
+        verdicts[verdict_of(split(one.reasons)).name.lower()] += one.runs
     return {
         "runs": sum(verdicts.values()),
         "verdicts": verdicts,

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 from spanward_collector.console.views.messages import tool_content
 from spanward_collector.console.views.stored import LoadedRun, Step
 from spanward_collector.console.views.values import Json, number, shortened
-from spanward_processors.breaker.budget import Budget, LoopSettings
+from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.loops import no_progress_loop
+from spanward_processors.breaker.settings import LoopSettings
 from spanward_processors.breaker.similarity import similar_arguments
 from spanward_processors.conventions.info import ToolCall
 from spanward_processors.conventions.tools import unwrap_result
@@ -44,7 +45,7 @@ def _culprits(run: LoadedRun, trip: Step, budget: Budget) -> tuple[list[ToolCall
             alike = [call for call in same_tool if _are_alike(call, last, budget.loops)]
             return (alike if len(alike) >= times else same_tool)[-times:], 0
     elif rule == "no_progress" and calls:
-        loop = no_progress_loop(spending, budget.no_progress or times, budget.loops, at)
+        loop = no_progress_loop(spending, budget.limits.get(rule, times), budget.loops, at)
         cycle = loop.cycle if loop else 1
         return calls[-times * cycle :], 2 * cycle
     return [], 0

@@ -12,7 +12,7 @@ from spanward_collector.exporters.local.index import TOTALS
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.export import spans as made
 from spanward_processors.otlp.values import as_text
-from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict
+from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict_of
 
 _MOST_TURNS = 5000
 _REASONS = {made.ABORT: BREAKER, made.WOULD_ABORT: WOULD_ABORT}
@@ -36,7 +36,7 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         "started": timestamp(started) if started else None,
         "seconds": max(ended - started, 0) / 1e9,
         "workspaces": run.workspaces,
-        "verdict": verdict(reasons).name.lower(),
+        "verdict": verdict_of(reasons).name.lower(),
         "reasons": reasons,
         "why": explanations.why(run, reasons, trip, findings, is_open=is_open),
         "why_no_payloads": explanations.why_no_payloads(sources, run, reasons, is_open=is_open),

@@ -58,8 +58,8 @@ def steps_depth_first(run: LoadedRun) -> Iterator[tuple[Step, int]]:
 
 def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
     span = step.span
-    facts = _NO_INFO if step.is_ours else run.spans.facts[span.span_id]
-    kind, subject = _kind(step, facts)
+    info = _NO_INFO if step.is_ours else run.spans.info[span.span_id]
+    kind, subject = _kind(step, info)
     return {
         "span_id": span.span_id.hex(),
         "parent_id": span.parent_span_id.hex() or None,
@@ -68,22 +68,22 @@ def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
         "kind": kind,
         "subject": shortened(subject, longest),
         "seconds": max(span.end_time_unix_nano - span.start_time_unix_nano, 0) / 1e9,
-        "tokens": facts.model_call.usage.tokens if facts.model_call else None,
-        "is_guardrail_hit": facts.guardrail,
-        "error": error_of(step, facts, longest),
+        "tokens": info.model_call.usage.tokens if info.model_call else None,
+        "is_guardrail_hit": info.guardrail,
+        "error": error_of(step, info, longest),
     }
 
 
-def _kind(step: Step, facts: SpanInfo) -> tuple[str, object]:
+def _kind(step: Step, info: SpanInfo) -> tuple[str, object]:
     """And the model, tool, agent or rule that it is about."""
     if step.is_ours:
         return "breaker", step.own("breaker.rule")
-    if facts.model_call:
-        return "model", facts.model_call.model
-    if facts.tool_call:
-        return "tool", facts.tool_call.name
-    if isinstance(facts.role, Agent):
-        return "agent", facts.role.name
+    if info.model_call:
+        return "model", info.model_call.model
+    if info.tool_call:
+        return "tool", info.tool_call.name
+    if isinstance(info.role, Agent):
+        return "agent", info.role.name
     if step.span.name.startswith("spanward."):
         return "guard", step.own("effect.name") or step.own("branch.name") or step.own("content.goal")
     return "other", None

@@ -13,13 +13,11 @@ from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.values import Json, number
 from spanward_collector.exporters.local.chunks import StoredChunk, fullest_chunks, open_workspaces
-from spanward_processors.conventions.attributes import AttributeReader
 from spanward_processors.conventions.info import Origin, SpanInfo
-from spanward_processors.conventions.reader import Reader
+from spanward_processors.conventions.reader import describe
 from spanward_processors.export import spans as made
-from spanward_processors.export.jobs import Content
+from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
-from spanward_processors.otlp.lazy import lazy_span
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import as_text, plain_attributes
 from spanward_processors.pipeline.intake import Intake
@@ -55,7 +53,7 @@ class AgentSpans:
     """By span id. The gateway's own spans are not among them."""
 
     steps: dict[bytes, Step]
-    facts: dict[bytes, SpanInfo]
+    info: dict[bytes, SpanInfo]
     recounted: Run
 
 
@@ -115,8 +113,7 @@ def _read(chunks: tuple[StoredChunk, ...]) -> AgentSpans:
     for log in logs:
         if step := steps.get(log.span_id):
             step.logs.append(log)
-    shallow = [(lazy_span(step.span.SerializeToString()), origins[key]) for key, step in steps.items()]
-    return AgentSpans(steps, dict(zip(steps, Reader(AttributeReader()).read_spans(shallow), strict=True)), run)
+    return AgentSpans(steps, {key: describe(step.span, origins[key]) for key, step in steps.items()}, run)
 
 
 def _spans_in(request: bytes) -> Iterator[tuple[Span, str, str]]:

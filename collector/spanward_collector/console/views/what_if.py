@@ -19,12 +19,12 @@ from spanward_collector.console.views.values import Json, number, split
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import Entry
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.rules import Breach, RuleInput, breaches
+from spanward_processors.breaker.rules import Breach, RuleInput
 from spanward_processors.export import spans as made
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
-from spanward_processors.run.tally import Tally
-from spanward_processors.run.verdict import BREAKER, ERROR, is_violation
+from spanward_processors.run.tally import Spending
+from spanward_processors.run.verdict import BREAKER, ERROR, VIOLATIONS
 
 MOST_RUNS = 100_000
 
@@ -49,7 +49,7 @@ def what_if(sources: Sources, asked: WhatIf) -> Json:
         counts[outcome.kind] += 1
         causes[outcome.kind, outcome.why] += 1
         if outcome.kind == "stopped":
-            counts["successes"] += not is_violation(reasons := split(entry.reasons)) and ERROR not in reasons
+            counts["successes"] += {*VIOLATIONS, ERROR}.isdisjoint(split(entry.reasons))
         is_due = asked.after is None or (entry.started, entry.trace_id) < asked.after
         if outcome.kind == asked.show and is_due and len(listed) <= asked.limit:
             listed.append((entry, outcome))
@@ -87,12 +87,12 @@ def _judged(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]
 
 
 def _rules_of(asked: WhatIf) -> Callable[[int, int], list[Breach]]:
-    budget = Budget(turns=asked.turns, tokens=asked.tokens, repeated_failures=None, no_progress=None)
-    tally, prices = Tally(), Prices()
+    budget = Budget.only(turns=asked.turns, tokens=asked.tokens)
+    spending, prices = Spending({}), Prices()
 
     @cache
     def crossed(turns: int, tokens: int) -> list[Breach]:
-        return breaches(RuleInput(tally, prices, Totals(turns, tokens), True, 0, 0, 0, locates=False), budget)
+        return budget.breaches(RuleInput(spending, Totals(turns, tokens), prices))
 
     return crossed
 

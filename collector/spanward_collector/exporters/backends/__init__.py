@@ -1,1 +1,1 @@
-"""The kinds of backend that a workspace can name. Each module here is one, and is found by itself."""
+"""One module or package for each kind of backend. Its `BACKEND` is a subclass of `exporters.backend.Backend`."""

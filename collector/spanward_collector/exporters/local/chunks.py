@@ -10,7 +10,7 @@ import zstandard
 from spanward_collector.database import open_for_reading
 from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
-from spanward_processors.export.jobs import Content
+from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
 

@@ -4,8 +4,7 @@ Triggers derive the tags and the totals from the rows, so whatever deletes a run
 A row is never updated, only replaced.
 """
 
-import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any
 
@@ -15,12 +14,13 @@ import zstandard
 from msgspec import Struct
 from msgspec.structs import astuple
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from spanward_processors.conventions.keys import KEYS, LONGEST_NAME, TOOL_NAME_KEYS
+from spanward_processors.conventions.reader import describe
+from spanward_processors.conventions.table import LONGEST_NAME, TABLE
 from spanward_processors.export import spans
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
+from spanward_processors.otlp.lazy import string_finder
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import as_text, plain, plain_attributes
 from spanward_processors.run.verdict import gravest_first
@@ -62,6 +62,7 @@ TABLES = f"""
 """
 _FIGURES = [(name, f"spanward.run.{name}", 0 if name in TOTALS else None) for name in (*TOTALS, *SIZES)]
 _MOST_TOOLS = 100
+_find_tools, _find_entities, _find_agents = (string_finder(TABLE.keys[field]) for field in ("tool", "entity", "agent"))
 _LATEST_TIME = 2**63 - 1
 
 
@@ -135,7 +136,7 @@ def upgrade_format_1(connection: apsw.Connection) -> None:
             Chunk(entry.trace_id, position, Signal.TRACES, Content(content), decompress(data))
             for position, content, data in connection.execute(query, (entry.trace_id,))
         ]
-        entry.agent = next((name for chunk in chunks for name in _values(_AGENT, chunk.data)), "")
+        entry.agent = next((name[:LONGEST_NAME] for chunk in chunks for name in _find_agents(chunk.data)), "")
         connection.execute(_ADD, astuple(_amended(entry, chunks)))
     connection.execute("DROP TABLE former_runs")
 
@@ -194,31 +195,10 @@ def _names(joined: str | None) -> list[str]:
     return joined.split(",") if joined else []
 
 
-def _attribute_pattern(keys: Iterable[str]) -> re.Pattern[bytes]:
-    """Matches a serialized attribute up to its text, and captures the length of that: a varint of one or two bytes."""
-    openings = b"|".join(re.escape(KeyValue(key=key).SerializeToString()) for key in keys)
-    length = rb"[\x80-\xff]?[\x00-\x7f]"
-    return re.compile(rb"(?:%b)\x12%b\x0a(%b)" % (openings, length, length))
-
-
-_TOOL, _AGENT = _attribute_pattern(TOOL_NAME_KEYS), _attribute_pattern(KEYS["agent"])
-_ENTITY = KeyValue(key="traceloop.span.kind", value=AnyValue(string_value="tool")).SerializeToString()
-
-
-def _values(attribute: re.Pattern[bytes], request: bytes) -> Iterator[str]:
-    """Every run passes here, and searching its bytes costs far less than parsing its spans again."""
-    for found in attribute.finditer(request):
-        start, end = found.span(1)
-        length = request[start] if end - start == 1 else request[start] & 0x7F | request[end - 1] << 7
-        if length:
-            yield request[end : end + length].decode(errors="replace")[:LONGEST_NAME]
-
-
 def _tools_in(request: bytes) -> list[str]:
-    names = list(_values(_TOOL, request))
-    if names or _ENTITY not in request:
+    """Every run passes here, and searching its bytes costs far less than parsing its spans again."""
+    names = [name[:LONGEST_NAME] for name in _find_tools(request)]
+    if names or not any(_find_entities(request)):
         return names
-    # Older OpenLLMetry names a tool by the key that also names tasks and workflows.
-    every = (plain_attributes(span.attributes) for span in spans_in(ExportTraceServiceRequest.FromString(request)))
-    tools = (one.get("traceloop.entity.name") for one in every if one.get("traceloop.span.kind") == "tool")
-    return [as_text(name)[:LONGEST_NAME] for name in tools if name]
+    calls = (describe(span).tool_call for span in spans_in(ExportTraceServiceRequest.FromString(request)))
+    return [call.name for call in calls if call]

@@ -9,7 +9,7 @@ from spanward_collector.errors import UserError
 from spanward_collector.exporters.local.chunks import Connections, fullest_chunks, open_workspaces
 from spanward_collector.exporters.local.index import TOTALS
 from spanward_collector.spool.folder import DataFolder
-from spanward_processors.export.jobs import Content
+from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import REQUEST_TYPES, Request
 

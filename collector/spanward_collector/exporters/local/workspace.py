@@ -15,7 +15,7 @@ import zstandard
 from spanward_collector.database import Schema, give_back_free_pages, open_for_writing
 from spanward_collector.exporters.base import Accepted, Outcome, Retry
 from spanward_collector.exporters.local import index
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.verdict import SAMPLED, VIOLATIONS
@@ -214,3 +214,6 @@ class LocalExporter:
     async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         await self.make_room()
         return await self.workspace.export(signal, chunks)
+
+    async def close(self) -> None:
+        """The workspace stays open, for retention and erasure."""

@@ -9,7 +9,7 @@ from msgspec import Struct
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.export.spans import LIFT, SUMMARY, findings_in
 from spanward_processors.otlp.values import as_text, plain_attributes
 

@@ -18,7 +18,7 @@ from spanward_collector.exporters.webhook.forms import FORMS, payload
 from spanward_collector.exporters.webhook.grouping import as_chunks, message_in
 from spanward_collector.exporters.webhook.settings import WebhookDestination, signing_key
 from spanward_collector.net.http import new_session, post
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _ERROR_CODE = re.compile(r"[a-z]+(_[a-z]+){1,7}")

@@ -12,7 +12,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_collector.exporters.webhook.alert import Alert, Group
-from spanward_processors.export.jobs import Chunk, Content
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import Signal
 
 MOST_LISTED, MOST_GROUPS = 10, 50

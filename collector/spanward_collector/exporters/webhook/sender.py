@@ -16,7 +16,7 @@ from spanward_collector.exporters.webhook.grouping import Groups, as_chunks, ent
 from spanward_collector.exporters.webhook.settings import WebhookDestination
 from spanward_collector.spool.outbox import HELD
 from spanward_collector.spool.store import Store
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.run.records import Form
 
 _LOOK_SECONDS = 0.25

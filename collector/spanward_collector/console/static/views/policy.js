@@ -5,7 +5,7 @@ import { amountOf, words } from "../format.js";
 import { badge, card, empty, manualLink, muted, table } from "../parts.js";
 import { whatIf } from "./what-if.js";
 
-const RULES = ["turns", "tokens", "repeated_failures", "no_progress", "tool_calls", "duration", "cost"];
+const NOT_RULES = ["name", "when", "mode"];
 
 export const title = () => "Policy";
 
@@ -49,9 +49,9 @@ function budgets(all) {
       ),
       h(
         "dl.limits",
-        RULES.map((rule) =>
-          h("", h("dt", words(rule)), h("dd", budget[rule] ? amountOf(rule, budget[rule]) : muted("off"))),
-        ),
+        Object.entries(budget)
+          .filter(([key]) => !NOT_RULES.includes(key))
+          .map(([rule, limit]) => h("", h("dt", words(rule)), h("dd", limit ? amountOf(rule, limit) : muted("off")))),
       ),
     );
   return card(

@@ -15,7 +15,7 @@ from spanward_collector.exporters.backends.application_insights.settings import 
 from spanward_collector.exporters.backends.application_insights.weights import Weights
 from spanward_collector.exporters.base import Accepted, Outcome, Rejected, Retry, explained
 from spanward_collector.net.http import new_session, post
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _FULL_REQUEST_BYTES = 3_000_000

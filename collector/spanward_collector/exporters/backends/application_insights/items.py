@@ -13,7 +13,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.exporters.backends.application_insights.weights import SAMPLE_RATE, Weights
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import key_values
 from spanward_processors.otlp.wire import Envelope, unwrap, wrap_all

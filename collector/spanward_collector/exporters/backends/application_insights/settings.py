@@ -3,12 +3,16 @@
 import math
 import re
 from dataclasses import dataclass, field
-from typing import Any, ClassVar
+from typing import Any
 
 from pydantic import Field, SecretStr, field_validator, model_validator
 
+from spanward_collector.exporters.backend import Backend
+from spanward_collector.exporters.base import Exporter
+from spanward_collector.exporters.batching import BatchLimit
 from spanward_collector.net.endpoints import base_url
-from spanward_processors.base.settings import Duration, Settings
+from spanward_processors.base.settings import Duration
+from spanward_processors.otlp.signals import Signal
 
 GUID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _GLOBAL_SUFFIX = "services.visualstudio.com"
@@ -16,6 +20,7 @@ _KNOWN_PARTS = {
     "instrumentationkey", "endpointsuffix", "location", "authorization", "aadaudience", "applicationid", "liveendpoint",
     "profilerendpoint", "snapshotendpoint",
 }  # fmt: skip
+_CONVERTED_AT_ONCE = 1 << 20
 _PADDING = " \t\r\n\ufeff\"'"
 
 
@@ -48,9 +53,13 @@ class Connection:
         return cls(re.sub(r"/v2(\.1)?/track$", "", endpoint), key)
 
 
-class ApplicationInsightsSettings(Settings):
-    max_request_size: ClassVar[int] = 1 << 20
-    """Of the OTLP that is converted at one time."""
+class ApplicationInsightsSettings(Backend):
+    key = "application_insights"
+    description = (
+        "An Azure Application Insights resource to send traces and logs to; it gets no metrics. Workspaces "
+        "that name the same resource share one destination, which gets each span once."
+    )
+    signals = frozenset({Signal.TRACES, Signal.LOGS})
 
     connection_string: SecretStr = Field(
         description="The resource's connection string, as the Azure portal shows it. Its key is never logged. Without "
@@ -82,9 +91,17 @@ class ApplicationInsightsSettings(Settings):
         return Connection.parse(self.connection_string.get_secret_value())
 
     @property
-    def endpoint(self) -> str:
-        return self.connection.endpoint
-
-    @property
     def identity(self) -> str:
-        return f"{self.endpoint} {self.connection.key}"
+        return f"{self.connection.endpoint} {self.connection.key}"
+
+    def address(self, destination: str = "") -> str:
+        """All the resources of a region have one endpoint."""
+        return self.connection.endpoint + (f" ({destination})" if destination else "")
+
+    def batch_limit(self) -> BatchLimit:
+        return BatchLimit(_CONVERTED_AT_ONCE, self.timeout)
+
+    def exporter(self) -> Exporter:
+        from spanward_collector.exporters.backends.application_insights.exporter import ApplicationInsightsExporter
+
+        return ApplicationInsightsExporter(self)

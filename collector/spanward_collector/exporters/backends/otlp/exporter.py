@@ -13,12 +13,12 @@ from google.protobuf.message import DecodeError
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from spanward_collector.exporters.backends.otlp.settings import OtlpSettings
 from spanward_collector.exporters.base import Accepted, Outcome, Rejected, Retry, TooLarge, explained
-from spanward_collector.exporters.settings import OtlpSettings
 from spanward_collector.net.http import GENERAL_REFUSALS, new_session, post
 from spanward_collector.net.tls import ClientTls, pem
 from spanward_collector.otlp.protocol import GRPC_SERVICES, PROTOBUF, STATUS_DETAILS, read_partial_success
-from spanward_processors.export.jobs import Chunk
+from spanward_processors.export.chunks import Chunk
 from spanward_processors.otlp.signals import Signal
 
 _RETRYABLE_HTTP = {429, 502, 503, 504}
@@ -33,11 +33,7 @@ _TOO_LARGE = re.compile(
 """Servers differ in the code that they give for it: Rust's gRPC has OUT_OF_RANGE, and the Collector has HTTP 400."""
 
 
-def otlp_exporter(settings: OtlpSettings) -> "GrpcExporter | HttpExporter":
-    return GrpcExporter(settings) if settings.protocol == "grpc" else HttpExporter(settings)
-
-
-class _Backend:
+class _OtlpExporter:
     def __init__(self, settings: OtlpSettings) -> None:
         self._settings = settings
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
@@ -55,7 +51,7 @@ class _Backend:
         return Rejected(self._quoted(f"{rejected} of the batch", why), rejected) if rejected > 0 else Accepted()
 
 
-class HttpExporter(_Backend):
+class HttpExporter(_OtlpExporter):
     def __init__(self, settings: OtlpSettings) -> None:
         super().__init__(settings)
         encoding = {"content-encoding": "gzip"} if settings.compression == "gzip" else {}
@@ -83,7 +79,7 @@ class HttpExporter(_Backend):
         await self._session.close()
 
 
-class GrpcExporter(_Backend):
+class GrpcExporter(_OtlpExporter):
     def __init__(self, settings: OtlpSettings) -> None:
         super().__init__(settings)
         url, tls = urlsplit(settings.endpoint), settings.tls or ClientTls()

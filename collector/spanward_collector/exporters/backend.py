@@ -1,0 +1,33 @@
+"""What each kind of backend in `backends/` has to say of itself."""
+
+from abc import abstractmethod
+from typing import ClassVar
+
+from spanward_collector.exporters.base import Exporter
+from spanward_collector.exporters.batching import BatchLimit
+from spanward_processors.base.settings import Settings
+from spanward_processors.otlp.signals import Signal
+
+
+class Backend(Settings):
+    """A workspace's section for one kind of backend. Its fields are that section's keys in the policy."""
+
+    key: ClassVar[str]
+    description: ClassVar[str]
+    signals: ClassVar[frozenset[Signal]] = frozenset(Signal)
+
+    @property
+    def identity(self) -> str:
+        """Equal for two sections that name the same backend. It may hold secrets, and is never shown."""
+        return self.address()
+
+    @abstractmethod
+    def address(self, destination: str = "") -> str:
+        """As it is shown to an operator."""
+
+    def batch_limit(self) -> BatchLimit:
+        return BatchLimit(4_000_000, 10)
+
+    @abstractmethod
+    def exporter(self) -> Exporter:
+        """Import slow libraries here, because every command loads the policy."""
