@@ -1,4 +1,8 @@
-"""How often the gate passes the same model, and catches a ten-point drop in one score. `python -m bench.gate`"""
+"""How often the gate passes the same model, and catches a ten-point drop in one score. `python -m bench.gate`
+
+Each side has 200 generated runs with four scores, failures, turns and tokens. With the same prompts on both sides, luck
+decides one run in twenty.
+"""
 
 from functools import partial
 

@@ -1,4 +1,8 @@
-"""A real gateway between a load and three backends that count what they get."""
+"""A real gateway between a load and three backends that count what they get.
+
+The gateway takes OTLP/gRPC and syncs to disk. Its CPU time and resident memory cover both its processes, and the load
+and the backends run on the same cores.
+"""
 
 import contextlib
 import statistics

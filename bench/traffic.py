@@ -1,4 +1,7 @@
-"""Seeded agent traffic: the recorded runs of ten frameworks, each copy with its own ids and wording."""
+"""Seeded agent traffic: the recorded runs of ten frameworks, each copy with its own ids and wording.
+
+Of the runs, 95% succeed, 4% have a tool error and 1% exceed the turn limit. They compress better than real traffic.
+"""
 
 import random
 import re

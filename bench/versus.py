@@ -64,7 +64,11 @@ def whole_runs() -> tuple[list[traffic.Batch], Manifest]:
 
 
 def flat_out(name: str) -> Figures:
-    """Whole runs, as fast as they are taken. It fails unless the output is what the job asks for."""
+    """Whole runs, as fast as they are taken. It fails unless the output is what the job asks for.
+
+    Four senders send 600 requests of about 150 spans. The rate counts the time until everything is delivered, less the
+    two seconds' wait after a root span.
+    """
     load, manifest = whole_runs()
     with running(name) as (driver, hot, cold), ThreadPoolExecutor(SENDERS) as senders:
         before, began = driver.cpu_seconds(), time.monotonic()
@@ -91,7 +95,10 @@ def flat_out(name: str) -> Figures:
 
 
 def long_runs(name: str, rate: int = 1000) -> Figures:
-    """Runs of a minute at a steady rate, then SIGKILL and a restart, then the rest of the runs that were open."""
+    """Runs of a minute at a steady rate, then SIGKILL and a restart, then the rest of the runs that were open.
+
+    Spans go in ten requests a second, the kill comes after 75 seconds, and CPU time is that of the last 15 before it.
+    """
     manifest, sent_at = Manifest(), list[float]()
     load = map(manifest.add, traffic.long_runs(rate, KILL_AT_SECONDS, RUN_SECONDS))
     with running(name) as (driver, hot, cold):

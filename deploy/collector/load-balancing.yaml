@@ -1,6 +1,6 @@
 # agents -> Collector -> several gateways, by trace id
 #
-# UNTRIED: this file has not been run, or even validated, with the load-balancing exporter. split.yaml has.
+# See docs/reference/not-tried.md before you rely on this file.
 # Older Collectors call the exporter `loadbalancing`.
 
 receivers:

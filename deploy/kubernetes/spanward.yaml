@@ -1,4 +1,5 @@
 # One gateway, with its data on a volume. Make the Secret and name your image first: see docs/operate/operations.md.
+# The policy can use any key of the Secret as ${env:NAME}. The volume and the memory limit suit the default policy.
 apiVersion: v1
 kind: ConfigMap
 metadata:

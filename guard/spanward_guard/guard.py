@@ -28,7 +28,12 @@ from spanward_guard.tools.retry import Retry
 
 
 class Guard:
-    """Opens runs, declares tools, and asks the gateway at `endpoint` before each step. One serves a whole process."""
+    """Opens runs, declares tools, and asks the gateway at `endpoint` before each step. One serves a whole process.
+
+    `timeout_seconds` bounds one request, apart from the name look-up, and a checkpoint makes a request for each
+    megabyte of spans. With `on_unavailable="continue"`, a trace that got no answer passes without asking for five
+    seconds. `headers` are merged over those of the OpenTelemetry variable.
+    """
 
     def __init__(
         self,
@@ -55,7 +60,11 @@ class Guard:
         self._providers: list[TracerProvider] = []
 
     def instrument(self, tracer_provider: TracerProvider) -> None:
-        """Exports the provider's spans to the gateway, and hands over the ended ones at each checkpoint."""
+        """Exports the provider's spans to the gateway, and hands over the ended ones at each checkpoint.
+
+        While the gateway is down, spans beyond 4,096 or 256 MiB are shortened: values over 1 KiB become digests. Beyond
+        32 MiB of those the oldest are dropped, model and tool calls last. At exit the guard tries for three seconds.
+        """
         if tracer_provider in self._providers:
             return
         if self._checkpoints.outbox and not hasattr(tracer_provider, "add_span_processor"):
@@ -75,7 +84,13 @@ class Guard:
         *,
         conversation: str | None = None,
     ) -> Run:
-        """An exception undoes the run, unless it is one of `pause_on`. The same `id` resumes a run."""
+        """An exception undoes the run, unless it is one of `pause_on`. The same `id` resumes a run.
+
+        An exception of `pause_on` pauses the run even if a framework swallows it. A resumed run gets the recorded
+        result of each earlier call that still stands, once, if the arguments and branch names are the same. The end of
+        the block waits up to `lease_seconds` for writes in flight. A cancelled rollback or commit goes on in the
+        background, and a second Ctrl-C leaves the rest to recovery.
+        """
         return Run(self._services, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation)
 
     def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
@@ -96,7 +111,19 @@ class Guard:
     def tool(self, /, **options: Unpack[ToolOptions]) -> Callable[[Function], Function]: ...
 
     def tool(self, function: Callable[..., Any] | None = None, /, **options: Any) -> Any:
-        """Declares a tool. With no options it writes, is not idempotent and cannot be undone."""
+        """Declares a tool. With no options it writes, is not idempotent and cannot be undone.
+
+        Under plain `with`, coroutine hooks run on the guard's own event loop, and under `async with`, blocking hooks
+        run in a thread. A coroutine hook must use the guard's async methods. A tool that a hook calls runs unguarded.
+
+        A tool is not retried once it has called another tool that writes. When a delete or an undo is repeated after an
+        attempt that may have landed, a 404 counts as success.
+
+        A tool that raises `Aborted` is probed at once and undone with the run. One that pauses in its own body is
+        probed when the run ends or calls it again, unless it is idempotent, and its snapshot is restored only by a
+        rollback. Such a tool must ask before it acts, and its `classify` can return "genuine" to say that it wrote
+        nothing.
+        """
         if function is None:
             return partial(self.tool, **options)
         if is_checked(function):
@@ -112,7 +139,16 @@ class Guard:
         return wrap(self._services, tool)
 
     def recover(self) -> dict[str, str]:
-        """Finishes or undoes the runs whose lease has run out. Returns the status of each, by its id."""
+        """Finishes or undoes the runs whose lease has run out. Returns the status of each, by its id.
+
+        A call whose outcome is unknown is probed. With no probe its snapshot is restored, or it is repeated and undone
+        if it is idempotent; any other escalates.
+
+        A process that is alive but silent may yet finish what it had begun. Its write or deferred call escalates unless
+        the probe answers, and its undo unless the effect is gone. Its capture escalates. So does its call with a
+        snapshot, and older calls then wait, because snapshots are restored in order. Until that process reports or
+        dies, `erase` and `not-landed` are refused.
+        """
         return run_blocking(recover(self._services, BLOCKING))
 
     async def arecover(self) -> dict[str, str]:

@@ -30,7 +30,10 @@ _END = object()
 
 
 def protect(agent: AgentT, guard: Guard) -> AgentT:
-    """Takes a compiled graph, such as `create_agent` returns, and covers every model and tool that runs inside it."""
+    """Takes a compiled graph, such as `create_agent` returns, and covers every model and tool that runs inside it.
+
+    LangChain may never end the span of a refused call, and OpenInference then keeps that span in memory.
+    """
     if not isinstance(agent, Pregel):
         raise cannot_guard(agent, "protect takes a compiled graph")
     # There it comes before a tracer's handler, so that a refused call opens no span.

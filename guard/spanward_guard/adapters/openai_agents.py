@@ -19,7 +19,10 @@ _Hook = Callable[..., Awaitable[None]]
 
 
 def protect(agent: AgentT, guard: Guard) -> AgentT:
-    """Also covers its clones, and the agents that it hands off to or has as tools. Its own hooks go on working."""
+    """Also covers its clones, and the agents that it hands off to or has as tools. Its own hooks go on working.
+
+    The attempts of a retried model call share one checkpoint.
+    """
     if not isinstance(agent, Agent):
         raise cannot_guard(agent, "protect takes an agents.Agent")
     if subclass(agent, _guarded, guard):

@@ -36,7 +36,16 @@ OnError = Literal["abort", "continue"]
 
 
 class Guardrail:
-    """`check` is given text, and returns True or a `Verdict` that has passed if the text is fine."""
+    """`check` is given text, and returns True or a `Verdict` that has passed if the text is fine.
+
+    Any other answer, or binary content, counts as an error. Several arguments are checked as lines of names and values,
+    and a sole string as it is. Calls by an undo or a probe are not checked. A check that calls an instrumented model
+    spends the run's budget, and a block does not reach subagents in other processes.
+
+    Background checks get four threads, and ten seconds at exit. Coroutines among them run on the guard's own event
+    loop, so they must not share a client with the agent. A result keeps its run only within the gateway's
+    `late_window`.
+    """
 
     def __init__(
         self,

@@ -37,7 +37,12 @@ _grant: ContextVar[_Grant | None] = carried(ContextVar("spanward_grant", default
 
 
 class Identity:
-    """Verifies users' tokens, and exchanges them at one issuer for the tokens that tools need."""
+    """Verifies users' tokens, and exchanges them at one issuer for the tokens that tools need.
+
+    Both URLs must be HTTPS or loopback, and no redirect is followed. The secret goes in the form for Entra, and as
+    Basic authentication for RFC 8693. An exchanged token must name the same user, and is cached in memory until a
+    minute before it expires. A failed exchange is not retried.
+    """
 
     def __init__(
         self,
@@ -69,7 +74,14 @@ class Identity:
         self._issuer, self._cache, self._telemetry = Issuer(settings), TokenCache(), guard._services.telemetry
 
     def user(self, token: str) -> Session:
-        """Verifies a user's access token for this service. Runs that open inside the block are bound to that user."""
+        """Verifies a user's access token for this service. Runs that open inside the block are bound to that user.
+
+        With Entra the user is `tid` and `oid`, and a token with no `scp` is refused as a service's. With RFC 8693 the
+        user is `sub`, which must not be a client's id, so a service account with its own `sub` passes as a user.
+        Binding another user inside a run, or resuming it as anyone else, raises `IdentityError`. Inside the block,
+        `guard.recover` can undo this user's runs. Only a whole token in text becomes `<TOKEN>`, so `omit` an argument
+        that holds one otherwise.
+        """
         return Session(self._issuer, self._telemetry, token, None)
 
     def accept(self, headers: Mapping[str, str]) -> Session:

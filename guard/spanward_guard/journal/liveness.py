@@ -2,6 +2,10 @@
 
 A process holds a lock for as long as it lives: on one byte of a file beside a SQLite journal, or in a PostgreSQL
 session. The lock's number is the process's name in the journal.
+
+With SQLite, a process that stalls inside a read or write holds up the whole journal, and on Windows no process counts
+as dead. With PostgreSQL, a stalled write is cut off after 30 seconds, a process whose connection is cut counts as dead,
+and a vanished host counts as alive until the server's `tcp_keepalives_*` settings end its session.
 """
 
 import os

@@ -93,7 +93,12 @@ class Run(Scope):
         self._calls.is_pause_requested = True
 
     def join(self, transaction: AnyTransaction) -> AnyTransaction:
-        """Commits the transaction when the run commits, and rolls it back with the run or the current branch."""
+        """Commits the transaction when the run commits, and rolls it back with the run or the current branch.
+
+        A transaction ends with its connection. A run that pauses with one open, or resumes after a crash has lost one,
+        rolls back and raises `JournalError`. A lost transaction is never made again, so a commit that needs it
+        escalates.
+        """
         tool = transaction_tool(f"transaction:{type(transaction).__name__}", transaction.commit, transaction.rollback)
         run_blocking(self._calls.make(BLOCKING, self._innermost()._branch, tool, (), {}, replay=False))
         return transaction

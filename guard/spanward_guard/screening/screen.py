@@ -43,7 +43,16 @@ class Withheld(Exception):  # noqa: N818
 
 
 class Screen:
-    """Has the gateway scrub what a model is about to see. Without its answer the content is withheld."""
+    """Has the gateway scrub what a model is about to see. Without its answer the content is withheld.
+
+    A record (a mapping, dataclass, named tuple, protobuf message, named row, or a model of pydantic, attrs, msgspec or
+    SQLAlchemy) comes back as a dict, and a table of pandas, Polars, Arrow or NumPy as a list of dicts. Any other object
+    becomes its public attributes, or else its `str()`. If a framework needs the original type, use `handoff` on the
+    content inside it. A value that a path or key removes is also removed from the run's later content.
+
+    `schema` is checked before scrubbing, by its `$schema` or else draft 2020-12, without `format`. A string that holds
+    JSON is checked as that document. An invalid schema or an external `$ref` raises `ValueError`.
+    """
 
     def __init__(
         self,
@@ -71,7 +80,11 @@ class Screen:
     def tool(self, /, *, name: str = "") -> Callable[[Function], Function]: ...
 
     def tool(self, function: Callable[..., Any] | None = None, /, *, name: str = "") -> Any:
-        """Screens what the tool returns or raises. `name` is the one that the policy's `tool:` rules know it by."""
+        """Screens what the tool returns or raises. `name` is the one that the policy's `tool:` rules know it by.
+
+        An exception is screened by its text, repr, notes and causes, but not its attributes. If something is found, a
+        new one of the same type, or else a `RuntimeError`, is raised with the redacted text.
+        """
         if function is None:
             return partial(self.tool, name=name)
         own_name = name_of(function)

@@ -11,7 +11,12 @@ from spanward_guard.state.tables import Store
 
 
 class State:
-    """Inside a lock's block, every write is refused once that lock's lease has ended."""
+    """Inside a lock's block, every write is refused once that lock's lease has ended.
+
+    `journal_key` encrypts documents too. A value that is `None`, or that the journal cannot hold, raises `TypeError`.
+    After a `JournalError`, read the document to learn whether the write took effect. A deleted document's version goes
+    on counting. Those who wait for a lock are not served in order.
+    """
 
     def __init__(self, guard: Guard) -> None:
         self._store = Store(guard._services.journal, guard._services.telemetry)

@@ -19,7 +19,18 @@ _UNREVIEWED = "is a draft, which gates nothing until a person has read it and pu
 
 
 class Harness:
-    """Plays scenarios against real guarded tools, and checks the state that each rollback leaves."""
+    """Plays scenarios against real guarded tools, and checks the state that each rollback leaves.
+
+    `tools` are the only guarded tools that may run; a `functools.partial` can supply what a file cannot, such as a
+    client. `state` functions return JSON values, sets, rows, dataclasses or pydantic models, and order counts in a
+    list. For `partial_write` they are called between the lines of a tool, so they must not wait for its lock. `reset`
+    runs before each trial. Coroutines run on the guard's own event loop, so make async clients in `reset`. Tools that
+    require a user need the harness to be called inside `identity.user`.
+
+    Two runs without a failure first show which parts of the state vary. All runs use a temporary journal, send no
+    spans, and retry at once, up to five times. Failures are raised outside the tool, so its own retry loop is not
+    tried.
+    """
 
     def __init__(
         self,

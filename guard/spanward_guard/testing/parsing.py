@@ -1,4 +1,7 @@
-"""The text of a scenario as plain values, with the line of each."""
+"""The text of a scenario as plain values, with the line of each.
+
+In YAML, only `true` and `false` are booleans, and dates and numbers with a leading zero stay text.
+"""
 
 import json
 import re
