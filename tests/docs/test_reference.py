@@ -42,7 +42,8 @@ def test_the_documented_metrics_are_the_gateways():
     ingress = MagicMock(**{"gateway.pipeline.meter": Meter()})
     exposed = {family.name + "_total" * (family.type == "counter") for family in Metrics(ingress).collect()}
     section = (ROOT / "docs" / "operate" / "alerts.md").read_text().partition("\n## Metrics\n")[2]
-    assert set(re.findall(r"^\| `(\w+)` \|", section, re.MULTILINE)) == exposed
+    first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
+    assert set(re.findall(r"`(\w+)`", first_cells)) == exposed
 
 
 def test_every_azure_query_is_listed():
