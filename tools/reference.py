@@ -50,7 +50,7 @@ def generated() -> dict[Path, str]:
 
 
 def _section(name: str, introduction: str, model: type[BaseModel]) -> str:
-    lines = [f"## `{name}`", "", introduction, "", "| Key | Value | Default | Meaning |", "|---|---|---|---|"]
+    lines = [f"## `{name}`", "", introduction, "", "| Key | Default or kind | Meaning |", "|---|---|---|"]
     return "\n".join([*lines, *_rows(model, "")])
 
 
@@ -67,9 +67,20 @@ def _rows(model: type[BaseModel], prefix: str) -> Iterator[str]:
         if inner in _SHARED:
             section, _ = _SHARED[inner]
             kind = f"[`{section}`](#{section})"
-        yield f"| `{key}` | {kind} | {_default(field)} | {field.description} |"
+        if kind != "group" or field.default is None:  # A group that is always there is shown by its keys alone.
+            yield f"| `{key}` | {_value(field, kind)} | {field.description} |"
         if inner and inner not in _SHARED:
             yield from _rows(inner, f"{key}.")
+
+
+def _value(field: FieldInfo, kind: str) -> str:
+    """A default shows its own kind, but not the other choices."""
+    if field.is_required():
+        return f"{kind}, required"
+    default = _default(field)
+    if default and kind.startswith("`"):
+        return kind.replace(default, f"**{default}**")
+    return default or kind
 
 
 def _kind(schema: dict[str, Any]) -> str:
@@ -97,8 +108,6 @@ def _model_in(annotation: Any) -> type[BaseModel] | None:
 
 def _default(field: FieldInfo) -> str:
     value, kind = field.default, repr([field.annotation, field.metadata])
-    if field.is_required():
-        return "required"
     if isinstance(value, bool):
         return f"`{str(value).lower()}`"
     if _model_in(field.annotation) or value in (None, (), {}, ""):
