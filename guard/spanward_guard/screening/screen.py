@@ -45,10 +45,11 @@ class Withheld(Exception):  # noqa: N818
 class Screen:
     """Has the gateway scrub what a model is about to see. Without its answer the content is withheld.
 
-    A record (a mapping, dataclass, named tuple, protobuf message, named row, or a model of pydantic, attrs, msgspec or
-    SQLAlchemy) comes back as a dict, and a table of pandas, Polars, Arrow or NumPy as a list of dicts. Any other object
-    becomes its public attributes, or else its `str()`. If a framework needs the original type, use `handoff` on the
-    content inside it. A value that a path or key removes is also removed from the run's later content.
+    Unless the mode is "label", a record (a mapping, dataclass, named tuple, protobuf message, named row, or a model of
+    pydantic, attrs, msgspec or SQLAlchemy) comes back as a dict, and a table of pandas, Polars, Arrow or NumPy as a
+    list of dicts. Any other object becomes its public attributes, or else its `str()`. If a framework needs the
+    original type, use `handoff` on the content inside it. A value that a path or key removes is also removed from the
+    run's later content.
 
     `schema` is checked before scrubbing, by its `$schema` or else draft 2020-12, without `format`. A string that holds
     JSON is checked as that document. An invalid schema or an external `$ref` raises `ValueError`.
