@@ -44,6 +44,7 @@ def export(backend, **settings):
         (502, Retry("HTTP 502")),
         (413, TooLarge("HTTP 413")),
         ((400, {}, b"http: request body too large"), TooLarge("HTTP 400: http: request body too large")),
+        ((400, {}, b"request rate exceeds the maximum"), Rejected("HTTP 400: request rate exceeds the maximum")),
         (500, Rejected("HTTP 500")),
         ((307, {"Location": "/elsewhere"}, b""), Rejected("HTTP 307", is_general=True)),
     ],

@@ -11,10 +11,11 @@ import pytest
 from spanward_collector.errors import BusyError
 from spanward_collector.exporters.local.reading import latest_runs, read_run
 from spanward_collector.spool.folder import DataFolder
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import RawRequest, Signal
 from tests.support.gateway import eventually
 from tests.support.inprocess import running, until
-from tests.support.spans import new_trace, request, root
+from tests.support.spans import model, new_trace, request, root
 
 MARKS = {"success": {}, "failure": {"error": "no"}, "violation": {"attributes": {"guardrail.action": "block"}}}
 
@@ -92,12 +93,77 @@ def test_room_is_made_only_when_the_disk_is_nearly_full_and_the_policy_allows(
     async def scenario():
         async with running(tmp_path, retention={"on_full": on_full}) as gateway:
             await store(gateway, bulky("success"))
-            monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=100 << 30, free=free))
+            leave_free(monkeypatch, free)
             await (asyncio.sleep(0.5) if left else until(lambda: not latest_runs(folder, 5, None, None, None)))
 
     folder = DataFolder(tmp_path)
     asyncio.run(scenario())
     assert len(latest_runs(folder, 5, None, None, None)) == left
+
+
+def noise(size):
+    return [Chunk(b"", 1, Signal.TRACES, Content.FULL, os.urandom(size))]
+
+
+def leave_free(monkeypatch, free):
+    """The gateway makes room below 80 MiB, and pushes back below 64."""
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(total=100 << 30, free=free))
+
+
+@pytest.mark.parametrize(
+    ("free", "backlog", "left"),
+    [
+        (10 << 20, 0, "full"),
+        (70 << 20, 0, "full"),
+        ((80 << 20) - 1, 3_000_000, "full"),
+        ((80 << 20) - 1, 0, "gone"),
+        (64 << 20, 0, "gone"),
+    ],
+)
+def test_failures_go_only_if_that_can_end_the_shortage(tmp_path, monkeypatch, free, backlog, left):
+    async def scenario():
+        async with running(tmp_path) as gateway:
+            await store(gateway, failure)
+            gateway.store.outbox.put("cold/otlp", "bulk", noise(backlog), 0)
+            leave_free(monkeypatch, free)
+            await gateway.capacity.make_room()
+
+    failure = bulky("failure", 200_000)
+    asyncio.run(scenario())
+    assert state(tmp_path, failure) == left
+
+
+def test_a_run_is_left_whole_until_it_has_finished(tmp_path):
+    async def evict_all(gateway):
+        while await gateway.eviction.step(1):
+            pass
+        return [state(tmp_path, one) for one in (unfinished, later)]
+
+    async def scenario():
+        async with running(tmp_path) as gateway:
+            for number, one in enumerate([unfinished, later], 1):
+                await gateway.accept([RawRequest.of(request(one))])
+                await until(lambda: gateway.store.ledger.get("delivered", "hot/local") == number)  # noqa: B023
+            await until(lambda: gateway.store.ledger.get("delivered", "cold/local"))
+            assert await evict_all(gateway) == ["full", "gone"]
+            await store(gateway, root(unfinished.trace_id))
+            assert await evict_all(gateway) == ["gone", "gone"]
+
+    unfinished, later = model(new_trace(), 2, error="no"), bulky("failure")
+    asyncio.run(scenario())
+
+
+def test_rejected_exports_go_from_the_largest_queue_and_aborts_last(tmp_path):
+    async def scenario():
+        async with running(tmp_path) as gateway:
+            outbox, left = gateway.store.outbox, []
+            for name, size in {"breaker/otlp": 5000, "hot/otlp": 100, "cold/otlp": 1000}.items():
+                outbox.put(name, "rejected", noise(size), 0)
+            while await gateway.eviction.step(None):
+                left.append([name for name, _ in outbox.queues()])
+            return left
+
+    assert asyncio.run(scenario()) == [["breaker/otlp", "hot/otlp"], ["breaker/otlp"], []]
 
 
 def test_a_policy_can_choose_refusal_at_max_size(tmp_path):

@@ -3,15 +3,18 @@
 import asyncio
 import json
 import os
+import threading
 import time
 
 import grpc
 import pytest
 
-from spanward_collector.exporters import batching, rejected, sender
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.exporters import batching, pausing, rejected, sender
 from spanward_collector.exporters.attempt import attempt
-from spanward_collector.exporters.base import Accepted, Retry
+from spanward_collector.exporters.base import Accepted, Rejected, Retry, TooLarge
 from spanward_collector.exporters.batching import BatchLimit
+from spanward_collector.service.operations import erase, settle_rejected
 from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import RawRequest, Signal
 from tests.support.backend import GrpcBackend
@@ -25,7 +28,10 @@ POISON = "what the backend cannot take"
 @pytest.fixture
 def impatient(monkeypatch):
     """For a gateway in this process."""
-    for module, names in {rejected: ["_FIRST_WAIT", "_FIRST_PAUSE"], sender: ["_FIRST_WAIT", "_LONGEST_WAIT"]}.items():
+    for module, names in {
+        rejected: ["_FIRST_WAIT", "_SHORTEST_PAUSE"],
+        sender: ["_FIRST_WAIT", "_LONGEST_WAIT"],
+    }.items():
         for name in names:
             monkeypatch.setattr(module, name, 0.01)
 
@@ -66,6 +72,51 @@ def test_a_single_span_that_times_out_gets_longer_and_the_limit_grows_back():
     assert (limit.size, limit.timeout) == (4000, 0.01)
 
 
+def sized(size, count=1):
+    return [
+        Chunk(b"", 1, Signal.TRACES, Content.FULL, request(failed(new_trace(), size)).SerializeToString(), 1)
+    ] * count
+
+
+@pytest.mark.parametrize(
+    ("fail", "most_requests"),
+    [
+        (lambda limit, batch: limit.failed(batch, Retry("HTTP 503")), 5),
+        (lambda limit, batch: limit.failed(batch, Retry("no answer", timed_out=True)), 25),
+        (BatchLimit.too_large, 25),
+    ],
+)
+def test_requests_grow_again_for_a_backend_that_is_slow_but_well(fail, most_requests):
+    limit, batch = BatchLimit(1_000_000, 10), sized(10_000)
+    for _ in range(10):
+        fail(limit, batch)
+    assert limit.size < 10_000
+    for _ in range(most_requests):
+        limit.succeeded(batch * max(limit.size // 10_000, 1), 9)
+    assert limit.size == 1_000_000
+
+
+def test_a_size_that_timed_out_is_not_tried_again_at_once():
+    limit = BatchLimit(1_000_000, 10)
+    limit.failed(sized(100_000), Retry("no answer", timed_out=True))
+    limit.succeeded(sized(60_000), 7)
+    assert limit.size < 100_000
+
+
+def test_splitting_stops_when_a_tiny_request_is_too_large():
+    class Misconfigured:
+        requests = 0
+
+        async def export(self, signal, chunks):
+            self.requests += 1
+            return TooLarge("HTTP 413")
+
+    backend, limit, batch = Misconfigured(), BatchLimit(1_000_000, 10), sized(1000, 256)
+    result = asyncio.run(attempt(backend, batch, limit, may_split=True))
+    assert result.rejected == [(batch, Rejected("HTTP 413", is_general=True))]
+    assert (backend.requests, limit.size) == (7, 1_000_000)
+
+
 def test_a_backend_that_names_a_wait_gets_no_smaller_requests():
     limit, batch = BatchLimit(4000, 10), [Chunk(b"", 1, Signal.TRACES, Content.FULL, bytes(3000))]
     assert not any(limit.failed(batch, Retry("HTTP 429", after=1)) for _ in range(20))
@@ -81,6 +132,7 @@ def test_what_was_refused_arrives_once_the_backend_is_well(tmp_path, new_backend
             assert gateway.store.outbox.backlog("hot/otlp", ["rejected"])
             hot.come_back()
             await until(lambda: not gateway.store.outbox.backlog("hot/otlp"))
+            assert [gateway.store.ledger.get(entry, "hot/otlp") for entry in ("rejected", "recovered")] == [1, 1]
 
     hot, trace = new_backend(), new_trace()
     hot.answer = lambda _: status
@@ -122,7 +174,7 @@ def test_what_was_taken_in_part_is_not_sent_again(tmp_path, new_backend, impatie
     async def scenario():
         async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
             await send(gateway, failed(trace), model(trace, 3))
-            await until(lambda: gateway.store.outbox.backlog("hot/otlp", ["partly taken"]))
+            await until(lambda: gateway.store.outbox.backlog("hot/otlp", ["not offered"]))
             await asyncio.sleep(0.1)
 
     hot, trace = new_backend(), new_trace()
@@ -220,3 +272,69 @@ def test_a_rejected_export_expires_however_often_it_is_sent_again(serve, new_bac
     assert [(one["at"], one["traces"]) for one in listed()] == [(first["at"], [kept.hex()])]
     gateway.set_policy({"workspaces": {"hot": hot.workspace()}, "retention": {"rejected": "1s"}})
     eventually(lambda: not listed())
+    assert (gateway.metric("rejected_dropped_total"), "older than retention.rejected" in gateway.log) == (1, True)
+
+
+def test_a_new_rejected_export_is_offered_before_those_that_are_always_refused(tmp_path, new_backend, impatient):
+    async def scenario():
+        async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
+            exports = gateway.destinations.senders["hot/otlp"].rejected
+            for refusals in [3] * 20 + [0]:
+                data = request(failed(new_trace(), text=POISON if refusals else "no")).SerializeToString()
+                chunk = Chunk(b"", 1, Signal.TRACES, Content.FULL, data)
+                exports.add([chunk], Rejected("HTTP 400"), time.time(), wait=0, refusals=refusals)
+            await until(lambda: are_poison)
+
+    hot, are_poison = new_backend(), []
+    hot.answer = lambda body: are_poison.append(POISON.encode() in body)
+    asyncio.run(scenario())
+    assert are_poison[0] is False
+
+
+def with_hot(workspace):
+    return GatewayPolicy.model_validate({"workspaces": {"hot": workspace}})
+
+
+def test_an_erasure_gets_past_a_hanging_backend_and_a_reload(tmp_path, new_backend, monkeypatch):
+    async def scenario():
+        async with (
+            asyncio.TaskGroup() as tasks,
+            running(tmp_path, workspaces={"hot": hot.workspace(timeout="1h")}) as gateway,
+        ):
+            await send(gateway, failed(kept), failed(erased))
+            await until(lambda: hot.headers)
+            hot.come_back()
+            erasing = tasks.create_task(erase(gateway, [erased.hex()], []))
+            await until(gateway.rearranging.locked)
+            await gateway.reconfigure(with_hot(hot.workspace()), tasks)
+            await erasing
+            await until(lambda: not gateway.store.outbox.queues())
+            return [gateway.store.ledger.get(entry, "hot/otlp") for entry in ("delivered", "dropped")]
+
+    monkeypatch.setattr(pausing, "_SECONDS_TO_FINISH", 0.2)
+    hot, kept, erased, is_over = new_backend(), new_trace(), new_trace(), threading.Event()
+    hot.answer = lambda _: is_over.wait(60) and 503
+    try:
+        assert asyncio.run(scenario()) == [1, 1]
+    finally:
+        is_over.set()
+    assert (hot.numbers(kept), hot.numbers(erased)) == ([2], [])
+
+
+@pytest.mark.parametrize("status", [401, 503])
+def test_a_removed_destinations_data_goes_to_a_later_backend_only_on_request(tmp_path, new_backend, impatient, status):
+    async def scenario():
+        async with asyncio.TaskGroup() as tasks, running(tmp_path, workspaces={"hot": old.workspace()}) as gateway:
+            await send(gateway, failed(trace))
+            await until(lambda: len(old.headers) > 1)
+            for workspace in ({}, new.workspace()):
+                await gateway.reconfigure(with_hot(workspace), tasks)
+            await send(gateway, failed(later))
+            await until(lambda: new.numbers(later))
+            assert not new.numbers(trace)
+            await settle_rejected(gateway, [], resend=True)
+            await until(lambda: new.numbers(trace))
+
+    old, new, trace, later = new_backend(), new_backend(), new_trace(), new_trace()
+    old.answer = lambda _: status
+    asyncio.run(scenario())

@@ -6,8 +6,10 @@ import random
 import pytest
 
 from spanward_processors.export import spans as own_spans
+from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline.pipeline import Pipeline
-from tests.support.spans import model, new_trace, request, root, tool, turns
+from tests.support.spans import model, new_trace, request, root, span, tool, turns
 from tests.support.world import World
 
 
@@ -78,3 +80,11 @@ def test_a_rebuilt_run_is_tallied_as_it_was_when_it_came(trace, restarts):
     world.send(root(trace))
     world.settle()
     assert world.trip(trace) == "no_progress"
+
+
+def test_on_a_full_disk_an_open_run_is_not_copied_until_it_settles(world, trace):
+    world.pipeline.accept(RawRequest.of(request(span(trace, 2, error="no"))), world.now)
+    world.pipeline.advance(world.now)
+    assert not world.pipeline.start_exports(Priority.BULK, world.now, only_settled=True)
+    world.pipeline.advance(world.now + 601)
+    assert world.pipeline.start_exports(Priority.BULK, world.now + 601, only_settled=True)

@@ -21,6 +21,7 @@ from spanward_collector.exporters.local.reading import latest_runs, read_run
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
 from spanward_collector.exporters.local.workspace import LocalWorkspace
 from spanward_collector.spool.folder import DataFolder
+from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_collector.spool.store import SCHEMA, open_store
 from spanward_processors.export.pending import Workspace
 from tests.support.backend import Backend
@@ -104,6 +105,25 @@ def test_a_stored_data_folder_opens_whole(version, tmp_path, serve, new_backend)
         eventually(lambda: hot.made(LATER, "summary"))
         assert hot.made(CHANGED, "summary")[0]["spanward.findings"] == ["model_changed"]
         assert "spanward.findings" not in hot.made(LATER, "summary")[0]
+
+
+@pytest.mark.parametrize(
+    ("reason", "queue"),
+    [
+        ("HTTP 400", "rejected"),
+        ("HTTP 206, with 400 for 2 of the batch", "rejected"),
+        ("2 of the batch: too old", "not offered"),
+        ("HTTP 206, which did not say what became of each item", "not offered"),
+        ("the destination has left the policy", "not offered"),
+    ],
+)
+def test_what_format_2_set_aside_is_offered_again_only_if_that_is_safe(reason, queue, tmp_path, monkeypatch):
+    unpack(2, tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ | KEY)
+    with closing(apsw.Connection(str(tmp_path / "spool.db"))) as database:
+        database.execute("UPDATE parcels SET rejection = ? WHERE queue = 'rejected'", (reason,))
+    with open_store(DataFolder(tmp_path), None) as store:
+        assert store.outbox.queues(SET_ASIDE) == [("breaker/otlp", queue)]
 
 
 def contents(folder):

@@ -28,6 +28,7 @@ _OUTCOMES: dict[Entry, str] = {
     "delivered": "Spans that the destination has taken.",
     "pruned": "Spans that the policy does not send to the destination.",
     "rejected": "Spans that the destination refused when they were first sent.",
+    "recovered": "Rejected spans that the destination took at a later offer.",
     "dropped": "Spans dropped by on_full: drop_oldest, or erased on their way.",
 }
 
@@ -102,7 +103,7 @@ class Metrics:
         rejected = {name: store.outbox.backlog(name, SET_ASIDE) for name in senders}
         yield gauge("rejected_bytes", "Rejected exports on disk.", rejected, "destination")
         dropped = {name: store.outbox.rejected_dropped[name] for name in senders}
-        yield counter("rejected_dropped", "Rejected exports deleted for lack of room.", dropped, "destination")
+        yield counter("rejected_dropped", "Rejected exports that ran out of room or time.", dropped, "destination")
         yield gauge("stored_bytes", "The local workspaces and the register.", gateway.eviction.stored_bytes)
         yield counter("evicted", "What was deleted early to make room.", gateway.eviction.evicted, "what")
         are_up = {name: not sender.last_error for name, sender in senders.items()}

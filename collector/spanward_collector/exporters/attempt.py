@@ -54,9 +54,11 @@ async def attempt(exporter: Exporter, chunks: Batch, limit: BatchLimit, *, may_s
                 result.rejected += [(one, Rejected(why)) for one in by_signal(rejected).values()]
                 batches += [unsent] if unsent else []
             case TooLarge(why):
-                if split(batch):
-                    limit.is_too_large(batch)
-                else:
+                if not limit.too_large(batch):  # so the rest would be refused too, however it is split
+                    rest = by_signal([chunk for one in (batch, *reversed(batches)) for chunk in one])
+                    result.rejected += [(one, Rejected(why, is_general=True)) for one in rest.values()]
+                    batches.clear()
+                elif not split(batch):
                     result.rejected.append((batch, Rejected(why)))
             case Retry():
                 if not limit.failed(batch, outcome) or (may_split and halves(batch)):

@@ -8,11 +8,10 @@ import math
 import time
 from collections.abc import Mapping
 
-from spanward_collector.exporters.batching import by_signal
 from spanward_collector.exporters.settings import Destination
 from spanward_collector.exporters.webhook.grouping import as_chunks
 from spanward_collector.exporters.webhook.sender import take_held
-from spanward_collector.spool.outbox import HELD, REJECTED, URGENT, WAITING
+from spanward_collector.spool.outbox import HELD, NOT_OFFERED, URGENT, WAITING
 from spanward_collector.spool.store import Store
 
 log = logging.getLogger(__name__)
@@ -62,8 +61,9 @@ def _move(store: Store, number: int, heir: str) -> None:
         store.outbox.remove(entry)
         store.outbox.put(heir, entry.queue, entry.chunks, entry.at, entry.rejection, number)
         store.ledger.hand_over(entry.spans, entry.destination, heir)
-    elif entry and entry.queue in WAITING:
+    elif entry and entry.queue != NOT_OFFERED:
         store.outbox.remove(entry)
-        for signal, chunks in by_signal(entry.chunks).items():
-            why = "the destination has left the policy"
-            store.outbox.put(entry.destination, REJECTED[signal], chunks, time.time(), why)
+        at, why = (
+            (entry.at, entry.rejection) if entry.rejection else (time.time(), "the destination has left the policy")
+        )
+        store.outbox.put(entry.destination, NOT_OFFERED, entry.chunks, at, why, number)

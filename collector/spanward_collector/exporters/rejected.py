@@ -6,15 +6,19 @@ OTLP forbids retrying these at once, but most such refusals pass: a token is men
 import asyncio
 import heapq
 import logging
+import math
 import time
 from contextlib import suppress
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
 from spanward_collector.exporters.attempt import attempt
 from spanward_collector.exporters.base import Exporter, Rejected
-from spanward_collector.exporters.batching import Batch
+from spanward_collector.exporters.batching import Batch, BatchLimit
+from spanward_collector.exporters.pausing import Attempts
 from spanward_collector.exporters.settings import Destination
-from spanward_collector.spool.outbox import PARTLY_TAKEN, REJECTED, SET_ASIDE, QueueEntry
+from spanward_collector.spool.outbox import NOT_OFFERED, REJECTED, SET_ASIDE, QueueEntry
 from spanward_collector.spool.store import Store
 from spanward_processors.otlp.signals import Signal
 
@@ -22,42 +26,67 @@ log = logging.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT = 5, 600
 """Between two offers of one export."""
-_FIRST_PAUSE, _LONGEST_PAUSE = 1, 10
-"""After a refused offer, before any other of that signal."""
+_SHORTEST_PAUSE, _LONGEST_PAUSE = 1, 10
+"""After a refused offer, before another of that signal. It is shortest for an export that has not waited long."""
 _LOG_SECONDS = 60
 
 
 class _Offer(NamedTuple):
-    due: float
+    refusals: int
+    """Of earlier offers. It comes first, so that what is always refused holds up nothing else."""
     entry_id: int
     waited: float
 
 
+class _Schedule:
+    """The offers of one signal."""
+
+    def __init__(self, entry_ids: list[int]) -> None:
+        self.refused_at = -math.inf
+        self._later: list[tuple[float, _Offer]] = []
+        self._due = [_Offer(0, number, 0) for number in entry_ids]
+        self._has_news = asyncio.Event()
+
+    def add(self, offer: _Offer) -> None:
+        heapq.heappush(self._later, (time.monotonic() + offer.waited, offer))
+        self._has_news.set()
+
+    async def next(self) -> _Offer:
+        while True:
+            now = time.monotonic()
+            while self._later and self._later[0][0] <= now:
+                heapq.heappush(self._due, heapq.heappop(self._later)[1])
+            pause_ends = self.refused_at + _pause_before(self._due[0]) if self._due else math.inf
+            if pause_ends <= now:
+                return heapq.heappop(self._due)
+            next_due = self._later[0][0] if self._later else now + _LONGEST_WAIT
+            self._has_news.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(min(pause_ends, next_due) - now):
+                    await self._has_news.wait()
+
+
+def _pause_before(offer: _Offer) -> float:
+    return min(_SHORTEST_PAUSE * max(offer.waited / _FIRST_WAIT, 1), _LONGEST_PAUSE)
+
+
 class RejectedExports:
-    def __init__(self, destination: Destination, exporter: Exporter, store: Store) -> None:
-        self.locks = {signal: asyncio.Lock() for signal in Signal}
-        """Held during an offer."""
-        self._destination, self._name, self._exporter, self._outbox = (
-            destination,
-            destination.name,
-            exporter,
-            store.outbox,
-        )
-        self._has_news = {signal: asyncio.Event() for signal in Signal}
-        self._offers = {
-            signal: [_Offer(0, number, 0) for number in store.outbox.ids(self._name, queue)]
-            for signal, queue in REJECTED.items()
-        }
+    def __init__(self, destination: Destination, exporter: Exporter, store: Store, attempts: Attempts) -> None:
+        self._destination, self._name, self._exporter = destination, destination.name, exporter
+        self._outbox, self._ledger, self._attempts = store.outbox, store.ledger, attempts
+        self._schedules = {signal: _Schedule(store.outbox.ids(self._name, queue)) for signal, queue in REJECTED.items()}
         self._quiet_until = dict.fromkeys(Signal, 0.0)
 
-    def add(self, batch: Batch, refusal: Rejected, at: float, wait: float | None = None, number: int = 0) -> None:
+    def add(
+        self, batch: Batch, refusal: Rejected, at: float, wait: float | None = None, number: int = 0, refusals: int = 0
+    ) -> None:
         """`at` is when it was first refused. What was taken in part would be repeated, so it waits for a person."""
         signal, outbox = batch[0].signal, self._outbox
-        number = outbox.put(
-            self._name, PARTLY_TAKEN if refusal.items else REJECTED[signal], batch, at, refusal.why, number
-        )
-        if not refusal.items:
-            self._schedule(signal, number, _FIRST_WAIT if wait is None else wait)
+        if refusal.items:  # nobody knows which spans those were, so none can count as recovered
+            outbox.put(self._name, NOT_OFFERED, [replace(one, new_spans=0) for one in batch], at, refusal.why, number)
+        else:
+            number = outbox.put(self._name, REJECTED[signal], batch, at, refusal.why, number)
+            self._schedules[signal].add(_Offer(refusals, number, _FIRST_WAIT if wait is None else wait))
         while outbox.backlog(self._name, SET_ASIDE) > self._destination.settings.max_backlog:
             largest = max(SET_ASIDE, key=lambda queue: outbox.sizes[self._name, queue])
             outbox.drop_oldest_rejected(self._name, largest, "its rejected exports are at its max_backlog")
@@ -68,23 +97,23 @@ class RejectedExports:
             log.warning("%s rejected an export of %s (%s); see `spanward rejected`", self._name, signal, why)
 
     async def keep_offering(self, signal: Signal) -> None:
-        offers, pause, limit = self._offers[signal], 0.0, self._destination.batch_limit()
-        while True:
-            while not offers or offers[0].due > time.monotonic():
-                self._has_news[signal].clear()
-                with suppress(TimeoutError):
-                    async with asyncio.timeout(offers[0].due - time.monotonic() if offers else None):
-                        await self._has_news[signal].wait()
-            offer = heapq.heappop(offers)
-            async with self.locks[signal]:
-                if entry := self._outbox.get(offer.entry_id):
-                    result = await attempt(self._exporter, entry.chunks, limit, may_split=self._destination.may_split)
-                    rest = [
-                        (one, Rejected(entry.rejection, is_general=True)) for one in (result.blocking, result.unsent)
-                    ]
-                    self._keep(entry, [one for one in result.rejected + rest if one[0]], offer)
-                    pause = 0 if result.is_any_accepted else min(max(2 * pause, _FIRST_PAUSE), _LONGEST_PAUSE)
-            await asyncio.sleep(pause if entry else 0)
+        schedule, limit = self._schedules[signal], self._destination.batch_limit()
+        while offer := await schedule.next():
+            is_made = False
+            async with self._attempts.one():
+                await self._make(offer, schedule, limit)
+                is_made = True
+            if not is_made:
+                schedule.add(offer)
+            await asyncio.sleep(0)
+
+    async def _make(self, offer: _Offer, schedule: _Schedule, limit: BatchLimit) -> None:
+        if entry := self._outbox.get(offer.entry_id):
+            result = await attempt(self._exporter, entry.chunks, limit, may_split=self._destination.may_split)
+            self._ledger.recover(result.delivered, self._name)
+            rest = [(one, Rejected(entry.rejection, is_general=True)) for one in (result.blocking, result.unsent)]
+            self._keep(entry, [one for one in result.rejected + rest if one[0]], offer)
+            schedule.refused_at = -math.inf if result.is_any_accepted else time.monotonic()
 
     def _keep(self, entry: QueueEntry, left: list[tuple[Batch, Rejected]], offer: _Offer) -> None:
         if not self._outbox.get(entry.id):  # it has expired, or been discarded, meanwhile
@@ -97,9 +126,5 @@ class RejectedExports:
             # One bad span is not to hold back the other runs of its batch.
             is_split = len(batch) > 1 and self._destination.may_split and not (refusal.is_general or refusal.items)
             for part in (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if is_split else [batch]:
-                self.add(part, refusal, entry.at, 0 if is_split else wait, number)
+                self.add(part, refusal, entry.at, 0 if is_split else wait, number, offer.refusals + 1)
                 number = 0
-
-    def _schedule(self, signal: Signal, number: int, wait: float) -> None:
-        heapq.heappush(self._offers[signal], _Offer(time.monotonic() + wait, number, wait))
-        self._has_news[signal].set()

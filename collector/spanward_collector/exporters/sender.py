@@ -4,12 +4,12 @@ import asyncio
 import logging
 import random
 import time
-from collections.abc import AsyncIterator, Coroutine
-from contextlib import AsyncExitStack, asynccontextmanager
+from collections.abc import Coroutine
 
 from spanward_collector.exporters.attempt import Attempt, attempt, export
 from spanward_collector.exporters.base import Exporter, Retry
 from spanward_collector.exporters.batching import Batch, by_signal, size_of, spans_in
+from spanward_collector.exporters.pausing import Attempts
 from spanward_collector.exporters.rejected import RejectedExports
 from spanward_collector.exporters.settings import Destination
 from spanward_collector.spool.outbox import URGENT, WAITING, WAITING_BY_SIGNAL, QueueEntry
@@ -28,11 +28,11 @@ class Sender:
     def __init__(self, destination: Destination, exporter: Exporter, store: Store) -> None:
         self.destination = destination
         self.exporter = exporter
-        self.rejected = RejectedExports(destination, exporter, store)
+        self.attempts = Attempts()
+        self.rejected = RejectedExports(destination, exporter, store, self.attempts)
         self._name = destination.name
         self._store = store
         self._has_work = {queue: asyncio.Event() for queue in WAITING}
-        self._locks = {queue: asyncio.Lock() for queue in WAITING}
         self._limits = {queue: destination.batch_limit() for queue in WAITING}
         self._last_errors: dict[str, str] = {}
         """By queue, why its last attempt has to be made again. Empty if it need not; absent before the first."""
@@ -66,13 +66,6 @@ class Sender:
         self._put(chunks, time.time(), is_urgent=is_urgent)
         self._store.ledger.add("queued", spans_in(chunks), self._name)
 
-    @asynccontextmanager
-    async def paused(self) -> AsyncIterator[None]:
-        async with AsyncExitStack() as stack:
-            for lock in [*self._locks.values(), *self.rejected.locks.values()]:
-                await stack.enter_async_context(lock)
-            yield
-
     @property
     def _is_full(self) -> bool:
         return self._store.outbox.backlog(self._name, WAITING) >= self.destination.settings.max_backlog
@@ -91,7 +84,8 @@ class Sender:
         wait = 0.0
         while True:
             if self._store.outbox.sizes[self._name, queue]:
-                async with self._locks[queue]:
+                retry: Retry | None = Retry("an erasure cut the request short")
+                async with self.attempts.one():
                     retry = await self._send_oldest(queue)
             elif signal := self._signal_to_ask_about(queue):
                 nothing = [Chunk(b"", 0, signal, Content.FULL, b"")]

@@ -39,7 +39,7 @@ class Capacity:
     def shortage(self) -> str:
         if self._store.committer.failure:
             return self._store.committer.failure
-        if self._spare_bytes <= 0:
+        if self.is_disk_full:
             return "the disk is nearly full"
         if self._store.spooled_bytes >= _PUSH_BACK_AT * self.policy.limits.disk:
             return "the spool is full (limits.disk)"
@@ -51,9 +51,13 @@ class Capacity:
     def has_room_for_checkpoints(self) -> bool:
         return (
             not self._store.committer.failure
-            and self._spare_bytes > 0
+            and not self.is_disk_full
             and self._store.spooled_bytes < self.policy.limits.disk
         )
+
+    @property
+    def is_disk_full(self) -> bool:
+        return self._spare_bytes <= 0
 
     @contextmanager
     def receiving(self, *, is_checkpoint: bool = False) -> Iterator[Callable[[int], None]]:
@@ -77,7 +81,7 @@ class Capacity:
         """For more parcels. They would pile up in memory, or use up the reserve, unless those before them leave."""
         store = self._store
         await self.make_room()
-        while store.committer.failure or (self._spare_bytes <= 0 and store.outbox.queues(WAITING)):  # noqa: ASYNC110
+        while store.committer.failure or (self.is_disk_full and store.outbox.queues(WAITING)):  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
 
     async def watch(self) -> None:
@@ -129,4 +133,17 @@ class Capacity:
         self._is_over_max_size = retention.max_size is not None and self._eviction.stored_bytes > retention.max_size
         if retention.on_full == "push_back" or not (is_disk_low or self._is_over_max_size):
             return False
-        return await self._eviction.step(None if is_disk_low else retention.max_size)
+        if is_disk_low and await self._eviction.step(None, keep_failures=not self._can_eviction_help()):
+            return True
+        return self._is_over_max_size and await self._eviction.step(retention.max_size)
+
+    def _can_eviction_help(self) -> bool:
+        """Not if the disk would still be short without all that it can delete, or if it is the spool that fills it.
+
+        The spool empties by itself, so push-back is enough for that, unless emptying it is using up the reserve.
+        """
+        rejected = self._eviction.rejected_bytes
+        missing = (0 if self.is_disk_full else self._low_disk_bytes) - self._spare_bytes
+        if self._spare_bytes > -self._low_disk_bytes / 2:
+            missing = max(missing, self._store.committer.used_bytes - rejected)
+        return self._eviction.stored_bytes + rejected > missing

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection, Mapping
 from functools import partial
 
 from spanward_collector.exporters.local.workspace import LocalWorkspace, RunOutcome
-from spanward_collector.spool.outbox import PARTLY_TAKEN, REJECTED
+from spanward_collector.spool.outbox import NOT_OFFERED, REJECTED, SET_ASIDE
 from spanward_collector.spool.register import oldest_entries
 from spanward_collector.spool.store import Store
 from spanward_processors.export.pending import Workspace
@@ -16,7 +16,9 @@ from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)
 
-_TRACES, _OTHER_SIGNALS = (REJECTED[Signal.TRACES], PARTLY_TAKEN), (REJECTED[Signal.LOGS], REJECTED[Signal.METRICS])
+_TRACES, _OTHER_SIGNALS = (REJECTED[Signal.TRACES], NOT_OFFERED), (REJECTED[Signal.LOGS], REJECTED[Signal.METRICS])
+_RUN_DESTINATIONS = f"{Workspace.HOT}/", f"{Workspace.COLD}/"
+"""How their names begin. The others get only aborts and alerts."""
 _REGISTER_SHARE = 0.1
 _ENTRIES_AT_ONCE, _REGISTER_REST_SECONDS = 100, 600
 _LOG_SECONDS = 60
@@ -40,21 +42,29 @@ class Eviction:
     def stored_bytes(self) -> int:
         return self._store.folder.register.stat().st_size + sum(one.size for one in self._workspaces.values())
 
-    async def step(self, max_size: int | None) -> bool:
+    @property
+    def rejected_bytes(self) -> int:
+        outbox = self._store.outbox
+        return sum(outbox.sizes[queue] for queue in outbox.queues(SET_ASIDE))
+
+    async def step(self, max_size: int | None, *, keep_failures: bool = False) -> bool:
         """Deletes a little, and returns whether there was anything. With no `max_size`, it is the disk that is full."""
+        traces, other_signals = ((), ()) if max_size else (_TRACES, _OTHER_SIGNALS)
         order = {
             "success_payloads": partial(self._payloads, "success"),
-            "rejected_logs_and_metrics": partial(self._rejected, _OTHER_SIGNALS if max_size is None else ()),
+            "rejected_logs_and_metrics": partial(self._rejected, other_signals),
             "register_entries": partial(self._register, max_size or self._store.folder.disk_bytes()),
             "success_metadata": partial(self._runs, "success"),
-            "failure_payloads": partial(self._payloads, "failure"),
-            "failure_metadata": partial(self._runs, "failure"),
-            "rejected_traces": partial(self._rejected, _TRACES if max_size is None else ()),
         }
-        # A spool that fills the disk does so for a while, and push-back is enough for that.
-        if max_size or self.stored_bytes > self._store.committer.used_bytes:
-            order["violation_payloads"] = partial(self._payloads, "violation")
-            order["violation_metadata"] = partial(self._runs, "violation")
+        if not keep_failures:
+            order |= {
+                "failure_payloads": partial(self._payloads, "failure"),
+                "failure_metadata": partial(self._runs, "failure"),
+                "rejected_traces": partial(self._rejected, traces),
+                "violation_payloads": partial(self._payloads, "violation"),
+                "violation_metadata": partial(self._runs, "violation"),
+                "rejected_aborts": partial(self._rejected, traces, of_runs=False),
+            }
         for what, delete_some in order.items():
             if count := await delete_some():
                 self._report(what, count, max_size)
@@ -62,17 +72,21 @@ class Eviction:
         return False
 
     async def _payloads(self, outcome: RunOutcome) -> int:
-        return sum([await one.evict_payloads(outcome, self._new_pruner()) for one in list(self._workspaces.values())])
+        keep, workspaces = self._store.runs.is_unfinished, list(self._workspaces.values())
+        return sum([await one.evict_payloads(outcome, keep, self._new_pruner()) for one in workspaces])
 
     async def _runs(self, outcome: RunOutcome) -> int:
-        return sum([await one.evict_runs(outcome) for one in list(self._workspaces.values())])
+        keep, workspaces = self._store.runs.is_unfinished, list(self._workspaces.values())
+        return sum([await one.evict_runs(outcome, keep) for one in workspaces])
 
-    async def _rejected(self, among: Collection[str]) -> int:
-        for destination, queue in (queues := self._store.outbox.queues(among)):
-            self._store.outbox.drop_oldest_rejected(destination, queue, "the disk is nearly full")
-        if queues:
-            await self._store.committer.synced()
-        return len(queues)
+    async def _rejected(self, among: Collection[str], *, of_runs: bool = True) -> int:
+        outbox = self._store.outbox
+        queues = [one for one in outbox.queues(among) if one[0].startswith(_RUN_DESTINATIONS) == of_runs]
+        if not queues:
+            return 0
+        outbox.drop_oldest_rejected(*max(queues, key=outbox.sizes.__getitem__), "the disk is nearly full")
+        await self._store.committer.synced()
+        return 1
 
     async def _register(self, room: int) -> int:
         """Only while it takes more than its share, and never of a run that erasure could still find here."""

@@ -45,6 +45,8 @@ class Gateway:
         self.capacity: Capacity = Capacity(store, policy, self.eviction)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
+        self.rearranging = asyncio.Lock()
+        """Held by whatever moves or rewrites what is in the outbox, other than its senders."""
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
         self._turn = asyncio.Lock()
         self._has_work = {priority: asyncio.Event() for priority in Priority}
@@ -122,7 +124,7 @@ class Gateway:
         """Raises, with nothing changed, if the policy's scrubber or one of its workspaces cannot start."""
         child = await self.scrubber.spawn(policy.scrub) if policy.scrub != self.policy.scrub else None
         destinations = policy.destinations()
-        async with self.exports_paused():
+        async with self.rearranging, self.exports_paused():
             try:
                 await self.destinations.configure(destinations, tasks)
             except UserError:
@@ -216,7 +218,9 @@ class Gateway:
             if priority is Priority.BULK:
                 await self.capacity.until_writable()
             async with self._exporting[priority]:
-                if jobs := self.pipeline.start_exports(priority, time.time()):
+                # An open run stays in the spool, so on a full disk there is no room for a copy of it.
+                only_settled = priority is Priority.BULK and self.capacity.is_disk_full
+                if jobs := self.pipeline.start_exports(priority, time.time(), only_settled=only_settled):
                     results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
                     self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, time.time()))
                     for result in results:

@@ -7,7 +7,7 @@ from typing import Any
 
 from spanward_collector.errors import UserError
 from spanward_collector.exporters.base import Rejected
-from spanward_collector.exporters.batching import by_signal
+from spanward_collector.exporters.batching import by_signal, spans_in
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.outbox import HELD, SET_ASIDE, WAITING
 from spanward_collector.spool.register import EVERY_TRACE
@@ -57,18 +57,19 @@ async def list_rejected(gateway: Gateway) -> Json:
 async def settle_rejected(gateway: Gateway, ids: list[int], resend: bool) -> Json:
     """Resends or discards those with these ids, or all of them. One that has nowhere to go is left."""
     outbox, count, left = gateway.store.outbox, 0, 0
-    for number in [one for queue in outbox.queues(SET_ASIDE) for one in outbox.ids(*queue) if not ids or one in ids]:
-        if entry := outbox.get(number):
+    async with gateway.rearranging:
+        numbers = [one for queue in outbox.queues(SET_ASIDE) for one in outbox.ids(*queue) if not ids or one in ids]
+        for entry in filter(None, map(outbox.get, numbers)):
             successor = gateway.destinations.successor_of(entry.destination) if resend else None
             if resend and not successor:
                 left += 1
-                continue
-            count += 1
-            outbox.remove(entry)
+            else:
+                count += 1
+                outbox.remove(entry)
             if successor:
                 for batch in by_signal(entry.chunks).values():
                     successor.rejected.add(batch, Rejected(entry.rejection), entry.at, wait=0)
-        await gateway.store.committer.caught_up()
+            await gateway.store.committer.caught_up()
     return {"exports": count, "left": left}
 
 
@@ -81,7 +82,8 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
         backends = _backends_that_had(gateway, trace_ids)
         places = {"the spool": sum(_erase_from_spool(gateway, trace_id) for trace_id in trace_ids)}
     # From the spool outwards, so that nothing moves from a place not yet erased to one that is.
-    places |= await _erase_from_outbox(gateway, trace_ids)
+    async with gateway.rearranging:
+        places |= await _erase_from_outbox(gateway, trace_ids)
     for name, workspace in gateway.destinations.local.items():
         places[f"{name}/local"] = await workspace.erase(trace_ids)
     # The register goes last, so that an erasure which a crash cut short can be repeated.
@@ -136,7 +138,7 @@ async def _erase_from_outbox(gateway: Gateway, trace_ids: set[bytes]) -> dict[st
     places = {}
     for destination in {destination for destination, _ in gateway.store.outbox.queues([HELD, *WAITING, *SET_ASIDE])}:
         sender = gateway.destinations.senders.get(destination)
-        async with sender.paused() if sender else nullcontext():
+        async with sender.attempts.paused() if sender else nullcontext():
             for place, queues in {"backlog": (HELD, *WAITING), "rejected exports": SET_ASIDE}.items():
                 found = [await _erase_from_queue(gateway.store, destination, queue, trace_ids) for queue in queues]
                 places[f"the {place} of {destination}"] = len(set().union(*found))
@@ -150,7 +152,8 @@ async def _erase_from_queue(store: Store, destination: str, queue: str, trace_id
             found |= here
             kept = [chunk for chunk in entry.chunks if chunk.trace_id not in trace_ids]
             store.outbox.remove(entry)
-            store.ledger.add("dropped", entry.spans - sum(chunk.new_spans for chunk in kept), destination)
+            if queue not in SET_ASIDE:
+                store.ledger.add("dropped", entry.spans - spans_in(kept), destination)
             if kept:
                 store.outbox.put(destination, queue, kept, entry.at, entry.rejection, entry.id)
         await store.committer.caught_up()

@@ -41,5 +41,5 @@ async def sweep(gateway: Gateway, now: float) -> None:
     for destination, queue in outbox.queues(SET_ASIDE):
         for number in outbox.ids(destination, queue, before=now - retention.rejected):
             if entry := outbox.get(number):
-                outbox.remove(entry)
+                outbox.drop_rejected(entry, "they are older than retention.rejected")
             await gateway.store.committer.caught_up()

@@ -1,6 +1,7 @@
 """Accounts for every span, across restarts.
 
 For each destination: accepted = delivered + waiting + pruned + rejected + dropped.
+The counts only rise, so rejected spans that arrive at a later offer are also counted as recovered.
 """
 
 from collections import Counter
@@ -11,7 +12,7 @@ import apsw
 
 from spanward_collector.spool.committer import Committer
 
-Entry = Literal["accepted", "settled", "queued", "pruned", "delivered", "rejected", "dropped"]
+Entry = Literal["accepted", "settled", "queued", "pruned", "delivered", "rejected", "recovered", "dropped"]
 TABLE = "CREATE TABLE ledger (entry TEXT, destination TEXT, spans INTEGER, PRIMARY KEY (entry, destination));"
 
 
@@ -29,6 +30,11 @@ class Ledger:
     def add(self, entry: Entry, spans: int, destination: str = "") -> None:
         self._counts[entry, destination] += spans
         self._changed.add((entry, destination))
+
+    def recover(self, spans: int, destination: str) -> None:
+        """An export that another destination had rejected can hold more spans than this one has rejected."""
+        missing = self.get("rejected", destination) - self.get("recovered", destination)
+        self.add("recovered", min(spans, missing), destination)
 
     def undecided(self, destination: str) -> int:
         """Spans that are neither in the destination's queue yet nor denied it."""

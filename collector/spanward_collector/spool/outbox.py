@@ -30,13 +30,24 @@ CREATE INDEX parcels_by_queue ON parcels (destination, queue);
 BACKENDS = "CREATE TABLE backends (destination TEXT PRIMARY KEY, digest BLOB NOT NULL);"
 
 # The names of the queues are stored. Up to format 2, "bulk" and "rejected" had every signal.
-URGENT, HELD, PARTLY_TAKEN = "urgent", "held", "partly taken"
+URGENT, HELD = "urgent", "held"
+NOT_OFFERED = "not offered"
+"""Rejected exports that only a person may send again: they were taken in part, or made for another backend."""
 WAITING_BY_SIGNAL = {Signal.TRACES: "bulk", Signal.LOGS: "logs", Signal.METRICS: "metrics"}
 REJECTED = {Signal.TRACES: "rejected", Signal.LOGS: "rejected logs", Signal.METRICS: "rejected metrics"}
-WAITING, SET_ASIDE = (URGENT, *WAITING_BY_SIGNAL.values()), (*REJECTED.values(), PARTLY_TAKEN)
+WAITING, SET_ASIDE = (URGENT, *WAITING_BY_SIGNAL.values()), (*REJECTED.values(), NOT_OFFERED)
 _LOG_SECONDS = 60
 _OWNER = b"parcel"
 _decode = msgspec.msgpack.Decoder(list[Chunk]).decode
+
+
+def upgrade_format_2(connection: apsw.Connection) -> None:
+    """It offered nothing again by itself, so only the reason tells which rejected exports must wait for a person."""
+    connection.execute(BACKENDS)
+    for reason in ("[0-9]* of the batch*", "*which did not say what became of each item", "*has left the policy"):
+        connection.execute(
+            "UPDATE parcels SET queue = ? WHERE queue = 'rejected' AND rejection GLOB ?", (NOT_OFFERED, reason)
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -59,10 +70,10 @@ class Outbox:
         """By destination and queue."""
         self.spans = Counter[str]()
         self.rejected_dropped = Counter[str]()
-        """By destination, the rejected exports that were deleted for lack of room."""
+        """By destination, the rejected exports that were deleted for lack of room or time."""
         self.observers: list[Callable[[QueueEntry, int], None]] = []
         """Told of each parcel that is added, with +1, or removed, with -1."""
-        self._quiet_until = 0.0
+        self._quiet_until: dict[str, float] = {}
         self._reader = reader
         self._committer = committer
         self._cipher = cipher
@@ -86,14 +97,14 @@ class Outbox:
         self, destination: str, queue: str, chunks: Sequence[Chunk], at: float, rejection: str = "", number: int = 0
     ) -> int:
         """Returns its id, which is `number` if it takes the place of a parcel that was removed."""
-        # What is set aside has been counted as rejected, and so no longer as waiting.
-        chunks = [msgspec.structs.replace(one, new_spans=0) for one in chunks] if queue in SET_ASIDE else list(chunks)
         body = self._cipher.encrypt(msgspec.msgpack.encode(chunks), _OWNER)
         if not number:
             number = self._last_id = self._last_id + 1
-        row = number, destination, queue, at, len(body), sum(chunk.new_spans for chunk in chunks), rejection
+        # What is set aside has been counted as rejected, and so no longer as waiting.
+        spans = 0 if queue in SET_ASIDE else sum(chunk.new_spans for chunk in chunks)
+        row = number, destination, queue, at, len(body), spans, rejection
         self._committer.put("parcels", *row, body, size=len(body))
-        self._note(QueueEntry(*row, chunks), +1)
+        self._note(QueueEntry(*row, list(chunks)), +1)
         return number
 
     def remove(self, entry: QueueEntry) -> None:
@@ -101,11 +112,14 @@ class Outbox:
         self._note(entry, -1)
 
     def drop_oldest_rejected(self, destination: str, queue: str, why: str) -> None:
-        self.remove(next(self.oldest_first(destination, queue)))
-        self.rejected_dropped[destination] += 1
-        if time.monotonic() > self._quiet_until:
-            self._quiet_until = time.monotonic() + _LOG_SECONDS
-            log.warning("deleting the oldest exports that %s rejected, since %s", destination, why)
+        self.drop_rejected(next(self.oldest_first(destination, queue)), why)
+
+    def drop_rejected(self, entry: QueueEntry, why: str) -> None:
+        self.remove(entry)
+        self.rejected_dropped[entry.destination] += 1
+        if time.monotonic() > self._quiet_until.get(entry.destination, 0):
+            self._quiet_until[entry.destination] = time.monotonic() + _LOG_SECONDS
+            log.warning("deleting the oldest exports that %s rejected, since %s", entry.destination, why)
 
     def get(self, number: int) -> QueueEntry | None:
         if number in self._unwritten:

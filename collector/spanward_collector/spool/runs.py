@@ -58,6 +58,9 @@ class RunStore:
     def unfinished(self) -> list[bytes]:
         return list(self._unfinished)
 
+    def is_unfinished(self, trace_id: bytes) -> bool:
+        return trace_id in self._unfinished
+
     def append(self, trace_id: bytes, record: Record) -> int:
         # Following the clock keeps positions unique in the workspaces after the spool has been empty.
         self._position = max(self._position + 1, int(record.at * 1e6))

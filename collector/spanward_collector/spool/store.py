@@ -20,7 +20,7 @@ SCHEMA = Schema(
     runs.TABLES + outbox.TABLES + ledger.TABLE + outbox.BACKENDS,
     upgrades=(
         lambda _: None,  # format 2 only adds kinds of record
-        lambda connection: connection.execute(outbox.BACKENDS),
+        outbox.upgrade_format_2,
     ),
 )
 _PAGES_FREED_AT_ONCE, _BYTES_LEFT_FREE = 1000, 2 << 20

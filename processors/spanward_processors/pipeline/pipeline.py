@@ -155,11 +155,13 @@ class Pipeline:
             self._evaluator.trip(run, decision, now)
             self._schedule(run, now)
 
-    def start_exports(self, priority: Priority, now: float) -> list[ExportJob]:
+    def start_exports(self, priority: Priority, now: float, *, only_settled: bool = False) -> list[ExportJob]:
         """As much as the scrubber gets at once. Finish these before starting more of that priority."""
         started, size = list[ExportJob](), 0
         for trace_id in self.queues.take(priority):
             update_reasons(run := self.runs[trace_id], self.policy.sampling, self.policy.prices)
+            if only_settled and run.is_open:  # it is queued again when it changes or settles
+                continue
             if priority is Priority.URGENT:
                 job = jobs.for_priority_spans(run, pending_priority_spans(run, self.routes))
             else:

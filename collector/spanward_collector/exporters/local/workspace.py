@@ -2,10 +2,11 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
 
@@ -38,9 +39,9 @@ _ADD_CHUNK = """
     INSERT INTO pieces (trace_id, position, signal, content, stored, data) VALUES (?, ?, ?, ?, ?, ?)
     ON CONFLICT DO UPDATE SET content = excluded.content, data = excluded.data WHERE excluded.content = 'full'
 """
-_FULL_CHUNKS = (
-    "SELECT pieces.stored, id, signal, data FROM pieces LEFT JOIN runs USING (trace_id) WHERE content = 'full'"
-)
+_FULL_CHUNKS = """
+    SELECT pieces.stored, trace_id, id, signal, data FROM pieces LEFT JOIN runs USING (trace_id) WHERE content = 'full'
+"""
 _SECONDS_TO_STORE = 60
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 200, 1 << 20
 
@@ -52,6 +53,8 @@ _OUTCOME = f"""
     WHEN reasons IS NULL AND rule IS NOT NULL THEN 'violation' ELSE 'failure' END
 """
 
+Keep = Callable[[bytes], bool]
+"""Tells by its trace id whether a run is to be left alone."""
 Result = TypeVar("Result")
 
 
@@ -81,13 +84,13 @@ class LocalWorkspace:
         while await self._in_thread(self._prune_older, before, prune):
             pass
 
-    async def evict_payloads(self, outcome: RunOutcome, prune: Callable[[bytes], bytes]) -> int:
+    async def evict_payloads(self, outcome: RunOutcome, keep: Keep, prune: Callable[[bytes], bytes]) -> int:
         """Of the oldest few runs that have any. Returns how many pieces those were in."""
-        return await self._evict(self._evict_payloads, outcome, prune)
+        return await self._evict(self._evict_payloads, outcome, keep, prune)
 
-    async def evict_runs(self, outcome: RunOutcome) -> int:
+    async def evict_runs(self, outcome: RunOutcome, keep: Keep) -> int:
         """The oldest few. Returns how many."""
-        return await self._evict(self._evict_runs, outcome)
+        return await self._evict(self._evict_runs, outcome, keep)
 
     async def among(self, trace_ids: Collection[bytes]) -> set[bytes]:
         """Those that it has."""
@@ -126,29 +129,21 @@ class LocalWorkspace:
             await self.shrink()
         return count
 
-    def _oldest(self, table: str, query: str, outcome: RunOutcome) -> list[Any]:
-        """A few rows of the query, which selects `stored` first and ends in a condition."""
+    def _oldest(self, table: str, query: str, outcome: RunOutcome, keep: Keep) -> list[Any]:
+        """A few rows of the query, which selects `stored` and the trace id first, and ends in a condition."""
         query += f" AND {table}.stored >= ? AND {self._outcome} = ? ORDER BY 1"
         now = time.time()
-        rows = self._few(query, min(self._searched_to.get((table, outcome), 0), now), outcome)
-        self._searched_to[table, outcome] = rows[0][0] if rows else now - _SECONDS_TO_STORE
-        return rows
+        since = min(self._searched_to.get((table, outcome), 0), now)
+        with closing(self._connection.execute(query, (since, outcome))) as rows:
+            first = rows.fetchone()
+            self._searched_to[table, outcome] = first[0] if first else now - _SECONDS_TO_STORE
+            return _few(row for row in chain([first], rows) if row and not keep(row[1]))
 
-    def _few(self, query: str, *parameters: str | float) -> list[Any]:
-        """The first rows, whose last column is a blob."""
-        rows: list[Any] = []
-        size = 0
-        with closing(self._connection.execute(query, parameters)) as cursor:
-            while size < _BYTES_AT_ONCE and len(rows) < _ROWS_AT_ONCE and (row := cursor.fetchone()):
-                rows.append(row)
-                size += len(rows[-1][-1])
-        return rows
+    def _evict_payloads(self, outcome: RunOutcome, keep: Keep, prune: Callable[[bytes], bytes]) -> int:
+        return self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome, keep), prune)
 
-    def _evict_payloads(self, outcome: RunOutcome, prune: Callable[[bytes], bytes]) -> int:
-        return self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome), prune)
-
-    def _evict_runs(self, outcome: RunOutcome) -> int:
-        rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome)
+    def _evict_runs(self, outcome: RunOutcome, keep: Keep) -> int:
+        rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome, keep)
         self._delete([trace_id for _, trace_id in rows])
         return len(rows)
 
@@ -173,11 +168,13 @@ class LocalWorkspace:
         return self._connection.total_changes() > changes
 
     def _prune_older(self, before: float, prune: Callable[[bytes], bytes]) -> int:
-        return self._prune(self._few(f"{_FULL_CHUNKS} AND pieces.stored < ?", before), prune)
+        with closing(self._connection.execute(f"{_FULL_CHUNKS} AND pieces.stored < ?", (before,))) as rows:
+            few = _few(rows)
+        return self._prune(few, prune)
 
     def _prune(self, rows: list[Any], prune: Callable[[bytes], bytes]) -> int:
         with self._connection:
-            for _, number, signal, data in rows:
+            for *_, number, signal, data in rows:
                 if signal == Signal.TRACES:
                     pruned = self._compress(prune(self._decompress(data)))
                     self._connection.execute(
@@ -204,6 +201,16 @@ class LocalWorkspace:
     def _free_some_pages(self) -> bool:
         give_back_free_pages(self._connection, 1000)
         return bool(self._connection.pragma("freelist_count"))
+
+
+def _few(rows: Iterable[Any]) -> list[Any]:
+    """The first rows, whose last column is a blob."""
+    few, size = [], 0
+    for row in rows:
+        few.append(row)
+        if (size := size + len(row[-1])) >= _BYTES_AT_ONCE or len(few) == _ROWS_AT_ONCE:
+            break
+    return few
 
 
 @dataclass(frozen=True)

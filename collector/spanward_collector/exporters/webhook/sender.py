@@ -27,7 +27,6 @@ class AlertSender(Sender):
         super().__init__(destination, exporter, store)
         self._cool_down = destination.alerts.cool_down
         self._severities = SEVERITIES[SEVERITIES.index(destination.webhook.min_severity) :]
-        self._locks[HELD] = asyncio.Lock()
         self._has_news = True
         self._next_due = math.inf
 
@@ -50,7 +49,7 @@ class AlertSender(Sender):
     async def _keep_grouping(self) -> None:
         while True:
             if self._has_news or self._is_due:
-                async with self._locks[HELD]:
+                async with self.attempts.one():
                     self._regroup(time.time())
             await asyncio.sleep(_LOOK_SECONDS)
 

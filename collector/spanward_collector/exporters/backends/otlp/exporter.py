@@ -28,7 +28,9 @@ _RETRYABLE_GRPC = {
 }  # fmt: skip
 _GENERAL_GRPC = {grpc.StatusCode.UNAUTHENTICATED, grpc.StatusCode.PERMISSION_DENIED, grpc.StatusCode.UNIMPLEMENTED}
 _TOO_LARGE = re.compile(
-    r"(message|body|request|payload|entity)[\w ]{0,25} (too (large|big)|larger than|exceeds (the )?max)", re.I
+    r"(message|body|request|payload|entity)( (size|length|is|was|of|[\d.]+|bytes|after decompression))*"
+    r" (too (large|big)|larger than|exceeds (the )?max)",
+    re.I,
 )
 """Servers differ in the code that they give for it: Rust's gRPC has OUT_OF_RANGE, and the Collector has HTTP 400."""
 
