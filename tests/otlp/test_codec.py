@@ -2,6 +2,9 @@ import base64
 import contextlib
 import json
 import math
+import tracemalloc
+from collections import deque
+from unittest.mock import Mock
 
 import pytest
 from google.protobuf.json_format import MessageToJson
@@ -214,6 +217,38 @@ def test_an_item_with_too_many_values_is_refused_unparsed_and_text_is_not_mistak
     lines = field(5, b"\n" * 2_000_000)
     decoded = decode_protobuf(Signal.TRACES, Envelope().wrap([attribute_list(500_000), attribute_list(400_000), lines]))
     assert (len(spans_of(decoded.parsed())), decoded.rejected) == (2, {"more than 500,000 values": 1})
+
+
+@pytest.mark.parametrize(
+    ("buckets", "is_taken"),
+    [(field(2, b"!" * 400_000), True), (field(2, b"!" * 2_000_000), False), (b"\x10!" * 600_000, False)],
+    ids=["fewer", "packed", "one by one"],
+)
+def test_a_histograms_buckets_count_as_values(buckets, is_taken):
+    decoded = decode_protobuf(Signal.METRICS, Envelope().wrap([field(10, field(1, field(8, buckets)))]))
+    assert decoded.rejected == ({} if is_taken else {"more than 500,000 values": 1})
+
+
+def test_a_large_resource_makes_for_slices_of_few_items():
+    decoded = decode_protobuf(Signal.TRACES, Envelope(field(1, field(1, b"k" * 100_000))).wrap([b""] * 100))
+    assert [len(list(unwrap(one.data))) for one in decoded.slices] == [41, 41, 18]
+
+
+def test_one_emoji_does_not_multiply_the_memory_that_json_takes():
+    body = json.dumps(["word " * 1000] * 1000 + ["\N{GRINNING FACE}"], ensure_ascii=False).encode()
+    tracemalloc.start()
+    try:
+        last = deque(json_text.Scanner(body).value(), maxlen=1)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert (last[0], peak < 2 * len(body)) == ("\N{GRINNING FACE}", True)
+
+
+def test_deep_json_is_not_parsed_again_at_each_level(monkeypatch):
+    monkeypatch.setattr(json_text, "FORGIVING", parser := Mock(wraps=json_text.FORGIVING))
+    decode_json(Signal.TRACES, b'{"future":' + b"[" * 200 + b'"%b"' % (b"x" * 300_000) + b"]" * 200 + b"}")
+    assert parser.raw_decode.call_count < 50
 
 
 def test_a_resource_with_too_many_attributes_costs_only_its_own_items():

@@ -9,7 +9,7 @@ from spanward_processors.export import spans as own_spans
 from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline.pipeline import Pipeline
-from tests.support.spans import model, new_trace, request, root, span, tool, turns
+from tests.support.spans import logs, model, new_trace, request, root, span, tool, turns
 from tests.support.world import World
 
 
@@ -88,3 +88,13 @@ def test_on_a_full_disk_an_open_run_is_not_copied_until_it_settles(world, trace)
     assert not world.pipeline.start_exports(Priority.BULK, world.now, only_settled=True)
     world.pipeline.advance(world.now + 601)
     assert world.pipeline.start_exports(Priority.BULK, world.now + 601, only_settled=True)
+
+
+def test_logs_of_no_trace_are_charged_a_copy_of_their_resource_for_each_person():
+    world, message = World(limits={"request_size": 100_000}), logs(b"", "signed in")
+    (group,) = message.resource_logs
+    group.resource.attributes.add(key="large").value.string_value = "x" * 30_000
+    for number in range(10):
+        group.scope_logs[0].log_records.add().attributes.add(key="user.id").value.string_value = str(number)
+    ((why, count),) = world.pipeline.accept(RawRequest.of(message), world.now).rejected.items()
+    assert ("limits.request_size" in why, count) == (True, 9)

@@ -67,7 +67,7 @@ class Metrics:
         meter = self._ingress.gateway.pipeline.meter
         return chain(
             [*self._accounts(), *self._health(), *self._attention(), *self._ingress.dispatcher.collect()],
-            side_effects(meter.effects, meter.recent_effects(time.time())),
+            side_effects(meter.effects, meter.recent_effects(self._ingress.gateway.now())),
             traffic(*map(self._labels.rows, meter.tables())),
         )
 

@@ -117,7 +117,7 @@ class LiveView:
         return spans.summary_span(run, totals, budget.name if budget else "", (), ())
 
     def _allowance(self, run: Run) -> Allowance:
-        usage = self._gateway.pipeline.breaker.usage(run, time.time(), conclusive=False)
+        usage = self._gateway.pipeline.breaker.usage(run, self._gateway.now(), conclusive=False)
         return Allowance(
             {rule: (round(used, 1 if rule == "duration" else 6), limit) for rule, (used, limit) in usage.items()}
         )

@@ -20,11 +20,22 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_mapping import write_fields
 from spanward_collector.otlp.json_requests import to_request
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_VALUES
-from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, RawRequest, Request, Signal, items_in
-from spanward_processors.otlp.wire import Envelope, Item, has_more_messages, unwrap, weight, wrap_all
+from spanward_processors.otlp.signals import (
+    ITEM_TYPES,
+    NESTING,
+    REQUEST_TYPES,
+    RawRequest,
+    Request,
+    Signal,
+    items_in,
+    signal_of,
+)
+from spanward_processors.otlp.wire import Envelope, Item, has_more_values, unwrap, weight, wrap_all
 
 # Of a slice. The event loop takes one in without a pause, and checkpoints wait meanwhile.
 _MOST_BYTES, _MOST_WEIGHT, _MOST_ITEMS = 1 << 20, 40_000, 400
+_MOST_COPIED_BYTES = 4 << 20
+"""Should each item of a slice need its own copy of its resource and scope."""
 _QUICK_BYTES = 16 << 10
 _MOST_REPEATED_BYTES = 64 << 20
 """Of resources and scopes, which each slice has again."""
@@ -97,9 +108,18 @@ def _as_one_slice(signal: Signal, body: bytes) -> Decoded | None:
     if len(body) <= _MOST_BYTES and weight(body) <= _MOST_WEIGHT:
         with suppress(DecodeError):
             request = REQUEST_TYPES[signal].FromString(body)
-            if (items := sum(map(len, items_in(request)))) <= _MOST_ITEMS:
+            items = sum(map(len, items_in(request)))
+            if items <= _MOST_ITEMS and items * _largest_envelope(request) <= _MOST_COPIED_BYTES:
                 return Decoded(signal, [RawRequest.of(request, body)] if items else [])
     return None
+
+
+def _largest_envelope(request: Request) -> int:
+    """About. The three signals lay out their resources and scopes alike."""
+    resources, scopes, _ = NESTING[signal_of(request)]
+    groups = getattr(request, resources)
+    sizes = [one.resource.ByteSize() + inner.scope.ByteSize() for one in groups for inner in getattr(one, scopes)]
+    return max(sizes, default=0)
 
 
 def _within_limits(decoded: Decoded, items: Iterable[Item]) -> Iterator[Item]:
@@ -108,7 +128,7 @@ def _within_limits(decoded: Decoded, items: Iterable[Item]) -> Iterator[Item]:
         if envelope is not checked:
             checked, fault = envelope, _fault_in(envelope)
         try:
-            if why := fault or (has_more_messages(kind, item, MOST_VALUES) and f"more than {MOST_VALUES:,} values"):
+            if why := fault or (has_more_values(kind, item, MOST_VALUES) and f"more than {MOST_VALUES:,} values"):
                 decoded.rejected[why] += 1
             else:
                 yield envelope, item
@@ -119,7 +139,7 @@ def _within_limits(decoded: Decoded, items: Iterable[Item]) -> Iterator[Item]:
 def _fault_in(envelope: Envelope) -> str:
     for kind, data in (Resource, envelope.resource), (InstrumentationScope, envelope.scope):
         try:
-            if has_more_messages(kind.DESCRIPTOR, data, 2 * MOST_ATTRIBUTES):
+            if has_more_values(kind.DESCRIPTOR, data, 2 * MOST_ATTRIBUTES):
                 return f"{kind.DESCRIPTOR.name} has more than {MOST_ATTRIBUTES:,} attributes"
             kind.FromString(data)
         except DecodeError:
@@ -130,16 +150,17 @@ def _fault_in(envelope: Envelope) -> str:
 def _slices(items: Iterable[Item]) -> Iterator[list[Item]]:
     """An item that is too much for a slice gets one to itself."""
     gathered: list[Item] = []
-    size = total_weight = 0
+    size = total_weight = copied = 0
     for envelope, item in items:
         own_size, own_weight = len(item), weight(item)
         if not gathered or envelope is not gathered[-1][0]:
             own_size += envelope.size
             own_weight += weight(envelope.resource) + weight(envelope.scope)
-        size, total_weight = size + own_size, total_weight + own_weight
-        if gathered and (size > _MOST_BYTES or total_weight > _MOST_WEIGHT or len(gathered) == _MOST_ITEMS):
+        size, total_weight, copied = size + own_size, total_weight + own_weight, copied + envelope.size
+        is_over = size > _MOST_BYTES or total_weight > _MOST_WEIGHT or copied > _MOST_COPIED_BYTES
+        if gathered and (is_over or len(gathered) == _MOST_ITEMS):
             yield gathered
-            gathered, size, total_weight = [], own_size, own_weight
+            gathered, size, total_weight, copied = [], own_size, own_weight, envelope.size
         gathered.append((envelope, item))
     if gathered:
         yield gathered

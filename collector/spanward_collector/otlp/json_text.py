@@ -14,6 +14,8 @@ FORGIVING = json.JSONDecoder(strict=False)
 """It reads NaN, Infinity, lone surrogates and raw control characters."""
 
 _WINDOW = 256 << 10
+_DEEPEST_WINDOW = 16
+"""Each level of a large value is tried in a window in vain, so deeper ones are not tried."""
 _SPACE = re.compile(r"[ \t\r\n]*")
 
 
@@ -40,29 +42,34 @@ class Scanner:
     """Raises `ValueError` or `RecursionError` on reaching a mistake."""
 
     def __init__(self, body: bytes) -> None:
-        self._text = body.decode(json.detect_encoding(body), errors="replace")
+        if (encoding := json.detect_encoding(body)) != "utf-8":
+            body = body.decode(encoding, errors="replace").encode()
+        # As UTF-8, one emoji would have Python keep the whole text at four bytes a character.
+        self._body, self._text = body, body.decode("latin-1")
         self._at = self._window_start = 0
         self._window = ""
 
-    def value(self) -> Any:
+    def value(self, depth: int = 0) -> Any:
         if (opening := self._peek()) not in ("{", "["):
-            value, self._at = FORGIVING.raw_decode(self._text, self._at)
-            return value
-        for is_fresh in (False, True):
+            return self._parsed(self._text, 0)
+        for is_fresh in (False, True) if depth <= _DEEPEST_WINDOW else ():
             if is_fresh:
                 self._window, self._window_start = self._text[self._at : self._at + _WINDOW], self._at
             with suppress(json.JSONDecodeError):  # cut off by the window, or a mistake that will be met again
-                value, end = FORGIVING.raw_decode(self._window, self._at - self._window_start)
-                self._at = self._window_start + end
-                return value
+                return self._parsed(self._window, self._window_start)
         self._at += 1
-        return LargeObject(self._members("}")) if opening == "{" else LargeArray(self._members("]"))
+        return LargeObject(self._members("}", depth)) if opening == "{" else LargeArray(self._members("]", depth))
 
     def end(self) -> None:
         if self._peek():
             raise json.JSONDecodeError("Extra data", self._text, self._at)
 
-    def _members(self, closing: str) -> Iterator[tuple[str, Any]]:
+    def _parsed(self, text: str, text_start: int) -> Any:
+        value, end = FORGIVING.raw_decode(text, self._at - text_start)
+        source, self._at = self._body[self._at : text_start + end], text_start + end
+        return value if source.isascii() else FORGIVING.decode(source.decode(errors="replace"))
+
+    def _members(self, closing: str, depth: int) -> Iterator[tuple[str, Any]]:
         is_first, key = True, ""
         while self._peek() != closing:
             if not is_first:
@@ -73,7 +80,7 @@ class Scanner:
                 key = self.value()
                 self._expect(":")
             is_first = False
-            yield key, (value := self.value())
+            yield key, (value := self.value(depth + 1))
             for _ in value.items() if isinstance(value, _Large) else ():  # what the caller left unread
                 pass
         self._at += 1

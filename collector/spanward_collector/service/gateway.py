@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from itertools import chain
 
+from spanward_collector.clock import Clock
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError, UserError, describe_safely
 from spanward_collector.exporters.destinations import Destinations
@@ -37,6 +38,7 @@ class Gateway:
         self, policy: GatewayPolicy, store: Store, scrubber: ScrubberProcess, spool: Spool | None = None
     ) -> None:
         self.policy = policy
+        self.now = Clock().now
         self.store = store
         self.scrubber = scrubber
         self.destinations = Destinations(store, lambda: self.capacity.make_room())
@@ -55,7 +57,7 @@ class Gateway:
     @asynccontextmanager
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
         """Yields its loops. Any that are added to them are stopped with them."""
-        self.pipeline.set_clock(time.time())
+        self.pipeline.set_clock(self.now())
         self.pipeline.recover(self.store.runs.unfinished())
         loops: list[asyncio.Task[None]] = []
         try:
@@ -71,12 +73,16 @@ class Gateway:
 
     async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         """What the result does not reject survives a crash. Checkpoints get their turn between two requests."""
-        result = AcceptResult()
+        result, synced_at = AcceptResult(), time.monotonic()
         for request in requests:
+            # Or it would pile up in memory, and a busy loop would starve the commit that a checkpoint waits for.
+            if time.monotonic() - synced_at > _LONG_SECONDS:
+                await self.store.committer.synced()
+                synced_at = time.monotonic()
             if reason := self.push_back(request.signal):
                 raise BusyError(reason)
             async with self.in_turn():
-                self.take(request, result, time.time())
+                self.take(request, result, self.now())
         await self.store.committer.synced()
         if result.deferred:
             raise BusyError(_TOO_MANY_TRACES)
@@ -98,8 +104,8 @@ class Gateway:
             async with nullcontext() if spans is ended[-1] else self.in_turn():
                 if not await (take or self._take_if_room)(spans, trace_id):
                     are_taken = False
-                    self.pipeline.count_only(spans, trace_id, time.time())
-        reply = control.checkpoint(self.pipeline, question, time.time())
+                    self.pipeline.count_only(spans, trace_id, self.now())
+        reply = control.checkpoint(self.pipeline, question, self.now())
         self.wake()
         is_durable = await (commit or self.store.committer.synced_if_possible)()
         return reply, not ended or (are_taken and is_durable)
@@ -107,7 +113,7 @@ class Gateway:
     async def _take_if_room(self, spans: RawRequest, trace_id: bytes) -> bool:
         if not self.capacity.has_room_for_checkpoints or self.destinations.push_back(Signal.TRACES, is_checkpoint=True):
             return False
-        self.take(spans, result := AcceptResult(), time.time(), admit=trace_id)
+        self.take(spans, result := AcceptResult(), self.now(), admit=trace_id)
         return not (result.deferred or result.rejected)
 
     def push_back(self, signal: Signal) -> str:
@@ -184,7 +190,7 @@ class Gateway:
 
     def _is_drained(self) -> bool:
         return (
-            self.pipeline.deadlines.earliest > time.time()
+            self.pipeline.deadlines.earliest > self.now()
             and not any(
                 self.pipeline.queues.has_work(priority) or self._exporting[priority].locked() for priority in Priority
             )
@@ -193,11 +199,8 @@ class Gateway:
 
     async def _tick(self) -> None:
         """Settling on a tick, not at each deadline, gives the scrubber and the backends batches."""
-        now = time.time()
         while True:
-            before, now = now, time.time()
-            if now < before:
-                self.pipeline.set_clock(now)
+            now = self.now()
             self.pipeline.advance(heard_until := self._settling_time(now), _RUNS_AT_ONCE)
             expired = list(self.store.runs.expired(now, _RUNS_AT_ONCE))
             for trace_id, decision in expired:
@@ -220,9 +223,9 @@ class Gateway:
             async with self._exporting[priority]:
                 # An open run stays in the spool, so on a full disk there is no room for a copy of it.
                 only_settled = priority is Priority.BULK and self.capacity.is_disk_full
-                if jobs := self.pipeline.start_exports(priority, time.time(), only_settled=only_settled):
+                if jobs := self.pipeline.start_exports(priority, self.now(), only_settled=only_settled):
                     results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
-                    self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, time.time()))
+                    self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, self.now()))
                     for result in results:
                         for kind, rule, count in chain.from_iterable(result.removals):
                             self.removals[kind, rule] += count

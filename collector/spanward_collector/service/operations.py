@@ -1,6 +1,5 @@
 """What an operator can do to a gateway's data. Each takes and returns plain JSON values."""
 
-import time
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
 from typing import Any
@@ -28,7 +27,7 @@ async def lift(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
 
 async def _control(act: Callable[..., None], gateway: Gateway, trace: str, by: str, reason: str) -> Json:
     try:
-        act(gateway.pipeline, bytes.fromhex(trace), by, reason, time.time())
+        act(gateway.pipeline, bytes.fromhex(trace), by, reason, gateway.now())
     except control.RefusedError as refusal:
         raise UserError(str(refusal)) from None
     gateway.wake()
@@ -130,7 +129,7 @@ def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
     for destination, spans in undelivered_spans(gateway, trace_id).items():
         ledger.add("queued", spans, destination)
         ledger.add("dropped", spans, destination)
-    gateway.pipeline.release(trace_id, None, time.time())
+    gateway.pipeline.release(trace_id, None, gateway.now())
     return was_there
 
 

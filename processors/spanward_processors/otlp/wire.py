@@ -6,12 +6,13 @@ Traces, logs and metrics number their fields alike, and joined requests are one 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
 
-from google.protobuf.descriptor import Descriptor
+from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 from msgspec import Struct
 
 _HEAD, _CHILD, _SCHEMA_URL = 1, 2, 3
 _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
+_EIGHT_BYTES = FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FIXED64
 _PRINTABLE = bytes(range(32, 256))
 _WEIGHED_AT_ONCE = 4 << 20
 _LISTED_CHILDREN = 2000
@@ -90,18 +91,22 @@ def weight(data: bytes) -> int:
     return sum([len(data[start : start + _WEIGHED_AT_ONCE].translate(None, _PRINTABLE)) for start in starts])
 
 
-def has_more_messages(kind: Descriptor, data: bytes, most: int) -> bool:
-    """Whether a message has more than `most` others inside it, at any depth. It stops counting there."""
-    if len(data) // 2 <= most or weight(data) + len(data) // 32 <= most:
+def has_more_values(kind: Descriptor, data: bytes, most: int) -> bool:
+    """Whether a message holds more than `most` messages and items of lists, at any depth. It stops counting there."""
+    if len(data) <= most:
         return False
-    unread = [(kind, _fields(data, 0, len(data)))]
+    unread = [(kind, _fields(data, 0, len(data), numbers_too=True))]
     while unread and most >= 0:
         kind, fields = unread[-1]
         if (found := next(fields, None)) is None:
             unread.pop()
-        elif (known := kind.fields_by_number.get(found[0])) and known.message_type:
-            most -= 1
-            unread.append((known.message_type, _fields(data, *found[1:])))
+        elif known := kind.fields_by_number.get(found[0]):
+            _, start, end = found
+            if known.message_type:
+                most -= 1
+                unread.append((known.message_type, _fields(data, start, end, numbers_too=True)))
+            elif known.is_repeated:  # numbers, packed or alone; a varint may be as short as a byte
+                most -= max((end - start) // (8 if known.type in _EIGHT_BYTES else 1), 1)
     return most < 0
 
 
@@ -125,7 +130,7 @@ def _group(data: bytes, start: int, end: int) -> tuple[bytes, bytes, Iterable[tu
     return head, schema_url, (found[1:] for found in _fields(data, start, end) if found[0] == _CHILD)
 
 
-def _fields(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
+def _fields(data: bytes, at: int, end: int, *, numbers_too: bool = False) -> Iterator[tuple[int, int, int]]:
     """The number, start and end of each field that is a message, a string or bytes."""
     while at < end:
         tag, at = _varint(data, at, end)
@@ -139,7 +144,7 @@ def _fields(data: bytes, at: int, end: int) -> Iterator[tuple[int, int, int]]:
         start, at = at, at + length
         if at > end or not number:
             raise DecodeError
-        if wire_type == _DELIMITED:
+        if wire_type == _DELIMITED or numbers_too:
             yield number, start, at
 
 

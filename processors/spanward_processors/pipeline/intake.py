@@ -42,10 +42,8 @@ class Intake:
         if request.signal is Signal.TRACES and NO_TRACE in traces:
             result.rejected["a trace id must be 16 bytes and not all zero"] += count_items(traces.pop(NO_TRACE))
         for trace_id, items in list(traces.items()):
-            result.envelope_bytes += sum([envelope.size for envelope in items])
-            if result.envelope_bytes > self._limits.request_size:
-                why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
-                result.rejected[why] += count_items(traces.pop(trace_id))
+            if not self._may_copy_envelopes(items, result):
+                del traces[trace_id]
         return traces
 
     def take_spans(self, run: Run, items: TraceItems, result: AcceptResult, now: float) -> Spans | None:
@@ -83,7 +81,8 @@ class Intake:
                 subjects = self._reader.read_log(log, self._reader.origin_of(envelope)).subjects
                 by_subject.setdefault(subjects, {}).setdefault(envelope, []).append((log, data))
         for subjects, own in by_subject.items():
-            yield Untraced(now, Signal.LOGS, joined(own), subjects)
+            if len(by_subject) == 1 or self._may_copy_envelopes(own, result):
+                yield Untraced(now, Signal.LOGS, joined(own), subjects)
 
     def count_only(self, run: Run, items: TraceItems) -> None:
         """Adds only what the spans spent, so that they are still new to the run when they come again."""
@@ -107,6 +106,15 @@ class Intake:
             self._reader.read_span(span := lazy_span(data), origin := self._reader.origin_of(envelope))
             pruned.append((origin.pruned, span.SerializeToString()))
         return wrap_all(pruned)
+
+    def _may_copy_envelopes(self, items: TraceItems, result: AcceptResult) -> bool:
+        """Each record in the spool has its own. Rejects the items if the request has no room for that."""
+        result.envelope_bytes += sum([envelope.size for envelope in items])
+        if result.envelope_bytes <= self._limits.request_size:
+            return True
+        why = "with a copy of its resource for each trace or person, the request is larger than limits.request_size"
+        result.rejected[why] += count_items(items)
+        return False
 
     def _tally(self, run: Run, infos: list[SpanInfo], result: AcceptResult | None = None) -> tuple[str, ...]:
         """Returns the people that the items are about."""

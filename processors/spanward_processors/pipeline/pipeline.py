@@ -72,9 +72,8 @@ class Pipeline:
             self.deadlines.set(trace_id, 0)
 
     def set_clock(self, now: float) -> None:
-        """For a start, or a clock that was set back. What seems to have come later than that counts as come now."""
+        """For a start. The clock may have been set back, so what seems to have come later counts as come now."""
         self._clock_set_at = self._latest_time = now
-        self.recover(self.deadlines)
 
     def accept(
         self, request: RawRequest, now: float, result: AcceptResult | None = None, *, admit: bytes = b""

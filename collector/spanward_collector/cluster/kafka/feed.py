@@ -61,7 +61,7 @@ class Feed:
         while True:
             await self._room()
             reading = {(self._topics.of(one.signal), one.partition): one for one in streams if one.is_read}
-            asked_at, reached = time.time(), dict[Stream, int]()
+            asked_at, reached = self._gateway.now(), dict[Stream, int]()
             messages = await self._reader.call(self._reader.consumer.consume, _RECORDS_AT_ONCE, _GATHERING_SECONDS)
             turn_ends = time.monotonic() + _TURN_SECONDS
             for message in messages:
@@ -94,7 +94,7 @@ class Feed:
 
     async def _take(self, stream: Stream, message: Message) -> bool:
         """False if the partition was given up first."""
-        at = self._gateway.streams.time_of(stream, message.timestamp()[1] / 1000, time.time())
+        at = self._gateway.streams.time_of(stream, message.timestamp()[1] / 1000, self._gateway.now())
         while stream.is_read:
             try:
                 why = await self._try(stream, message, at)

@@ -158,5 +158,5 @@ class Ownership:
             log.error("%s/%d/%s is no page, and is passed over", message.topic(), partition, message.offset())
             return
         if page and page.subjects:  # so that `spanward erase --subject` finds the run here
-            about = Untraced(time.time(), Signal.TRACES, subjects=tuple(page.subjects))
+            about = Untraced(self._gateway.now(), Signal.TRACES, subjects=tuple(page.subjects))
             self._gateway.store.register.note_subjects(key.owner, about)

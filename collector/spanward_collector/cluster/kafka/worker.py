@@ -110,7 +110,9 @@ class Worker(Member):
             has_room = self.gateway.capacity.has_room_for_checkpoints
             for placed, offset in produced if produced and has_room else ():
                 with self.gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
-                    self.gateway.take(RawRequest(Signal.TRACES, placed.value), result, time.time(), admit=trace_id)
+                    self.gateway.take(
+                        RawRequest(Signal.TRACES, placed.value), result, self.gateway.now(), admit=trace_id
+                    )
             are_in_kafka.append(produced is not None and not result.rejected)
             return are_in_kafka[-1] and has_room
 
@@ -142,7 +144,7 @@ class Worker(Member):
 
     def collect(self) -> Iterator[Metric]:
         yield from super().collect()
-        now = time.time()
+        now = self.gateway.now()
         lost = self._restorer.lost + self._feed.lost
         lag = now - self.gateway.streams.horizon(now)
         yield gauge("kafka_partitions", "Partitions that this worker answers for.", len(self._ownership.ready))
