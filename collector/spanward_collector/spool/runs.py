@@ -7,6 +7,7 @@ from contextlib import closing
 import apsw
 import msgspec
 
+from spanward_collector.spool.bloom import BloomFilter
 from spanward_collector.spool.cipher import Cipher, DamagedError
 from spanward_collector.spool.committer import Committer
 from spanward_processors.run.records import DecisionRecord, Record, Telemetry
@@ -49,6 +50,7 @@ class RunStore:
         self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._unwritten: dict[bytes, _Unwritten] = {}
+        self._present = BloomFilter(self._every_id)
         self._unencrypted: list[tuple[int, bytes, bytes, bytes]] = []
         """Rows of `records`. Sealing many in a row takes a good deal less than sealing each as it comes."""
         self._unencrypted_bytes = 0
@@ -75,6 +77,7 @@ class RunStore:
             self._encrypt()
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
+            self._present.add(trace_id)
             self._committer.put("runs", trace_id, None, None, None)
         self._changing(trace_id).records.append((self._committer.batch, self._position, record))
         for observe in self.observers:
@@ -82,6 +85,8 @@ class RunStore:
         return self._position
 
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
+        if not self._present.may_hold(trace_id):
+            return
         unwritten = self._unwritten.get(trace_id) or _Unwritten()
         before = unwritten.records[0][1] if unwritten.records else self._position + 1
         query = _READ.format("payload" if payloads else "NULL")
@@ -140,6 +145,10 @@ class RunStore:
         for (position, trace_id, _, plain), body in zip(rows, bodies, strict=True):
             payload = next(payloads) if plain else None
             self._committer.put("records", position, trace_id, body, payload, size=len(body) + len(payload or b""))
+
+    def _every_id(self) -> Iterator[bytes]:
+        yield from self._unwritten
+        yield from (trace_id for (trace_id,) in self._reader.execute("SELECT trace_id FROM runs"))
 
     def _changing(self, trace_id: bytes) -> _Unwritten:
         unwritten = self._unwritten.get(trace_id) or self._unwritten.setdefault(trace_id, _Unwritten())

@@ -48,10 +48,13 @@ class Layout(Struct, eq=False, gc=False):
     """Those that the policy has conditions on."""
     of_guard: list[tuple[str, int]]
     has_usage: bool
+    has_verdict: bool
     names_people: bool
 
     def find(self, attributes: Attributes) -> Found:
-        found = {field: attributes[index] for field, index in self.best}
+        found = {}
+        for field, index in self.best:
+            found[field] = attributes[index]
         for field, index in self.runners_up:
             if found[field].endswith(lazy.EMPTY_ENDINGS):
                 found[field] = attributes[index]
@@ -136,6 +139,7 @@ class AttributeReader:
             watched=[(key, index) for index, key in enumerate(keys) if key in self.watched],
             of_guard=[(key, places[key]) for key in guard.FIELDS if key in places],
             has_usage=not USAGE_FIELDS.isdisjoint(fields),
+            has_verdict=not VERDICT_FIELDS.isdisjoint(fields),
             names_people="user" in fields or "conversation" in fields,
         )
 

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from spanward_processors.conventions.attributes import VERDICT_FIELDS, Found, Layout
+from spanward_processors.conventions.attributes import Found, Layout
 from spanward_processors.conventions.convention import Field
 from spanward_processors.conventions.evaluations import is_harm, measure_name
 from spanward_processors.otlp.lazy import Attributes
@@ -40,7 +40,7 @@ def is_refusal(error: str) -> bool:
 
 def reports_hit(layout: Layout, attributes: Attributes) -> bool:
     """Whether any attribute of a span, an event or a log record says that a check went against the run."""
-    if VERDICT_FIELDS.isdisjoint(layout.fields):
+    if not layout.has_verdict:
         return False
 
     def texts(field: Field) -> list[str]:

@@ -15,7 +15,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue, KeyValu
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, Signal
-from spanward_processors.otlp.wire import field
+from spanward_processors.otlp.wire import Envelope, field
 
 Attributes = tuple[bytes, ...]
 """Each is a serialized `KeyValue`."""
@@ -116,6 +116,14 @@ def lazy_request(signal: Signal, data: bytes) -> Any:
     return request
 
 
+def item_groups(request: bytes) -> Iterator[tuple[Envelope, list[bytes]]]:
+    """As `wire.unwrap`, but several times as quick, for a request that is known to hold few enough items."""
+    for outer in _unparsed_items(request).resource_spans:
+        resource, schema_url = outer.resource, outer.schema_url
+        for inner in outer.scope_spans:
+            yield Envelope(resource, inner.scope, schema_url, inner.schema_url), inner.spans[:]
+
+
 def distinct_strings(spans: bytes) -> set[bytes | str] | None:
     """The attributes and other strings of a request. None if it has unknown fields, which could hold anything."""
     strings: set[bytes | str] = set()
@@ -147,8 +155,7 @@ def _parsers(originals: dict[Signal, Any], change: Callable[[Any], None]) -> dic
     def edit(message: DescriptorProto) -> None:
         for declared in message.field:
             if declared.type_name == f".{KeyValue.DESCRIPTOR.full_name}":
-                declared.type = _FIELD.TYPE_BYTES
-                declared.ClearField("type_name")
+                _make_bytes(declared)
             change(declared)
         for inner in message.nested_type:
             edit(inner)
@@ -157,6 +164,16 @@ def _parsers(originals: dict[Signal, Any], change: Callable[[Any], None]) -> dic
         declare(original.DESCRIPTOR.file)
     copies = {signal: pool.FindMessageTypeByName(one.DESCRIPTOR.full_name) for signal, one in originals.items()}
     return {signal: message_factory.GetMessageClass(copy).FromString for signal, copy in copies.items()}
+
+
+def _make_bytes(declared: FieldDescriptorProto) -> None:
+    declared.type = _FIELD.TYPE_BYTES
+    declared.ClearField("type_name")
+
+
+def _leave_items_unparsed(declared: FieldDescriptorProto) -> None:
+    if declared.name in ("resource", "scope", "spans", "schema_url"):
+        _make_bytes(declared)
 
 
 def _flatten(declared: FieldDescriptorProto) -> None:
@@ -168,6 +185,7 @@ def _flatten(declared: FieldDescriptorProto) -> None:
 
 
 _REQUESTS = _parsers(REQUEST_TYPES, lambda _: None)
-_flat_request = _parsers({Signal.TRACES: REQUEST_TYPES[Signal.TRACES]}, _flatten)[Signal.TRACES]
+_flat_request = _parsers(REQUEST_TYPES, _flatten)[Signal.TRACES]
+_unparsed_items = _parsers(REQUEST_TYPES, _leave_items_unparsed)[Signal.TRACES]
 LAZY_ITEMS = _parsers(ITEM_TYPES, lambda _: None)
 lazy_span: Callable[[bytes], LazySpan] = LAZY_ITEMS[Signal.TRACES]

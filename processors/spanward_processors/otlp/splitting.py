@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from spanward_processors.otlp.lazy import LAZY_ITEMS
+from spanward_processors.otlp.lazy import LAZY_ITEMS, item_groups
 from spanward_processors.otlp.signals import RawRequest, Signal
-from spanward_processors.otlp.wire import Envelope, unwrap
+from spanward_processors.otlp.wire import Envelope
 
 NO_TRACE = b""
 _ALL_ZERO = bytes(16)
@@ -17,12 +17,13 @@ def by_trace(request: RawRequest) -> dict[bytes, TraceItems]:
     """Metrics, and whatever has no valid trace id, are under `NO_TRACE`."""
     traces: dict[bytes, TraceItems] = {}
     parse, has_ids = LAZY_ITEMS[request.signal], request.signal is not Signal.METRICS
-    for envelope, data in unwrap(request.data):
-        item = parse(data)
-        trace_id = item.trace_id if has_ids else NO_TRACE
-        if len(trace_id) != len(_ALL_ZERO) or trace_id == _ALL_ZERO:
-            trace_id = NO_TRACE
-        traces.setdefault(trace_id, {}).setdefault(envelope, []).append((item, data))
+    for envelope, items in item_groups(request.data):
+        for data in items:
+            item = parse(data)
+            trace_id = item.trace_id if has_ids else NO_TRACE
+            if len(trace_id) != 16 or trace_id == _ALL_ZERO:
+                trace_id = NO_TRACE
+            traces.setdefault(trace_id, {}).setdefault(envelope, []).append((item, data))
     return traces
 
 
