@@ -25,7 +25,7 @@ class Policy(Settings):
     sampling: SamplingSettings = Field(SamplingSettings(), description="Which runs are kept, and when.")
     budgets: Annotated[tuple[Budget, ...], OneOrMore] = Field(
         (Budget(),),
-        description="A list. The first whose `when` matches applies, or else the default; only the last may have no "
+        description="A list of budgets. The first whose `when` matches applies, and only the last may have no "
         "`when`. A limit that is `null` is off.",
     )
     pools: Annotated[tuple[Pool, ...], OneOrMore] = Field(
@@ -36,8 +36,10 @@ class Policy(Settings):
     prices: Prices = Field(
         Prices(), description="A map from a model's name or a pattern to the price of a million tokens."
     )
-    findings: FindingsSettings = Field(FindingsSettings(), description="What counts as wrong when nothing threw.")
-    metrics: MetricsSettings = Field(MetricsSettings(), description="The totals of all the traffic.")
+    findings: FindingsSettings = Field(
+        FindingsSettings(), description="The checks for runs that went wrong without an error."
+    )
+    metrics: MetricsSettings = Field(MetricsSettings(), description="Bounds and export of the traffic metrics.")
     metadata: MetadataSettings = Field(MetadataSettings(), description="What a pruned span keeps.")
     scrub: ScrubSettings = Field(ScrubSettings(), description="What is removed from everything that leaves.")
     limits: Limits = Field(Limits(), description="The largest input, and the room that the gateway takes.")

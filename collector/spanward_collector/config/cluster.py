@@ -26,15 +26,13 @@ def peer_url(text: str) -> str:
 
 class ClusterSettings(Settings):
     secret: SecretStr = Field(
-        description="The same on every gateway or worker, and at least 32 characters. They admit each other by it, and "
-        "the key of the scrubber's `hash` action is derived from it, so that a value gets one token everywhere. "
-        "A change takes a restart, and changes those tokens."
+        description="At least 32 characters, the same on every member. Members admit each other by it, and derive"
+        " the scrubber's hash key from it. A change takes a restart."
     )
     peers: dict[str, Annotated[str, AfterValidator(peer_url)]] = Field(
         {},
-        description="For `spanward serve`: every gateway, this one included, with the URL of its OTLP/HTTP port. "
-        "Name each by the host and port that the Collector's load-balancing exporter has for it. "
-        "Workers find each other through Kafka, and take no list.",
+        description="Every gateway, this one included, by name, with the URL of its OTLP/HTTP port. Workers take "
+        "no list.",
     )
     name: str = Field("", description="Which of `peers` this gateway is.")
     timeout: Duration = Field(
@@ -44,7 +42,7 @@ class ClusterSettings(Settings):
         description="How long a checkpoint waits for the owner of its trace before it is answered with 503.",
     )
     tls: ClientTls | None = Field(
-        None, description="For reaching the others under a private authority, or mutual TLS. A change takes a restart."
+        None, description="Certificates for reaching the other members. A change takes a restart."
     )
 
     @field_validator("secret")

@@ -25,8 +25,7 @@ class Topics(Settings):
     metrics: Topic = Field("otlp_metrics", description="Metrics, unscrubbed.")
     state: Topic = Field(
         "spanward_state",
-        description="Compacted. The workers keep reservations, trips, tallies and what each backend has had in it, "
-        "unscrubbed. Each `group` needs its own.",
+        description="The workers' state, compacted and unscrubbed. Each `group` needs its own.",
     )
     set_aside: Topic = Field(
         "spanward_set_aside", description="Records that could not be read, with the cause in a header."
@@ -47,34 +46,31 @@ class Sasl(Settings):
         "plain", description="`plain` sends the password as it is, so use it with `tls`."
     )
     username: str = Field(min_length=1, description="The user that the brokers know.")
-    password: SecretStr = Field(description="Its password, which is never logged.")
+    password: SecretStr = Field(description="The user's password.")
 
 
 class KafkaSettings(Settings):
-    brokers: Annotated[tuple[str, ...], OneOrMore] = Field(
-        description="One or more, each as `HOST:PORT`. They tell of the others."
-    )
+    brokers: Annotated[tuple[str, ...], OneOrMore] = Field(description="The bootstrap brokers, each as `HOST:PORT`.")
     group: str = Field("spanward", min_length=1, description="The consumer group in which the workers share the work.")
     topics: Topics = Field(
         Topics(), description="All but `set_aside` must have as many partitions. Those that are missing are created."
     )
     partitions: Count = Field(
-        12, description="For topics that a worker creates while none exists. It is the most workers that can have work."
+        12, description="The partitions of new topics, and so the most workers that can have work."
     )
     max_record_size: Size = Field(
         ByteSize(1_000_000),
         ge=10_000,
         le=100 << 20,
-        description="Of a record that a worker's receivers produce. A trace's spans are spread over as many records "
-        "as they need, and a single span above this is refused. The topics must allow it; those that a worker "
-        "creates allow 16 MiB, or this if it is more.",
+        description="The largest record that a worker produces, which the topics must allow. A single span above "
+        "this is refused.",
     )
     session_timeout: Duration = Field(
         10,
         ge=2,
         le=240,
-        description="How long a worker may be silent before its partitions go to the others. One that cannot reach "
-        "the brokers stops answering for them after half of it. Brokers usually insist on 6s or more.",
+        description="How long a worker may be silent before it loses its partitions. It stops answering after "
+        "half that time. Brokers usually require 6s or more.",
     )
     tls: ClientTls | None = Field(
         None, description="Connect with TLS. `{}` trusts the usual authorities, and shows no certificate."

@@ -15,16 +15,20 @@ from spanward_processors.policy import Policy
 
 
 class GatewayPolicy(Policy):
-    workspaces: Workspaces = Field(Workspaces(), description="Each is a local database unless it names a backend.")
+    workspaces: Workspaces = Field(
+        Workspaces(), description="Each workspace is a local database unless it names a backend."
+    )
     retention: RetentionSettings = Field(
         RetentionSettings(), description="How long the gateway keeps what it stores itself."
     )
     access: AccessSettings = Field(AccessSettings(), description="Tokens, TLS and the key to the spool.")
     alerts: AlertSettings = Field(AlertSettings(), description="Webhooks for trips, escalations and findings.")
     cluster: ClusterSettings | None = Field(
-        None, description="For several gateways or workers. Adding or removing the section takes a restart."
+        None, description="Joins several gateways or workers. Adding or removing the section takes a restart."
     )
-    kafka: KafkaSettings | None = Field(None, description="For `spanward worker`. A change takes a restart.")
+    kafka: KafkaSettings | None = Field(
+        None, description="The brokers and topics of `spanward worker`. A change takes a restart."
+    )
 
     @model_validator(mode="after")
     def _shares_in_one_way(self) -> Self:

@@ -26,7 +26,7 @@ class WorkspaceSettings(Settings):
     )
     signals: Annotated[frozenset[Signal], OneOrMore] = Field(
         frozenset(Signal),
-        description="Of `traces`, `logs` and `metrics`, those that the backends get; or the file, if there is none.",
+        description="The signals that the backends get, or that the file gets if there is no backend.",
     )
     max_backlog: Size = Field(
         ByteSize(1 << 30),
@@ -121,7 +121,8 @@ class RetentionSettings(Settings):
         30 * 86400, description="How long exports that a backend refused are kept, and offered again."
     )
     max_size: Size | None = Field(
-        None, description="Of the local workspaces and the register together. The default is what the disk holds."
+        None,
+        description="The size of the local workspaces and the register together. The default is what the disk holds.",
     )
     on_full: Literal["delete_oldest", "push_back"] = Field(
         "delete_oldest",

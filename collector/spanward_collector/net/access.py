@@ -23,13 +23,14 @@ class AccessSettings(Settings):
     send_tokens: Tokens = Field((), description="Bearer tokens for OTLP and checkpoints. Any one will do.")
     admin_tokens: Tokens = Field(
         (),
-        description="Bearer tokens for the console, its API and `/metrics`. Any one will do, and it can abort and lift "
-        "runs. With none, the console takes `admin.token` from the data folder, and `/metrics` is open. `/healthz` "
-        "and `/readyz` are always open.",
+        description="Bearer tokens for the console, its API and `/metrics`. With none, the console takes "
+        "`admin.token` from the data folder, and `/metrics` is open.",
     )
-    tls: ServerTls | None = Field(None, description="For all three ports. A change takes a restart.")
+    tls: ServerTls | None = Field(None, description="TLS for all three ports. A change takes a restart.")
     spool_key_file: PolicyPath | None = Field(
-        None, description="Used when `SPANWARD_SPOOL_KEY` is not set. The default is `spool.key` in the data folder."
+        None,
+        description="The spool's key, if `SPANWARD_SPOOL_KEY` is not set. The default is `spool.key` in the data "
+        "folder.",
     )
 
     @model_validator(mode="after")

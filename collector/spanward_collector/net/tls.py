@@ -44,7 +44,7 @@ class _Tls(Settings):
 
 class ServerTls(_Tls):
     cert_file: PemFile = Field(description="The certificate and its chain.")
-    key_file: PemFile = Field(description="Its private key.")
+    key_file: PemFile = Field(description="The certificate's private key.")
     client_ca_file: PemFile | None = Field(None, description="Senders must show a certificate signed by this.")
 
     def context(self, *, verify_clients: bool = True) -> ssl.SSLContext:
@@ -57,9 +57,9 @@ class ServerTls(_Tls):
 
 
 class ClientTls(_Tls):
-    ca_file: PemFile | None = Field(None, description="Trust this instead of the usual authorities.")
+    ca_file: PemFile | None = Field(None, description="The authorities to trust instead of the usual ones.")
     cert_file: PemFile | None = Field(None, description="The gateway's own certificate, for mutual TLS.")
-    key_file: PemFile | None = Field(None, description="Its private key.")
+    key_file: PemFile | None = Field(None, description="The certificate's private key.")
 
     def context(self) -> ssl.SSLContext:
         if bool(self.cert_file) != bool(self.key_file):

@@ -19,8 +19,7 @@ class Limits(Settings):
     open_traces: Count = Field(250_000, description="Traces that have not settled.")
     memory: Size = Field(
         ByteSize(64 << 20),
-        description="For the tallies of runs, beyond which the least recently used are rebuilt from the spool "
-        "when needed; and as much again for requests being received.",
+        description="Memory for open runs. Requests that are being received get as much again.",
     )
     drain_time: Duration = Field(10, description="How long a stopping gateway goes on delivering.")
-    disk: Size = Field(ByteSize(8 << 30), description="For the spool, apart from the destinations' backlogs.")
+    disk: Size = Field(ByteSize(8 << 30), description="Disk space for the spool, apart from backlogs.")

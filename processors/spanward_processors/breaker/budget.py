@@ -19,10 +19,10 @@ Mode = Literal["enforce", "observe"]
 class Budget(Settings):
     """`null` turns a limit off."""
 
-    name: Name = Field("default", description="Shown on the abort and the summary.")
+    name: Name = Field("default", description="The name shown on the abort and the summary.")
     when: Match = Field(Match(), description="Which runs it is for. The default is all.")
     mode: Mode = Field("enforce", description="`observe` reports the trip and stops nothing.")
-    loops: LoopSettings = Field(LoopSettings(), description="Fine points of the two loop rules.")
+    loops: LoopSettings = Field(LoopSettings(), description="Adjusts `repeated_failures` and `no_progress`.")
 
     @classmethod
     def only(cls, **settings: Any) -> "Budget":

@@ -30,9 +30,9 @@ _SECOND_RUN_SHARE = 0.25
 class Pool(Settings):
     """Name one of `service`, `model` and `conversation`. Each value that matches has a pool of its own."""
 
-    service: Patterns = Field((), description="Services, for `tokens_per_minute`.")
-    model: Patterns = Field((), description="Models or deployments as requested, for `tokens_per_minute`.")
-    conversation: Patterns = Field((), description="Conversation or session ids, for `tokens`.")
+    service: Patterns = Field((), description="The services that each get `tokens_per_minute`.")
+    model: Patterns = Field((), description="The requested models that each get `tokens_per_minute`.")
+    conversation: Patterns = Field((), description="The conversation or session ids that each get `tokens`.")
     tokens_per_minute: Count | None = Field(None, description="The shared quota.")
     near: Share = Field(0.8, description="At this share of the quota, the run that uses most is stopped.")
     tokens: Count | None = Field(None, description="The total for one conversation.")

@@ -86,7 +86,7 @@ class Turns(Rule):
 
 class Tokens(Rule):
     name, needs = "tokens", "usage"
-    setting = Annotated[Count | None, Field(default=50_000, description="Input plus output.")]
+    setting = Annotated[Count | None, Field(default=50_000, description="Input plus output tokens.")]
 
     def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
         if (spent := run.totals.tokens) <= limit:
@@ -154,7 +154,7 @@ class ToolCalls(Rule):
 
 class RunDuration(Rule):
     name = "duration"
-    setting = Annotated[Duration | None, Field(default=None, description="Since the run began.")]
+    setting = Annotated[Duration | None, Field(default=None, description="The time since the run began.")]
 
     def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:
         if run.seconds <= limit:
@@ -169,9 +169,7 @@ class RunDuration(Rule):
 
 class Cost(Rule):
     name, needs = "cost", "usage or price"
-    setting = Annotated[
-        PositiveFloat | None, Field(default=None, description="In the currency of `prices`, which it needs.")
-    ]
+    setting = Annotated[PositiveFloat | None, Field(default=None, description="The cost of a run. It needs `prices`.")]
 
     def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:
         if run.totals.cost <= limit:

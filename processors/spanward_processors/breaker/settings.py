@@ -22,4 +22,4 @@ class LoopSettings(Settings):
         " Your list replaces this one.",
     )
     polling_tools: Patterns = Field((), description="Tools that are meant to be called until something changes.")
-    polls: Repeats = Field(30, description="`no_progress` for those tools.")
+    polls: Repeats = Field(30, description="The `no_progress` limit for polling tools.")

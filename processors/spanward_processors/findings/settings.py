@@ -22,37 +22,41 @@ Lasting = Annotated[Duration, Field(gt=0, allow_inf_nan=False)]
 
 
 class ToolSchemas(Settings):
-    arguments: JsonSchema | None = Field(None, description="For the object that holds the arguments by name.")
-    result: JsonSchema | None = Field(None, description="For the result of a call that worked.")
+    arguments: JsonSchema | None = Field(None, description="The schema of the object that holds the arguments by name.")
+    result: JsonSchema | None = Field(None, description="The schema of a successful call's result.")
 
 
 class SchemaSettings(Settings):
-    tools: dict[str, ToolSchemas] = Field({}, description="By tool name. These come before a trace's own.")
+    tools: dict[str, ToolSchemas] = Field({}, description="JSON Schemas by tool name. They win over those in a trace.")
     from_traces: bool = Field(False, description="Also use the tool definitions that a trace records.")
-    on_violation: Literal["flag", "withhold"] = Field("flag", description="`withhold` also keeps the payload in.")
+    on_violation: Literal["flag", "withhold"] = Field(
+        "flag", description="`withhold` also sends the call only as metadata."
+    )
 
 
 class Write(Settings):
     """A tool that changes something, for agents that do not use the guard."""
 
-    tool: Patterns = Field(min_length=1, description="Its name.")
+    tool: Patterns = Field(min_length=1, description="The tool's name.")
     undo: Patterns = Field((), description="The tools that reverse it. With none it is irreversible.")
     idempotent: bool = Field(False, description="Whether it is safe to repeat.")
 
 
 class ContextGrowth(Settings):
     per_turn: Share = Field(0.1, description="The least growth that counts, as a share of the latest input.")
-    within_turns: Annotated[Count, Field(le=1000)] = Field(3, description="How far ahead to look.")
+    within_turns: Annotated[Count, Field(le=1000)] = Field(3, description="How many turns ahead to look.")
 
 
 class SlowGuardrail(Settings):
-    share: Share = Field(0.3, description="Of the run's time, for one guardrail.")
-    at_least: Duration = Field(0.5, description="Less than this is never too much.")
+    share: Share = Field(0.3, description="The share of the run's time that one guardrail may take.")
+    at_least: Duration = Field(0.5, description="A guardrail that takes less time is never reported.")
 
 
 class RateLimitBurst(Settings):
-    calls: Annotated[Count, Field(le=10_000)] = Field(5, description="Refused with 429 by one deployment.")
-    within: Lasting = Field(60, description="The time in which they end. As long without one ends the burst.")
+    calls: Annotated[Count, Field(le=10_000)] = Field(
+        5, description="How many calls one deployment must refuse with 429."
+    )
+    within: Lasting = Field(60, description="The period for those refusals. A period with none ends the burst.")
 
 
 class ModelChanged(Settings):
@@ -64,9 +68,13 @@ class ModelChanged(Settings):
 
 class FindingsSettings(Settings):
     disabled: Annotated[tuple[AnyCase, ...], OneOrMore] = Field((), description="Findings not to raise.")
-    schemas: SchemaSettings = Field(SchemaSettings(), description="For `schema_violation`.")
-    writes: Annotated[tuple[Write, ...], OneOrMore] = Field((), description="The first that matches a tool applies.")
-    context_growth: ContextGrowth = Field(ContextGrowth(), description="For that finding.")
-    slow_guardrail: SlowGuardrail = Field(SlowGuardrail(), description="For that finding.")
-    rate_limit_burst: RateLimitBurst = Field(RateLimitBurst(), description="For that finding.")
-    model_changed: ModelChanged = Field(ModelChanged(), description="For that finding.")
+    schemas: SchemaSettings = Field(SchemaSettings(), description="The schemas that `schema_violation` checks.")
+    writes: Annotated[tuple[Write, ...], OneOrMore] = Field(
+        (), description="Tools that write, for agents without the guard. The first match applies."
+    )
+    context_growth: ContextGrowth = Field(ContextGrowth(), description="The settings of the finding `context_growth`.")
+    slow_guardrail: SlowGuardrail = Field(SlowGuardrail(), description="The settings of the finding `slow_guardrail`.")
+    rate_limit_burst: RateLimitBurst = Field(
+        RateLimitBurst(), description="The settings of the finding `rate_limit_burst`."
+    )
+    model_changed: ModelChanged = Field(ModelChanged(), description="The settings of the finding `model_changed`.")

@@ -18,8 +18,8 @@ class KeepRule(Settings):
 
     name: Name = Field(description="The reason that its runs get: up to 64 characters, and not the gateway's own.")
     when: Match = Field(Match(), description="Which runs it is for.")
-    slower_than: Duration | None = Field(None, description="From the run's first start to its last end.")
-    tokens_above: Count | None = Field(None, description="Input plus output.")
+    slower_than: Duration | None = Field(None, description="The run lasts longer than this.")
+    tokens_above: Count | None = Field(None, description="Input plus output tokens.")
 
     @model_validator(mode="after")
     def _is_a_rule(self) -> Self:
@@ -32,8 +32,8 @@ class KeepRule(Settings):
 
 class SamplingSettings(Settings):
     keep_successes: Share = Field(0.05, description="The share of plain successes that go to hot in full.")
-    settle_after: Duration = Field(2, description="Quiet time after the root span.")
-    idle_timeout: Duration = Field(600, description="Quiet time for a trace with no root.")
+    settle_after: Duration = Field(2, description="How long a run must be quiet after its root span before it settles.")
+    idle_timeout: Duration = Field(600, description="How long a run with no root span must be quiet before it settles.")
     late_window: Duration = Field(600, description="How long a settled success can still be restored.")
     remember: Duration = Field(
         7 * 86400,

@@ -66,8 +66,8 @@ class PathRule(Settings):
         description="`redact` leaves `<TYPE>`, `hash` leaves `<TYPE:hex>`, `remove` takes out the key too.",
     )
     type: MarkerType = Field("REDACTED", description="The name in the marker and in the counts.")
-    tool: str | None = Field(None, description="Only in the spans of this tool. `*` is a wildcard.")
-    attribute: str | None = Field(None, description="Only in this attribute. `*` is a wildcard.")
+    tool: str | None = Field(None, description="Limits the path to this tool's spans. `*` is a wildcard.")
+    attribute: str | None = Field(None, description="Limits the path to this attribute. `*` is a wildcard.")
 
 
 class PatternRule(Settings):

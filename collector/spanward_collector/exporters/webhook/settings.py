@@ -58,17 +58,16 @@ BaseUrl = Annotated[str, AfterValidator(_base_url)]
 
 
 class Webhook(Settings):
-    name: str = Field(
-        "webhook", description="Its own name, which stands for it in logs and metrics, where its URL never does."
-    )
+    name: str = Field("webhook", description="The webhook's name in logs and metrics.")
     url: SecretStr = Field(description="Where messages are posted.")
-    format: Literal["json", "slack", "teams"] = Field("json", description="Of each message.")
+    format: Literal["json", "slack", "teams"] = Field("json", description="The format of each message.")
     secret: Annotated[tuple[SecretStr, ...], OneOrMore] = Field(
         (),
-        description="Signs messages; required for `json`. `whsec_` and 24 to 64 bytes in base64; two, to rotate.",
+        description="The signing secret, which `json` requires: `whsec_` and 24 to 64 bytes in base64. List two "
+        "to rotate.",
     )
-    min_severity: Severity = Field("low", description="It gets no alert below this.")
-    tls: ClientTls | None = Field(None, description="For a private authority, or mutual TLS.")
+    min_severity: Severity = Field("low", description="The webhook gets no alert below this severity.")
+    tls: ClientTls | None = Field(None, description="Certificates for a private authority, or mutual TLS.")
 
     @field_validator("name")
     @classmethod
@@ -99,15 +98,18 @@ class Webhook(Settings):
 
 
 class AlertSettings(Settings):
-    webhooks: Annotated[tuple[Webhook, ...], OneOrMore] = Field((), description="Each gets its own messages.")
+    webhooks: Annotated[tuple[Webhook, ...], OneOrMore] = Field((), description="The webhooks that get alerts.")
     cool_down: Duration = Field(300, lt=math.inf, description="The least time between two messages of one group.")
     console_url: BaseUrl = Field(
         "http://127.0.0.1:4319",
-        description="The admin port, as people reach it; the default follows `--admin`. "
-        "Alerts link to runs there, and the console answers to this "
-        "host name besides its own address and `localhost`.",
+        description="The console's address, as people reach it, for the links in alerts. The default follows "
+        "`--admin`.",
     )
-    docs_url: BaseUrl | None = Field(None, description="Where the manual is, if not in the console.")
+    docs_url: BaseUrl | None = Field(
+        None,
+        description="Where the manual is, if not in the console. Its pages must be served by name, as "
+        "`URL/alerts`, without folders or `.md`.",
+    )
 
     @field_validator("webhooks")
     @classmethod

@@ -31,16 +31,14 @@ class OtlpSettings(Backend):
         description="The backend's base URL, with no credentials or query. `http://` is plain and `https://` is TLS, "
         "for gRPC too. Over HTTP, `/v1/traces` and the like are added to it."
     )
-    protocol: Literal["http/protobuf", "grpc"] = Field(
-        "http/protobuf", description="How exports are sent: `http/protobuf` or `grpc`, as in the SDKs."
-    )
+    protocol: Literal["http/protobuf", "grpc"] = Field("http/protobuf", description="How exports are sent.")
     headers: dict[str, Annotated[SecretStr, BeforeValidator(_number_as_text)]] = Field(
-        {}, description="A map of headers to send with every request, such as a token. Their values are never logged."
+        {}, description="Headers for every request. Their values are never logged."
     )
     tls: ClientTls | None = Field(
         None, description="Certificates, for a backend with a private authority or one that demands mutual TLS."
     )
-    compression: Literal["none", "gzip"] = Field("none", description="How requests are compressed: `none` or `gzip`.")
+    compression: Literal["none", "gzip"] = Field("none", description="How requests are compressed.")
     timeout: Duration = Field(
         10,
         gt=0,
