@@ -20,16 +20,8 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_mapping import write_fields
 from spanward_collector.otlp.json_requests import to_request
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_VALUES
-from spanward_processors.otlp.signals import (
-    ITEM_TYPES,
-    NESTING,
-    REQUEST_TYPES,
-    RawRequest,
-    Request,
-    Signal,
-    items_in,
-    signal_of,
-)
+from spanward_processors.otlp.lazy import measure
+from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, RawRequest, Request, Signal
 from spanward_processors.otlp.wire import Envelope, Item, has_more_values, unwrap, weight, wrap_all
 
 # Of a slice. The event loop takes one in without a pause, and checkpoints wait meanwhile.
@@ -107,19 +99,11 @@ def _as_one_slice(signal: Signal, body: bytes) -> Decoded | None:
     """The quick way, for the usual request."""
     if len(body) <= _MOST_BYTES and weight(body) <= _MOST_WEIGHT:
         with suppress(DecodeError):
-            request = REQUEST_TYPES[signal].FromString(body)
-            items = sum(map(len, items_in(request)))
-            if items <= _MOST_ITEMS and items * _largest_envelope(request) <= _MOST_COPIED_BYTES:
+            items, largest_envelope = measure(body)
+            if items <= _MOST_ITEMS and items * largest_envelope <= _MOST_COPIED_BYTES:
+                request = REQUEST_TYPES[signal].FromString(body)
                 return Decoded(signal, [RawRequest.of(request, body)] if items else [])
     return None
-
-
-def _largest_envelope(request: Request) -> int:
-    """About. The three signals lay out their resources and scopes alike."""
-    resources, scopes, _ = NESTING[signal_of(request)]
-    groups = getattr(request, resources)
-    sizes = [one.resource.ByteSize() + inner.scope.ByteSize() for one in groups for inner in getattr(one, scopes)]
-    return max(sizes, default=0)
 
 
 def _within_limits(decoded: Decoded, items: Iterable[Item]) -> Iterator[Item]:

@@ -14,7 +14,7 @@ from google.protobuf.unknown_fields import UnknownFieldSet
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue, KeyValueList
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
-from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, Signal
+from spanward_processors.otlp.signals import ITEM_TYPES, NESTING, REQUEST_TYPES, RawRequest, Signal
 from spanward_processors.otlp.wire import Envelope, field
 
 Attributes = tuple[bytes, ...]
@@ -116,12 +116,29 @@ def lazy_request(signal: Signal, data: bytes) -> Any:
     return request
 
 
-def item_groups(request: bytes) -> Iterator[tuple[Envelope, list[bytes]]]:
-    """As `wire.unwrap`, but several times as quick, for a request that is known to hold few enough items."""
-    for outer in _unparsed_items(request).resource_spans:
+def item_groups(request: RawRequest) -> Iterator[tuple[Envelope, list[tuple[Any, bytes]]]]:
+    """Each scope's items, both parsed and as they came, for a request that is known to hold few enough of them."""
+    groups = list(_unparsed_groups(request.data))
+    # Parsing them one by one would take twice as long, since each would have memory allocated for it alone.
+    parsed = _merged_requests[request.signal](request.data)
+    for name in NESTING[request.signal]:
+        parsed = getattr(parsed, name)
+    in_order = iter(parsed[:])
+    return ((envelope, [(next(in_order), data) for data in items]) for envelope, items in groups)
+
+
+def _unparsed_groups(request: bytes) -> Iterator[tuple[Envelope, list[bytes]]]:
+    for outer in _unparsed_items(request).resource_spans[:]:
         resource, schema_url = outer.resource, outer.schema_url
-        for inner in outer.scope_spans:
+        for inner in outer.scope_spans[:]:
             yield Envelope(resource, inner.scope, schema_url, inner.schema_url), inner.spans[:]
+
+
+def measure(request: bytes) -> tuple[int, int]:
+    """How many items it has, and the size of its largest resource and its largest scope together."""
+    outer = _merged_unparsed(request).resource_spans
+    heads = outer.resource[:], outer.scope_spans.scope[:]
+    return len(outer.scope_spans.spans), sum([max(map(len, each), default=0) for each in heads])
 
 
 def distinct_strings(spans: bytes) -> set[bytes | str] | None:
@@ -139,8 +156,8 @@ def distinct_strings(spans: bytes) -> set[bytes | str] | None:
     return strings
 
 
-def _parsers(originals: dict[Signal, Any], change: Callable[[Any], None]) -> dict[Signal, Callable[[bytes], Any]]:
-    """For copies of OTLP's messages in which attributes are bytes, and each field has had that change."""
+def _parsers(originals: dict[Signal, Any], *changes: Callable[[Any], None]) -> dict[Signal, Callable[[bytes], Any]]:
+    """For copies of OTLP's messages in which attributes are bytes, and each field has had those changes."""
     pool = descriptor_pool.DescriptorPool()
 
     def declare(original: Any) -> None:
@@ -156,7 +173,8 @@ def _parsers(originals: dict[Signal, Any], change: Callable[[Any], None]) -> dic
         for declared in message.field:
             if declared.type_name == f".{KeyValue.DESCRIPTOR.full_name}":
                 _make_bytes(declared)
-            change(declared)
+            for change in changes:
+                change(declared)
         for inner in message.nested_type:
             edit(inner)
 
@@ -176,16 +194,27 @@ def _leave_items_unparsed(declared: FieldDescriptorProto) -> None:
         _make_bytes(declared)
 
 
+def _merge_groups(declared: FieldDescriptorProto) -> None:
+    """Protobuf merges a single message that comes several times, so all of a request's items end up in one list."""
+    if any(declared.name in names[:2] for names in NESTING.values()):
+        declared.label = _FIELD.LABEL_OPTIONAL
+    elif declared.name in ("resource", "scope"):
+        declared.label = _FIELD.LABEL_REPEATED
+        _make_bytes(declared)
+
+
 def _flatten(declared: FieldDescriptorProto) -> None:
-    """Protobuf merges a single message that comes several times, so every span's strings end up in one list."""
+    """By the same merging, every span's strings end up in one list."""
     if declared.type == _FIELD.TYPE_MESSAGE:
         declared.label = _FIELD.LABEL_OPTIONAL
     elif declared.type == _FIELD.TYPE_STRING:
         declared.label = _FIELD.LABEL_REPEATED
 
 
-_REQUESTS = _parsers(REQUEST_TYPES, lambda _: None)
+_REQUESTS = _parsers(REQUEST_TYPES)
 _flat_request = _parsers(REQUEST_TYPES, _flatten)[Signal.TRACES]
 _unparsed_items = _parsers(REQUEST_TYPES, _leave_items_unparsed)[Signal.TRACES]
-LAZY_ITEMS = _parsers(ITEM_TYPES, lambda _: None)
+_merged_requests = _parsers(REQUEST_TYPES, _merge_groups)
+_merged_unparsed = _parsers(REQUEST_TYPES, _merge_groups, _leave_items_unparsed)[Signal.TRACES]
+LAZY_ITEMS = _parsers(ITEM_TYPES)
 lazy_span: Callable[[bytes], LazySpan] = LAZY_ITEMS[Signal.TRACES]

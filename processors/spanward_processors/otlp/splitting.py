@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from spanward_processors.otlp.lazy import LAZY_ITEMS, item_groups
+from spanward_processors.otlp.lazy import item_groups
 from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.otlp.wire import Envelope
 
@@ -16,14 +16,14 @@ TraceItems = dict[Envelope, list[tuple[Any, bytes]]]
 def by_trace(request: RawRequest) -> dict[bytes, TraceItems]:
     """Metrics, and whatever has no valid trace id, are under `NO_TRACE`."""
     traces: dict[bytes, TraceItems] = {}
-    parse, has_ids = LAZY_ITEMS[request.signal], request.signal is not Signal.METRICS
-    for envelope, items in item_groups(request.data):
-        for data in items:
-            item = parse(data)
-            trace_id = item.trace_id if has_ids else NO_TRACE
-            if len(trace_id) != 16 or trace_id == _ALL_ZERO:
-                trace_id = NO_TRACE
-            traces.setdefault(trace_id, {}).setdefault(envelope, []).append((item, data))
+    has_ids = request.signal is not Signal.METRICS
+    for envelope, items in item_groups(request):
+        last_id = None
+        for item in items:
+            if (trace_id := item[0].trace_id if has_ids else NO_TRACE) != last_id:
+                key = trace_id if len(trace_id) == 16 and trace_id != _ALL_ZERO else NO_TRACE
+                own, last_id = traces.setdefault(key, {}).setdefault(envelope, []), trace_id
+            own.append(item)
     return traces
 
 

@@ -15,6 +15,7 @@ _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _EIGHT_BYTES = FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FIXED64
 _PRINTABLE = bytes(range(32, 256))
 _WEIGHED_AT_ONCE = 4 << 20
+_LARGEST_CACHED = 4000
 _LISTED_CHILDREN = 2000
 """More would take memory out of all proportion if they were tiny, so they are looked for a second time instead."""
 
@@ -33,11 +34,12 @@ class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
 
     def wrap(self, items: Iterable[bytes]) -> bytes:
         """A request that holds the items."""
-        parts = [b"", _heading(self.scope, self.scope_schema)]
+        outer, inner = _cached_headings(self) if self.size <= _LARGEST_CACHED else _headings(self)
+        parts = [b"", inner]
         for item in items:
             parts += prefix(_CHILD, len(item)), item
         size = sum(map(len, parts))
-        outer = _heading(self.resource, self.resource_schema) + prefix(_CHILD, size)
+        outer += prefix(_CHILD, size)
         parts[0] = prefix(_HEAD, len(outer) + size) + outer
         return b"".join(parts)
 
@@ -110,8 +112,13 @@ def has_more_values(kind: Descriptor, data: bytes, most: int) -> bool:
     return most < 0
 
 
-def _heading(head: bytes, schema_url: bytes) -> bytes:
-    return field(_HEAD, head) + (field(_SCHEMA_URL, schema_url) if schema_url else b"")
+def _headings(envelope: Envelope) -> list[bytes]:
+    """What comes before the scopes in a resource's group, and before the items in a scope's."""
+    pairs = (envelope.resource, envelope.resource_schema), (envelope.scope, envelope.scope_schema)
+    return [field(_HEAD, head) + (field(_SCHEMA_URL, url) if url else b"") for head, url in pairs]
+
+
+_cached_headings = lru_cache(maxsize=256)(_headings)
 
 
 def _group(data: bytes, start: int, end: int) -> tuple[bytes, bytes, Iterable[tuple[int, int]]]:
