@@ -18,7 +18,6 @@ from aiohttp import web
 from spanward_collector.admin.export import export_metrics
 from spanward_collector.admin.metrics import Metrics
 from spanward_collector.admin.routes import admin_app, control_app
-from spanward_collector.cluster.starting import open_gateway
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.console.sign_in import SignIn
@@ -41,11 +40,7 @@ OpenDispatcher = Callable[[GatewayPolicy, Store], Awaitable[Dispatcher]]
 
 
 async def serve(
-    policy_file: Path,
-    folder: DataFolder,
-    addresses: Addresses,
-    announce: Announce,
-    open_dispatcher: OpenDispatcher = open_gateway,
+    policy_file: Path, folder: DataFolder, addresses: Addresses, announce: Announce, open_dispatcher: OpenDispatcher
 ) -> None:
     reloader, stop = Reloader(policy_file), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reloader.requested)):

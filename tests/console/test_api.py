@@ -237,7 +237,7 @@ def test_the_manual_is_served_by_name_with_its_links_between_pages(gateway):
 def test_a_view_process_that_dies_is_replaced(gateway, console):
     console.get("filters")
     for child in psutil.Process(gateway.process.pid).children():
-        if "spanward_collector.console.child" in child.cmdline():
+        if "console" in child.cmdline():
             child.kill()
     eventually(lambda: console.ask("filters")[0] == 200)
 

@@ -13,7 +13,7 @@ from opentelemetry import propagate
 from opentelemetry.exporter.otlp.proto.http.trace_exporter import OTLPSpanExporter
 from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
-from spanward_collector.commands.lift import lift
+from spanward_collector.commands.control import lift
 from spanward_guard import Aborted, Guard
 from tests.guard.world import failing
 from tests.support.backend import Backend

@@ -55,7 +55,9 @@ class Metrics:
 
     async def scrape(self) -> bytes:
         """Thousands of series take a while to write out, which checkpoints are not to wait for."""
-        return await asyncio.to_thread(self._text, await self.snapshot())
+        return await asyncio.to_thread(
+            generate_latest, _Families(chain(await self.snapshot(), self._process.collect()))
+        )
 
     async def snapshot(self) -> Iterator[Metric]:
         self._ingress.gateway.pipeline.meter.tables()  # for the labels of the runs that have just settled
@@ -70,9 +72,6 @@ class Metrics:
             side_effects(meter.effects, meter.recent_effects(self._ingress.gateway.now())),
             traffic(*map(self._labels.rows, meter.tables())),
         )
-
-    def _text(self, families: Iterable[Metric]) -> bytes:
-        return generate_latest(_Families(chain(families, self._process.collect())))
 
     def _attention(self) -> Iterator[Metric]:
         raised = self._ingress.gateway.pipeline.meter.findings

@@ -20,10 +20,8 @@ def admin_app(dispatcher: Dispatcher, metrics: Metrics, addresses: Addresses, si
         return web.Response(text="ok\n")
 
     async def readiness(_: web.Request) -> web.Response:
-        if not_ready_reason := gateway.not_ready_reason() or (
-            not gateway.scrubber.is_up and "the scrubber is starting"
-        ):
-            return web.Response(status=503, text=f"{not_ready_reason}\n")
+        if reason := gateway.not_ready_reason() or (not gateway.scrubber.is_up and "the scrubber is starting"):
+            return web.Response(status=503, text=f"{reason}\n")
         senders, outbox = gateway.destinations.senders, gateway.store.outbox
         behind = [f"{name} is behind\n" for name, sender in senders.items() if sender.last_error]
         refusing = [f"{name} has rejected exports\n" for name in senders if outbox.backlog(name, SET_ASIDE)]

@@ -1,18 +1,16 @@
-"""The `spanward` command. Each module imports what is heavy only when it runs, so that `--help` is quick."""
+"""The `spanward` command. The server and its HTTP libraries are slow to import, so they wait until they are needed."""
 
-import gc
 import sys
 
 import typer
 
 from spanward_collector.commands import (
-    abort,
     check,
     console,
+    control,
     erase,
     gate,
     golden,
-    lift,
     rejected,
     replay,
     report,
@@ -22,7 +20,6 @@ from spanward_collector.commands import (
     show,
     suggest,
     traces,
-    worker,
 )
 from spanward_collector.errors import UserError
 
@@ -35,7 +32,7 @@ app = typer.Typer(
 )
 for command in (
     serve.serve,
-    worker.worker,
+    serve.worker,
     console.console,
     replay.replay,
     suggest.suggest,
@@ -46,8 +43,8 @@ for command in (
     report.report,
     gate.gate,
     golden.golden,
-    abort.abort,
-    lift.lift,
+    control.abort,
+    control.lift,
     rejected.rejected,
     erase.erase,
     rotate_key.rotate_key,
@@ -56,7 +53,6 @@ for command in (
 
 
 def main() -> None:
-    gc.set_threshold(20_000)  # by default, a tenth of the start goes on looking for garbage among the imports
     try:
         app()
     except Exception as failure:

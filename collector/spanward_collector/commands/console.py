@@ -3,6 +3,7 @@ from typing import Annotated
 import typer
 
 from spanward_collector.commands.options import DEFAULT_DATA, Data, hex_id
+from spanward_collector.spool.folder import DataFolder
 
 
 def console(
@@ -13,7 +14,6 @@ def console(
 ) -> None:
     """Print a link that signs you in to the console."""
     from spanward_collector.admin.client import ask_gateway
-    from spanward_collector.spool.folder import DataFolder
 
     page = f"runs/{hex_id(trace_id, shortest=6)}" if trace_id else ""
     print(ask_gateway(DataFolder(data), "console", page=page)["link"])

@@ -5,6 +5,8 @@ import typer
 from spanward_collector.commands.options import DEFAULT_DATA, AsOneJson, Data, KeyPolicy, hex_id
 from spanward_collector.commands.output import print_json
 from spanward_collector.errors import UserError
+from spanward_collector.exporters.webhook.settings import PREFIX
+from spanward_collector.spool.folder import DataFolder
 from spanward_processors.base.wording import counted
 
 _FORMS = {"full": "in full, scrubbed", "metadata": "as metadata", "notice": "as an abort"}
@@ -21,8 +23,6 @@ def erase(
 ) -> None:
     """Remove a run, or all of a person's runs, from the gateway."""
     from spanward_collector.admin.client import ask_gateway_or_folder
-    from spanward_collector.exporters.webhook.settings import PREFIX
-    from spanward_collector.spool.folder import DataFolder
 
     if not (trace or subject):
         raise UserError("say what to erase, with --trace or --subject")

@@ -2,17 +2,28 @@ import math
 from collections.abc import Iterator
 from dataclasses import asdict
 from datetime import datetime
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
 from spanward_collector.commands import options
 from spanward_collector.commands.output import Cell, Figure, print_json, print_notes, print_table, printable
 from spanward_collector.errors import UserError
+from spanward_collector.history.periods import between
+from spanward_collector.history.sides import Side, gather
+from spanward_collector.history.sources import Selection, policy_for
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from spanward_processors.reports.gate import Comparison, Rules
+from spanward_processors.conventions.evaluations import measure_name
+from spanward_processors.reports.gate import (
+    FAILING,
+    SCORES,
+    THRESHOLDS,
+    Comparison,
+    Rules,
+    compare,
+    overall,
+    runs_needed,
+)
 
 _STATUS = {"pass": 0, "regression": 1, "unknown_direction": 1, "too_few": 3}
 _WORDS = {
@@ -60,12 +71,6 @@ def gate(
     data: options.Data = options.DEFAULT_DATA,
 ) -> None:
     """Compare two models, periods or recordings. Exits with 1 on a regression."""
-    from spanward_collector.history.periods import between
-    from spanward_collector.history.sides import Side, gather
-    from spanward_collector.history.sources import Selection, policy_for
-    from spanward_processors.conventions.evaluations import measure_name
-    from spanward_processors.reports.gate import SCORES, Rules, compare, overall
-
     now, given = datetime.now(), (text.rpartition("=") for text in threshold or ())
     thresholds = {measure_name(name) or name or SCORES: _share(amount) for name, _, amount in given}
     ignored, lower, higher = (
@@ -114,18 +119,14 @@ def _share(amount: str) -> float:
     return number / 100 if text.endswith("%") or number >= 1 else number
 
 
-def _unknown_measures(comparisons: list["Comparison"], rules: "Rules") -> str | None:
-    from spanward_processors.reports.gate import THRESHOLDS
-
+def _unknown_measures(comparisons: list[Comparison], rules: Rules) -> str | None:
     known = [one.measure for one in comparisons]
     if unknown := {*rules.thresholds, *rules.lower_is_better} - {*known, *THRESHOLDS, *rules.ignored}:
         return printable(f"the runs have no measure {' or '.join(sorted(unknown))}; they have {', '.join(known)}", 600)
     return None
 
 
-def _caveats(comparisons: list["Comparison"]) -> Iterator[str]:
-    from spanward_processors.reports.gate import FAILING, runs_needed
-
+def _caveats(comparisons: list[Comparison]) -> Iterator[str]:
     if not any(one.scale for one in comparisons):
         yield "No evaluation scores were compared. They are read from gen_ai.evaluation.result events."
     for one in comparisons:
@@ -142,11 +143,11 @@ def _caveats(comparisons: list["Comparison"]) -> Iterator[str]:
             )
 
 
-def _amount(one: "Comparison", amount: float) -> str:
+def _amount(one: Comparison, amount: float) -> str:
     return f"{amount:.3g}{'%' if one.unit == 'percent' else ' points'}"
 
 
-def _row(one: "Comparison") -> list[Cell]:
+def _row(one: Comparison) -> list[Cell]:
     sign = "%" if one.unit == "percent" else ""
     scale = f" ({one.scale[0]:g} to {one.scale[1]:g})" if one.scale and one.scale != (0, 1) else ""
     worse = "+/-" if one.is_direction_guessed else "+" if one.lower_is_better else "-"
@@ -161,7 +162,7 @@ def _row(one: "Comparison") -> list[Cell]:
     ]
 
 
-def _conclusion(verdict: str, comparisons: list["Comparison"], rules: "Rules") -> str:
+def _conclusion(verdict: str, comparisons: list[Comparison], rules: Rules) -> str:
     def named(wanted: str) -> str:
         return printable(", ".join(one.measure for one in comparisons if one.verdict == wanted), 600)
 

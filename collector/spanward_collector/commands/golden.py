@@ -1,16 +1,19 @@
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
+import orjson
 import typer
 
 from spanward_collector.commands import options
 from spanward_collector.commands.output import print_notes, write_out
 from spanward_collector.errors import UserError
+from spanward_collector.history.periods import between
+from spanward_collector.history.sources import Selection, open_source, policy_for
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from spanward_processors.reports.past import PastRun
+from spanward_processors.reports.past import PastRun
+from spanward_processors.reports.prompts import opening_messages
+from spanward_processors.run.verdict import gravest_first
 
 
 def golden(
@@ -25,10 +28,6 @@ def golden(
     data: options.Data = options.DEFAULT_DATA,
 ) -> None:
     """Export the scrubbed prompts of the sampled runs. Prints JSON lines."""
-    import orjson
-
-    from spanward_collector.history.periods import between
-    from spanward_collector.history.sources import Selection, open_source, policy_for
 
     selection = Selection(between(since, until, datetime.now()), service, agent)
     source = open_source(files, data, policy_for(policy))
@@ -52,10 +51,7 @@ def golden(
         raise typer.Exit(1)
 
 
-def _case(past: "PastRun") -> dict[str, Any] | None:
-    from spanward_processors.reports.prompts import opening_messages
-    from spanward_processors.run.verdict import gravest_first
-
+def _case(past: PastRun) -> dict[str, Any] | None:
     if not (messages := opening_messages(past)):
         return None
     tally = past.run.tally

@@ -5,13 +5,14 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+import orjson
+from rich.cells import cell_len
+from rich.console import Console
 
 from spanward_collector.errors import UserError
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from rich.console import Console
+from spanward_processors.breaker.rules import RULES
 
 Cell = str | int | None
 
@@ -20,9 +21,7 @@ class Figure(str):
     """A number that is formatted already. It aligns right, as an `int` does."""
 
 
-def console(*, stderr: bool = False) -> "Console":
-    from rich.console import Console
-
+def console(*, stderr: bool = False) -> Console:
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
@@ -33,8 +32,6 @@ def printable(text: str, longest: int = 200) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """Never cuts a cell to fit the terminal, so that ids can be copied. Numbers align right."""
-    from rich.cells import cell_len
-
     rows = list(rows)
     is_number = [any(isinstance(row[column], int | Figure) for row in rows) for column in range(len(headings))]
     lines = [
@@ -50,8 +47,6 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None
 
 
 def print_json(value: object) -> None:
-    import orjson
-
     sys.stdout.write(orjson.dumps(value).decode() + "\n")
 
 
@@ -87,7 +82,6 @@ def duration(nanoseconds: int) -> str:
 
 def blind_rule_notes(rules: Iterable[str]) -> Iterator[str]:
     """`rules` has a rule's name once for each run in which it is blind."""
-    from spanward_processors.breaker.rules import RULES
 
     for rule, runs in Counter(rules).items():
         yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {RULES[rule].needs} recorded."

@@ -5,6 +5,7 @@ import typer
 from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, KeyPolicy
 from spanward_collector.commands.output import clock_time, print_json, print_table
 from spanward_collector.errors import UserError
+from spanward_collector.spool.folder import DataFolder
 from spanward_processors.base.wording import counted
 
 
@@ -18,7 +19,6 @@ def rejected(
 ) -> None:
     """List, resend or discard what a backend or webhook refused."""
     from spanward_collector.admin.client import ask_gateway, ask_gateway_or_folder
-    from spanward_collector.spool.folder import DataFolder
 
     folder = DataFolder(data)
     none_found = "No rejected export has that id." if ids else "No export has been rejected."
@@ -34,11 +34,8 @@ def rejected(
         reply = ask_gateway_or_folder(folder, policy, "settle_rejected", ids=ids, resend=False)
         print(f"Discarded {counted(reply['exports'], 'export')}." if reply["exports"] else none_found)
     else:
-        exports = [
-            one
-            for one in ask_gateway_or_folder(folder, policy, "list_rejected")["exports"]
-            if not ids or one["id"] in ids
-        ]
+        every = ask_gateway_or_folder(folder, policy, "list_rejected")["exports"]
+        exports = [one for one in every if not ids or one["id"] in ids]
         if as_json:
             for export in exports:
                 print_json(export)

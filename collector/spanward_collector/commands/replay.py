@@ -1,18 +1,18 @@
 import sys
 from collections import Counter
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 from spanward_collector.commands.options import AsJson, Files, PolicyName
 from spanward_collector.commands.output import blind_rule_notes, print_json, print_table, printable
+from spanward_collector.config.loading import find_policy, load_policy
 from spanward_collector.errors import UserError
+from spanward_collector.history.dry_run import DryRun
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from spanward_collector.history.dry_run import DryRun
-    from spanward_processors.run.state import Run
+from spanward_processors.run.state import Run
+from spanward_processors.run.verdict import gravest_first
 
 
 def replay(
@@ -22,9 +22,6 @@ def replay(
     out: Annotated[Path | None, typer.Option(metavar="DIR", help="Write what each workspace would get.")] = None,
 ) -> None:
     """Show what a policy does to recorded OTLP. No backend is contacted."""
-    from spanward_collector.config.loading import find_policy, load_policy
-    from spanward_collector.history.dry_run import DryRun
-
     dry_run = DryRun(load_policy(find_policy(policy)))
     dry_run.read(files)
     reports = [_report(dry_run, run) for run in dry_run.settled_runs() if run.tally.parents]
@@ -44,9 +41,7 @@ def replay(
         raise typer.Exit(1)
 
 
-def _report(dry_run: "DryRun", run: "Run") -> dict[str, Any]:
-    from spanward_processors.run.verdict import gravest_first
-
+def _report(dry_run: DryRun, run: Run) -> dict[str, Any]:
     pipeline = dry_run.pipeline
     totals, trip = run.tally.totals(pipeline.policy.prices), run.breaker.trip or run.breaker.observed_trip
     return {

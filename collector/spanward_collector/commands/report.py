@@ -1,16 +1,17 @@
 from collections.abc import Iterator
 from datetime import datetime
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
+import orjson
 import typer
 
-from spanward_collector.commands import options
+from spanward_collector.commands import options, spreadsheet
 from spanward_collector.commands.output import Cell, Figure, print_notes, print_table, printable, write_out
+from spanward_collector.history.periods import between
+from spanward_collector.history.sources import Selection, open_source, policy_for
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from spanward_processors.reports.tables import Table, Tables, Value
+from spanward_processors.reports.tables import Table, Tables, Value
 
 Section = Literal["usage", "bursts", "failures", "pruning", "total"]
 
@@ -46,12 +47,6 @@ def report(
     data: options.Data = options.DEFAULT_DATA,
 ) -> None:
     """Add up cost, tokens, bursts, failures and bytes saved."""
-    import orjson
-
-    from spanward_collector.commands import spreadsheet
-    from spanward_collector.history.periods import between
-    from spanward_collector.history.sources import Selection, open_source, policy_for
-    from spanward_processors.reports.tables import Table, Tables
 
     if out and not (as_json or as_csv):
         as_json, as_csv = (out.suffix.lower() == suffix for suffix in (".json", ".csv"))
@@ -86,7 +81,7 @@ def report(
         raise typer.Exit(1)
 
 
-def _notes(sums: "Tables", *, is_complete: bool) -> Iterator[str]:
+def _notes(sums: Tables, *, is_complete: bool) -> Iterator[str]:
     if not sums.runs:
         yield "No run was found. A success appears when it has settled."
     if not is_complete:
@@ -102,7 +97,7 @@ def _notes(sums: "Tables", *, is_complete: bool) -> Iterator[str]:
         yield f"The bytes saved leave out {counted(sums.unmeasured_runs, 'run')} with no size on record."
 
 
-def _print_for_people(title: str, table: "Table", most: int) -> None:
+def _print_for_people(title: str, table: Table, most: int) -> None:
     more = f" ({most} of {len(table.rows):,})" if len(table.rows) > most else ""
     print(f"{title}{more}" if table.rows else f"{title}: none")
     if table.rows:
@@ -111,7 +106,7 @@ def _print_for_people(title: str, table: "Table", most: int) -> None:
     print()
 
 
-def _cell(column: str, value: "Value") -> Cell:
+def _cell(column: str, value: Value) -> Cell:
     match value:
         case float():
             return Figure(f"{value:,.4f}" if column == "cost" else f"{value:,.1f}")

@@ -1,12 +1,11 @@
 from spanward_collector.commands.options import DEFAULT_DATA, Data, KeyPolicy
+from spanward_collector.config.loading import find_policy, load_policy
+from spanward_collector.spool.folder import DataFolder
+from spanward_collector.spool.keyring import rotate_key_file
 
 
 def rotate_key(policy: KeyPolicy = None, data: Data = DEFAULT_DATA) -> None:
     """Replace the key in the spool's key file."""
-    from spanward_collector.config.loading import find_policy, load_policy
-    from spanward_collector.spool.folder import DataFolder
-    from spanward_collector.spool.keyring import rotate_key_file
-
     folder = DataFolder(data)
     folder.must_exist()
     key_file = load_policy(find_policy(policy)).access.spool_key_file or folder.default_key_file

@@ -3,37 +3,33 @@ import sys
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
+from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 
 from spanward_collector.commands.options import AsJson, PolicyName
 from spanward_collector.commands.output import print_json, print_table, printable
+from spanward_collector.config.loading import find_policy, load_policy
 from spanward_collector.errors import UserError
+from spanward_collector.otlp.files import Located, Unreadable, read_requests
+from spanward_collector.scrubbing.building import build_scrubber
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from spanward_processors.otlp.signals import Request
+from spanward_processors.otlp.signals import RawRequest, Request
+from spanward_processors.otlp.splitting import by_trace, joined
 
 File = Annotated[str, typer.Argument(metavar="FILE", help="Recorded OTLP or any text; - is standard input.")]
 
 
 def scrub(file: File, policy: PolicyName = None, as_json: AsJson = False) -> None:
     """Show what a policy would remove from a file. Prints each value and its rule."""
-    from spanward_collector.config.loading import find_policy, load_policy
-    from spanward_collector.scrubbing.building import build_scrubber
-
     settings = load_policy(find_policy(policy)).scrub
     try:
         content = sys.stdin.buffer.read() if file == "-" else Path(file).read_bytes()
     except OSError as error:
         raise UserError(f"cannot read {file}: {error.strerror}") from None
     requests, problems = _requests_in(content, file)
-    try:
-        scrubber = build_scrubber(settings, hash_key=b"")  # no token is shown
-    except ValueError as error:
-        raise UserError(str(error)) from None
-
+    scrubber = build_scrubber(settings, hash_key=b"")  # no token is shown
     findings = Counter(finding for trace in _by_trace(requests) for finding in scrubber.explain(trace))
     if as_json:
         for finding, times in findings.items():
@@ -49,11 +45,8 @@ def scrub(file: File, policy: PolicyName = None, as_json: AsJson = False) -> Non
         raise UserError("\n".join(problems))
 
 
-def _requests_in(content: bytes, name: str) -> "tuple[list[Request], list[str]]":
+def _requests_in(content: bytes, name: str) -> tuple[list[Request], list[str]]:
     """The file's requests and what could not be read. Text that is not OTLP becomes the body of a log."""
-    from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
-
-    from spanward_collector.otlp.files import Located, Unreadable, read_requests
 
     found = list(read_requests(io.BytesIO(content), name))
     if requests := [one.request for one in found if isinstance(one, Located) and one.request.ByteSize()]:
@@ -67,20 +60,10 @@ def _requests_in(content: bytes, name: str) -> "tuple[list[Request], list[str]]"
     return [request], []
 
 
-def _by_trace(requests: "Iterable[Request]") -> "Iterable[list[Request]]":
+def _by_trace(requests: Iterable[Request]) -> Iterable[list[Request]]:
     """A removed value is looked for in its own trace only, as in the gateway."""
-    from spanward_processors.otlp.signals import NESTING, signal_of
-
     traces: dict[bytes, list[Request]] = defaultdict(list)
     for request in requests:
-        resources, scopes, items = NESTING[signal_of(request)]
-        for group in getattr(request, resources):
-            for scoped in getattr(group, scopes):
-                by_id = defaultdict(list)
-                for item in getattr(scoped, items):
-                    by_id[getattr(item, "trace_id", b"")].append(item)
-                for trace_id, own in by_id.items():
-                    scope = {"scope": scoped.scope, "schema_url": scoped.schema_url, items: own}
-                    part = {"resource": group.resource, "schema_url": group.schema_url, scopes: [scope]}
-                    traces[trace_id].append(type(request)(**{resources: [part]}))  # type: ignore[arg-type]
+        for trace_id, items in by_trace(RawRequest.of(request)).items():
+            traces[trace_id].append(type(request).FromString(joined(items)))
     return traces.values()

@@ -1,4 +1,21 @@
+import asyncio
+import shlex
+import sys
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
 from spanward_collector.commands import options
+from spanward_collector.config.cluster import peer_url
+from spanward_collector.config.loading import find_policy
+from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.errors import UserError
+from spanward_collector.logs import start_logging
+from spanward_collector.net.listening import Address, Addresses
+from spanward_collector.spool.folder import DataFolder
 
 
 def serve(
@@ -10,19 +27,74 @@ def serve(
     allow_unauthenticated: options.AllowUnauthenticated = False,
 ) -> None:
     """Run the gateway."""
-    from spanward_collector.logs import start_logging
+    from spanward_collector.cluster.starting import open_gateway
 
-    start_logging()
+    _run(policy, data, _addresses(grpc, http, admin, allow_unauthenticated), open_gateway)
 
-    import asyncio
-    from functools import partial
 
-    from spanward_collector import server
-    from spanward_collector.commands.announcing import announce
-    from spanward_collector.config.loading import find_policy
-    from spanward_collector.net.listening import Address, Addresses
-    from spanward_collector.spool.folder import DataFolder
+def worker(
+    policy: options.PolicyName = None,
+    data: options.Data = options.DEFAULT_DATA,
+    grpc: options.Grpc = options.DEFAULT_GRPC,
+    http: options.Http = options.DEFAULT_HTTP,
+    admin: options.Admin = options.DEFAULT_ADMIN,
+    advertise: Annotated[
+        str | None, typer.Option(metavar="URL", help="Where the other workers reach --http, if not at that address.")
+    ] = None,
+    receive_only: Annotated[
+        bool, typer.Option("--receive-only", help="Take no partitions: only write to Kafka and pass on checkpoints.")
+    ] = False,
+    allow_unauthenticated: options.AllowUnauthenticated = False,
+) -> None:
+    """Run one of several gateways that share work through Kafka."""
+    from spanward_collector.cluster.kafka.starting import open_worker
 
+    addresses = _addresses(grpc, http, admin, allow_unauthenticated)
+    if addresses.http.is_wildcard and not (advertise or receive_only):
+        raise UserError(f"the other workers cannot reach this one at {addresses.http}: name its URL with --advertise")
+    try:
+        url = peer_url(advertise) if advertise else ""
+    except ValueError as error:
+        raise UserError(f"--advertise: {error}") from None
+    _run(policy, data, addresses, partial(open_worker, url=url, consumes=not receive_only))
+
+
+def _addresses(grpc: str, http: str, admin: str, allow_unauthenticated: bool) -> Addresses:
     given = Address.parse("--grpc", grpc), Address.parse("--http", http), Address.parse("--admin", admin)
-    addresses, on_ready = Addresses(*given, allow_unauthenticated), partial(announce, policy or "default", data)
-    asyncio.run(server.serve(find_policy(policy), DataFolder(data.absolute()), addresses, on_ready))
+    return Addresses(*given, allow_unauthenticated)
+
+
+def _run(policy: str | None, data: Path, addresses: Addresses, open_dispatcher: Callable[..., Any]) -> None:
+    start_logging()  # before the server imports gRPC
+    from spanward_collector import server
+
+    on_ready = partial(_announce, policy or "default", data)
+    asyncio.run(server.serve(find_policy(policy), DataFolder(data.absolute()), addresses, on_ready, open_dispatcher))
+
+
+def _announce(name: str, data: Path, addresses: Addresses, policy: GatewayPolicy, sign_in_link: str) -> None:
+    scheme = "https" if policy.access.tls else "http"
+    lines = [
+        ("OTLP/gRPC", f"{scheme}://{addresses.grpc}"),
+        ("OTLP/HTTP", f"{scheme}://{addresses.http}"),
+        ("admin", f"{scheme}://{addresses.admin}"),
+        ("console", _console_address(data, sign_in_link)),
+        ("policy", name),
+    ]
+    for destination in policy.workspaces.destinations():
+        served = ", ".join(destination.route.workspaces)
+        lines.append((served, destination.backend.address() if destination.backend else str(data / f"{served}.db")))
+    lines += [("alerts", f"{webhook.name} ({webhook.format})") for webhook in policy.alerts.webhooks]
+    width = max(len(label) for label, _ in lines)
+    print("Spanward is ready.", *(f"  {label:{width}}  {value}" for label, value in lines), sep="\n")
+    print("Point an agent here (a gRPC exporter takes the first address instead):")
+    print(f"  export OTEL_EXPORTER_OTLP_ENDPOINT={scheme}://{addresses.http}", flush=True)
+
+
+def _console_address(data: Path, link: str) -> str:
+    """Only a terminal is shown the link, since other people may read a log."""
+    address, _, secret = link.partition("?")
+    if not secret or (sys.stdout and sys.stdout.isatty()):
+        return link
+    folder = [] if data == options.DEFAULT_DATA else ["--data", str(data)]
+    return f"{address} (for a link that signs in, run: {shlex.join(['spanward', 'console', *folder])})"

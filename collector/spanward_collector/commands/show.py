@@ -1,8 +1,33 @@
-from typing import Annotated
+from collections.abc import Iterator
+from typing import Annotated, Any
 
 import typer
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from rich.text import Text
 
 from spanward_collector.commands.options import DEFAULT_DATA, Data, hex_id
+from spanward_collector.commands.output import clock_time, console, duration, printable
+from spanward_collector.exporters.local.reading import StoredRun, find_trace, read_run
+from spanward_collector.history.span_tree import depth_first
+from spanward_collector.otlp.codec import encode_json
+from spanward_collector.spool.folder import DataFolder
+from spanward_processors.base.wording import counted
+from spanward_processors.conventions.reader import describe
+from spanward_processors.export import spans as made
+from spanward_processors.findings.catalogue import SEVERITIES
+from spanward_processors.otlp.signals import spans_in
+from spanward_processors.otlp.values import as_text, plain_attributes
+
+_DEEPEST_INDENT = 40
+_WHY = {
+    "breaker": "the breaker tripped",
+    "escalation": "its rollback needs a person",
+    "guardrail": "a guardrail or an evaluation went against it",
+    "error": "it had an error",
+    "would_abort": "the breaker would have tripped",
+    "sampled": "its id is in the sample",
+} | {str(name): f"it has the finding {name}" for name in SEVERITIES}
 
 
 def show(
@@ -12,15 +37,100 @@ def show(
     data: Data = DEFAULT_DATA,
 ) -> None:
     """Show one run as a tree, and why it was kept."""
-    from spanward_collector.commands.tree import print_run
-    from spanward_collector.exporters.local.reading import find_trace, read_run
-    from spanward_collector.otlp.codec import encode_json
-    from spanward_collector.spool.folder import DataFolder
-
     folder = DataFolder(data)
     found = find_trace(folder, hex_id(trace_id, shortest=4))
     run = read_run(folder, found)
     if as_json:
         print(*(encode_json(request).decode() for request in run.requests), sep="\n")
     else:
-        print_run(found, run, with_attributes=attributes)
+        _print_run(found, run, with_attributes=attributes)
+
+
+def _print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None:
+    spans = [span for one in run.requests if isinstance(one, ExportTraceServiceRequest) for span in spans_in(one)]
+    summaries = [plain_attributes(span.attributes) for span in spans if span.name == made.SUMMARY]
+    summaries = [one for one in summaries if "spanward.run.turns" in one]  # not a pruned or a foreign one
+    steps = [span for span in spans if span.name != made.SUMMARY]
+    began = min((span.start_time_unix_nano for span in steps), default=0)
+    out = console()
+    out.print(f"{trace_id.hex()}  {clock_time(began / 1e9)}  in {', '.join(run.workspaces)}", style="bold")
+    print(*map(printable, _verdict(summaries[-1] if summaries else None, run)), sep="\n")
+    findings = made.findings_in(spans)
+    for name, said in findings.items():
+        out.print(printable(f"{name} ({said.get('severity')}): {said.get('message')}", 500), style="magenta")
+    print()
+    for span, lead, below in _drawn(steps):
+        details = list(_details(span)) if with_attributes else []
+        line = Text.assemble((f"{'+' + duration(span.start_time_unix_nano - began):>10}  {lead}", "dim"))
+        marks = [f"  {name}" for name, said in findings.items() if span.span_id.hex() in str(said.get("span_ids"))]
+        out.print(line + _label(span) + Text(printable("".join(marks)), "magenta"))
+        for detail in details:
+            out.print(f"{'':12}{below}  {printable(detail, 2000)}", style="dim")
+
+
+def _verdict(summary: dict[str, Any] | None, run: StoredRun) -> Iterator[str]:
+    if summary is None:
+        yield "No summary here yet: the run has not settled, or only its abort is stored."
+        return
+    totals = {key.removeprefix("spanward.run."): value for key, value in summary.items()}
+    yield (
+        f"{counted(totals['turns'], 'turn')}, {totals['input_tokens']:,} tokens in, {totals['output_tokens']:,} out, "
+        f"{counted(totals['tool_calls'], 'tool call')} ({totals['tool_failures']} failed)"
+    )
+    if reasons := summary["spanward.reasons"]:
+        yield f"Kept because {' and '.join(_WHY.get(one, f'the rule {one} matched') for one in reasons)}."
+    else:
+        yield "A plain success outside the sample, so only its metadata was kept."
+    if reasons and not run.has_payloads:
+        yield "Its payloads are not here: they went to a backend, or their retention is over."
+    if summary.get("spanward.payload_lost"):
+        yield "Some payloads had been given up for room before the run turned out to need them."
+    if (told := summary.get("spanward.breaker.agent_told")) is not None:
+        yield (
+            "The agent was told of the abort."
+            if told
+            else "The agent had not heard of the abort: it made no checkpoint."
+        )
+
+
+def _drawn(spans: list[Span]) -> Iterator[tuple[Span, str, str]]:
+    """Each span with the lines to draw before it, and those to draw under it."""
+    under: dict[int, str] = {}
+    for span, depth, is_last in depth_first(spans):
+        lead = below = under.get(depth - 1, "")
+        if depth:
+            lead, below = lead + ("└─ " if is_last else "├─ "), below + ("   " if is_last else "│  ")
+        under[depth] = below[: 3 * _DEEPEST_INDENT]
+        yield span, lead, below
+
+
+def _label(span: Span) -> Text:
+    if span.name in (made.ABORT, made.WOULD_ABORT, made.LIFT):
+        said = {
+            key.removeprefix("spanward.breaker."): value for key, value in plain_attributes(span.attributes).items()
+        }
+        words = [
+            said.get("rule", "") + ":" * ("rule" in said),
+            said.get("message", ""),
+            f"({said['by']})" if "by" in said else "",
+        ]
+        return Text(
+            printable(f"{span.name}  {' '.join(filter(None, words))}"),
+            "bold red" if span.status.code else "bold yellow",
+        )
+    label = Text(f"{printable(span.name, 80)}  {duration(span.end_time_unix_nano - span.start_time_unix_nano)}")
+    message = span.status.message
+    info = describe(span)
+    if info.model_call and (usage := info.model_call.usage).tokens:
+        label.append(f"  {usage.input:,} in, {usage.output:,} out", "cyan")
+    if info.guardrail:
+        label.append("  guardrail hit", "yellow")
+    if info.failed:
+        error = (info.tool_call and info.tool_call.error) or message
+        label.append(f"  failed{': ' + printable(error, 100) if error else ''}", "red")
+    return label
+
+
+def _details(span: Span) -> Iterator[str]:
+    yield from (f"{key} = {as_text(value)}" for key, value in plain_attributes(span.attributes).items())
+    yield from (f"event {event.name} {as_text(plain_attributes(event.attributes))}" for event in span.events)

@@ -1,25 +1,23 @@
-from typing import TYPE_CHECKING
+import glob
+import textwrap
 
 import typer
+import yaml
 
 from spanward_collector.commands.options import Files
 from spanward_collector.commands.output import blind_rule_notes
 from spanward_collector.errors import UserError
+from spanward_collector.history.dry_run import DryRun
 from spanward_processors.base.wording import counted
-
-if TYPE_CHECKING:
-    from spanward_processors.breaker.suggestion import Stops, Suggestion
-    from spanward_processors.run.state import Run
+from spanward_processors.breaker.suggestion import Stops, Suggestion, suggest_budget
+from spanward_processors.policy import Policy
+from spanward_processors.run.state import Run
 
 _ENOUGH_SUCCESSES = 100
 
 
 def suggest(files: Files) -> None:
     """Work out a budget for each service from recorded runs. Prints a policy."""
-    from spanward_collector.history.dry_run import DryRun
-    from spanward_processors.breaker.suggestion import suggest_budget
-    from spanward_processors.policy import Policy
-
     dry_run = DryRun(Policy(budgets=()))
     dry_run.read(files)
     by_service: dict[str, list[Run]] = {}
@@ -35,12 +33,7 @@ def suggest(files: Files) -> None:
         raise typer.Exit(1)
 
 
-def _print_budget(service: str, suggestion: "Suggestion") -> None:
-    import glob
-    import textwrap
-
-    import yaml
-
+def _print_budget(service: str, suggestion: Suggestion) -> None:
     good, bad = _share(suggestion.successes, "successful run"), _share(suggestion.failures, "failed run")
     notes = [f"Would have stopped {good} and {bad}."]
     if suggestion.successes.of < _ENOUGH_SUCCESSES:
@@ -52,7 +45,7 @@ def _print_budget(service: str, suggestion: "Suggestion") -> None:
     print(textwrap.indent(yaml.safe_dump([budget | suggestion.limits], sort_keys=False), "  "), end="")
 
 
-def _share(share: "Stops", noun: str) -> str:
+def _share(share: Stops, noun: str) -> str:
     return f"{share.stopped:,} of {counted(share.of, noun)}" + (
         f" ({share.stopped / share.of:.1%})" if share.of else ""
     )

@@ -4,6 +4,9 @@ import typer
 
 from spanward_collector.commands.options import DEFAULT_DATA, AsJson, Data, must_be_utf8
 from spanward_collector.commands.output import Cell, clock_time, print_json, print_table, printable
+from spanward_collector.exporters.local.reading import latest_runs
+from spanward_collector.spool.folder import DataFolder
+from spanward_processors.export.pending import Workspace
 
 
 def traces(
@@ -25,10 +28,6 @@ def traces(
     data: Data = DEFAULT_DATA,
 ) -> None:
     """List the latest runs in the local workspaces."""
-    from spanward_collector.exporters.local.reading import latest_runs
-    from spanward_collector.spool.folder import DataFolder
-    from spanward_processors.export.pending import Workspace
-
     runs = latest_runs(DataFolder(data), limit, Workspace(workspace) if workspace else None, service, reason)
     if as_json:
         for run in runs:

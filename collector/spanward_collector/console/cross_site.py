@@ -1,12 +1,12 @@
 """Keeps other sites out of the console: the checks of every request, and the headers of every answer."""
 
-import ipaddress
 from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from aiohttp import web
 
 from spanward_collector.console.refusal import RefusalError
+from spanward_collector.net.listening import is_loopback
 
 _CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
@@ -26,7 +26,7 @@ def check_host(request: web.Request, own_names: Collection[str | None]) -> None:
     """Another site can point a name of its own at this address, and the browser then lets it read the answers."""
     host = _host_in(request.headers.get("Host", ""))
     reached = request.get_extra_info("sockname", [""])[0]
-    if not (host and (host in own_names or host in ("localhost", reached) or _is_loopback(host))):
+    if not (host and (host in own_names or host == reached or is_loopback(host))):
         raise RefusalError(403, "this host name is foreign; if it is the console's, put it in alerts.console_url")
 
 
@@ -56,10 +56,3 @@ def _host_in(header: str) -> str | None:
         return parts.hostname if parts.netloc == header and "@" not in header and parts.port != 0 else None
     except ValueError:
         return None
-
-
-def _is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return False

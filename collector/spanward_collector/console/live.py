@@ -9,7 +9,7 @@ import time
 from itertools import islice
 
 from spanward_collector.console.parameters import PageOfOpenRuns
-from spanward_collector.console.views.sources import Allowance, Live
+from spanward_collector.console.views.sources import Live
 from spanward_collector.console.views.values import Json
 from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
@@ -48,13 +48,8 @@ class LiveView:
             summary, allowance = self._summary(run), self._allowance(run) if run.is_open else None
         priority_spans = [one.request for one in run.export.priority_spans[-_MOST_PRIORITY_SPANS:] if not one.is_copy]
         priority_spans += [trip.span for trip in (run.breaker.trip, run.breaker.observed_trip) if trip]
-        state = (
-            trace_id,
-            run.is_open,
-            run.breaker.trip is not None,
-            run.breaker.told if run.breaker.aborts else None,
-            allowance,
-        )
+        told = run.breaker.told if run.breaker.aborts else None
+        state = trace_id, run.is_open, run.breaker.trip is not None, told, allowance
         return Live(*state, await self._scrubbed([summary, *priority_spans], run))
 
     async def open_runs(self, page: PageOfOpenRuns) -> tuple[list[Live], int | None]:
@@ -78,14 +73,8 @@ class LiveView:
             }
             for name, sender in gateway.destinations.senders.items()
         ]
-        not_ready_reason = gateway.not_ready_reason() or (
-            None if gateway.scrubber.is_up else "the scrubber is starting"
-        )
-        return {
-            "obstacle": not_ready_reason,
-            "open_runs": len(gateway.pipeline.deadlines),
-            "destinations": destinations,
-        }
+        reason = gateway.not_ready_reason() or (None if gateway.scrubber.is_up else "the scrubber is starting")
+        return {"obstacle": reason, "open_runs": len(gateway.pipeline.deadlines), "destinations": destinations}
 
     async def _rank(self) -> list[bytes]:
         pipeline = self._gateway.pipeline
@@ -94,7 +83,8 @@ class LiveView:
                 shares = {}
                 for number, trace_id in enumerate(islice(pipeline.deadlines, _MOST_RANKED), 1):
                     run = pipeline.runs.in_memory(trace_id)
-                    shares[trace_id] = self._allowance(run).share if run else 0
+                    allowance = self._allowance(run) if run else []
+                    shares[trace_id] = max((one["used"] / one["limit"] for one in allowance), default=0)
                     if number % _AT_ONCE == 0:
                         await asyncio.sleep(_PAUSE_SECONDS)
                 self._ranked, self._ranked_at = sorted(shares, key=shares.__getitem__, reverse=True), time.monotonic()
@@ -116,11 +106,12 @@ class LiveView:
         budget, totals = self._gateway.pipeline.breaker.budget_of(run), run.tally.totals(self._gateway.policy.prices)
         return spans.summary_span(run, totals, budget.name if budget else "", (), ())
 
-    def _allowance(self, run: Run) -> Allowance:
+    def _allowance(self, run: Run) -> list[Json]:
         usage = self._gateway.pipeline.breaker.usage(run, self._gateway.now(), conclusive=False)
-        return Allowance(
-            {rule: (round(used, 1 if rule == "duration" else 6), limit) for rule, (used, limit) in usage.items()}
-        )
+        return [
+            {"rule": rule, "used": round(used, 1 if rule == "duration" else 6), "limit": limit}
+            for rule, (used, limit) in usage.items()
+        ]
 
     async def _scrubbed(self, requests: list[bytes], run: Run) -> tuple[bytes, ...]:
         """Nothing, while the scrubber is down."""

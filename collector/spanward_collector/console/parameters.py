@@ -9,7 +9,7 @@ from typing import Annotated, Literal, Self, TypeVar
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, model_validator
 
 from spanward_collector.console.refusal import RefusalError
-from spanward_collector.history.periods import END_OF_TIME
+from spanward_collector.exporters.local.index import END_OF_TIME
 from spanward_processors.base.settings import Count, parse_duration
 
 

@@ -1,6 +1,5 @@
 """Puts the console together: its checks, its pages, signing in, and the API."""
 
-from collections.abc import Collection
 from urllib.parse import urlsplit
 
 from aiohttp import web
@@ -14,7 +13,6 @@ from spanward_collector.console.sign_in import LINK_PARAMETER, SignIn
 from spanward_collector.console.views.manual import manual_page
 from spanward_collector.net.listening import Addresses
 from spanward_collector.service.dispatcher import Dispatcher
-from spanward_collector.service.gateway import Gateway
 
 _PAGES = ("/", "/runs", "/runs/", "/runs/{trace}", "/policy", "/setup")
 _SESSION = f"{PREFIX}/session"
@@ -22,31 +20,19 @@ _SESSION = f"{PREFIX}/session"
 
 def add_console(app: web.Application, dispatcher: Dispatcher, addresses: Addresses, sign_in: SignIn) -> None:
     """Checks access to every path but those that the app has already."""
-    api = Api(dispatcher, addresses, sign_in)
-    unchecked = {resource.canonical for resource in app.router.resources()}
-    site = _Site(dispatcher.gateway, addresses, api, sign_in, unchecked)
+    site = _Site(dispatcher, addresses, sign_in, unchecked={resource.canonical for resource in app.router.resources()})
     app.middlewares.append(site.check_access)
-    app.on_cleanup.append(lambda _: api.close())
-    app.add_routes(
-        [
-            *(web.get(path, site.page) for path in _PAGES),
-            web.get("/docs/{topic}", site.manual),
-            web.get("/static/{release}/{name:.+}", site.assets.serve),
-            web.post(_SESSION, sign_in.by_token),
-            web.delete(_SESSION, sign_in.sign_out),
-            *api.routes(),
-        ]
-    )
+    app.on_cleanup.append(lambda _: site.api.close())
+    app.add_routes(web.get(path, site.page) for path in _PAGES)
+    app.add_routes([web.get("/docs/{topic}", site.manual), web.get("/static/{release}/{name:.+}", site.assets.serve)])
+    app.add_routes([web.post(_SESSION, sign_in.by_token), web.delete(_SESSION, sign_in.sign_out), *site.api.routes()])
 
 
 class _Site:
-    def __init__(
-        self, gateway: Gateway, addresses: Addresses, api: Api, sign_in: SignIn, unchecked: Collection[str]
-    ) -> None:
-        self.assets = Assets()
-        self._gateway = gateway
+    def __init__(self, dispatcher: Dispatcher, addresses: Addresses, sign_in: SignIn, unchecked: set[str]) -> None:
+        self.api, self.assets = Api(dispatcher, addresses, sign_in), Assets()
+        self._gateway = dispatcher.gateway
         self._host = addresses.admin.host.lower()
-        self._api = api
         self._unchecked = unchecked
         self._sign_in = sign_in
 
@@ -58,9 +44,9 @@ class _Site:
             self._check(request)
             response = await handler(request)
         except RefusalError as refusal:
-            response = await self._refuse(request, refusal.status, str(refusal))
+            response = self._refuse(request, refusal.status, str(refusal))
         except web.HTTPError as error:
-            response = await self._refuse(request, error.status, error.reason.lower())
+            response = self._refuse(request, error.status, error.reason.lower())
         response.headers.update(cross_site.HEADERS)
         response.headers.setdefault("Cache-Control", "no-store")
         return response
@@ -69,10 +55,10 @@ class _Site:
         if LINK_PARAMETER in request.query:
             return await self._sign_in.by_link(request)
         self._require_sign_in(request)
-        return await self._empty_page(request, 200)
+        return self._empty_page(request, 200)
 
     async def manual(self, request: web.Request) -> web.Response:
-        page = await self._api.views.ask(manual_page, request.match_info["topic"], self.assets.folder)
+        page = await self.api.views.ask(manual_page, request.match_info["topic"], self.assets.folder)
         return web.Response(body=page, content_type="text/html", charset="utf-8")
 
     def _check(self, request: web.Request) -> None:
@@ -88,17 +74,17 @@ class _Site:
             source = "one of access.admin_tokens" if is_configured else "the one in admin.token, in the data folder"
             raise RefusalError(401, f"a valid admin token is needed: {source}; `spanward console` signs a browser in")
 
-    async def _refuse(self, request: web.Request, status: int, message: str) -> web.Response:
+    def _refuse(self, request: web.Request, status: int, message: str) -> web.Response:
         if request.path.startswith("/api/"):
             response = web.json_response({"error": message}, status=status)
         elif status in (401, 404):  # the page asks for the token where it stands, so the address is not lost
-            response = await self._empty_page(request, status)
+            response = self._empty_page(request, status)
         else:
             response = web.Response(status=status, text=f"{message}\n")
         if status == 401:
             response.headers["WWW-Authenticate"] = "Bearer"
         return response
 
-    async def _empty_page(self, request: web.Request, status: int) -> web.Response:
-        self._api.views.get_ready()
+    def _empty_page(self, request: web.Request, status: int) -> web.Response:
+        self.api.views.get_ready()
         return web.Response(status=status, text=self.assets.page(request.rel_url.raw_path), content_type="text/html")

@@ -13,6 +13,9 @@ from typing import Any, BinaryIO
 
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import Progress
 
 from spanward_collector.errors import UserError
 from spanward_collector.otlp.codec import encode_json
@@ -32,7 +35,7 @@ from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult
 from spanward_processors.scrubbing.settings import ScrubSettings
 
 _ROUTES = [Route(workspace, {workspace: frozenset(Signal)}) for workspace in Workspace]
-_LONG_INPUT_BYTES = 5 << 20
+_LONG_INPUT_BYTES, _MANY_RUNS = 5 << 20, 2000
 _PROBLEMS_LISTED = 50
 
 
@@ -102,7 +105,8 @@ class DryRun:
         with ExitStack() as stack:
             folder.mkdir(parents=True, exist_ok=True)
             files = {str(one): stack.enter_context((folder / f"{one}.jsonl").open("wb")) for one in Workspace}
-            advance = stack.enter_context(_progress("scrubbing", len(self._spool.records), least=2000))
+            bar = stack.enter_context(_progress(is_long=len(self._spool.records) >= _MANY_RUNS))
+            task = bar.add_task("scrubbing", total=len(self._spool.records))
             for priority in Priority:
                 while jobs := self.pipeline.start_exports(priority, self._now):
                     results = scrubber([job.scrub for job in jobs])
@@ -110,7 +114,7 @@ class DryRun:
                         for chunk in chunks:
                             request = REQUEST_TYPES[chunk.signal].FromString(chunk.data)
                             files[pending.route.destination].write(encode_json(request) + b"\n")
-                    advance(len(jobs))
+                    bar.advance(task, len(jobs))
 
     def _report(self, where: str, why: str) -> None:
         self.problems += 1
@@ -143,26 +147,10 @@ def _opened(name: str) -> Iterator[BinaryIO]:
         file = Path(name).open("rb")  # noqa: SIM115
     except OSError as error:
         raise UserError(f"cannot read {name}: {error.strerror}") from None
-    with file:
-        size = os.fstat(file.fileno()).st_size
-        if size < _LONG_INPUT_BYTES or not sys.stderr.isatty():
-            yield file
-            return
-        from rich.console import Console
-        from rich.markup import escape
-        from rich.progress import wrap_file
-
-        with wrap_file(file, size, description=escape(name), console=Console(stderr=True), transient=True) as watched:
-            yield watched
+    size = os.fstat(file.fileno()).st_size
+    with file, _progress(is_long=size >= _LONG_INPUT_BYTES) as bar:
+        yield file if bar.disable else bar.wrap_file(file, size, description=escape(name))
 
 
-@contextmanager
-def _progress(what: str, total: int, least: int) -> Iterator[Callable[[int], None]]:
-    from rich.console import Console
-    from rich.progress import Progress
-
-    with Progress(
-        console=Console(stderr=True), transient=True, disable=total < least or not sys.stderr.isatty()
-    ) as bar:
-        task = bar.add_task(what, total=total)
-        yield lambda done: bar.advance(task, done)
+def _progress(*, is_long: bool) -> Progress:
+    return Progress(console=Console(stderr=True), transient=True, disable=not (is_long and sys.stderr.isatty()))

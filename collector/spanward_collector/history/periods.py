@@ -5,9 +5,9 @@ from datetime import datetime, timedelta
 from typing import NamedTuple
 
 from spanward_collector.errors import UserError
+from spanward_collector.exporters.local.index import END_OF_TIME
 from spanward_processors.base.settings import parse_duration
 
-END_OF_TIME = 2**63 - 1
 _AGO = re.compile(r"(?:last[ -]?|-)?((?:\d+(?:\.\d+)? ?[smhdw])+)(?: ago)?")
 _MONTH, _DAY = re.compile(r"\d{4}-\d\d"), re.compile(r"\d{4}-?\d\d-?\d\d")
 _DAYS_BACK = {"today": 0, "yesterday": 1}

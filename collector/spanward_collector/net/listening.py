@@ -9,6 +9,13 @@ from spanward_collector.errors import UserError
 from spanward_collector.net.access import AccessSettings
 
 
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host.lower() == "localhost"
+
+
 @dataclass(frozen=True)
 class Address:
     flag: str
@@ -27,10 +34,7 @@ class Address:
 
     @property
     def is_loopback(self) -> bool:
-        try:
-            return ipaddress.ip_address(self.host).is_loopback
-        except ValueError:
-            return self.host.lower() == "localhost"
+        return is_loopback(self.host)
 
     @property
     def is_wildcard(self) -> bool:

@@ -18,14 +18,14 @@ def build_scrubber(settings: ScrubSettings, hash_key: bytes) -> "Scrubber":
     from spanward_collector.scrubbing.names import load_names
     from spanward_processors.scrubbing.scrubber import Scrubber
 
-    return Scrubber(settings, hash_key, time.thread_time, load_names(settings))
+    try:
+        return Scrubber(settings, hash_key, time.thread_time, load_names(settings))
+    except ValueError as error:
+        raise UserError(f"the scrubber cannot start: {error}") from None
 
 
 def job_scrubber(settings: ScrubSettings, hash_key: bytes) -> Callable[[list[ScrubJob]], list[ScrubResult]]:
-    try:
-        return partial(scrub_all, build_scrubber(settings, hash_key), on_error=_report)
-    except ValueError as error:
-        raise UserError(f"the scrubber cannot start: {error}") from None
+    return partial(scrub_all, build_scrubber(settings, hash_key), on_error=_report)
 
 
 def _report(error: Exception) -> None:

@@ -1,7 +1,7 @@
 """A run that is over, from a workspace or a recording: the pipeline's tally, and what a gateway said of it."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -28,11 +28,6 @@ class PastRun:
     """It comes from a place that has every run, as cold does and hot does not."""
     source_has_payloads: bool = True
     """It comes from a place that has the payloads of every sampled run, as hot does and cold does not."""
-    _summaries: list[dict[str, Any]] = field(init=False)
-
-    def __post_init__(self) -> None:
-        said = (plain_attributes(span.attributes) for span in self.spans if span.name == made.SUMMARY)
-        self._summaries = [one for one in said if isinstance(one.get("spanward.reasons"), list)]
 
     @classmethod
     def recounted(cls, intake: Intake, trace_id: bytes, requests: Requests) -> "PastRun":
@@ -49,10 +44,15 @@ class PastRun:
         return [span for message in messages for span in spans_in(message)]
 
     @cached_property
+    def _summaries(self) -> list[dict[str, Any]]:
+        found = (plain_attributes(span.attributes) for span in self.spans if span.name == made.SUMMARY)
+        return [one for one in found if isinstance(one.get("spanward.reasons"), list)]
+
+    @cached_property
     def logs(self) -> list[LogRecord]:
         return [log for signal, data in self.requests if signal is Signal.LOGS for log in logs_in(data)]
 
-    @cached_property
+    @property
     def service(self) -> str:
         return self.run.tally.service
 

@@ -9,10 +9,10 @@ from spanward_collector.console.parameters import Search
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import own_steps
-from spanward_collector.console.views.values import Json, names, split, timestamp
+from spanward_collector.console.views.values import Json, names, timestamp
 from spanward_collector.errors import UserError
 from spanward_collector.exporters.local.chunks import open_workspaces
-from spanward_collector.exporters.local.index import TOTALS, Entry, tag
+from spanward_collector.exporters.local.index import TOTALS, Entry, split, tag
 from spanward_collector.exporters.local.reading import find_trace
 from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_processors.export.pending import Workspace
@@ -70,7 +70,7 @@ def _open_row(live: Live) -> Json:
         "agent": as_text(summary and summary.own("run.agent")),
         "reasons": names(summary and summary.own("reasons")),
         "is_stopped": live.is_stopped,
-        "allowance": live.allowance and live.allowance.as_json(),
+        "allowance": live.allowance,
     }
 
 

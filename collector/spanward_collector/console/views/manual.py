@@ -4,20 +4,17 @@ import html
 import re
 from itertools import pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING
+
+from markdown_it import MarkdownIt
+from markdown_it.token import Token
 
 from spanward_collector.console.refusal import RefusalError
-
-if TYPE_CHECKING:
-    from markdown_it.token import Token
 
 _CONSOLE = Path(__file__).parents[1]
 _TOPIC = re.compile(r"(?:\.\./[a-z]+/)?([a-z0-9-]+)\.md(#.*)?")
 
 
 def manual_page(topic: str, static: str) -> bytes:
-    from markdown_it import MarkdownIt  # the gateway's own process does not need it
-
     pages = {page.stem: page for page in (_CONSOLE / "docs").glob("*/*.md")}  # no two folders share a name
     if (page := pages.get(topic.removesuffix(".md"))) is None:
         raise RefusalError(404, "the manual has no such page")
@@ -35,7 +32,7 @@ def manual_page(topic: str, static: str) -> bytes:
     return frame.format(title=html.escape(title), static=static, body=body).encode()
 
 
-def _relinked(token: "Token") -> "Token":
+def _relinked(token: Token) -> Token:
     """Files of the repository are not here, so links to them become plain text."""
     if token.type == "link_open":
         target = str(token.attrs["href"])

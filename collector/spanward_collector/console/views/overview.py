@@ -5,8 +5,8 @@ from collections import Counter
 
 from spanward_collector.console.parameters import Period
 from spanward_collector.console.views.sources import Sources
-from spanward_collector.console.views.values import Json, split, timestamp
-from spanward_collector.exporters.local.index import MINUTE
+from spanward_collector.console.views.values import Json, timestamp
+from spanward_collector.exporters.local.index import MINUTE, split
 from spanward_collector.exporters.local.search import Query, Slice, find_runs, over_time
 from spanward_processors.run.verdict import BREAKER, Verdict, verdict_of
 

@@ -47,7 +47,7 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         **_totals(sources, run),
         "budget": budget and budget.name,
         "limits": _limits(budget, trip),
-        "allowance": live.allowance.as_json() if live and live.allowance else None,
+        "allowance": live and live.allowance,
         "blind": sorted({rule for one in run.summaries for rule in names(one.own("breaker.blind"))}),
         "by_turn": _by_turn(run),
         "repeats": repeated_calls(run, trip, budget or Budget()),

@@ -23,19 +23,6 @@ class Sources:
 
 
 @dataclass(frozen=True)
-class Allowance:
-    by_rule: dict[str, tuple[float, float]]
-    """What is used, and the limit."""
-
-    @property
-    def share(self) -> float:
-        return max((used / limit for used, limit in self.by_rule.values()), default=0)
-
-    def as_json(self) -> list[Json]:
-        return [{"rule": rule, "used": used, "limit": limit} for rule, (used, limit) in self.by_rule.items()]
-
-
-@dataclass(frozen=True)
 class Live:
     """A run that the gateway still has in its spool."""
 
@@ -43,6 +30,7 @@ class Live:
     is_open: bool
     is_stopped: bool
     told: bool | None
-    allowance: Allowance | None
+    allowance: list[Json] | None
+    """For each rule, how much is used and the limit."""
     own_spans: tuple[bytes, ...]
     """Its trips, lifts and summary, as scrubbed requests."""

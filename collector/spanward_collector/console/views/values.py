@@ -27,8 +27,3 @@ def shortened(value: Any, longest: int) -> str:
     except TypeError:  # JSON is read to a greater depth than it is written
         return "(nested too deeply to be laid out; the span's attributes have it)"
     return text if len(text) <= longest else f"{text[:longest]}… ({len(text) - longest:,} more characters)"
-
-
-def split(joined: str | None) -> list[str]:
-    """The index keeps a list with commas between."""
-    return joined.split(",") if joined else []

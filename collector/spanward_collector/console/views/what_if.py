@@ -15,9 +15,9 @@ from spanward_collector.console.parameters import WhatIf
 from spanward_collector.console.views.listing import cursor, row
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.stored import own_steps
-from spanward_collector.console.views.values import Json, number, split
+from spanward_collector.console.views.values import Json, number
 from spanward_collector.exporters.local.chunks import open_workspaces
-from spanward_collector.exporters.local.index import Entry
+from spanward_collector.exporters.local.index import Entry, split
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.rules import Breach, RuleInput
 from spanward_processors.export import spans as made
@@ -79,22 +79,16 @@ def _judged(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]
         SELECT * FROM runs WHERE started >= ?1 AND started < ?2 AND (?3 IS NULL OR service = ?3)
         ORDER BY started DESC, trace_id DESC LIMIT {MOST_RUNS}
     """
-    crossed = _rules_of(asked)
-    with open_workspaces(sources.folder) as connections:
-        connection = connections[sources.widest]
-        for values in connection.execute(query, (asked.since, asked.until, asked.service)):
-            yield (entry := Entry(*values)), _outcome(connection, entry, asked, crossed)
-
-
-def _rules_of(asked: WhatIf) -> Callable[[int, int], list[Breach]]:
-    budget = Budget.only(turns=asked.turns, tokens=asked.tokens)
-    spending, prices = Spending({}), Prices()
+    budget, spending, prices = Budget.only(turns=asked.turns, tokens=asked.tokens), Spending({}), Prices()
 
     @cache
     def crossed(turns: int, tokens: int) -> list[Breach]:
         return budget.breaches(RuleInput(spending, Totals(turns, tokens), prices))
 
-    return crossed
+    with open_workspaces(sources.folder) as connections:
+        connection = connections[sources.widest]
+        for values in connection.execute(query, (asked.since, asked.until, asked.service)):
+            yield (entry := Entry(*values)), _outcome(connection, entry, asked, crossed)
 
 
 def _outcome(

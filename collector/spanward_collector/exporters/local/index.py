@@ -28,7 +28,7 @@ from spanward_processors.run.verdict import gravest_first
 TOTALS = ("spans", "turns", "input_tokens", "output_tokens", "tool_calls", "tool_failures", "cost")
 SIZES = ("payload_bytes", "metadata_bytes")
 SUMS = ("turns", "input_tokens", "output_tokens", "cost", *SIZES)
-MINUTE = 60 * 10**9
+MINUTE, END_OF_TIME = 60 * 10**9, 2**63 - 1
 
 _GROUP = "minute, service, reasons, rule, findings"
 _GROUP_OF = f"{{0}}.started / {MINUTE}, {{0}}.service, {{0}}.reasons, coalesce({{0}}.rule, ''), {{0}}.findings"
@@ -63,7 +63,6 @@ TABLES = f"""
 _FIGURES = [(name, f"spanward.run.{name}", 0 if name in TOTALS else None) for name in (*TOTALS, *SIZES)]
 _MOST_TOOLS = 100
 _find_tools, _find_entities, _find_agents = (string_finder(TABLE.keys[field]) for field in ("tool", "entity", "agent"))
-_LATEST_TIME = 2**63 - 1
 
 
 class Entry(Struct):
@@ -151,9 +150,9 @@ def _amended(entry: Entry, chunks: Sequence[Chunk]) -> Entry:
             tools |= dict.fromkeys(_tools_in(chunk.data))
     values = {
         "service": [entry.service],
-        "reason": _names(entry.reasons),
+        "reason": split(entry.reasons),
         "rule": [entry.rule] if entry.rule else [],
-        "finding": _names(entry.findings),
+        "finding": split(entry.findings),
         "tool": list(tools)[:_MOST_TOOLS],
     }
     entry.tags = orjson.dumps([tag(kind, one) for kind, some in values.items() for one in some]).decode()
@@ -163,7 +162,7 @@ def _amended(entry: Entry, chunks: Sequence[Chunk]) -> Entry:
 def _read_first_span(entry: Entry, chunk: Chunk, *, is_own: bool) -> None:
     request = ExportTraceServiceRequest.FromString(chunk.data)
     span, service = next(spans_in(request)), _service(request.resource_spans[0].resource.SerializeToString())
-    started, ended = (min(at, _LATEST_TIME) for at in (span.start_time_unix_nano, span.end_time_unix_nano))
+    started, ended = (min(at, END_OF_TIME) for at in (span.start_time_unix_nano, span.end_time_unix_nano))
     said = {pair.key: pair.value.int_value or plain(pair.value) for pair in span.attributes[:]} if is_own else {}
     entry.rule = as_text(said.get("spanward.breaker.rule")) or entry.rule
     if chunk.content is Content.SUMMARY and span.name == spans.SUMMARY:
@@ -179,8 +178,8 @@ def _summarize(entry: Entry, said: dict[str, Any], service: str, started: int, e
         entry.service, entry.name, entry.started = service, said.get("spanward.run.name", ""), started
         entry.agent = said.get("spanward.run.agent") or entry.agent
     entry.ended = max(ended, entry.ended or 0)
-    entry.reasons = ",".join(gravest_first({*_names(entry.reasons), *said.get("spanward.reasons", ())}))
-    entry.findings = ",".join(sorted({*_names(entry.findings), *said.get("spanward.findings", ())}))
+    entry.reasons = ",".join(gravest_first({*split(entry.reasons), *said.get("spanward.reasons", ())}))
+    entry.findings = ",".join(sorted({*split(entry.findings), *said.get("spanward.findings", ())}))
     for name, key, default in _FIGURES:
         if (value := said.get(key, default)) is not None:
             setattr(entry, name, max(value, getattr(entry, name) or 0))
@@ -191,7 +190,8 @@ def _service(resource: bytes) -> str:
     return str(plain_attributes(Resource.FromString(resource).attributes).get("service.name", ""))
 
 
-def _names(joined: str | None) -> list[str]:
+def split(joined: str | None) -> list[str]:
+    """The index stores a list with commas between its items."""
     return joined.split(",") if joined else []
 
 

@@ -8,15 +8,13 @@ import apsw
 
 from spanward_collector.database import open_for_reading
 from spanward_collector.exporters.local.chunks import open_workspaces
-from spanward_collector.exporters.local.index import MINUTE, SUMS, Entry, tag
+from spanward_collector.exporters.local.index import END_OF_TIME, MINUTE, SUMS, Entry, tag
 from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
 
 Place = tuple[int, bytes]
 """A run's start and its trace id, by which runs are listed."""
-
-_END_OF_TIME = 2**63 - 1
 
 
 @dataclass(frozen=True)
@@ -34,7 +32,7 @@ class Query:
     having: Mapping[str, str] = field(default_factory=dict)
     """By kind of tag, such as `{"service": "shop", "tool": "refund"}`."""
     since: int = 0
-    until: int = _END_OF_TIME
+    until: int = END_OF_TIME
     """In nanoseconds. A run that starts then is left out."""
 
 

@@ -63,7 +63,7 @@ class WebhookExporter:
         return headers | ({"webhook-signature": signatures} if signatures else {})
 
 
-async def send_test_alert(destination: WebhookDestination) -> Outcome:
+async def post_test_alert(destination: WebhookDestination) -> Outcome:
     """One attempt, which needs no gateway."""
     exporter = WebhookExporter(destination)
     try:
