@@ -123,7 +123,7 @@ def test_periods_are_read_as_people_type_them():
             parse_period(text, now)
 
 
-def test_golden_has_the_scrubbed_prompt_of_each_dialect(run, record, tmp_path):
+def test_golden_has_the_scrubbed_prompt_of_each_convention(run, record, tmp_path):
     chosen = [one for one in recordings() if one.scenario == "ok"]
     requests = []
     for one in chosen:

@@ -1,4 +1,4 @@
-"""Sends the metrics to cold as OTLP, by the path that any other metrics take."""
+"""Sends the metrics to cold as OTLP, through the same path as metrics from agents."""
 
 import asyncio
 import socket
@@ -35,7 +35,7 @@ async def export_metrics(gateway: Gateway, metrics: Metrics) -> None:
 
 
 def _requests(families: Iterable[Metric], started: int, now: int) -> Iterator[ExportMetricsServiceRequest]:
-    """One for each metric, which keeps them small."""
+    """Yields one request for each metric, which keeps the requests small."""
     resource = {"service.name": "spanward", "service.instance.id": f"{socket.gethostname()}-{started:x}"}
     times = {"start_time_unix_nano": started, "time_unix_nano": now}
     for family in families:

@@ -35,7 +35,7 @@ class Labels:
         self._scrubbing = asyncio.Lock()
 
     async def scrub_new(self) -> None:
-        """Gives up if the scrubber is away. The values then wait for the next time."""
+        """Scrubs the label values not seen before. If the scrubber is down, they wait for the next call."""
         async with self._scrubbing:
             if self._settings != (settings := self._gateway.policy.scrub):
                 self._settings, self._scrubbed = settings, {}
@@ -48,7 +48,7 @@ class Labels:
                         self._scrubbed[one] = _value_in(clean)
 
     def rows(self, table: Table) -> Rows:
-        """A copy, without the series that have a value yet to be scrubbed. Those that come out alike are added up."""
+        """Copies the table with scrubbed labels. Series with equal labels are summed, and unscrubbed ones left out."""
         rows: Rows = {}
         for key, series in table.items():
             with suppress(KeyError):

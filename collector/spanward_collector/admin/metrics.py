@@ -54,7 +54,7 @@ class Metrics:
         ingress.gateway.store.runs.observers.append(self._observe)
 
     async def scrape(self) -> bytes:
-        """Thousands of series take a while to write out, which checkpoints are not to wait for."""
+        """Formats the metrics in a thread, because thousands of series would delay checkpoints."""
         return await asyncio.to_thread(
             generate_latest, _Families(chain(await self.snapshot(), self._process.collect()))
         )
@@ -65,15 +65,15 @@ class Metrics:
         return self.collect()
 
     def collect(self) -> Iterator[Metric]:
-        """The figures are taken at once, so any thread may go through them."""
+        """Copies the figures now, so that another thread may iterate over the result."""
         meter = self._ingress.gateway.pipeline.meter
         return chain(
-            [*self._accounts(), *self._health(), *self._attention(), *self._ingress.dispatcher.collect()],
+            [*self._span_counts(), *self._health(), *self._incidents(), *self._ingress.dispatcher.collect()],
             side_effects(meter.effects, meter.recent_effects(self._ingress.gateway.now())),
             traffic(*map(self._labels.rows, meter.tables())),
         )
 
-    def _attention(self) -> Iterator[Metric]:
+    def _incidents(self) -> Iterator[Metric]:
         raised = self._ingress.gateway.pipeline.meter.findings
         findings = {(name, severity): raised[name] for name, severity in SEVERITIES.items()}
         yield counter("findings", "Runs with that finding.", findings, "name", "severity")
@@ -108,7 +108,7 @@ class Metrics:
         are_up = {name: not sender.last_error for name, sender in senders.items()}
         yield gauge("destination_up", "0 while the last attempt has to be made again.", are_up, "destination")
 
-    def _accounts(self) -> Iterator[Metric]:
+    def _span_counts(self) -> Iterator[Metric]:
         gateway = self._ingress.gateway
         ledger = gateway.store.ledger
         names = [route.destination for route in gateway.pipeline.routes if route.takes_runs]

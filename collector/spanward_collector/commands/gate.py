@@ -172,7 +172,7 @@ def _conclusion(verdict: str, comparisons: list[Comparison], rules: Rules) -> st
     if verdict == "unknown_direction":
         return f"A large change in {named('unknown_direction')} may be for the worse.{pairing}"
     if verdict == "too_few":
-        return f"Too few runs to judge {named('too_few') or 'anything'}: it takes {rules.least_runs} on each side."
+        return f"Too few runs to judge {named('too_few') or 'anything'}: it takes {rules.min_runs} on each side."
     doubt = f" The change in {named('unsure')} is past its threshold, but may be chance." if named("unsure") else ""
-    unjudged = f" There were too few runs to judge {named('too_few')}." if named("too_few") else ""
-    return f"No regression shown.{doubt}{unjudged}{pairing}"
+    skipped = f" There were too few runs to judge {named('too_few')}." if named("too_few") else ""
+    return f"No regression shown.{doubt}{skipped}{pairing}"

@@ -32,7 +32,7 @@ def golden(
     selection = Selection(between(since, until, datetime.now()), service, agent)
     source = open_source(files, data, policy_for(policy))
     # Cold has the payloads of violations too, but those alone are no sample.
-    sampled = (past for past in source.runs(selection, only_sampled=True) if past.has_fair_payloads)
+    sampled = (past for past in source.runs(selection, only_sampled=True) if past.has_unbiased_payloads)
     found = [_case(source.scrubbed(past)) for past in sampled]
     cases: dict[bytes, dict[str, Any]] = {}
     for case in sorted(filter(None, found), key=lambda case: case["started"], reverse=True):

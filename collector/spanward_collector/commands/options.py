@@ -14,7 +14,7 @@ DEFAULT_GRPC, DEFAULT_HTTP, DEFAULT_ADMIN = "127.0.0.1:4317", "127.0.0.1:4318", 
 
 
 def must_be_utf8(given: str | None) -> str | None:
-    """For text that is stored or looked up. A file's name may be any bytes."""
+    """Checks an option that is stored or looked up, since a command line may hold any bytes."""
     try:
         (given or "").encode()
     except UnicodeEncodeError:

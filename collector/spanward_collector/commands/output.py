@@ -51,7 +51,7 @@ def print_json(value: object) -> None:
 
 
 def write_out(data: bytes, path: Path | None) -> None:
-    """As bytes, whatever the terminal's encoding."""
+    """Writes the bytes unchanged to the file, or to standard output."""
     if path is None:
         sys.stdout.flush()
         sys.stdout.buffer.write(data)
@@ -63,7 +63,7 @@ def write_out(data: bytes, path: Path | None) -> None:
 
 
 def print_notes(notes: Iterable[str]) -> None:
-    """On standard error, so that they stay out of a table that goes to a file."""
+    """Prints to standard error, so that they stay out of a table that goes to a file."""
     sys.stdout.flush()
     for note in notes:
         print(f"spanward: {printable(note, 600)}", file=sys.stderr)

@@ -65,10 +65,10 @@ def _print_for_people(reports: list[dict[str, Any]]) -> None:
         for one in reports
     ]  # fmt: skip
     print_table(["trace", "spans", "turns", "tokens", "tools", "failed", "trip", "reasons"], rows)
-    if found := [(one["trace_id"], name, said) for one in reports for name, said in one["evidence"].items()]:
+    if found := [(one["trace_id"], name, attrs) for one in reports for name, attrs in one["evidence"].items()]:
         print()
-        for trace_id, name, said in found:
-            print(trace_id, printable(f"{name} ({said.get('severity')}): {said.get('message')}", 500), sep="  ")
+        for trace_id, name, attrs in found:
+            print(trace_id, printable(f"{name} ({attrs.get('severity')}): {attrs.get('message')}", 500), sep="  ")
     kept, trips = sum(bool(one["reasons"]) for one in reports), Counter(one["trip"] for one in reports if one["trip"])
     by_rule = f" ({', '.join(f'{rule} {count:,}' for rule, count in trips.most_common())})" if trips else ""
     print(f"\n{counted(len(reports), 'run')}: {kept:,} kept in full, {trips.total():,} over budget{by_rule}.")

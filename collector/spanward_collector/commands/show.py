@@ -14,7 +14,7 @@ from spanward_collector.otlp.codec import encode_json
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.base.wording import counted
 from spanward_processors.conventions.reader import describe
-from spanward_processors.export import spans as made
+from spanward_processors.export import spans as own_spans
 from spanward_processors.findings.catalogue import SEVERITIES
 from spanward_processors.otlp.signals import spans_in
 from spanward_processors.otlp.values import as_text, plain_attributes
@@ -48,21 +48,21 @@ def show(
 
 def _print_run(trace_id: bytes, run: StoredRun, *, with_attributes: bool) -> None:
     spans = [span for one in run.requests if isinstance(one, ExportTraceServiceRequest) for span in spans_in(one)]
-    summaries = [plain_attributes(span.attributes) for span in spans if span.name == made.SUMMARY]
+    summaries = [plain_attributes(span.attributes) for span in spans if span.name == own_spans.SUMMARY]
     summaries = [one for one in summaries if "spanward.run.turns" in one]  # not a pruned or a foreign one
-    steps = [span for span in spans if span.name != made.SUMMARY]
+    steps = [span for span in spans if span.name != own_spans.SUMMARY]
     began = min((span.start_time_unix_nano for span in steps), default=0)
     out = console()
     out.print(f"{trace_id.hex()}  {clock_time(began / 1e9)}  in {', '.join(run.workspaces)}", style="bold")
     print(*map(printable, _verdict(summaries[-1] if summaries else None, run)), sep="\n")
-    findings = made.findings_in(spans)
-    for name, said in findings.items():
-        out.print(printable(f"{name} ({said.get('severity')}): {said.get('message')}", 500), style="magenta")
+    findings = own_spans.findings_in(spans)
+    for name, attrs in findings.items():
+        out.print(printable(f"{name} ({attrs.get('severity')}): {attrs.get('message')}", 500), style="magenta")
     print()
     for span, lead, below in _drawn(steps):
         details = list(_details(span)) if with_attributes else []
         line = Text.assemble((f"{'+' + duration(span.start_time_unix_nano - began):>10}  {lead}", "dim"))
-        marks = [f"  {name}" for name, said in findings.items() if span.span_id.hex() in str(said.get("span_ids"))]
+        marks = [f"  {name}" for name, attrs in findings.items() if span.span_id.hex() in str(attrs.get("span_ids"))]
         out.print(line + _label(span) + Text(printable("".join(marks)), "magenta"))
         for detail in details:
             out.print(f"{'':12}{below}  {printable(detail, 2000)}", style="dim")
@@ -105,14 +105,14 @@ def _drawn(spans: list[Span]) -> Iterator[tuple[Span, str, str]]:
 
 
 def _label(span: Span) -> Text:
-    if span.name in (made.ABORT, made.WOULD_ABORT, made.LIFT):
-        said = {
+    if span.name in (own_spans.ABORT, own_spans.WOULD_ABORT, own_spans.LIFT):
+        attrs = {
             key.removeprefix("spanward.breaker."): value for key, value in plain_attributes(span.attributes).items()
         }
         words = [
-            said.get("rule", "") + ":" * ("rule" in said),
-            said.get("message", ""),
-            f"({said['by']})" if "by" in said else "",
+            attrs.get("rule", "") + ":" * ("rule" in attrs),
+            attrs.get("message", ""),
+            f"({attrs['by']})" if "by" in attrs else "",
         ]
         return Text(
             printable(f"{span.name}  {' '.join(filter(None, words))}"),

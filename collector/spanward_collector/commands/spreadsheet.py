@@ -13,7 +13,7 @@ _FORMULA = re.compile(r"""(^|;)(?=[\s"]*[-=+@\uff0d\uff1d\uff0b\uff20])""")
 
 
 def as_csv(columns: Sequence[str], rows: Iterable[Sequence[object]]) -> bytes:
-    """With a byte order mark, without which Excel does not take it for UTF-8."""
+    """The result starts with a byte order mark, which Excel needs to read it as UTF-8."""
     text = io.StringIO()
     csv.writer(text).writerows([columns, *([_cell(value) for value in row] for row in rows)])
     return text.getvalue().encode("utf-8-sig")

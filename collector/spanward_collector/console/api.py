@@ -29,7 +29,7 @@ PREFIX = "/api/v1"
 class Api:
     def __init__(self, dispatcher: Dispatcher, addresses: Addresses, sign_in: SignIn) -> None:
         self.views, self._slow_views = ViewProcess(), ViewProcess()
-        """The second is for what reads many runs, so that nobody who was paged waits behind it."""
+        """Views that read many runs have their own process, so that they never delay the page of one run."""
         self._dispatcher, self._gateway = dispatcher, dispatcher.gateway
         self._addresses, self._sign_in = addresses, sign_in
         self._live = LiveView(dispatcher.gateway)

@@ -31,7 +31,7 @@ _QUICKLY_COUNTED_BYTES = 128 << 10
 class LiveView:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
-        self._scrubbing = asyncio.Lock()  # so that agents always have a screening lane to themselves
+        self._scrubbing = asyncio.Lock()  # so that agents always have a screening channel to themselves
         self._ranking = asyncio.Lock()
         self._ranked: list[bytes] = []
         self._ranked_at = -math.inf
@@ -39,7 +39,7 @@ class LiveView:
     async def run(self, trace_id: bytes) -> Live | None:
         runs, allowance = self._gateway.pipeline.runs, None
         if not (run := runs.in_memory(trace_id)):
-            run, summary = await self._skim(trace_id)
+            run, summary = await self._read_without_payloads(trace_id)
             if run.is_open and run.metering.payload_bytes <= _QUICKLY_COUNTED_BYTES:
                 run = runs[trace_id]
         if not (run.opened_at or run.summarized):
@@ -53,7 +53,7 @@ class LiveView:
         return Live(*state, await self._scrubbed([summary, *priority_spans], run))
 
     async def open_runs(self, page: PageOfOpenRuns) -> tuple[list[Live], int | None]:
-        """Those nearest to a limit first, and where the next page begins."""
+        """Returns a page of open runs, those nearest to a limit first, and the offset of the next page."""
         ranked, end, found = await self._rank(), page.after + page.limit, []
         for trace_id in ranked[page.after : end]:
             found.append(await self.run(trace_id))
@@ -90,8 +90,8 @@ class LiveView:
                 self._ranked, self._ranked_at = sorted(shares, key=shares.__getitem__, reverse=True), time.monotonic()
         return self._ranked
 
-    async def _skim(self, trace_id: bytes) -> tuple[Run, bytes]:
-        """The run without its tally, which would take reading every span again; and its last summary."""
+    async def _read_without_payloads(self, trace_id: bytes) -> tuple[Run, bytes]:
+        """Returns the run and its last summary. The run has no tally, which would need every span to be read."""
         gateway, run, summary, after = self._gateway, Run(trace_id), b"", 0
         while some := list(islice(gateway.store.runs.read(trace_id, after, payloads=False), _AT_ONCE)):
             for after, record in some:
@@ -102,7 +102,7 @@ class LiveView:
         return run, summary
 
     def _summary(self, run: Run) -> bytes:
-        """As it would be if the run settled now."""
+        """Builds the summary span that the run would get if it settled now."""
         budget, totals = self._gateway.pipeline.breaker.budget_of(run), run.tally.totals(self._gateway.policy.prices)
         return spans.summary_span(run, totals, budget.name if budget else "", (), ())
 
@@ -114,7 +114,7 @@ class LiveView:
         ]
 
     async def _scrubbed(self, requests: list[bytes], run: Run) -> tuple[bytes, ...]:
-        """Nothing, while the scrubber is down."""
+        """Returns no requests while the scrubber is down."""
         job = ScrubJob([(Signal.TRACES, one) for one in requests if one], dict(run.scrubbing.known))
         try:
             async with self._scrubbing:

@@ -100,7 +100,7 @@ Parsed = TypeVar("Parsed", bound=Parameters)
 
 
 def parse(kind: type[Parsed], given: Mapping[str, str] | bytes) -> Parsed:
-    """From a query, where an empty value is no value, or from a body."""
+    """Parses a JSON body, or a query string, in which empty values are ignored."""
     try:
         if isinstance(given, bytes):
             return kind.model_validate_json(given)
@@ -111,7 +111,7 @@ def parse(kind: type[Parsed], given: Mapping[str, str] | bytes) -> Parsed:
 
 
 def hex_digits(trace_id: str) -> str:
-    """The id or its beginning, in either case, with or without dashes."""
+    """Normalizes a trace id or its prefix, which may be in either case and have dashes."""
     digits = trace_id.strip().lower().replace("-", "").removeprefix("0x")
     if not re.fullmatch("[0-9a-f]{6,32}", digits):
         raise RefusalError(400, "that is not a trace id, which has 32 hex digits; its first six or more will do")

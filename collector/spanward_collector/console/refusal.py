@@ -1,4 +1,4 @@
-"""How any part of the console says no."""
+"""The error with which the console refuses a request."""
 
 
 class RefusalError(Exception):

@@ -27,7 +27,7 @@ class _Stored(msgspec.Struct):
     cookie_name: str = msgspec.field(default_factory=lambda: f"spanward_{secrets.token_hex(4)}")
     """Each gateway has its own, because a browser keeps one set of cookies for all the ports of a host."""
     sessions: dict[str, tuple[str, float]] = msgspec.field(default_factory=dict)
-    """By the hash of the secret: a proof of the token that it stands for, and when it ends."""
+    """Maps the hash of a session's secret to an HMAC of its admin token and its expiry time."""
 
 
 class Sessions:

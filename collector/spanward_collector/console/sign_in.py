@@ -30,7 +30,7 @@ class SignIn:
 
     @property
     def tokens(self) -> tuple[SecretStr, ...]:
-        """The policy's, or else the data folder's. There are none only with `--allow-unauthenticated`."""
+        """The admin tokens of the policy, or else of the data folder. Empty only with `--allow-unauthenticated`."""
         configured = self._gateway.policy.access.admin_tokens
         if configured or not self._addresses.admin.is_loopback:
             return configured
@@ -44,7 +44,7 @@ class SignIn:
         return self._sessions.token_of("cookie", self._cookie_in(request), self.tokens) is not None
 
     async def link(self, page: str = "") -> str:
-        """It has the host that alerts link to, since a cookie is good for one host only."""
+        """Makes a sign-in link. It uses the host that alerts link to, since a cookie is good for one host only."""
         address = f"{self._console_url.rstrip('/')}/{page}"
         if not self.tokens:
             return address

@@ -86,5 +86,5 @@ class _Site:
         return response
 
     def _empty_page(self, request: web.Request, status: int) -> web.Response:
-        self.api.views.get_ready()
+        self.api.views.warm_up()
         return web.Response(status=status, text=self.assets.page(request.rel_url.raw_path), content_type="text/html")

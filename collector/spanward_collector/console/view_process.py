@@ -26,18 +26,18 @@ Arguments = ParamSpec("Arguments")
 
 
 class ViewProcess:
-    """It starts with the first question and ends when idle, so an unused console costs nothing."""
+    """The process starts with the first request and ends when idle, so an unused console costs nothing."""
 
     def __init__(self) -> None:
         self._child: ChildProcess | None = None
-        self._turn = asyncio.Lock()
+        self._lock = asyncio.Lock()
         self._used_at = 0.0
-        self._upkeep: asyncio.Task[None] | None = None
+        self._lifetime: asyncio.Task[None] | None = None
 
     async def ask(self, view: Callable[Arguments, object], *args: Arguments.args, **kwargs: Arguments.kwargs) -> bytes:
-        """What the view returns: bytes as they are, and anything else as JSON."""
+        """Runs the view in the child. Returns its result as JSON, unless that is bytes already."""
         try:
-            await asyncio.wait_for(self._turn.acquire(), _LONGEST_WAIT_SECONDS)
+            await asyncio.wait_for(self._lock.acquire(), _LONGEST_WAIT_SECONDS)
         except TimeoutError:
             raise RefusalError(503, "the console is busy with other requests; try again") from None
         try:
@@ -46,26 +46,26 @@ class ViewProcess:
             log.error("the process that builds the console's views has died or hung, and starts again when needed")
             raise RefusalError(503, "the process that builds this view stopped; try again") from None
         finally:
-            self._turn.release()
-            self.get_ready()
+            self._lock.release()
+            self.warm_up()
         if status != 200:
             raise RefusalError(status, body.decode())
         return bytes(body)
 
-    def get_ready(self) -> None:
+    def warm_up(self) -> None:
         """Starts the process while the browser loads the page, or the person signs in."""
-        if not self._upkeep or self._upkeep.done():
-            self._upkeep = asyncio.create_task(self._live())
+        if not self._lifetime or self._lifetime.done():
+            self._lifetime = asyncio.create_task(self._run_until_idle())
 
     async def close(self) -> None:
-        if self._upkeep:
-            self._upkeep.cancel()
+        if self._lifetime:
+            self._lifetime.cancel()
         if self._child:
             await self._child.stop()
 
-    async def _live(self) -> None:
-        async with self._turn:
-            with suppress(ChildDiedError, OSError):  # the next question will say so
+    async def _run_until_idle(self) -> None:
+        async with self._lock:
+            with suppress(ChildDiedError, OSError):  # the next request will say so
                 await self._living_child()
         while (left := self._used_at + _IDLE_SECONDS - time.monotonic()) > 0:  # noqa: ASYNC110
             await asyncio.sleep(left)
@@ -81,12 +81,12 @@ class ViewProcess:
 
 def _prepare() -> Handler:
     os.nice(_NICENESS)
-    importlib.import_module("spanward_collector.console.views.run")  # the slow part, done before the first question
+    importlib.import_module("spanward_collector.console.views.run")  # the slow part, done before the first request
     return _build
 
 
 def _build(view: Callable[[], object]) -> tuple[int, bytes]:
-    """An HTTP status and a body."""
+    """Runs the view, and returns an HTTP status and a body."""
     try:
         result = view()
         return 200, result if isinstance(result, bytes) else orjson.dumps(result)

@@ -49,7 +49,7 @@ class DryRun:
         self.pipeline = Pipeline(policy.model_copy(update={"pools": (), "limits": limits}), _ROUTES, self._spool)
 
     def read(self, names: Iterable[str]) -> None:
-        """Files, folders of them, or `-`. What cannot be read is named on standard error, and the rest is taken."""
+        """Reads files, folders of them, or `-`. Unreadable parts are reported on standard error and skipped."""
         for name in chain.from_iterable(map(_files_at, names)):
             with _opened(name) as source:
                 for found in read_requests(source, "standard input" if name == "-" else name):
@@ -62,7 +62,7 @@ class DryRun:
             print(f"spanward: and {self.problems - _PROBLEMS_LISTED:,} more problems", file=sys.stderr)
 
     def settled_runs(self) -> Iterator[Run]:
-        """In the order of the input. They settle in the order in which they began, for the findings across runs."""
+        """Yields the runs in input order. They are settled by start time, which findings across runs depend on."""
         runs = [self.pipeline.runs[trace_id] for trace_id in self.pipeline.deadlines]
         for run in sorted(runs, key=lambda run: run.tally.start):
             self.pipeline.settle(run, self._now)
@@ -82,7 +82,7 @@ class DryRun:
                 yield record.payload
 
     def scrubbed(self, requests: Iterable[tuple[Signal, bytes]]) -> list[tuple[Signal, bytes]]:
-        """As one run, so that a value which is removed from a tool's result is gone from the rest too."""
+        """Scrubs them as one run, so that a value which is removed from a tool's result is gone from the rest too."""
         job = ScrubJob(list(requests), {})
         (scrubbed,) = _scrubber(self.pipeline.policy.scrub)([job])
         return [(signal, data) for (signal, _), data in zip(job.requests, scrubbed.requests, strict=True)]
@@ -92,7 +92,7 @@ class DryRun:
         return next(_spans_in_last(self.scrubbed([(Signal.TRACES, request)]))).name
 
     def scrubbed_findings(self, run: Run) -> dict[str, dict[str, Any]]:
-        """Of a run that has settled, as its summary would tell of them."""
+        """Returns the findings of a settled run, as they appear in its scrubbed summary."""
         if not run.findings.by_name:
             return {}
         settlings = (one for _, one in self._spool.read(run.trace_id) if isinstance(one, records.Settle))
@@ -100,7 +100,7 @@ class DryRun:
         return spans.findings_in(_spans_in_last(self.scrubbed(self.requests(run.trace_id) + summaries)))
 
     def write(self, folder: Path) -> None:
-        """What each workspace would get, once the runs have settled."""
+        """Writes what each workspace would get. Call it after the runs have settled."""
         scrubber = _scrubber(self.pipeline.policy.scrub)
         with ExitStack() as stack:
             folder.mkdir(parents=True, exist_ok=True)

@@ -50,7 +50,7 @@ class Samples:
     sides: list[list[Outcome]] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     problems: int = 0
-    """Places in the files that could not be read."""
+    """How many parts of the files could not be read."""
 
 
 def gather(sides: Sequence[Side], selection: Selection, files: list[str] | None, data: Path, policy: Policy) -> Samples:
@@ -77,19 +77,19 @@ def gather(sides: Sequence[Side], selection: Selection, files: list[str] | None,
 
 def _outcomes(source: Source, selection: Selection, samples: Samples) -> list[Outcome]:
     by_response = results_by_response(source.untraced_logs(selection.period))
-    outcomes, unfair = [], 0
+    outcomes, biased = [], 0
     for past in source.runs(selection):
         if outcome := outcome_of(past, by_response):
-            if not past.is_fair:
-                unfair += 1
+            if not past.is_unbiased:
+                biased += 1
                 continue
-            if past.has_fair_payloads and not past.is_summarized:
+            if past.has_unbiased_payloads and not past.is_summarized:
                 outcome.prompt = "\n".join(text for role, text in opening_messages(past) if role == "user")
             outcomes.append(outcome)
     fill_in_versions(outcomes)
-    if unfair:
+    if biased:
         samples.notes.append(
-            f"Left out {counted(unfair, 'run')} of {source.name} that cold does not have there and that are not in "
+            f"Left out {counted(biased, 'run')} of {source.name} that cold does not have there and that are not in "
             "the sample: they were kept for going wrong, and would tilt the result."
         )
     has_payload_results = any(result.is_payload for outcome in outcomes for result in outcome.results)

@@ -117,8 +117,8 @@ class Recorded:
 
     def _has_payload(self, past: PastRun) -> bool:
         own = (span for span in past.spans if not span.name.startswith("spanward."))
-        wire = Envelope().wrap([span.SerializeToString() for span in own])
-        return bool(past.logs) or len(self._dry_run.pipeline.intake.prune(wire)) < len(wire)
+        data = Envelope().wrap([span.SerializeToString() for span in own])
+        return bool(past.logs) or len(self._dry_run.pipeline.intake.prune(data)) < len(data)
 
 
 Source = Stored | Recorded

@@ -1,4 +1,4 @@
-"""What went wrong in a run, in words that its metadata has too."""
+"""The causes of a run's failure, named only by values that pruning keeps."""
 
 from collections.abc import Iterator
 from itertools import chain
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.conventions.table import LONGEST_NAME, TABLE
-from spanward_processors.export import spans as made
+from spanward_processors.export import spans as own_spans
 from spanward_processors.otlp.values import as_text, plain
 from spanward_processors.reports.past import PastRun
 from spanward_processors.run.verdict import ERROR, ESCALATION, GUARDRAIL
@@ -33,7 +33,9 @@ def _errors(past: PastRun) -> Iterator[Cause]:
     calls = {one.span_id: ("tool", one.name) for one in tally.spending.tool_calls.in_order if one.error is not None}
     for turn in tally.spending.turns.in_order():
         calls |= {call.span_id: ("model", turn.consumer[1]) for call in turn.calls if not call.answered}
-    failed = [one for one in spans.values() if one.status.code == Status.STATUS_CODE_ERROR and one.name != made.ABORT]
+    failed = [
+        one for one in spans.values() if one.status.code == Status.STATUS_CODE_ERROR and one.name != own_spans.ABORT
+    ]
     origins = {one.span_id: (ERROR, one.name[:LONGEST_NAME]) for one in failed} | calls
     above: set[bytes] = set()
     for span_id in origins:

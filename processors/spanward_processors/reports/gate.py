@@ -19,7 +19,7 @@ SCORES = "scores"
 THRESHOLDS = {SCORES: 0.05, "failures": 0.05, "turns": 0.2, "tokens": 0.2}
 
 _FALSE_ALARMS = 0.03
-"""Over all the measures together, when nothing has changed."""
+"""The chance that the gate fails on any measure when nothing has changed."""
 _WEIGHT_OF_A_COUNT = 0.25
 """Turns and tokens get less of that allowance, since a model's quality is what the gate is for."""
 _SHARE_TO_PAIR = 0.9
@@ -29,7 +29,7 @@ _SHARE_TO_PAIR = 0.9
 class Rules:
     thresholds: Mapping[str, float] = field(default_factory=dict)
     """By measure, or for all `SCORES`."""
-    least_runs: int = 30
+    min_runs: int = 30
     ignored: Collection[str] = ()
     lower_is_better: Mapping[str, bool] = field(default_factory=dict)
     """For the measures whose direction the user has given."""
@@ -67,24 +67,24 @@ class _Measure:
 
 @dataclass(frozen=True)
 class _Estimate:
-    unjudged: Comparison
+    comparison: Comparison
     difference: Difference
     """In the comparison's unit."""
     weight: float
 
     @property
     def name(self) -> str:
-        return self.unjudged.measure
+        return self.comparison.measure
 
     @property
     def greatest_risk(self) -> float:
-        """Of a false alarm, were its threshold all that stood in the way."""
-        return self.sides * self.difference.chance_beyond(self.unjudged.threshold)
+        """The chance of a false alarm if only the threshold were tested, with no test of significance."""
+        return self.sides * self.difference.chance_beyond(self.comparison.threshold)
 
     @property
     def sides(self) -> int:
         """The number of directions in which a change fails the gate."""
-        return 2 if self.unjudged.is_direction_guessed else 1
+        return 2 if self.comparison.is_direction_guessed else 1
 
 
 _Sample = list[tuple[str, float]]
@@ -102,23 +102,23 @@ def compare(baseline: Sequence[Outcome], candidate: Sequence[Outcome], rules: Ru
         if measure.name not in rules.ignored and is_recorded:
             found.append(_estimate(measure, before, after, rules))
     risks = _risks([one for one in found if isinstance(one, _Estimate)])
-    return [_judge(one, risks[one.name]) if isinstance(one, _Estimate) else one for one in found]
+    return [_with_verdict(one, risks[one.name]) if isinstance(one, _Estimate) else one for one in found]
 
 
 def overall(comparisons: Sequence[Comparison], rules: Rules) -> Verdict:
-    """A score that is rare in the baseline cannot hold a candidate up, unless all are. One that only it lacks can."""
+    """A score with too few baseline runs is ignored, unless all are so. Too few candidate runs give `too_few`."""
     for verdict in FAILING:
         if any(one.verdict == verdict for one in comparisons):
             return verdict
     scores = [one for one in comparisons if one.scale]
     if scores and all(one.verdict == "too_few" for one in scores):
         return "too_few"
-    due = [one for one in comparisons if one.baseline_runs >= rules.least_runs]
+    due = [one for one in comparisons if one.baseline_runs >= rules.min_runs]
     return "pass" if due and all(one.verdict != "too_few" for one in due) else "too_few"
 
 
 def runs_needed(one: Comparison, worsening: float) -> int:
-    """About how many on each side would show it nine times in ten."""
+    """Estimates the runs on each side that would detect this worsening nine times in ten."""
     effective = 2 / (1 / one.baseline_runs + 1 / one.candidate_runs)
     return math.ceil(effective * ((one.detectable or 0) / worsening) ** 2 / 10) * 10
 
@@ -143,8 +143,8 @@ def _score(name: str, scale: Scale, run: Outcome) -> float | None:
 
 
 def _estimate(measure: _Measure, before: _Sample, after: _Sample, rules: Rules) -> _Estimate | Comparison:
-    """With too few runs, just the comparison that says so."""
-    pairs = _by_prompt(before, after, rules.least_runs)
+    """Estimates the difference. With too few runs, it returns a comparison with the verdict `too_few`."""
+    pairs = _by_prompt(before, after, rules.min_runs)
     first, second = pairs or ([value for _, value in before], [value for _, value in after])
     thresholds, scale = THRESHOLDS | dict(rules.thresholds), measure.scale
     threshold = 100 * thresholds.get(measure.name, thresholds[SCORES])
@@ -154,7 +154,7 @@ def _estimate(measure: _Measure, before: _Sample, after: _Sample, rules: Rules) 
         (scale.lowest, scale.highest) if scale else None, round(threshold, 9), len(before), len(after), old, new,
         is_paired=bool(pairs), is_direction_guessed=bool(scale and scale.is_direction_guessed),
     )  # fmt: skip
-    if (fewest := min(len(first), len(second))) < rules.least_runs or old is None or (measure.is_count and not old):
+    if (fewest := min(len(first), len(second))) < rules.min_runs or old is None or (measure.is_count and not old):
         return result
     value, error, freedom = (paired if pairs else unpaired)(first, second)
     if measure.is_count:
@@ -164,19 +164,19 @@ def _estimate(measure: _Measure, before: _Sample, after: _Sample, rules: Rules) 
 
 
 def _risks(estimates: list[_Estimate]) -> dict[str, float]:
-    """Shares out the false alarms by measure. What one is too steady to use goes to the scores that can use it."""
+    """Divides the false alarm rate among the measures. What a low-variance measure cannot use goes to the scores."""
     weights, left = sum(one.weight for one in estimates), _FALSE_ALARMS
     risks = {one.name: _FALSE_ALARMS * one.weight / weights for one in estimates}
-    scores = sorted((one for one in estimates if one.unjudged.scale), key=attrgetter("greatest_risk"))
-    left -= sum(min(one.greatest_risk, risks[one.name]) for one in estimates if not one.unjudged.scale)
+    scores = sorted((one for one in estimates if one.comparison.scale), key=attrgetter("greatest_risk"))
+    left -= sum(min(one.greatest_risk, risks[one.name]) for one in estimates if not one.comparison.scale)
     for served, one in enumerate(scores):
         risks[one.name] = left / (len(scores) - served)
         left -= min(one.greatest_risk, risks[one.name])
     return risks
 
 
-def _judge(estimate: _Estimate, risk: float) -> Comparison:
-    result, difference, risk = estimate.unjudged, estimate.difference, risk / estimate.sides
+def _with_verdict(estimate: _Estimate, risk: float) -> Comparison:
+    result, difference, risk = estimate.comparison, estimate.difference, risk / estimate.sides
     change, margin = difference.value, difference.margin(risk)
     worsening = round(change if result.lower_is_better else -change, 9)
     failing: Verdict = "regression"

@@ -17,7 +17,7 @@ class Difference(NamedTuple):
     freedom: int
 
     def margin(self, risk: float) -> float:
-        """The truth lies further than this to one given side with that chance."""
+        """The margin of error of a one-sided confidence interval, at the significance level `risk`."""
         return _student(1 - risk, self.freedom) * self.error
 
     def chance_beyond(self, amount: float) -> float:

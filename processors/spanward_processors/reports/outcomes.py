@@ -40,7 +40,7 @@ def outcome_of(past: PastRun, by_response: Mapping[str, list[Result]]) -> Outcom
         return None
     # A failed evaluation is a guardrail hit too, but it has a measure of its own.
     was_blocked = GUARDRAIL in past.reasons and not any(one.is_hit for one in results)
-    fair = [one for one in results if past.has_fair_payloads or not one.is_payload]
+    unbiased = [one for one in results if past.has_unbiased_payloads or not one.is_payload]
     models: dict[str, set[str]] = {one.model: set() for one in spent}
     asked = {call.span_id: call.model for call in calls}
     for span in past.spans:
@@ -52,10 +52,10 @@ def outcome_of(past: PastRun, by_response: Mapping[str, list[Result]]) -> Outcom
         was_blocked or not past.reasons.isdisjoint({ERROR, BREAKER, ESCALATION}),
         sum(one.turns for one in spent) if past.is_agent_run else None,
         sum(one.usage.tokens for one in spent) if past.is_agent_run else None,
-        fair,
+        unbiased,
         start=tally.start,
         models=models,
-        lost_results=len(fair) < len(results),
+        lost_results=len(unbiased) < len(results),
     )
 
 

@@ -10,7 +10,7 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.export import spans as made
+from spanward_processors.export import spans as own_spans
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import as_text, plain_attributes
 from spanward_processors.pipeline.intake import Intake
@@ -45,7 +45,7 @@ class PastRun:
 
     @cached_property
     def _summaries(self) -> list[dict[str, Any]]:
-        found = (plain_attributes(span.attributes) for span in self.spans if span.name == made.SUMMARY)
+        found = (plain_attributes(span.attributes) for span in self.spans if span.name == own_spans.SUMMARY)
         return [one for one in found if isinstance(one.get("spanward.reasons"), list)]
 
     @cached_property
@@ -63,14 +63,14 @@ class PastRun:
 
     @property
     def is_agent_run(self) -> bool:
-        """By the metrics' rule. Other traces, such as a web server's, are no runs."""
+        """Whether the trace is an agent's and not, say, a web server's. The metrics use the same rule."""
         tally, spending = self.run.tally, self.run.tally.spending
         has_calls = spending.turns or spending.tool_calls or spending.reported or self.recorded("turns")
         return bool(has_calls or tally.agents or tally.guard_activity)
 
     @property
     def is_summarized(self) -> bool:
-        """By a gateway, which had the whole of it."""
+        """Whether a gateway, which saw the whole run, has written a summary of it."""
         return bool(self._summaries)
 
     @cached_property
@@ -87,25 +87,25 @@ class PastRun:
 
     @cached_property
     def rules(self) -> set[str]:
-        """Those that aborted it."""
-        aborts = (plain_attributes(span.attributes) for span in self.spans if span.name == made.ABORT)
+        """The rules that aborted the run."""
+        aborts = (plain_attributes(span.attributes) for span in self.spans if span.name == own_spans.ABORT)
         recorded = {as_text(one.get("spanward.breaker.rule")) for one in aborts}
         return recorded if recorded or self.is_summarized or not self.run.breaker.trip else {self.run.breaker.trip.rule}
 
     @property
-    def is_fair(self) -> bool:
-        """Whether it would be at hand however it had ended. The sample is chosen by trace id alone."""
+    def is_unbiased(self) -> bool:
+        """Whether the source would have this run whatever its outcome. The sample is chosen by trace id alone."""
         return self.source_has_every_run or SAMPLED in self.reasons
 
     @property
-    def has_fair_payloads(self) -> bool:
-        """The same, for what pruning removes."""
+    def has_unbiased_payloads(self) -> bool:
+        """Whether the source would have this run's payloads whatever its outcome."""
         return self.source_has_payloads and (
             SAMPLED in self.reasons or (self.source_has_every_run and not self.is_summarized)
         )
 
     def recorded(self, figure: str) -> float:
-        """The highest that a summary gives, or zero."""
+        """The highest value of that total in any summary, or zero."""
         values = (one.get(f"spanward.run.{figure}") for one in self._summaries)
         return max((value for value in values if isinstance(value, int | float) and 0 < value < 2**63), default=0)
 

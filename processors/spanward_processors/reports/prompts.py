@@ -16,7 +16,7 @@ class Prompt(NamedTuple):
 
 
 def opening_messages(past: PastRun) -> list[Prompt]:
-    """The text that the first model call was sent, up to the user's last word. Failing that, the first span's input."""
+    """The text that the first model call was sent, up to the last user message, or else the first span's input."""
     tally, logged = past.run.tally, defaultdict[bytes, list[Event]](list)
     calls = {call.span_id for turn in tally.spending.turns.in_order() for call in turn.calls}
     tools = {call.span_id for call in tally.spending.tool_calls.in_order}

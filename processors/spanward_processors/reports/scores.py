@@ -23,7 +23,7 @@ _ANSWERS = {"yes": 1.0, "true": 1.0, "no": 0.0, "false": 0.0}
 """These say nothing of good or bad: it depends on whether the question was `grounded` or `hallucination`."""
 _TOPS = (1, 5, 10, 100)
 _LARGEST_VALUE = 1e15
-_STRAYS, _ROUNDING = 0.02, 1.01
+_OUTLIERS, _ROUNDING = 0.02, 1.01
 """A few values at either end, or a slight overshoot, must not widen the range: every change would look smaller."""
 
 
@@ -61,15 +61,15 @@ def results_of(past: PastRun) -> Iterator[Result]:
             if any(pair.key == _NAME for pair in pairs):
                 yield from _results(plain_attributes(pairs), is_payload=False)
     for log in past.logs:
-        yield from _results(_said(log), is_payload=True)
+        yield from _results(_attributes_of(log), is_payload=True)
 
 
 def results_by_response(logs: Iterable[LogRecord]) -> dict[str, list[Result]]:
-    """An evaluator that knows no trace id names the response that it judged."""
+    """An evaluator that knows no trace id names the response that it evaluated."""
     found: dict[str, list[Result]] = {}
-    for said in map(_said, logs):
-        if response_id := as_text(said.get("gen_ai.response.id"))[:LONGEST_NAME]:
-            found.setdefault(response_id, []).extend(_results(said, is_payload=False))
+    for attributes in map(_attributes_of, logs):
+        if response_id := as_text(attributes.get("gen_ai.response.id"))[:LONGEST_NAME]:
+            found.setdefault(response_id, []).extend(_results(attributes, is_payload=False))
     return found
 
 
@@ -78,9 +78,9 @@ def scale_of(name: str, results: Sequence[Result], *, lower_is_better: bool | No
     values = sorted(one.value for one in results if one.value is not None)
     if not values:
         return Scale(0, 1, by_label=True, lower_is_better=False)
-    strays = int(_STRAYS * len(values))
-    least, most = values[strays], values[-1 - strays]
-    if least == most:  # the strays are all that varies
+    outliers = int(_OUTLIERS * len(values))
+    least, most = values[outliers], values[-1 - outliers]
+    if least == most:  # the outliers are all that varies
         least, most = values[0], values[-1]
     highest = next((top for top in _TOPS if most <= top * _ROUNDING), most)
     lowest = 1 if highest == 5 and least >= 1 else min(least, 0)
@@ -95,16 +95,16 @@ def scale_of(name: str, results: Sequence[Result], *, lower_is_better: bool | No
     return Scale(lowest, highest, by_label=False, lower_is_better=lower_is_better)
 
 
-def _said(log: LogRecord) -> dict[str, Any]:
+def _attributes_of(log: LogRecord) -> dict[str, Any]:
     body = decoded(plain(log.body))
     return (body if isinstance(body, dict) else {}) | plain_attributes(log.attributes)
 
 
-def _results(said: dict[str, Any], *, is_payload: bool) -> Iterator[Result]:
-    name, value = measure_name(as_text(said.get(_NAME))), said.get(_VALUE)
-    if not name or said.get("error.type"):
+def _results(attributes: dict[str, Any], *, is_payload: bool) -> Iterator[Result]:
+    name, value = measure_name(as_text(attributes.get(_NAME))), attributes.get(_VALUE)
+    if not name or attributes.get("error.type"):
         return
-    label, number = as_text(said.get(_LABEL)).strip().lower(), _number(value)
+    label, number = as_text(attributes.get(_LABEL)).strip().lower(), _number(value)
     is_hit = label_reports_hit(label, name)
     passed = None if label in _ANSWERS else _passed(label, is_hit=is_hit)
     if value is None:

@@ -16,7 +16,7 @@ _FATES = {
     "failed": "no_change",
     "dropped": "no_change",
 }
-"""By the state in the guard's journal. Any other leaves the matter in doubt."""
+"""Maps a state in the guard's journal to what the console shows. Any other state is shown as in doubt."""
 _GRAVEST_FIRST = ("stranded", "in_doubt", "stands", "undone", "no_change")
 
 

@@ -13,7 +13,7 @@ from spanward_processors.export.pending import Workspace
 from spanward_processors.run import verdict
 
 _LONGEST = 300
-_AFTERMATH = ("spanward.undo", "spanward.probe", "spanward.escalation")
+_RECOVERY_SPANS = ("spanward.undo", "spanward.probe", "spanward.escalation")
 _NEEDS_A_PERSON = {
     "retry_budget_spent": "its retries were spent",
     "no_clean_rollback": "it could not be undone",
@@ -24,7 +24,7 @@ _NEEDS_A_PERSON = {
 def why(
     run: LoadedRun, reasons: Sequence[str], trip: Step | None, findings: list[Json], *, is_open: bool
 ) -> list[Json]:
-    """One for each reason, gravest first, with the span that shows it."""
+    """Returns a sentence for each reason, most severe first, with the span that shows it."""
     if told := [reason for reason in reasons if reason != verdict.SAMPLED] or reasons:
         openings = chain(["Kept because"], repeat("Also,"))
         return [_because(opening, reason, run, trip, findings) for opening, reason in zip(openings, told, strict=False)]
@@ -96,10 +96,10 @@ def _as_clause(sentence: str) -> str:
 
 
 def _last_failure(run: LoadedRun) -> Step | None:
-    """The run got over the earlier ones. It is the innermost, but a call of a tool or a model counts as a whole."""
+    """Finds the last failed span, since the run recovered from earlier ones. Spans inside a failed call are skipped."""
     last, call_depth = None, math.inf
     for step, depth in steps_depth_first(run):
-        if depth <= call_depth and not step.is_ours and step.span.name not in _AFTERMATH:
+        if depth <= call_depth and not step.is_ours and step.span.name not in _RECOVERY_SPANS:
             info, call_depth = run.spans.info[step.span.span_id], math.inf
             if info.failed:
                 last, call_depth = step, depth if info.tool_call or info.model_call else math.inf

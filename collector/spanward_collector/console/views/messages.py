@@ -14,7 +14,7 @@ _KINDS = {"tool_call": "tool_call", "tool_result": "tool_result"}
 
 
 def messages_of(step: Step) -> list[Json]:
-    """Each has a `side`, a `role` and `parts`. Some instrumentations say it twice, so the first form found stands."""
+    """Each has a `side`, a `role` and `parts`. Some instrumentations record them twice, so the first form wins."""
     events = [(event.name, plain_attributes(event.attributes), None) for event in step.span.events]
     events += [(log.event_name, plain_attributes(log.attributes), plain(log.body)) for log in step.logs]
     for exchange in exchanges(step.attributes, events):

@@ -18,23 +18,23 @@ _WORTH_SHOWING = 3
 
 
 def repeated_calls(run: LoadedRun, trip: Step | None, budget: Budget) -> Json | None:
-    """Those that tripped a loop rule; or else those of the tool that was called most, if that was often."""
+    """Describes the calls that tripped a loop rule, or else those of the most called tool, if there are enough."""
     calls = run.spans.recounted.tally.spending.tool_calls.in_order
-    culprits, shown = _culprits(run, trip, budget) if trip else ([], 0)
-    repeated = culprits or _most_called(calls)
+    loop_calls, shown = _loop_calls(run, trip, budget) if trip else ([], 0)
+    repeated = loop_calls or _most_called(calls)
     if not repeated:
         return None
     places = {call.span_id: place for place, call in enumerate(calls, 1)}
     return {
         "tools": list(dict.fromkeys(call.name for call in repeated)),
         "count": len(repeated),
-        "is_cause": bool(culprits),
+        "is_cause": bool(loop_calls),
         "calls": [_described(run, call, places[call.span_id]) for call in repeated[-max(shown, _SHOWN) :]],
     }
 
 
-def _culprits(run: LoadedRun, trip: Step, budget: Budget) -> tuple[list[ToolCall], int]:
-    """And how many show the repeat. A loop rule's trip bears the time of the call that completed the loop."""
+def _loop_calls(run: LoadedRun, trip: Step, budget: Budget) -> tuple[list[ToolCall], int]:
+    """Returns the calls of the loop, and how many to show. The trip has the time of the loop's last call."""
     spending, rule = run.spans.recounted.tally.spending, trip.own("breaker.rule")
     at, times = trip.span.start_time_unix_nano, max(int(number(trip.own("breaker.observed"))), 2)
     calls = spending.tool_calls.in_order[: spending.tool_calls.index_at(at + 1)]

@@ -10,12 +10,12 @@ from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, names, number, shortened, timestamp
 from spanward_collector.exporters.local.index import TOTALS
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.export import spans as made
+from spanward_processors.export import spans as own_spans
 from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict_of
 
 _MOST_TURNS = 5000
-_REASONS = {made.ABORT: BREAKER, made.WOULD_ABORT: WOULD_ABORT}
+_REASONS = {own_spans.ABORT: BREAKER, own_spans.WOULD_ABORT: WOULD_ABORT}
 
 
 def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
@@ -76,7 +76,7 @@ def _decision(step: Step) -> Json:
 
 
 def _totals(sources: Sources, run: LoadedRun) -> Json:
-    """The gateway's own figures, unless spans have come since its summary. A cost stays at the prices of its day."""
+    """Uses the summary's totals, which have the prices of that day, unless more spans have arrived since."""
     tally = run.spans.recounted.tally
     if not (run.summary or tally.parents):
         return dict.fromkeys(TOTALS)
@@ -110,8 +110,8 @@ def _by_turn(run: LoadedRun) -> list[Json]:
 
 def _findings(run: LoadedRun) -> list[Json]:
     found = []
-    for name, said in made.findings_in(one.span for one in run.summaries).items():
-        finding: Json = {"name": name, **{key: as_text(said.pop(key, None)) for key in ("severity", "message")}}
-        finding["span_ids"] = names(said.pop("span_ids", None))
-        found.append(finding | {"evidence": {key: shortened(value, 1000) for key, value in said.items()}})
+    for name, attrs in own_spans.findings_in(one.span for one in run.summaries).items():
+        finding: Json = {"name": name, **{key: as_text(attrs.pop(key, None)) for key in ("severity", "message")}}
+        finding["span_ids"] = names(attrs.pop("span_ids", None))
+        found.append(finding | {"evidence": {key: shortened(value, 1000) for key, value in attrs.items()}})
     return found

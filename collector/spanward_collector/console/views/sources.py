@@ -18,7 +18,7 @@ class Sources:
 
     @property
     def widest(self) -> Workspace | None:
-        """Where to count runs. Only cold has them all."""
+        """The local workspace with the most runs. Only cold has them all."""
         return next((one for one in (Workspace.COLD, Workspace.HOT) if one in self.local), None)
 
 

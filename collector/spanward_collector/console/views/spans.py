@@ -51,7 +51,7 @@ def describe_span(sources: Sources, trace_id: bytes, live: Live | None, span_id:
 
 
 def steps_depth_first(run: LoadedRun) -> Iterator[tuple[Step, int]]:
-    """Each with its depth. A trip follows the call whose time it bears."""
+    """Yields each step with its depth. A trip comes after the call that has the same start time."""
     steps = {step.span.span_id: step for step in (*run.spans.steps.values(), *run.decisions)}
     return ((steps[span.span_id], depth) for span, depth, _ in depth_first(step.span for step in steps.values()))
 
@@ -75,7 +75,7 @@ def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
 
 
 def _kind(step: Step, info: SpanInfo) -> tuple[str, object]:
-    """And the model, tool, agent or rule that it is about."""
+    """Returns the kind of the span, and the model, tool, agent or rule that it is about."""
     if step.is_ours:
         return "breaker", step.own("breaker.rule")
     if info.model_call:

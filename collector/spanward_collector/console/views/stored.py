@@ -15,7 +15,7 @@ from spanward_collector.console.views.values import Json, number
 from spanward_collector.exporters.local.chunks import StoredChunk, fullest_chunks, open_workspaces
 from spanward_processors.conventions.info import Origin, SpanInfo
 from spanward_processors.conventions.reader import describe
-from spanward_processors.export import spans as made
+from spanward_processors.export import spans as own_spans
 from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
@@ -25,7 +25,7 @@ from spanward_processors.policy import Policy
 from spanward_processors.reports.past import logs_in
 from spanward_processors.run.state import Run
 
-_DECISIONS = (made.ABORT, made.WOULD_ABORT, made.LIFT)
+_DECISIONS = (own_spans.ABORT, own_spans.WOULD_ABORT, own_spans.LIFT)
 
 
 @dataclass
@@ -67,11 +67,11 @@ class LoadedRun:
 
     @property
     def summary(self) -> Step | None:
-        """The last of the fullest: a span that comes very late is summed up alone."""
+        """The latest of the summaries that count the most spans, because a very late span gets its own summary."""
         return max(reversed(self.summaries), key=lambda one: number(one.own("run.spans")), default=None)
 
     def own(self, key: str) -> Any:
-        """By its summary."""
+        """The attribute `spanward.<key>` of its summary, or None."""
         return self.summary and self.summary.own(key)
 
 
@@ -83,7 +83,7 @@ def load_run(sources: Sources, trace_id: bytes, live: Live | None) -> LoadedRun:
     ours = [chunk.request() for chunk in chunks if chunk.content in (Content.SUMMARY, Content.PRIORITY)]
     steps = own_steps([*ours, *(live.own_spans if live else ())])
     decisions = {step.span.span_id: step for step in steps if step.span.name in _DECISIONS}
-    summaries = [step for step in steps if step.span.name == made.SUMMARY]
+    summaries = [step for step in steps if step.span.name == own_spans.SUMMARY]
     spans = _read(tuple(chunk for chunk in chunks if chunk.content != Content.SUMMARY))
     return LoadedRun(spans, list(decisions.values()), summaries, workspaces)
 
@@ -107,7 +107,7 @@ def _read(chunks: tuple[StoredChunk, ...]) -> AgentSpans:
             if content != Content.PRIORITY:
                 intake.recount(run, signal, data)
             for span, service, scope in _spans_in(data):
-                if content != Content.PRIORITY or span.name not in _DECISIONS:  # an escalation is a notice too
+                if content != Content.PRIORITY or span.name not in _DECISIONS:  # escalations have priority too
                     steps[span.span_id] = Step(span, service, is_full=content != Content.METADATA)
                     origins[span.span_id] = Origin(service, scope)
     for log in logs:
@@ -117,7 +117,7 @@ def _read(chunks: tuple[StoredChunk, ...]) -> AgentSpans:
 
 
 def _spans_in(request: bytes) -> Iterator[tuple[Span, str, str]]:
-    """Each with its service and scope."""
+    """Yields each span with the names of its service and scope."""
     for outer in ExportTraceServiceRequest.FromString(request).resource_spans:
         service = as_text(plain_attributes(outer.resource.attributes).get("service.name"))[:200]
         for inner in outer.scope_spans:

@@ -1,6 +1,6 @@
 """Which stored runs another turn or token limit would have stopped.
 
-The index holds the totals that the breaker counted, and the breaker's own rules judge them.
+The index holds the totals that the breaker counted, and the breaker's own rules are applied to them.
 """
 
 from collections import Counter
@@ -20,7 +20,7 @@ from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import Entry, split
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.rules import Breach, RuleInput
-from spanward_processors.export import spans as made
+from spanward_processors.export import spans as own_spans
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Spending
@@ -45,7 +45,7 @@ class _Outcome(NamedTuple):
 
 def what_if(sources: Sources, asked: WhatIf) -> Json:
     counts, causes, listed = Counter[str](), Counter[tuple[str, str]](), list[tuple[Entry, _Outcome]]()
-    for entry, outcome in _judged(sources, asked):
+    for entry, outcome in _outcomes(sources, asked):
         counts[outcome.kind] += 1
         causes[outcome.kind, outcome.why] += 1
         if outcome.kind == "stopped":
@@ -72,7 +72,7 @@ def what_if(sources: Sources, asked: WhatIf) -> Json:
     }
 
 
-def _judged(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]:
+def _outcomes(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]:
     if not sources.widest:
         return
     query = f"""
@@ -82,25 +82,25 @@ def _judged(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome]]
     budget, spending, prices = Budget.only(turns=asked.turns, tokens=asked.tokens), Spending({}), Prices()
 
     @cache
-    def crossed(turns: int, tokens: int) -> list[Breach]:
+    def breaches(turns: int, tokens: int) -> list[Breach]:
         return budget.breaches(RuleInput(spending, Totals(turns, tokens), prices))
 
     with open_workspaces(sources.folder) as connections:
         connection = connections[sources.widest]
         for values in connection.execute(query, (asked.since, asked.until, asked.service)):
-            yield (entry := Entry(*values)), _outcome(connection, entry, asked, crossed)
+            yield (entry := Entry(*values)), _outcome(connection, entry, asked, breaches)
 
 
 def _outcome(
-    connection: apsw.Connection, entry: Entry, asked: WhatIf, crossed: Callable[[int, int], list[Breach]]
+    connection: apsw.Connection, entry: Entry, asked: WhatIf, breaches: Callable[[int, int], list[Breach]]
 ) -> _Outcome:
     if entry.reasons is None:
         return _unknown("not_settled")
     turns, tokens, was_cut_short = entry.turns or 0, (entry.input_tokens or 0) + (entry.output_tokens or 0), False
-    if BREAKER in split(entry.reasons) and not crossed(turns, tokens):
-        wanted, was_cut_short = _interruption(connection, entry.trace_id)
+    if BREAKER in split(entry.reasons) and not breaches(turns, tokens):
+        wanted, was_cut_short = _abort_details(connection, entry.trace_id)
         turns = max(turns, wanted)
-    if found := crossed(turns, tokens):
+    if found := breaches(turns, tokens):
         return _Outcome("stopped", found[0].rule, found[0].message)
     if was_cut_short:
         return _unknown("cut_short")
@@ -109,11 +109,11 @@ def _outcome(
     return _unknown("no_usage") if asked.tokens and not tokens else _Outcome("spared")
 
 
-def _interruption(connection: apsw.Connection, trace_id: bytes) -> tuple[int, bool]:
-    """The turn that the run was refused, which no span shows; and whether the agent heard of its abort."""
+def _abort_details(connection: apsw.Connection, trace_id: bytes) -> tuple[int, bool]:
+    """Returns the number of the turn that was refused, and whether the agent was told of the abort."""
     query = "SELECT data FROM pieces WHERE trace_id = ? AND content IN ('notice', 'summary')"
     steps = own_steps(zstandard.decompress(data) for (data,) in connection.execute(query, (trace_id,)))
-    refusals = [one for one in steps if one.span.name == made.ABORT and one.own("breaker.rule") == "turns"]
+    refusals = [one for one in steps if one.span.name == own_spans.ABORT and one.own("breaker.rule") == "turns"]
     wanted = max((int(number(one.own("breaker.observed"))) for one in refusals), default=0)
     return wanted, any(one.own("breaker.agent_told") for one in steps)
 
