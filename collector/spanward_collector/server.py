@@ -60,10 +60,8 @@ async def serve(
         metrics = Metrics(ingress)
         bound, sign_in = await stack.enter_async_context(_listening(ingress, metrics, addresses))
         await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub), policy.scrub)
-        loops += map(
-            tasks.create_task, [keep_retention(gateway), reloader.watch(gateway, addresses, tasks, metrics.reloads)]
-        )
-        loops.append(tasks.create_task(export_metrics(gateway, metrics)))
+        watching = reloader.watch(gateway, addresses, tasks, metrics.reloads)
+        loops += map(tasks.create_task, [keep_retention(gateway), watching, export_metrics(gateway, metrics)])
         link = await sign_in.link()
         async with dispatcher.running(bound, tasks):
             announce(bound, policy, link)
@@ -98,17 +96,10 @@ async def _listening(
         )
         ingress.dispatcher.extend(receiver := http_receiver(ingress))
         sign_in = SignIn(gateway, bound)
-        sites = [
-            _site(receiver, http, tls.context() if tls else None),
-            _site(
-                admin_app(ingress.dispatcher, metrics, bound, sign_in),
-                admin,
-                tls.context(verify_clients=False) if tls else None,
-            ),
-            _site(control_app(ingress.dispatcher, sign_in), control, None),
-        ]
-        for site in sites:
-            await stack.enter_async_context(site)
+        dispatcher, admin_tls = ingress.dispatcher, tls.context(verify_clients=False) if tls else None
+        await stack.enter_async_context(_site(receiver, http, tls.context() if tls else None))
+        await stack.enter_async_context(_site(admin_app(dispatcher, metrics, bound, sign_in), admin, admin_tls))
+        await stack.enter_async_context(_site(control_app(dispatcher, sign_in), control, None))
         yield bound, sign_in
 
 

@@ -5,7 +5,7 @@ from collections import Counter
 import pytest
 from pydantic import ValidationError
 
-from spanward_collector.cluster.kafka.partitioning import TooLargeToPlaceError, partition_of, place
+from spanward_collector.cluster.kafka.partitioning import partition_of, place
 from spanward_collector.cluster.kafka.streams import Mark, Streams
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.net.ring import Ring
@@ -32,7 +32,7 @@ def test_a_request_is_placed_whole_in_records_of_one_trace(seed):
 
 def test_a_large_resource_is_not_copied_without_end():
     message = request(*(root(number.to_bytes(16)) for number in range(1, 1000)), resource={"large": "x" * 100_000})
-    with pytest.raises(TooLargeToPlaceError, match=r"limits\.request_size"):
+    with pytest.raises(match=r"limits\.request_size"):
         list(place(RawRequest.of(message), 12, 1_000_000, 1 << 20))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Awaitable, Callable
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 from spanward_collector.errors import UserError
@@ -15,14 +16,6 @@ from spanward_processors.pipeline import control
 from spanward_processors.run.records import Form, Spans
 
 Json = dict[str, Any]
-
-
-async def abort(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
-    return await _control(control.abort, gateway, trace, by, reason)
-
-
-async def lift(gateway: Gateway, trace: str, by: str, reason: str) -> Json:
-    return await _control(control.lift, gateway, trace, by, reason)
 
 
 async def _control(act: Callable[..., None], gateway: Gateway, trace: str, by: str, reason: str) -> Json:
@@ -40,15 +33,8 @@ async def list_rejected(gateway: Gateway) -> Json:
     for destination, queue in outbox.queues(SET_ASIDE):
         for entry in outbox.oldest_first(destination, queue):
             traces = sorted({chunk.trace_id.hex() for chunk in entry.chunks if chunk.trace_id})
-            exports.append(
-                {
-                    "id": entry.id,
-                    "destination": destination,
-                    "at": entry.at,
-                    "why": entry.rejection,
-                    "traces": traces,
-                }
-            )
+            about = {"id": entry.id, "destination": destination, "at": entry.at, "why": entry.rejection}
+            exports.append(about | {"traces": traces})
             await gateway.store.committer.caught_up()
     return {"exports": exports}
 
@@ -112,11 +98,8 @@ def undelivered_spans(gateway: Gateway, trace_id: bytes) -> dict[str, int]:
     counts = [(position, record.count) for position, record in records if isinstance(record, Spans)]
     for route in gateway.pipeline.routes:
         if route.takes_runs:
-            had = (
-                run.export.cursors[route.destination].upto[Form.METADATA]
-                if route.destination in run.export.cursors
-                else 0
-            )
+            cursor = run.export.cursors.get(route.destination)
+            had = cursor.upto[Form.METADATA] if cursor else 0
             accounted = max(had, run.export.passed_over if route.is_sampled else 0)
             waiting[route.destination] = sum(count for position, count in counts if position > accounted)
     return waiting
@@ -160,5 +143,7 @@ async def _erase_from_queue(store: Store, destination: str, queue: str, trace_id
 
 
 OPERATIONS: dict[str, Callable[..., Awaitable[Json]]] = {
-    operation.__name__: operation for operation in (abort, lift, list_rejected, settle_rejected, erase)
+    "abort": partial(_control, control.abort),
+    "lift": partial(_control, control.lift),
+    **{operation.__name__: operation for operation in (list_rejected, settle_rejected, erase)},
 }

@@ -106,12 +106,8 @@ def schema_violation(schema_state: SchemaState) -> Iterator[Evidence]:
         first = next(iter(schema_state.violations.values()))
         what = "arguments of {} break" if first.part == "arguments" else "result of {} breaks"
         message = f"The {what.format(first.tool)} the schema at {first.rule}."
-        yield Evidence(
-            "schema_violation",
-            message,
-            list(schema_state.violations),
-            {"count": len(schema_state.violations), **asdict(first)},
-        )
+        details = {"count": len(schema_state.violations), **asdict(first)}
+        yield Evidence("schema_violation", message, list(schema_state.violations), details)
 
 
 def _define(schema_state: SchemaState, definition: Definition) -> list[ToolContent]:

@@ -26,7 +26,6 @@ Item = TypeVar("Item")
 _MINUTES_RECENT, _MOST_WAITING = 60, 5000
 _NO_EFFECTS = EffectCounts()
 _AMOUNTS = ("turns", "input_tokens", "output_tokens")
-_name = attrgetter("name")
 
 
 class Tables(NamedTuple):
@@ -107,7 +106,7 @@ class Meter:
             waiting.runs.append(
                 _Ended(service, tally.start, tally.end, bool(run.breaker.trip), tally.failed and not run.breaker.trip)
             )
-        if len(tally.agents) > 1 and len(set(map(_name, tally.agents.values()))) > 1:
+        if len(tally.agents) > 1 and len({one.name for one in tally.agents.values()}) > 1:
             for name, (turns, tool_calls) in late.by_agent(tally, *calls).items():
                 waiting = self._waiting.setdefault(late.without(run.scrubbing.known, name), _Waiting())
                 waiting.turns += turns

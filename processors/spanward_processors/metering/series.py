@@ -1,8 +1,9 @@
 """Figures by label, in a bounded number of series."""
 
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Collection
-from operator import add, attrgetter, sub
+from operator import add
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
@@ -36,17 +37,12 @@ class Series(Struct, eq=False):
         figures = map(add, astuple(self)[1:], astuple(other)[1:])
         return Series(list(map(add, self.buckets, other.buckets)), *figures)
 
-    def time(self, timed: Collection[object]) -> None:
+    def time(self, timed: Collection[Any]) -> None:
         """Each has a `start` and an `end`. One whose times make no sense is counted as having taken none."""
-        lengths = sorted(map(sub, map(attrgetter("end"), timed), map(attrgetter("start"), timed)))
-        sound = lengths[bisect_right(lengths, 0) : bisect_right(lengths, _YEAR)]
-        below, unsound = 0, len(lengths) - len(sound)
-        for bucket, bound in enumerate(_NANOSECONDS):
-            if below == len(lengths):
-                break
-            upto = unsound + bisect_right(sound, bound)
-            self.buckets[bucket], below = self.buckets[bucket] + upto - below, upto
-        self.nanoseconds += sum(sound)
+        for one in timed:
+            length = one.end - one.start if 0 < one.end - one.start <= _YEAR else 0
+            self.buckets[bisect_left(_NANOSECONDS, length)] += 1
+            self.nanoseconds += length
 
 
 class Table(dict[tuple[str, ...], Series]):

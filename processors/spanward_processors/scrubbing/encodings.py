@@ -10,7 +10,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import accumulate
-from typing import Protocol
 from urllib.parse import quote
 
 import orjson
@@ -18,24 +17,19 @@ import orjson
 from spanward_processors.scrubbing.rules import Edit, applied
 
 
-class Encoding(Protocol):
-    def decode(self, raw: str) -> str: ...
+class Encoding:
+    """Plain text, which the subclasses decode in their own ways."""
 
-    def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
-        """The edits of `raw` that make these edits of `decoded`."""
-        ...
-
-
-class Plain:
     def decode(self, raw: str) -> str:
         return raw
 
     def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
+        """The edits of `raw` that make these edits of `decoded`."""
         return edits
 
 
 @dataclass(frozen=True, eq=False)
-class Escapes:
+class Escapes(Encoding):
     """An encoding that spells some characters out. Whatever is not edited keeps its spelling."""
 
     escape: re.Pattern[str]
@@ -71,7 +65,7 @@ class JsonEscapes(Escapes):
         return decoded
 
 
-class Base64:
+class Base64(Encoding):
     """Base64 has no positions to keep, so an edited text is encoded again."""
 
     def decode(self, raw: str) -> str:
@@ -134,7 +128,7 @@ def _quoting(mark: str) -> Callable[[str], str]:
     return lambda text: text.replace("\\", "\\\\").replace(mark, "\\" + mark)
 
 
-PLAIN = Plain()
+PLAIN = Encoding()
 BASE64 = Base64()
 QUOTED: dict[str, Encoding] = {
     '"': JsonEscapes(_BACKSLASH_ESCAPE, _backslash_meaning, _quoting('"')),

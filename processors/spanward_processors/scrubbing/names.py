@@ -1,10 +1,9 @@
 """Which parts of a text are shown to a model that finds names and places."""
 
 import re
-from collections.abc import Iterable, Iterator
-from typing import Protocol
+from collections.abc import Callable, Iterable, Iterator
 
-from spanward_processors.scrubbing.rules import Rule, Stretch
+from spanward_processors.scrubbing.rules import Stretch
 from spanward_processors.scrubbing.syntax import LITERAL, Outline, quoted
 
 NAME_TYPES = ("PERSON", "LOCATION")
@@ -12,10 +11,8 @@ _PIECE = re.compile(r"\S.{0,1200}(?=\s|\Z)|\S{1,1200}", re.DOTALL)
 _PROSE = re.compile(r"[^\W\d_][,.:]?\s+[^\W\d_]|\A[^\W\d_a-z][^\W\d_A-Z]+\Z")
 
 
-class NameFinder(Protocol):
-    def __call__(self, text: str) -> Iterable[tuple[int, int, str]]:
-        """The start, end and type (one of `NAME_TYPES`) of each name. Threads may call it at once."""
-        ...
+NameFinder = Callable[[str], Iterable[tuple[int, int, str]]]
+"""Gives the start, end and type (one of `NAME_TYPES`) of each name in a text. Threads may call it at once."""
 
 
 def prose_in(outline: Outline) -> Iterator[Stretch]:
@@ -28,7 +25,3 @@ def prose_in(outline: Outline) -> Iterator[Stretch]:
         for piece in _PIECE.finditer(outline.text, start, end):
             if _PROSE.search(piece[0]):
                 yield piece.span()
-
-
-def name_rule(kind: str) -> Rule:
-    return Rule(kind, "names")

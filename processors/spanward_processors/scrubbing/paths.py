@@ -60,9 +60,8 @@ class Scope:
         if self._names:
             if named := self._names.get(key):
                 return named
-            if (named := self._names.get(re.split(r"[.\[ ]", key)[-1].lstrip("-"))) and not CONVENTION_KEY.fullmatch(
-                key
-            ):
+            last = re.split(r"[.\[ ]", key)[-1].lstrip("-")
+            if (named := self._names.get(last)) and not CONVENTION_KEY.fullmatch(key):
                 return named
         return self._keys.rule_for(key)
 

@@ -2,87 +2,26 @@
 
 ALWAYS_ON = ("CREDIT_CARD", "EMAIL_ADDRESS", "IBAN_CODE", "IP_ADDRESS", "PHONE_NUMBER", "US_SSN")
 
-RECOGNIZERS = {
-    "ABA_ROUTING_NUMBER": "AbaRoutingRecognizer",
-    "AU_ABN": "AuAbnRecognizer",
-    "AU_ACN": "AuAcnRecognizer",
-    "AU_MEDICARE": "AuMedicareRecognizer",
-    "AU_TFN": "AuTfnRecognizer",
-    "CA_POSTAL_CODE": "CaPostalCodeRecognizer",
-    "CA_SIN": "CaSinRecognizer",
-    "CRYPTO": "CryptoRecognizer",
-    "DE_BSNR": "DeBsnrRecognizer",
-    "DE_FUEHRERSCHEIN": "DeFuehrerscheinRecognizer",
-    "DE_HANDELSREGISTER": "DeHandelsregisterRecognizer",
-    "DE_HEALTH_INSURANCE": "DeHealthInsuranceRecognizer",
-    "DE_ID_CARD": "DeIdCardRecognizer",
-    "DE_KFZ": "DeKfzRecognizer",
-    "DE_LANR": "DeLanrRecognizer",
-    "DE_PASSPORT": "DePassportRecognizer",
-    "DE_PLZ": "DePlzRecognizer",
-    "DE_SOCIAL_SECURITY": "DeSocialSecurityRecognizer",
-    "DE_TAX_ID": "DeTaxIdRecognizer",
-    "DE_TAX_NUMBER": "DeTaxNumberRecognizer",
-    "DE_VAT_ID": "DeVatIdRecognizer",
-    "ES_NIE": "EsNieRecognizer",
-    "ES_NIF": "EsNifRecognizer",
-    "ES_PASSPORT": "EsPassportRecognizer",
-    "FI_PERSONAL_IDENTITY_CODE": "FiPersonalIdentityCodeRecognizer",
-    "IN_AADHAAR": "InAadhaarRecognizer",
-    "IN_GSTIN": "InGstinRecognizer",
-    "IN_PAN": "InPanRecognizer",
-    "IN_PASSPORT": "InPassportRecognizer",
-    "IN_VEHICLE_REGISTRATION": "InVehicleRegistrationRecognizer",
-    "IN_VOTER": "InVoterRecognizer",
-    "IT_DRIVER_LICENSE": "ItDriverLicenseRecognizer",
-    "IT_FISCAL_CODE": "ItFiscalCodeRecognizer",
-    "IT_IDENTITY_CARD": "ItIdentityCardRecognizer",
-    "IT_PASSPORT": "ItPassportRecognizer",
-    "IT_VAT_CODE": "ItVatCodeRecognizer",
-    "KR_BRN": "KrBrnRecognizer",
-    "KR_DRIVER_LICENSE": "KrDriverLicenseRecognizer",
-    "KR_FRN": "KrFrnRecognizer",
-    "KR_PASSPORT": "KrPassportRecognizer",
-    "KR_RRN": "KrRrnRecognizer",
-    "MAC_ADDRESS": "MacAddressRecognizer",
-    "MEDICAL_LICENSE": "MedicalLicenseRecognizer",
-    "NG_NIN": "NgNinRecognizer",
-    "NG_VEHICLE_REGISTRATION": "NgVehicleRegistrationRecognizer",
-    "PH_PASSPORT": "PhPassportRecognizer",
-    "PH_TIN": "PhTinRecognizer",
-    "PH_UMID": "PhUmidRecognizer",
-    "PL_PESEL": "PlPeselRecognizer",
-    "SE_ORGANISATIONSNUMMER": "SeOrganisationsnummerRecognizer",
-    "SE_PERSONNUMMER": "SePersonnummerRecognizer",
-    "SG_NRIC_FIN": "SgFinRecognizer",
-    "SG_UEN": "SgUenRecognizer",
-    "TH_TNIN": "ThTninRecognizer",
-    "TR_LICENSE_PLATE": "TrLicensePlateRecognizer",
-    "TR_NATIONAL_ID": "TrNationalIdRecognizer",
-    "UK_DRIVING_LICENCE": "UkDrivingLicenceRecognizer",
-    "UK_NHS": "NhsRecognizer",
-    "UK_NINO": "UkNinoRecognizer",
-    "UK_PASSPORT": "UkPassportRecognizer",
-    "UK_POSTCODE": "UkPostcodeRecognizer",
-    "UK_VEHICLE_REGISTRATION": "UkVehicleRegistrationRecognizer",
-    "US_BANK_NUMBER": "UsBankRecognizer",
-    "US_CLAIM_NUMBER": "UsClaimNumberRecognizer",
-    "US_DRIVER_LICENSE": "UsLicenseRecognizer",
-    "US_HEALTH_INSURANCE_MEMBER_ID": "UsHealthInsuranceMemberIdRecognizer",
-    "US_ITIN": "UsItinRecognizer",
-    "US_MBI": "UsMbiRecognizer",
-    "US_NPI": "UsNpiRecognizer",
-    "US_PASSPORT": "UsPassportRecognizer",
-    "US_PRESCRIPTION_NUMBER": "UsPrescriptionNumberRecognizer",
-    "US_PRIOR_AUTHORIZATION_NUMBER": "UsPriorAuthorizationNumberRecognizer",
-    "US_PROVIDER_TAX_ID": "UsProviderTaxIdRecognizer",
-    "US_REFERRAL_NUMBER": "UsReferralNumberRecognizer",
-    "ZA_COMPANY_REGISTRATION": "ZaCompanyRegistrationRecognizer",
-    "ZA_DRIVER_LICENSE": "ZaDriverLicenseRecognizer",
-    "ZA_ID_NUMBER": "ZaIdNumberRecognizer",
-    "ZA_INCOME_TAX_NUMBER": "ZaIncomeTaxNumberRecognizer",
-    "ZA_LICENSE_PLATE": "ZaLicensePlateRecognizer",
-    "ZA_PASSPORT": "ZaPassportRecognizer",
-    "ZA_TRAFFIC_REGISTER_NUMBER": "ZaTrafficRegisterNumberRecognizer",
-    "ZA_VAT_NUMBER": "ZaVatNumberRecognizer",
+_TYPES = """
+    AU_ABN AU_ACN AU_MEDICARE AU_TFN CA_POSTAL_CODE CA_SIN CRYPTO DE_BSNR DE_FUEHRERSCHEIN DE_HANDELSREGISTER
+    DE_HEALTH_INSURANCE DE_ID_CARD DE_KFZ DE_LANR DE_PASSPORT DE_PLZ DE_SOCIAL_SECURITY DE_TAX_ID DE_TAX_NUMBER
+    DE_VAT_ID ES_NIE ES_NIF ES_PASSPORT FI_PERSONAL_IDENTITY_CODE IN_AADHAAR IN_GSTIN IN_PAN IN_PASSPORT
+    IN_VEHICLE_REGISTRATION IN_VOTER IT_DRIVER_LICENSE IT_FISCAL_CODE IT_IDENTITY_CARD IT_PASSPORT IT_VAT_CODE
+    KR_BRN KR_DRIVER_LICENSE KR_FRN KR_PASSPORT KR_RRN MAC_ADDRESS MEDICAL_LICENSE NG_NIN NG_VEHICLE_REGISTRATION
+    PH_PASSPORT PH_TIN PH_UMID PL_PESEL SE_ORGANISATIONSNUMMER SE_PERSONNUMMER SG_UEN TH_TNIN TR_LICENSE_PLATE
+    TR_NATIONAL_ID UK_DRIVING_LICENCE UK_NINO UK_PASSPORT UK_POSTCODE UK_VEHICLE_REGISTRATION US_CLAIM_NUMBER
+    US_HEALTH_INSURANCE_MEMBER_ID US_ITIN US_MBI US_NPI US_PASSPORT US_PRESCRIPTION_NUMBER
+    US_PRIOR_AUTHORIZATION_NUMBER US_PROVIDER_TAX_ID US_REFERRAL_NUMBER ZA_COMPANY_REGISTRATION ZA_DRIVER_LICENSE
+    ZA_ID_NUMBER ZA_INCOME_TAX_NUMBER ZA_LICENSE_PLATE ZA_PASSPORT ZA_TRAFFIC_REGISTER_NUMBER ZA_VAT_NUMBER
+"""
+"""The class for UK_NINO is UkNinoRecognizer, and likewise for each of these."""
+_IRREGULAR = {
+    "ABA_ROUTING_NUMBER": "AbaRouting",
+    "SG_NRIC_FIN": "SgFin",
+    "UK_NHS": "Nhs",
+    "US_BANK_NUMBER": "UsBank",
+    "US_DRIVER_LICENSE": "UsLicense",
 }
+_CLASSES = {name: name.title().replace("_", "") for name in _TYPES.split()} | _IRREGULAR
+
+RECOGNIZERS = {name: f"{_CLASSES[name]}Recognizer" for name in sorted(_CLASSES)}

@@ -25,8 +25,8 @@ def _literal(mark: str) -> str:
     # hold a document or an escape. One that is not closed ends with its line.
     opening = rf"{mark}(?:(?<![\w\\].)|(?<=\b[bruf].))"
     unescaped = rf"[^{mark}\\\n]*+"
-    rest = rf"(?=[^{mark}\n]){unescaped}(?:\\.?{unescaped})*+"
-    return rf"""{opening}[^"'\\\[{{\n]*+({rest})?{mark}?"""
+    tail = rf"(?=[^{mark}\n]){unescaped}(?:\\.?{unescaped})*+"
+    return rf"""{opening}[^"'\\\[{{\n]*+({tail})?{mark}?"""
 
 
 LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)

@@ -16,7 +16,7 @@ from spanward_processors.scrubbing.candidates import folded, shadow
 from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding
 from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layers
-from spanward_processors.scrubbing.names import name_rule, prose_in
+from spanward_processors.scrubbing.names import prose_in
 from spanward_processors.scrubbing.pairs import Chosen, Pairs
 from spanward_processors.scrubbing.paths import Scope, Selection, Target
 from spanward_processors.scrubbing.phrases import Known, is_distinctive
@@ -210,7 +210,7 @@ class _Examination:
             for start, end in prose_in(self._outline):
                 self._context.check_time()
                 for first, last, kind in self._rules.names(self._text[start:end]):
-                    yield (start + first, start + last), name_rule(kind)
+                    yield (start + first, start + last), Rule(kind, "names")
 
     def _read_layer(self, start: int, end: int, encoding: Encoding, targets: tuple[Target, ...] = ()) -> list[Edit]:
         raw = self._text[start:end]

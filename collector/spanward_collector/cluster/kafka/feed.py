@@ -12,12 +12,13 @@ from spanward_collector.cluster.kafka.clients import Brokers, Outgoing, Partitio
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.group import Membership
 from spanward_collector.cluster.kafka.mirror import PayloadAddress
-from spanward_collector.cluster.kafka.partitioning import TooLargeToPlaceError, partition_of, place
+from spanward_collector.cluster.kafka.partitioning import partition_of, place
 from spanward_collector.cluster.kafka.restoring import Restorer
 from spanward_collector.cluster.kafka.streams import Stream
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.otlp.codec import Decoded, decode_aside, decode_json, decode_protobuf
 from spanward_collector.otlp.errors import MalformedError
+from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.otlp.signals import AcceptResult, Signal
 from spanward_processors.otlp.splitting import NO_TRACE, by_trace
 
@@ -101,7 +102,7 @@ class Feed:
             except BusyError:
                 await asyncio.sleep(_PAUSE_SECONDS)
                 continue
-            except (MalformedError, TooLargeToPlaceError) as error:
+            except (MalformedError, TooLargeError) as error:
                 why = str(error)
             except Exception as error:
                 log.error("a record could not be taken: %s", describe_safely(error))

@@ -59,7 +59,7 @@ class Mirror:
         self.partitions = partitions
         self.owned: set[int] = set()
         self._tombstones: list[Key] = []
-        self._local, self._page_store = local, page_store
+        self._local, self.page_store = local, page_store
         self._runs: dict[bytes, _Active] = {}
         self._pools: dict[Holder, _Active] = {}
         self._changed: set[bytes] = set()
@@ -73,7 +73,7 @@ class Mirror:
         if isinstance(record, Charge):
             partition = partition_of(record.trace_id, self.partitions)
             if (partition, trace_id) not in self._pools:
-                self._pools[partition, trace_id] = _Active(partition, self._page_store.count(partition, trace_id))
+                self._pools[partition, trace_id] = _Active(partition, self.page_store.count(partition, trace_id))
             self._pools[partition, trace_id].unpaged.append(record)
             return 0
         position = self._local.append(trace_id, record)
@@ -113,7 +113,7 @@ class Mirror:
         self._changed.discard(trace_id)
         for partition in self.owned:
             self._pools.pop((partition, trace_id), None)
-            self._delete_pages(Key(partition, trace_id, 0))
+            self._tombstones += self.page_store.remove_from(Key(partition, trace_id, 0))
 
     def note_entry(self, entry: QueueEntry, sign: int) -> None:
         """Told of each that enters or leaves the outbox."""
@@ -135,14 +135,14 @@ class Mirror:
         partition, trace_id = holder
         if self.is_cached(trace_id) or partition not in self.owned:
             return False
-        return trace_id in self._runs or self._page_store.count(partition, trace_id) > 0
+        return trace_id in self._runs or self.page_store.count(partition, trace_id) > 0
 
     def is_delivering(self, partitions: set[int]) -> bool:
         runs = (self._runs.get(trace_id) for trace_id, _ in self._queued)
         return any(run and run.partition in partitions for run in runs)
 
     def entries_of(self, holder: Holder) -> list[Entry | None]:
-        entries = [decode_entry(raw) for page in self._page_store.pages(*holder) for raw in page.entries]
+        entries = [decode_entry(raw) for page in self.page_store.pages(*holder) for raw in page.entries]
         active = self._pools.get(holder) or self._runs.get(holder[1])
         return [*entries, *active.unpaged, *active.held] if active else entries
 
@@ -160,7 +160,7 @@ class Mirror:
         """What is appended meanwhile is on pages already. Yields a list to fill with the entries' new positions."""
         partition, trace_id = holder
         if not (run := self._runs.get(trace_id)):
-            pages = self._page_store.pages(*holder)
+            pages = self.page_store.pages(*holder)
             retention = None if pages[-1].until is None else Retention(pages[-1].until, True, pages[-1].decision)
             run = self._runs[trace_id] = _Active(partition, len(pages), retention=retention)
         self._is_restoring = True
@@ -182,11 +182,11 @@ class Mirror:
 
     def own(self, partition: int, void: set[Key]) -> list[bytes]:
         """Once its pages are in the page store. Returns its unfinished runs."""
-        unfinished, broken = self._page_store.loose_ends(partition)
+        unfinished, broken = self.page_store.loose_ends(partition)
         self.owned.add(partition)
         self._tombstones += void
         for owner in broken:
-            self._delete_pages(Key(partition, owner, 0))
+            self._tombstones += self.page_store.remove_from(Key(partition, owner, 0))
         return unfinished
 
     def disown(self, partitions: set[int]) -> dict[bytes, bool]:
@@ -199,7 +199,7 @@ class Mirror:
         self._pools = {holder: pool for holder, pool in self._pools.items() if holder[0] not in partitions}
         self._tombstones = [key for key in self._tombstones if key.partition not in partitions]
         for partition in partitions:
-            self._page_store.clear(partition)
+            self.page_store.clear(partition)
         return {trace_id: not run.retention for trace_id, run in gone.items() if run.positions}
 
     def rounds(self, only: Iterable[bytes] | None = None) -> Iterator[list[Write]]:
@@ -220,22 +220,19 @@ class Mirror:
     def expire(self, now: float, remember: float, most: int) -> list[Write]:
         """Lets go of runs whose rest is over, and leaves their keepsakes."""
         writes: list[Write] = []
-        for last, page in self._page_store.expired(now, most):
+        for last, page in self.page_store.expired(now, most):
             run, first = self._runs.get(last.owner), last._replace(number=0)
             if last.owner in self._changed or (run and run.held) or last[:2] in self._pools:
                 continue
             if self._runs.pop(last.owner, None):
                 self._local.release(last.owner)
-            keys = self._page_store.remove_from(first)
+            keys = self.page_store.remove_from(first)
             if page.decision:
                 writes.append(self._keep(first, page.decision, now + remember))
             else:
                 writes.append((first, None))
             self._tombstones += keys[1:]
         return writes
-
-    def _delete_pages(self, first: Key) -> None:
-        self._tombstones += self._page_store.remove_from(first)
 
     def _next_page(self, trace_id: bytes) -> Write | None:
         run = self._runs[trace_id]
@@ -250,7 +247,7 @@ class Mirror:
 
     def _keep(self, key: Key, decision: DecisionRecord, until: float) -> Write:
         page = Page([Raw(encode(decision))], until=until)
-        self._page_store.put(key, page, body := encode(page))
+        self.page_store.put(key, page, body := encode(page))
         return key, body
 
     def _begin(self, trace_id: bytes, record: Record) -> _Active | None:
@@ -260,7 +257,7 @@ class Mirror:
         if is_local or len(trace_id) != _TRACE_ID_BYTES:
             return None
         partition = self._source.partition if self._source and is_untraced else partition_of(trace_id, self.partitions)
-        if partition not in self.owned or self._page_store.count(partition, trace_id):
+        if partition not in self.owned or self.page_store.count(partition, trace_id):
             return None
         return self._runs.setdefault(trace_id, _Active(partition))
 
@@ -284,5 +281,5 @@ class Mirror:
             page.until, page.decision = active.retention.until, active.retention.decision
         key = Key(active.partition, owner, active.pages)
         active.pages += 1
-        self._page_store.put(key, page, body := encode(page))
+        self.page_store.put(key, page, body := encode(page))
         return key, body

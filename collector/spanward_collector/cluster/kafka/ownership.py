@@ -13,7 +13,6 @@ from spanward_collector.cluster.kafka.feed import Feed
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.group import Marks
 from spanward_collector.cluster.kafka.mirror import Holder
-from spanward_collector.cluster.kafka.page_store import PageStore
 from spanward_collector.cluster.kafka.page_writer import PageWriter
 from spanward_collector.cluster.kafka.pages import Key
 from spanward_collector.cluster.kafka.restoring import Restorer
@@ -30,17 +29,11 @@ _DELIVERY_SECONDS, _WRITING_SECONDS, _PAUSE_SECONDS = 1, 3, 0.05
 
 class Ownership:
     def __init__(
-        self,
-        brokers: Brokers,
-        gateway: WorkerGateway,
-        page_store: PageStore,
-        feed: Feed,
-        restorer: Restorer,
-        page_writer: PageWriter,
+        self, brokers: Brokers, gateway: WorkerGateway, feed: Feed, restorer: Restorer, page_writer: PageWriter
     ) -> None:
         self.ready: set[int] = set()
         """The partitions that it answers for."""
-        self._brokers, self._gateway, self._page_store = brokers, gateway, page_store
+        self._brokers, self._gateway, self._page_store = brokers, gateway, gateway.mirror.page_store
         self._feed, self._restorer, self._page_writer = feed, restorer, page_writer
         self._reader, self._reading_state = PartitionReader(brokers, fetch_wait_max_ms=10), asyncio.Lock()
         self._assigned = asyncio.Queue[int]()

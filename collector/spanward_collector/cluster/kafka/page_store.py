@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import apsw
 
@@ -17,15 +16,6 @@ CREATE UNIQUE INDEX by_key ON pages (part, owner, number);
 CREATE INDEX by_until ON pages (until) WHERE until IS NOT NULL;
 """ + "".join(f"CREATE INDEX by_{one} ON pages (part, {one}) WHERE {one} IS NOT NULL;" for one in Signal)
 _ITS = "part = ? AND owner = ?"
-
-
-class LooseEnds(NamedTuple):
-    """What a worker finds in a partition that it takes over."""
-
-    unfinished: list[bytes]
-    """The runs that are open, or owed to a destination, oldest first."""
-    broken: list[bytes]
-    """Those that lack a page: their deletion was cut short."""
 
 
 class PageStore:
@@ -78,15 +68,14 @@ class PageStore:
         first: int | None = self._run(query, (partition,)).get
         return first
 
-    def loose_ends(self, partition: int) -> LooseEnds:
+    def loose_ends(self, partition: int) -> tuple[list[bytes], list[bytes]]:
+        """Returns the unfinished runs, oldest first, and the runs that lack a page because a deletion was cut short."""
         query = """
             SELECT owner, count(*) <= max(number) AS is_broken FROM pages WHERE part = ? GROUP BY owner
             HAVING is_broken OR count(until) = 0 ORDER BY min(traces)
         """
-        loose = LooseEnds([], [])
-        for owner, is_broken in self._run(query, (partition,)):
-            (loose.broken if is_broken else loose.unfinished).append(owner)
-        return loose
+        rows = list(self._run(query, (partition,)))
+        return [owner for owner, is_broken in rows if not is_broken], [owner for owner, is_broken in rows if is_broken]
 
     def clear(self, partition: int) -> None:
         self._run("DELETE FROM pages WHERE part = ?", (partition,))

@@ -10,22 +10,14 @@ from spanward_collector.cluster.kafka.clients import Brokers, Outgoing, Producer
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.group import Membership
 from spanward_collector.cluster.kafka.mirror import Write
-from spanward_collector.cluster.kafka.page_store import PageStore
 
 _ROUND_SECONDS, _RETRY_SECONDS = 1, 0.1
 _EXPIRED_AT_ONCE = 300
 
 
 class PageWriter:
-    def __init__(
-        self,
-        brokers: Brokers,
-        gateway: WorkerGateway,
-        page_store: PageStore,
-        producer: Producer,
-        membership: Membership,
-    ) -> None:
-        self._brokers, self._gateway, self._page_store = brokers, gateway, page_store
+    def __init__(self, brokers: Brokers, gateway: WorkerGateway, producer: Producer, membership: Membership) -> None:
+        self._brokers, self._gateway, self._page_store = brokers, gateway, gateway.mirror.page_store
         self._producer, self._membership = producer, membership
         self._waiting: list[tuple[bytes | None, asyncio.Event]] = []
         self._is_wanted = asyncio.Event()

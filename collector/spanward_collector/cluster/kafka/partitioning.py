@@ -4,15 +4,12 @@ import random
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.otlp.splitting import NO_TRACE, by_trace
 from spanward_processors.otlp.wire import Envelope, wrap_all
 
 _FNV_BASIS, _FNV_PRIME = 0x811C9DC5, 0x01000193
-
-
-class TooLargeToPlaceError(Exception):
-    pass
 
 
 class Placed(NamedTuple):
@@ -41,7 +38,7 @@ def place(request: RawRequest, partitions: int, largest: int, room: int) -> Iter
         for value, count in _within([(envelope, data) for envelope, own in items.items() for _, data in own], largest):
             if (room := room - len(value)) < -len(request.data):
                 why = "with a copy of its resource for each trace, the request is larger than limits.request_size"
-                raise TooLargeToPlaceError(why)
+                raise TooLargeError(why)
             yield Placed(trace_id, partition, value, count)
 
 

@@ -12,8 +12,6 @@ from spanward_collector.spool.store import Store
 
 log = logging.getLogger(__name__)
 
-"""A file that says that the folder's spool is only a cache."""
-
 
 async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes: bool) -> Dispatcher:
     if not policy.kafka:
@@ -41,4 +39,4 @@ async def open_worker(policy: GatewayPolicy, store: Store, *, url: str, consumes
     scrubber = ScrubberProcess(policy.cluster.key_for("scrub"))
     gateway = WorkerGateway(policy, store, scrubber, Mirror(store.runs, page_store, partitions))
     gateway.empty_spool()
-    return Worker(gateway, brokers, page_store, url, consumes=consumes)
+    return Worker(gateway, brokers, url, consumes=consumes)

@@ -17,9 +17,8 @@ from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.group import Directory, Membership
 from spanward_collector.cluster.kafka.mirror import PayloadAddress
 from spanward_collector.cluster.kafka.ownership import Ownership
-from spanward_collector.cluster.kafka.page_store import PageStore
 from spanward_collector.cluster.kafka.page_writer import PageWriter
-from spanward_collector.cluster.kafka.partitioning import Placed, TooLargeToPlaceError, partition_of, place
+from spanward_collector.cluster.kafka.partitioning import Placed, partition_of, place
 from spanward_collector.cluster.kafka.restoring import Restorer
 from spanward_collector.cluster.member import Member
 from spanward_collector.cluster.peers import ControlRequest, NotHereError, PeerRequest, Reply
@@ -38,16 +37,14 @@ _UNCONFIRMED = "this worker has done it, and Kafka has not confirmed it yet: loo
 class Worker(Member):
     gateway: WorkerGateway
 
-    def __init__(
-        self, gateway: WorkerGateway, brokers: Brokers, page_store: PageStore, url: str, *, consumes: bool
-    ) -> None:
+    def __init__(self, gateway: WorkerGateway, brokers: Brokers, url: str, *, consumes: bool) -> None:
         super().__init__(gateway)
-        self._brokers, self._page_store, self._url, self._consumes = brokers, page_store, url, consumes
+        self._brokers, self._url, self._consumes = brokers, url, consumes
         self._producer, self._directory = Producer(brokers), Directory(brokers)
         self._membership, self._restorer = Membership(brokers, gateway.streams), Restorer(brokers, gateway)
         self._feed = Feed(brokers, gateway, self._producer, self._restorer, self._membership)
-        self._page_writer = PageWriter(brokers, gateway, page_store, self._producer, self._membership)
-        self._ownership = Ownership(brokers, gateway, page_store, self._feed, self._restorer, self._page_writer)
+        self._page_writer = PageWriter(brokers, gateway, self._producer, self._membership)
+        self._ownership = Ownership(brokers, gateway, self._feed, self._restorer, self._page_writer)
         self._refusal = -math.inf, ""
         gateway.last_error = self._last_error
 
@@ -74,7 +71,7 @@ class Worker(Member):
         await super().close()
         await self._membership.leave()
         await asyncio.gather(*(part.close() for part in (self._producer, self._feed, self._restorer, self._ownership)))
-        self._page_store.close()
+        self.gateway.mirror.page_store.close()
 
     def push_back(self, signal: Signal) -> str:
         return "the gateway is stopping" if self.gateway.is_stopping else ""
@@ -155,16 +152,13 @@ class Worker(Member):
     async def _produce(self, request: RawRequest, result: AcceptResult) -> list[tuple[Placed, int]]:
         settings, kept = self._brokers.settings, list[Placed]()
         largest, room = settings.max_record_size, self.gateway.policy.limits.request_size
-        try:
-            for placed in place(request, self.gateway.mirror.partitions, largest, room):
-                if request.signal is Signal.TRACES and not placed.trace_id:
-                    result.rejected["a trace id must be 16 bytes and not all zero"] += placed.items
-                elif len(placed.value) > largest:
-                    result.rejected[f"it is larger than {largest:,} bytes (kafka.max_record_size)"] += placed.items
-                else:
-                    kept.append(placed)
-        except TooLargeToPlaceError as excess:
-            raise TooLargeError(str(excess)) from None
+        for placed in place(request, self.gateway.mirror.partitions, largest, room):
+            if request.signal is Signal.TRACES and not placed.trace_id:
+                result.rejected["a trace id must be 16 bytes and not all zero"] += placed.items
+            elif len(placed.value) > largest:
+                result.rejected[f"it is larger than {largest:,} bytes (kafka.max_record_size)"] += placed.items
+            else:
+                kept.append(placed)
         topic = settings.topics.of(request.signal)
         sent = await self._producer.send([Outgoing(topic, one.value, one.key, one.partition) for one in kept])
         if error := next((outcome for outcome in sent if isinstance(outcome, KafkaError)), None):

@@ -33,7 +33,6 @@ SCHEMA = Schema(
     """,
     upgrades=(index.upgrade_format_1,),
 )
-TOTALS = index.TOTALS
 
 _ADD_CHUNK = """
     INSERT INTO pieces (trace_id, position, signal, content, stored, data) VALUES (?, ?, ?, ?, ?, ?)
@@ -86,11 +85,17 @@ class LocalWorkspace:
 
     async def evict_payloads(self, outcome: RunOutcome, keep: Keep, prune: Callable[[bytes], bytes]) -> int:
         """Of the oldest few runs that have any. Returns how many pieces those were in."""
-        return await self._evict(self._evict_payloads, outcome, keep, prune)
+        return await self._evict(lambda: self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome, keep), prune))
 
     async def evict_runs(self, outcome: RunOutcome, keep: Keep) -> int:
         """The oldest few. Returns how many."""
-        return await self._evict(self._evict_runs, outcome, keep)
+
+        def evict() -> int:
+            rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome, keep)
+            self._delete([trace_id for _, trace_id in rows])
+            return len(rows)
+
+        return await self._evict(evict)
 
     async def among(self, trace_ids: Collection[bytes]) -> set[bytes]:
         """Those that it has."""
@@ -99,7 +104,9 @@ class LocalWorkspace:
 
     async def erase(self, trace_ids: Collection[bytes]) -> int:
         """Returns how many of them were here."""
-        return await self._in_thread(self._erase, trace_ids)
+        found = await self._in_thread(self._delete, trace_ids)
+        await self._in_thread(self._connection.wal_checkpoint, None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        return found
 
     async def shrink(self) -> None:
         """Hands deleted rows' room back to the disk, and leaves no copy of them in the write-ahead log."""
@@ -124,8 +131,8 @@ class LocalWorkspace:
         pages, page_size = self._connection.execute("PRAGMA page_count; PRAGMA page_size").get
         return int(pages * page_size)
 
-    async def _evict(self, work: Callable[..., int], *arguments: Any) -> int:
-        if count := await self._in_thread(work, *arguments):
+    async def _evict(self, work: Callable[[], int]) -> int:
+        if count := await self._in_thread(work):
             await self.shrink()
         return count
 
@@ -139,14 +146,6 @@ class LocalWorkspace:
             self._searched_to[table, outcome] = first[0] if first else now - _SECONDS_TO_STORE
             return _few(row for row in chain([first], rows) if row and not keep(row[1]))
 
-    def _evict_payloads(self, outcome: RunOutcome, keep: Keep, prune: Callable[[bytes], bytes]) -> int:
-        return self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome, keep), prune)
-
-    def _evict_runs(self, outcome: RunOutcome, keep: Keep) -> int:
-        rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome, keep)
-        self._delete([trace_id for _, trace_id in rows])
-        return len(rows)
-
     def _write(self, chunks: Sequence[Chunk], now: float) -> None:
         rows = [(one.trace_id, one.position, one.signal, one.content, now, self._compress(one.data)) for one in chunks]
         with self._connection:
@@ -158,13 +157,9 @@ class LocalWorkspace:
         contents = ", ".join(f"'{content}'" for content in Content)
         changes = self._connection.total_changes()
         with self._connection:
-            self._connection.execute(
-                f"DELETE FROM pieces WHERE id IN (SELECT id FROM pieces WHERE content IN ({contents}) AND {older})",
-                (before,),
-            )
-            self._connection.execute(
-                f"DELETE FROM runs WHERE rowid IN (SELECT rowid FROM runs WHERE {older})", (before,)
-            )
+            for table, condition in (("pieces", f"content IN ({contents}) AND {older}"), ("runs", older)):
+                query = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition})"
+                self._connection.execute(query, (before,))
         return self._connection.total_changes() > changes
 
     def _prune_older(self, before: float, prune: Callable[[bytes], bytes]) -> int:
@@ -183,11 +178,6 @@ class LocalWorkspace:
                 else:
                     self._connection.execute("DELETE FROM pieces WHERE id = ?", (number,))
         return len(rows)
-
-    def _erase(self, trace_ids: Collection[bytes]) -> int:
-        found = self._delete(trace_ids)
-        self._connection.wal_checkpoint(None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
-        return found
 
     def _delete(self, trace_ids: Collection[bytes]) -> int:
         found = 0

@@ -15,7 +15,7 @@ from spanward_collector.exporters.attempt import export
 from spanward_collector.exporters.base import Accepted, Outcome, Rejected, Retry
 from spanward_collector.exporters.webhook.alert import Alert, Group, Kind
 from spanward_collector.exporters.webhook.forms import FORMS, payload
-from spanward_collector.exporters.webhook.grouping import as_chunks, message_in
+from spanward_collector.exporters.webhook.grouping import as_chunks, entries_in
 from spanward_collector.exporters.webhook.settings import WebhookDestination, signing_key
 from spanward_collector.net.http import new_session, post
 from spanward_processors.export.chunks import Chunk
@@ -36,7 +36,8 @@ class WebhookExporter:
 
     async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
         form = FORMS[self._destination.webhook.format]
-        body = orjson.dumps(form(payload(message_in(chunks), self._destination.alerts)))
+        message = [entry for entry in entries_in(chunks) if isinstance(entry, Alert)]
+        body = orjson.dumps(form(payload(message, self._destination.alerts)))
         try:
             reply = await post(self._session, self._url, body, self._headers(chunks, body))
         except (aiohttp.ClientError, OSError) as error:

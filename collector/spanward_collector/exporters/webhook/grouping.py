@@ -44,10 +44,6 @@ def entries_in(chunks: Iterable[Chunk]) -> Iterator[Alert | CoolDown]:
     return (_decode(chunk.data) for chunk in chunks)
 
 
-def message_in(chunks: Iterable[Chunk]) -> Message:
-    return [entry for entry in entries_in(chunks) if isinstance(entry, Alert)]
-
-
 class Groups:
     def __init__(self, entries: Iterable[Alert | CoolDown], cool_down: float = 0) -> None:
         self._cool_down = cool_down

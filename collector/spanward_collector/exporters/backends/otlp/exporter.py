@@ -42,9 +42,8 @@ class _OtlpExporter:
 
     def _quoted(self, what: str, said: str) -> str:
         """Some backends repeat the credentials that they refuse."""
-        for secret in sorted(
-            {word for value in self._headers.values() for word in value.split()}, key=len, reverse=True
-        ):
+        words = {word for value in self._headers.values() for word in value.split()}
+        for secret in sorted(words, key=len, reverse=True):
             said = said.replace(secret, "***")
         return explained(what, said)
 
