@@ -65,7 +65,7 @@ def test_answers_for_the_whole_request(service):
 
 
 def test_a_long_list_of_errors_is_read_to_its_end(service):
-    service.judge, service.retry_after = lambda envelope: name_of(envelope) == "step" and 429, "3"
+    service.status_of, service.retry_after = lambda envelope: name_of(envelope) == "step" and 429, "3"
     trace = new_trace()
     outcome = export(service, chunks_of(request(root(trace), *(span(trace, n) for n in range(2, 1002)))))
     assert outcome.retry == Retry("HTTP 206, with 429 for 1000 of the batch: no, ***", 3)
@@ -99,7 +99,7 @@ def test_a_gateway_delivers_each_item_once_through_partial_answers(serve, servic
 
     # One span is throttled but its event is not, another's event is but it is not, and a third is refused.
     verdicts = {"throttled": 429, "its event": 500, "refused": 400}
-    service.judge = lambda envelope: verdicts.get(name_of(envelope))
+    service.status_of = lambda envelope: verdicts.get(name_of(envelope))
     failing = new_trace()
     gateway.send(
         span(failing, 2, name="throttled", events=[Span.Event(name="taken event")]),

@@ -82,7 +82,7 @@ def test_nothing_personal_in_a_recorded_run_leaves_or_lies_on_disk(shared):
 def test_http_takes_json_deflate_and_gzip_in_several_members(shared):
     traces = [new_trace() for _ in range(3)]
     first, second, third = (request(root(trace)) for trace in traces)
-    wire = third.SerializeToString()
+    serialized = third.SerializeToString()
     assert shared.post("/v1/traces", encode_json(first), {"Content-Type": "Application/JSON; charset=utf-8"})[:2] == (
         200,
         b"{}",
@@ -91,7 +91,9 @@ def test_http_takes_json_deflate_and_gzip_in_several_members(shared):
         shared.post("/v1/traces", zlib.compress(second.SerializeToString()), {"Content-Encoding": "deflate"})[0] == 200
     )
     assert (
-        shared.post("/v1/traces", gzip.compress(wire[:9]) + gzip.compress(wire[9:]), {"Content-Encoding": "GZIP"})[0]
+        shared.post(
+            "/v1/traces", gzip.compress(serialized[:9]) + gzip.compress(serialized[9:]), {"Content-Encoding": "GZIP"}
+        )[0]
         == 200
     )
     eventually(lambda: all(map(shared.cold.numbers, traces)))

@@ -51,7 +51,7 @@ def with_aiohttp(url, seconds):
 each_client = pytest.mark.parametrize("post", [with_urllib, with_requests, with_httpx, with_aiohttp])
 
 
-def judged(action, *arguments):
+def classified(action, *arguments):
     try:
         action(*arguments)
     except Exception as error:
@@ -84,15 +84,15 @@ def answer_once(port, reply, *, greets=False):
 
 @each_client
 def test_a_refused_connection_is_transient_and_a_time_out_ambiguous(post, port, url):
-    assert judged(post, url, 30).kind == "transient"
+    assert classified(post, url, 30).kind == "transient"
     port.listen()
-    assert judged(post, url, 0.1).kind == "ambiguous"
+    assert classified(post, url, 0.1).kind == "ambiguous"
 
 
 @each_client
 def test_a_connection_that_is_dropped_is_ambiguous(post, port, url):
     answer_once(port, "")
-    assert judged(post, url, 30).kind == "ambiguous"
+    assert classified(post, url, 30).kind == "ambiguous"
 
 
 @each_client
@@ -101,7 +101,7 @@ def test_a_connection_that_is_dropped_is_ambiguous(post, port, url):
 )
 def test_statuses(post, port, url, status, kind):
     answer_once(port, f"HTTP/1.1 {status} No\r\nRetry-After: 7\r\nContent-Length: 0\r\n\r\n")
-    failure = judged(post, url, 30)
+    failure = classified(post, url, 30)
     assert (failure.kind, failure.retry_after, failure.is_not_found) == (kind, 7, status == 404)
 
 
@@ -112,7 +112,7 @@ def test_statuses(post, port, url, status, kind):
 )
 def test_retry_after_in_other_forms(port, url, value, hours):
     answer_once(port, f"HTTP/1.1 503 No\r\nRetry-After: {value}\r\nContent-Length: 0\r\n\r\n")
-    assert round(judged(with_urllib, url, 30).retry_after / 3600) == hours
+    assert round(classified(with_urllib, url, 30).retry_after / 3600) == hours
 
 
 @pytest.mark.parametrize(
@@ -122,21 +122,21 @@ def test_grpc_codes(new_backend, code, kind):
     server = new_backend(GrpcBackend)
     server.answer = lambda context: context.abort(grpc.StatusCode[code], "no")
     with grpc.insecure_channel(server.endpoint.partition("//")[2], [("grpc.enable_http_proxy", 0)]) as channel:
-        failure = judged(channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export"), b"")
+        failure = classified(channel.unary_unary("/opentelemetry.proto.collector.trace.v1.TraceService/Export"), b"")
     assert (failure.kind, failure.rule) == (kind, f"grpc.{code}")
 
 
 def test_a_busy_mail_server_is_transient(port):
     answer_once(port, "421 busy\r\n", greets=True)
-    assert judged(smtplib.SMTP, *port.getsockname()).rule == "smtp.421"
+    assert classified(smtplib.SMTP, *port.getsockname()).rule == "smtp.421"
 
 
 def test_a_locked_database_is_transient_and_bad_sql_genuine(tmp_path):
     engine = sqlalchemy.create_engine(f"sqlite:///{tmp_path}/shop.db", connect_args={"timeout": 0})
     with contextlib.closing(sqlite3.connect(tmp_path / "shop.db")) as other, engine.connect() as connection:
-        assert judged(connection.exec_driver_sql, "select * from nowhere").kind == "genuine"
+        assert classified(connection.exec_driver_sql, "select * from nowhere").kind == "genuine"
         other.execute("begin exclusive")
-        assert judged(connection.exec_driver_sql, "create table orders (id)").kind == "transient"
+        assert classified(connection.exec_driver_sql, "create table orders (id)").kind == "transient"
 
 
 def test_a_time_out_is_seen_behind_a_tools_own_error_but_not_behind_its_callers():
@@ -146,11 +146,11 @@ def test_a_time_out_is_seen_behind_a_tools_own_error_but_not_behind_its_callers(
         except TimeoutError:
             raise RuntimeError("could not charge") from None
 
-    assert judged(tool).kind == "ambiguous"
+    assert classified(tool).kind == "ambiguous"
     try:
         raise TimeoutError
     except TimeoutError:
-        assert judged(int, "no number").kind == "genuine"
+        assert classified(int, "no number").kind == "genuine"
 
 
 def test_a_tools_own_second_try_does_not_hide_the_time_out_of_its_first():
@@ -160,7 +160,7 @@ def test_a_tools_own_second_try_does_not_hide_the_time_out_of_its_first():
         except TimeoutError:
             raise ConnectionRefusedError  # noqa: B904
 
-    assert judged(tool).kind == "ambiguous"
+    assert classified(tool).kind == "ambiguous"
 
 
 @pytest.mark.parametrize(

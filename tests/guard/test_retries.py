@@ -126,8 +126,8 @@ def test_the_tools_hook_comes_before_the_guards(new_guard, world, audit):
     make = world.tool(classify=lambda error: "transient" if isinstance(error, KeyError) else None)
     with pytest.raises(ConnectionRefusedError), guard.run() as run:
         make("a")
-    judged = [event["details"] for event in audit(run.id)["events"] if event["state"] == "failed"]
-    assert [(one["failure"], one["rule"]) for one in judged] == [("transient", "classify"), ("genuine", "classify")]
+    classified = [event["details"] for event in audit(run.id)["events"] if event["state"] == "failed"]
+    assert [(one["failure"], one["rule"]) for one in classified] == [("transient", "classify"), ("genuine", "classify")]
 
 
 def test_equal_calls_that_both_succeed_are_two_effects(guard, world):

@@ -15,7 +15,7 @@ from tests.otlp.samples import mutated, names, random_request, span, traces
 REQUESTS = [traces(span(name)) for name in ("a", "Zoë\u2028🙂", "c")]
 LINES = [encode_json(request) for request in REQUESTS]
 DOCUMENTS = [json.loads(line) for line in LINES]
-WIRE = [request.SerializeToString() for request in REQUESTS]
+SERIALIZED = [request.SerializeToString() for request in REQUESTS]
 JSON_LINES = b"\n".join(LINES) + b"\n"
 A, _, C = LINES
 
@@ -41,9 +41,9 @@ LAYOUTS = {
     "array without indents": pretty(DOCUMENTS, indent=0),
     "Tempo": JSON_LINES.replace(b"resourceSpans", b"batches"),
     "Tempo's wrapper": b"\n".join(pretty({"trace": one, "metrics": {}}) for one in DOCUMENTS),
-    "protobuf": b"".join(WIRE),
-    "framed protobuf": framed(WIRE),
-    "framed, compressed protobuf": framed(map(zstandard.compress, WIRE)),
+    "protobuf": b"".join(SERIALIZED),
+    "framed protobuf": framed(SERIALIZED),
+    "framed, compressed protobuf": framed(map(zstandard.compress, SERIALIZED)),
     "framed, compressed JSON": framed(map(zstandard.compress, LINES)),
 }
 PACKINGS = {
@@ -59,7 +59,7 @@ def read(data):
     return list(read_requests(io.BytesIO(data), "f"))
 
 
-def outline(data):
+def names_read(data):
     """Each request as its place and its spans' names, and each failure as its place alone."""
     return [(one.where, *names(one.request)) if isinstance(one, Located) else one.where for one in read(data)]
 
@@ -90,26 +90,26 @@ def test_protobuf_that_opens_like_json():
     [b"2026-01-01 12:00:00 started", b'{"level": "info"}', b"null", b"\0\0\0", b'{"resourceSpans": 3}'],
 )
 def test_a_bad_line_is_named_and_passed_over(bad):
-    assert outline(b"\n".join([A, bad, b"", C])) == [("f:1", "a"), "f:2", ("f:4", "c")]
+    assert names_read(b"\n".join([A, bad, b"", C])) == [("f:1", "a"), "f:2", ("f:4", "c")]
 
 
 def test_a_line_cut_anywhere_costs_only_itself():
     for length in range(1, len(A)):
-        assert outline(b"\n".join([A, A[:length], C])) == [("f:1", "a"), "f:2", ("f:3", "c")], length
+        assert names_read(b"\n".join([A, A[:length], C])) == [("f:1", "a"), "f:2", ("f:3", "c")], length
 
 
 def test_a_writer_that_starts_again_in_the_middle_of_a_line():
-    assert outline(A[:70] + C) == ["f:1", ("f:1", "c")]
+    assert names_read(A[:70] + C) == ["f:1", ("f:1", "c")]
 
 
 def test_a_mistake_in_a_pretty_array_is_named_by_its_own_line():
     text = pretty(DOCUMENTS[::2]).replace(b'"name": "a"', b'"name": a')
     line = text[: text.index(b'"name": a')].count(b"\n") + 1
-    assert outline(text) == [f"f:{line}", (f"f:{line + 8}", "c")]
+    assert names_read(text) == [f"f:{line}", (f"f:{line + 8}", "c")]
 
 
 def test_an_array_cut_between_its_items_is_not_taken_for_whole():
-    assert outline(b"[\n" + A + b",\n") == [("f:2", "a"), "f:2"]
+    assert names_read(b"[\n" + A + b",\n") == [("f:2", "a"), "f:2"]
 
 
 def test_a_bad_span_is_reported_beside_the_rest_of_its_request():
@@ -127,10 +127,10 @@ def test_a_compressed_file_cut_short_gives_what_it_has(compress):
 
 
 def test_a_frame_cut_short():
-    assert outline(framed(WIRE[::2])[:-1]) == [("f, request 1", "a"), "f, request 2"]
+    assert names_read(framed(SERIALIZED[::2])[:-1]) == [("f, request 1", "a"), "f, request 2"]
 
 
-@pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0\n\n\1", WIRE[0][:-1], b'{"data": [{"spans": []}]}'])
+@pytest.mark.parametrize("data", [b"\x89PNG\r\n\x1a\n\0\0\n\n\1", SERIALIZED[0][:-1], b'{"data": [{"spans": []}]}'])
 def test_a_file_of_another_kind_is_one_failure(data):
     assert [type(one) for one in read(data)] == [Unreadable]
 

@@ -27,8 +27,8 @@ def varint(number):
 @pytest.mark.parametrize("write_first", [backwards, lambda message: message.SerializeToString()])
 def test_the_order_of_fields_changes_nothing(world, trace, write_first):
     first, rest = request(model(trace, 2)), request(model(trace, 3), root(trace, {"step": 3, "note": PAYLOAD}))
-    wire = write_first(first) + backwards(rest)
-    world.pipeline.accept(*decode_protobuf(Signal.TRACES, wire).slices, world.now)
+    serialized = write_first(first) + backwards(rest)
+    world.pipeline.accept(*decode_protobuf(Signal.TRACES, serialized).slices, world.now)
     world.settle()
     assert (world.summary(trace)["turns"], world.summary(trace)["input_tokens"]) == (2, 200)
     assert attributes_of(world.cold.spans(trace)[-1]) == {"step": 3}

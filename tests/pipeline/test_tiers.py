@@ -201,11 +201,11 @@ def test_a_value_removed_at_the_end_of_a_long_run_is_gone_from_its_start(trace):
 def test_what_is_past_a_limit_is_refused_by_name(trace):
     world = World(limits={"spans_per_trace": 2, "attribute_size": 1000, "open_traces": 1})
     crowded = span(trace, 9, {f"key{number}": 1 for number in range(20_001)})
-    receipt = world.send(
+    result = world.send(
         span(trace, 8, {"a": "x" * 1001}), crowded, span(trace, 0), span(bytes(16), 2), *turns(trace, 3)
     )
     causes = ["attribute_size", "20,000 attributes", "span id", "trace id", "spans_per_trace"]
-    assert [sum(count for why, count in receipt.rejected.items() if cause in why) for cause in causes] == [1] * 5
+    assert [sum(count for why, count in result.rejected.items() if cause in why) for cause in causes] == [1] * 5
     assert world.send(root(new_trace())).deferred
 
 
@@ -244,8 +244,8 @@ def test_a_removed_value_is_still_known_after_the_late_window(trace):
 
 def test_a_large_resource_is_not_copied_without_end():
     world = World(limits={"request_size": 100_000})
-    receipt = world.send(*(root(new_trace()) for _ in range(50)), resource={"notes": "x" * 10_000})
-    assert (receipt.rejected.total(), len(world.spool.records)) == (41, 9)
+    result = world.send(*(root(new_trace()) for _ in range(50)), resource={"notes": "x" * 10_000})
+    assert (result.rejected.total(), len(world.spool.records)) == (41, 9)
 
 
 def test_a_run_that_cannot_be_evaluated_is_delivered_all_the_same(trace, monkeypatch):

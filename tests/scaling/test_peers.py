@@ -23,7 +23,7 @@ ABORT = CheckpointReply(Trip(1.0, "turns", 8, 9, "Too many.", True, bytes(200_00
 
 
 async def carry_out(asked):
-    return decode_protobuf(asked.signal, asked.wire).rejected if isinstance(asked, Export) else (ABORT, True)
+    return decode_protobuf(asked.signal, asked.data).rejected if isinstance(asked, Export) else (ABORT, True)
 
 
 @asynccontextmanager

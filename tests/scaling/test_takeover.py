@@ -64,7 +64,9 @@ class Partition:
 
     def restore(self, trace):
         if self.mirror.needs_restoring(holder := (0, trace)):
-            payloads = {PayloadAddress(Signal.TRACES, 0, offset): wire for offset, wire in enumerate(self.spans)}
+            payloads = {
+                PayloadAddress(Signal.TRACES, 0, offset): serialized for offset, serialized in enumerate(self.spans)
+            }
             rebuild(self.gateway, holder, self.mirror.entries_of(holder), payloads)
 
     def produce(self, *spans):

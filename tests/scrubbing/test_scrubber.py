@@ -51,8 +51,8 @@ def test_every_text_field_of_the_schema_is_reached(request_type):
     for route in routes_to_text(request_type.DESCRIPTOR):
         plant(request := request_type(), route)
         scrubber().scrub([request], {})
-        wire = request.SerializeToString()
-        assert b"<EMAIL_ADDRESS" in wire and b"okafor" not in wire, [field.name for field in route]
+        serialized = request.SerializeToString()
+        assert b"<EMAIL_ADDRESS" in serialized and b"okafor" not in serialized, [field.name for field in route]
 
 
 def test_unknown_fields_are_dropped():
@@ -184,9 +184,9 @@ def test_recorded_runs_lose_their_personal_data_and_keep_the_rest():
     for recording in (one for one in recordings() if one.scenario == "one_tool_error"):
         requests = recording.requests()
         scrubber().scrub(requests, {})
-        wire = b"".join(request.SerializeToString() for request in requests)
-        assert [value for value in PERSONAL if value.encode() in wire] == [], recording
-        assert b"1766640000123" in wire and b"UNSCRUBBED" not in wire
+        serialized = b"".join(request.SerializeToString() for request in requests)
+        assert [value for value in PERSONAL if value.encode() in serialized] == [], recording
+        assert b"1766640000123" in serialized and b"UNSCRUBBED" not in serialized
         assert not any(scrubber().scrub(requests, {}).removals)
 
 
@@ -202,8 +202,8 @@ def test_what_parsing_an_attribute_hides_does_not_get_through():
     request = lazy_request(Signal.TRACES, request_of({}).SerializeToString())
     request.resource_spans[0].resource.attributes.extend([overwritten + attribute, attribute + unknown])
     for _ in range(2):  # the second time from memory
-        [wire], _ = scrubber().scrub_serialized([(Signal.TRACES, request.SerializeToString())], {})
-        assert wire.count(attribute) == 2 and MAIL.encode() not in wire
+        [serialized], _ = scrubber().scrub_serialized([(Signal.TRACES, request.SerializeToString())], {})
+        assert serialized.count(attribute) == 2 and MAIL.encode() not in serialized
 
 
 def test_a_repeated_attribute_is_counted_and_teaches_every_time():

@@ -98,11 +98,11 @@ def fault_in(envelope):
 
 
 class ApplicationInsights:
-    """`judge(envelope)` may return a status for one item, and `answer()` a status, headers and body for them all."""
+    """`status_of(envelope)` may return a status for one item, and `answer()` a status, headers and body for all."""
 
     def __init__(self):
         self.key = str(uuid.uuid4())
-        self.judge, self.answer, self.retry_after = lambda envelope: None, lambda: None, None
+        self.status_of, self.answer, self.retry_after = lambda envelope: None, lambda: None, None
         self.offered, self.taken, self.faults, self.requests = [], [], [], 0
         self._server = _Server(("127.0.0.1", 0), partial(_Track, self))
         self.endpoint = f"http://127.0.0.1:{self._server.server_port}"
@@ -124,7 +124,7 @@ class ApplicationInsights:
             self.offered.append(envelope)
             if fault := fault_in(envelope) or (envelope["iKey"] != self.key and "Invalid instrumentation key"):
                 self.faults.append(fault)
-            if status := 400 if fault else self.judge(envelope):
+            if status := 400 if fault else self.status_of(envelope):
                 errors.append({"index": index, "statusCode": status, "message": fault or f"no, {envelope['iKey']}"})
             else:
                 self.taken.append(envelope)

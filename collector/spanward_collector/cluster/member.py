@@ -39,15 +39,15 @@ class Member(Dispatcher, ABC):
 
     @abstractmethod
     async def owner_of(self, trace_id: bytes) -> str | None:
-        """Its URL, or None for this gateway."""
+        """The URL of the trace's owner, or None if that is this gateway."""
 
     @abstractmethod
     async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
-        """A checkpoint, on this gateway. This and the next two raise `NotHereError` for a trace that is another's."""
+        """Answers a checkpoint here. This and the next two raise `NotHereError` for a trace that is another's."""
 
     @abstractmethod
     async def control(self, asked: ControlRequest) -> Json:
-        """An abort or a lift, on this gateway."""
+        """Carries out an abort or a lift here."""
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         """Returns the items that it rejects, by cause."""

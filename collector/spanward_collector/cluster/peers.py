@@ -1,6 +1,6 @@
 """What one gateway asks of another, on its OTLP/HTTP port. The one that is asked never passes it on.
 
-The tags of the three requests are on the wire, and are the `kind` of `spanward_forwarded_total`.
+The tags of the three requests are sent to peers, and are the `kind` of `spanward_forwarded_total`.
 """
 
 from collections.abc import Awaitable, Callable
@@ -38,7 +38,7 @@ class NotHereError(Exception):
 
 class Export(Struct, tag="Export"):
     signal: Signal
-    wire: bytes
+    data: bytes = msgspec.field(name="wire")
 
 
 class Checkpoint(Struct, tag="Checkpoint"):

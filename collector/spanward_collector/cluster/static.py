@@ -44,8 +44,8 @@ class StaticMember(Member):
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         with self.gateway.capacity.receiving() as hold:
-            hold(len(asked.wire))
-            decoded = await decode_aside(decode_protobuf, asked.signal, asked.wire)
+            hold(len(asked.data))
+            decoded = await decode_aside(decode_protobuf, asked.signal, asked.data)
             for one in decoded.slices:
                 self._must_own(by_trace(one))
             return dict((await self.gateway.accept(decoded.slices)).rejected + decoded.rejected)
@@ -61,7 +61,7 @@ class StaticMember(Member):
     async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
         if url:
             return await self.forward(url, asked, dict[str, int])
-        return dict((await self.gateway.accept([RawRequest(asked.signal, asked.wire)])).rejected)
+        return dict((await self.gateway.accept([RawRequest(asked.signal, asked.data)])).rejected)
 
     def _urls_of(self, trace_ids: Iterable[bytes]) -> list[str | None]:
         own = self.settings.name

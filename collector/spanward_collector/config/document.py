@@ -40,15 +40,15 @@ class Document:
             self.mistakes.append((1, "too large, or an alias refers to itself"))
 
     def line_of(self, location: Location) -> int:
-        """Of the value, or of the nearest one round it that the file has."""
+        """The line of the value, or of its nearest parent that the file has."""
         found: Location = ()
-        for step in _folded(location):
+        for step in _in_lower_case(location):
             if (*found, step) in self._lines:
                 found = (*found, step)
         return self._lines.get(found, 1)
 
     def _read(self, node: yaml.Node, location: Location) -> Any:
-        self._lines.setdefault(_folded(location), node.start_mark.line + 1)
+        self._lines.setdefault(_in_lower_case(location), node.start_mark.line + 1)
         if len(self._lines) > _MOST_VALUES:
             raise OverflowError
         if isinstance(node, yaml.MappingNode):
@@ -71,7 +71,7 @@ class Document:
         mapping = {}
         for key, value in node.value:
             name = key.value if isinstance(key, yaml.ScalarNode) else "?"
-            self._lines[_folded((*location, name))] = key.start_mark.line + 1
+            self._lines[_in_lower_case((*location, name))] = key.start_mark.line + 1
             mapping[name] = self._read(value, (*location, name))
         return mapping
 
@@ -85,5 +85,5 @@ class Document:
         return value or default or ""
 
 
-def _folded(location: Location) -> Location:
+def _in_lower_case(location: Location) -> Location:
     return tuple(step.lower() if isinstance(step, str) else step for step in location)

@@ -1,4 +1,4 @@
-"""One try at getting some pieces to a destination, in as many requests as that takes."""
+"""One attempt to send some chunks to a destination, in as many requests as that takes."""
 
 import asyncio
 import logging
@@ -16,10 +16,10 @@ log = logging.getLogger(__name__)
 
 @dataclass
 class Attempt:
-    """What came of it."""
+    """The result of an attempt."""
 
     delivered: int = 0
-    """Spans."""
+    """The number of spans."""
     is_any_accepted: bool = False
     rejected: list[tuple[Batch, Rejected]] = field(default_factory=list)
     unsent: list[Chunk] = field(default_factory=list)
@@ -54,9 +54,9 @@ async def attempt(exporter: Exporter, chunks: Batch, limit: BatchLimit, *, may_s
                 result.rejected += [(one, Rejected(why)) for one in by_signal(rejected).values()]
                 batches += [unsent] if unsent else []
             case TooLarge(why):
-                if not limit.too_large(batch):  # so the rest would be refused too, however it is split
-                    rest = by_signal([chunk for one in (batch, *reversed(batches)) for chunk in one])
-                    result.rejected += [(one, Rejected(why, is_general=True)) for one in rest.values()]
+                if not limit.too_large(batch):  # so the others would be refused too, however it is split
+                    remaining = by_signal([chunk for one in (batch, *reversed(batches)) for chunk in one])
+                    result.rejected += [(one, Rejected(why, is_general=True)) for one in remaining.values()]
                     batches.clear()
                 elif not split(batch):
                     result.rejected.append((batch, Rejected(why)))
@@ -75,7 +75,7 @@ async def attempt(exporter: Exporter, chunks: Batch, limit: BatchLimit, *, may_s
 
 
 async def export(exporter: Exporter, batch: Batch, seconds: float) -> Outcome:
-    """One request."""
+    """Sends one request, and turns a timeout or an exception into an outcome."""
     try:
         async with asyncio.timeout(seconds):
             return await exporter.export(batch[0].signal, batch)

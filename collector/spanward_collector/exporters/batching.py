@@ -80,7 +80,7 @@ def size_of(batch: Batch) -> int:
 
 
 def spans_in(batch: Batch) -> int:
-    """Those that the ledger counts."""
+    """The number of spans in the batch that the ledger counts."""
     return sum(chunk.new_spans for chunk in batch)
 
 
@@ -89,7 +89,7 @@ def by_signal(chunks: Batch) -> dict[Signal, list[Chunk]]:
 
 
 def halves(batch: Batch) -> list[Batch]:
-    """Empty for a single span, log record or metric."""
+    """Splits the batch in two. Returns no batches for a single span, log record or metric."""
     if len(batch) > 1:
         return [batch[: len(batch) // 2], batch[len(batch) // 2 :]]
     items = list(unwrap((chunk := batch[0]).data))

@@ -26,41 +26,46 @@ async def hand_over_backlogs(store: Store, wanted: Mapping[str, Destination]) ->
             for message in take_held(store, name).release(math.inf):
                 outbox.put(name, URGENT, as_chunks(message), time.time())
     before = outbox.backends()
-    heirs = {name: _heir(name, before.get(name), backends, wanted) for name, _ in outbox.queues()}
-    moves = {name: heir for name, heir in heirs.items() if heir != name}
+    successors = {name: _successor(name, before.get(name), backends, wanted) for name, _ in outbox.queues()}
+    moves = {name: successor for name, successor in successors.items() if successor != name}
     moving = [(moves[name], outbox.ids(name, queue)) for name, queue in outbox.queues() if name in moves]
     store.ledger.open_accounts(wanted)
-    for name, heir in moves.items():
-        if heir:
-            log.info("%s takes over the backlog of %s", heir, name)
+    for name, successor in moves.items():
+        if successor:
+            log.info("%s takes over the backlog of %s", successor, name)
         elif outbox.backlog(name, WAITING):
             log.warning("%s has left the policy with a backlog; see `spanward rejected`", name)
-    for heir, numbers in moving:
+    for successor, numbers in moving:
         for number in numbers:
-            _move(store, number, heir)
+            _move(store, number, successor)
             await store.committer.caught_up()
     outbox.note_backends(backends)
 
 
-def _heir(name: str, backend: bytes | None, backends: dict[str, bytes], wanted: Mapping[str, Destination]) -> str:
+def _successor(name: str, backend: bytes | None, backends: dict[str, bytes], wanted: Mapping[str, Destination]) -> str:
     """The same backend, or the same name, or a backend of the same kind for the same workspace. Empty if none."""
-    if same := [heir for heir, its_backend in backends.items() if its_backend == backend]:
+    if same := [successor for successor, its_backend in backends.items() if its_backend == backend]:
         return same[0]
     if name in wanted:
         return name
     workspace, _, kind = name.partition("/")
     return next(
-        (heir for heir in backends if heir.endswith(f"/{kind}") and workspace in wanted[heir].route.workspaces), ""
+        (
+            successor
+            for successor in backends
+            if successor.endswith(f"/{kind}") and workspace in wanted[successor].route.workspaces
+        ),
+        "",
     )
 
 
-def _move(store: Store, number: int, heir: str) -> None:
-    """Whether a backlog may go anywhere but to an heir is a person's decision."""
+def _move(store: Store, number: int, successor: str) -> None:
+    """Whether a backlog may go anywhere but to a successor is a person's decision."""
     entry = store.outbox.get(number)
-    if entry and heir:
+    if entry and successor:
         store.outbox.remove(entry)
-        store.outbox.put(heir, entry.queue, entry.chunks, entry.at, entry.rejection, number)
-        store.ledger.hand_over(entry.spans, entry.destination, heir)
+        store.outbox.put(successor, entry.queue, entry.chunks, entry.at, entry.rejection, number)
+        store.ledger.hand_over(entry.spans, entry.destination, successor)
     elif entry and entry.queue != NOT_OFFERED:
         store.outbox.remove(entry)
         at, why = (

@@ -33,7 +33,7 @@ _LOG_SECONDS = 60
 
 class _Offer(NamedTuple):
     refusals: int
-    """Of earlier offers. It comes first, so that what is always refused holds up nothing else."""
+    """How often it was refused. Offers sort by this first, so that one that always fails delays no other."""
     entry_id: int
     waited: float
 
@@ -111,8 +111,8 @@ class RejectedExports:
         if entry := self._outbox.get(offer.entry_id):
             result = await attempt(self._exporter, entry.chunks, limit, may_split=self._destination.may_split)
             self._ledger.recover(result.delivered, self._name)
-            rest = [(one, Rejected(entry.rejection, is_general=True)) for one in (result.blocking, result.unsent)]
-            self._keep(entry, [one for one in result.rejected + rest if one[0]], offer)
+            remaining = [(one, Rejected(entry.rejection, is_general=True)) for one in (result.blocking, result.unsent)]
+            self._keep(entry, [one for one in result.rejected + remaining if one[0]], offer)
             schedule.refused_at = -math.inf if result.is_any_accepted else time.monotonic()
 
     def _keep(self, entry: QueueEntry, left: list[tuple[Batch, Rejected]], offer: _Offer) -> None:

@@ -47,7 +47,7 @@ class Sender:
         return not self._store.outbox.backlog(self._name, WAITING)
 
     def loops(self) -> list[Coroutine[None, None, None]]:
-        """Each needs a task."""
+        """The coroutines to run, each as a task."""
         return [*map(self._run, WAITING), *map(self.rejected.keep_offering, Signal)]
 
     def pushes_back(self, signal: Signal, *, is_checkpoint: bool = False) -> bool:
@@ -71,7 +71,7 @@ class Sender:
         return self._store.outbox.backlog(self._name, WAITING) >= self.destination.settings.max_backlog
 
     def _put(self, chunks: Batch, at: float, *, is_urgent: bool, number: int = 0) -> None:
-        """`number` is the place of a parcel that they come from, and are to keep."""
+        """With `number`, the chunks keep the place in the queue of the entry that they came from."""
         for signal, own in by_signal(chunks).items():
             queue = URGENT if is_urgent else WAITING_BY_SIGNAL[signal]
             self._store.outbox.put(self._name, queue, own, at, number=number)
@@ -87,7 +87,7 @@ class Sender:
                 retry: Retry | None = Retry("an erasure cut the request short")
                 async with self.attempts.one():
                     retry = await self._send_oldest(queue)
-            elif signal := self._signal_to_ask_about(queue):
+            elif signal := self._signal_to_probe(queue):
                 nothing = [Chunk(b"", 0, signal, Content.FULL, b"")]
                 outcome = await export(self.exporter, nothing, self._limits[queue].timeout)
                 retry = outcome if isinstance(outcome, Retry) else None
@@ -103,8 +103,8 @@ class Sender:
                 max(random.uniform(wait / 2, wait), min(retry.after, _LONGEST_ASKED_WAIT)) if retry else 0
             )
 
-    def _signal_to_ask_about(self, queue: str) -> Signal | None:
-        """One that is pushed back has nothing to send, so an empty request finds out whether it would be taken."""
+    def _signal_to_probe(self, queue: str) -> Signal | None:
+        """A signal that is pushed back has nothing queued, so an empty request probes whether the backend takes it."""
         own = (signal for signal, its_queue in WAITING_BY_SIGNAL.items() if its_queue == queue)
         return next(filter(self.pushes_back, own), None) if self.destination.may_split else None
 
@@ -120,7 +120,7 @@ class Sender:
         finally:
             self._in_flight -= numbers
         if result.is_any_accepted or result.rejected or result.blocking or not result.retry:
-            self._close_out(entries, result)
+            self._record_result(entries, result)
         return result.retry
 
     def _oldest(self, queue: str) -> list[QueueEntry]:
@@ -132,7 +132,7 @@ class Sender:
             entries.append(entry)
         return entries
 
-    def _close_out(self, entries: list[QueueEntry], result: Attempt) -> None:
+    def _record_result(self, entries: list[QueueEntry], result: Attempt) -> None:
         if not entries:
             return
         ledger, first = self._store.ledger, entries[0]

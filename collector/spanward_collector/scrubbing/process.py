@@ -93,7 +93,7 @@ class ScrubberProcess:
             if results := await self._try(channel, [job]):
                 return results[0]
         log.error("the scrubber died of one job %d times, so the text that it dies of is withheld", _TRIES_ALONE)
-        if not job.is_untraced:  # what the deadly part of a run would have taught the scrubber could show in the rest
+        if not job.is_untraced:  # a value in the part that crashes it could be repeated in the other parts
             return withhold(job)
         result = ScrubResult([], [], {})
         for signal, data in job.requests:

@@ -78,7 +78,7 @@ class Capacity:
             self._receiving -= held
 
     async def until_writable(self) -> None:
-        """For more parcels. They would pile up in memory, or use up the reserve, unless those before them leave."""
+        """Waits until the outbox can take more batches without them piling up in memory or using up the reserve."""
         store = self._store
         await self.make_room()
         while store.committer.failure or (self.is_disk_full and store.outbox.queues(WAITING)):  # noqa: ASYNC110
@@ -116,7 +116,7 @@ class Capacity:
         return self._spare_bytes < self._low_disk_bytes
 
     async def _free_some(self) -> bool:
-        """If there is need. Returns whether to look again."""
+        """Frees a little room if it is short. Returns whether to call it again."""
         store, retention = self._store, self.policy.retention
         if self._measure():
             free_bytes = store.committer.free_bytes

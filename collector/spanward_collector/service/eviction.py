@@ -20,7 +20,7 @@ _TRACES, _OTHER_SIGNALS = (REJECTED[Signal.TRACES], NOT_OFFERED), (REJECTED[Sign
 _RUN_DESTINATIONS = f"{Workspace.HOT}/", f"{Workspace.COLD}/"
 """How their names begin. The others get only aborts and alerts."""
 _REGISTER_SHARE = 0.1
-_ENTRIES_AT_ONCE, _REGISTER_REST_SECONDS = 100, 600
+_ENTRIES_AT_ONCE, _REGISTER_PAUSE_SECONDS = 100, 600
 _LOG_SECONDS = 60
 
 
@@ -36,7 +36,7 @@ class Eviction:
         self._store, self._workspaces, self._new_pruner = store, workspaces, new_pruner
         self._quiet_until: dict[str, float] = {}
         self._old_entries: list[tuple[float, bytes]] = []
-        self._entries_seen_to = self._register_rests_until = 0.0
+        self._entries_seen_to = self._register_paused_until = 0.0
 
     @property
     def stored_bytes(self) -> int:
@@ -89,11 +89,11 @@ class Eviction:
         return 1
 
     async def _register(self, room: int) -> int:
-        """Only while it takes more than its share, and never of a run that erasure could still find here."""
+        """Deletes old entries while the register takes more than its share, but none of a run that is still stored."""
         store = self._store
         if (
             store.folder.register.stat().st_size <= _REGISTER_SHARE * room
-            or time.monotonic() < self._register_rests_until
+            or time.monotonic() < self._register_paused_until
         ):
             return 0
         while True:
@@ -102,7 +102,7 @@ class Eviction:
             )
             some, self._old_entries = self._old_entries[:_ENTRIES_AT_ONCE], self._old_entries[_ENTRIES_AT_ONCE:]
             if not some:  # all are of runs that are still here, and to look again at once would find the same
-                self._entries_seen_to, self._register_rests_until = 0, time.monotonic() + _REGISTER_REST_SECONDS
+                self._entries_seen_to, self._register_paused_until = 0, time.monotonic() + _REGISTER_PAUSE_SECONDS
                 return 0
             self._entries_seen_to = some[-1][0]
             gone = {trace_id for _, trace_id in some if not any(store.runs.read(trace_id, payloads=False))}

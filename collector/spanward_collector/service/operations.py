@@ -64,7 +64,7 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
     trace_ids = {bytes.fromhex(trace) for trace in traces}.union(*map(store.register.traces_of, subjects))
     async with gateway.exports_paused():
         await store.committer.synced()
-        backends = _backends_that_had(gateway, trace_ids)
+        backends = _backends_sent_to(gateway, trace_ids)
         places = {"the spool": sum(_erase_from_spool(gateway, trace_id) for trace_id in trace_ids)}
     # From the spool outwards, so that nothing moves from a place not yet erased to one that is.
     async with gateway.rearranging:
@@ -79,7 +79,7 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
     return {"traces": sorted(trace_id.hex() for trace_id in trace_ids), "erased": erased, "backends": backends}
 
 
-def _backends_that_had(gateway: Gateway, trace_ids: set[bytes]) -> list[Json]:
+def _backends_sent_to(gateway: Gateway, trace_ids: set[bytes]) -> list[Json]:
     had: dict[tuple[str, str], list[str]] = {}
     of_every_trace = gateway.store.register.exports_of(EVERY_TRACE)
     for trace_id in sorted(trace_ids):

@@ -57,7 +57,7 @@ class Validator:
     def broken_rule(self, value: Any, steps: float) -> tuple[str, float]:
         """Where in the schema the first keyword is that the value breaks, and the steps that it took to tell.
 
-        The place is empty also if that cannot be told.
+        The place is empty if the value is valid, or could not be checked.
         """
         _steps_left.set(steps)
         return self._broken_rule(value), steps - max(_steps_left.get(), 0)

@@ -1,1 +1,1 @@
-"""What went wrong when nothing threw. Each detector is a function from facts to evidence."""
+"""Detects problems in runs that raised no error. Each detector reads a run's tally and returns evidence."""

@@ -55,7 +55,7 @@ class Bursts:
         self._refusals = OrderedDict[Deployment, _Refusals]()
 
     def watch(self, trace_id: bytes, calls: list[ModelCall], settings: RateLimitBurst, now: float) -> Evidence | None:
-        """Takes each span once. Tells of a burst at the 429 that makes it one."""
+        """Call it once for each span. It reports a burst at the 429 that reaches the threshold."""
         self._calls.extend(zip(repeat(trace_id), calls))
         evidence = None
         for call in filter(_was_throttled, calls):

@@ -13,7 +13,7 @@ _input, _start = attrgetter("usage.input"), attrgetter("start")
 
 
 def context_growth(spending: Spending, budget: Budget, settings: ContextGrowth, latest: int | None) -> Evidence | None:
-    """Judges each turn by what was known then, so the answer does not depend on how the spans were batched."""
+    """Checks each turn by what was known then, so the answer does not depend on how the spans were batched."""
     limit, ahead = budget.limits.get("tokens"), settings.within_turns
     spent = spending.turns.tokens + spending.carried.tokens
     if not limit or spent * (1 + ahead + ahead * (ahead + 1) / 4) <= limit:  # even if it were all one turn's

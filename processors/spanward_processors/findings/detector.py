@@ -49,10 +49,10 @@ class FindingDetector:
         return self._findings(run, [one for one in found if one.name not in run.findings.by_name], now) if found else []
 
     def at_settling(self, run: Run, now: float) -> tuple[list[Finding], EffectCounts | None]:
-        """Also what has more evidence than when it was raised."""
+        """Returns the new findings, those that have gained evidence, and the counts of side effects."""
         tally, turns, counts = run.tally, run.tally.spending.turns, None
-        is_judged = not turns.fresh and len(self._budgets) == 1 and len(tally.parents) <= _SPANS_ON_ARRIVAL
-        found = [] if is_judged else self._in_fresh_calls(run, now)
+        is_checked = not turns.fresh and len(self._budgets) == 1 and len(tally.parents) <= _SPANS_ON_ARRIVAL
+        found = [] if is_checked else self._in_fresh_calls(run, now)
         if tally.guard_activity or self._settings.writes:
             made, retries = self._effects(run)
             found += [*effects.left_behind(made), *effects.blind_retry(retries)]
@@ -89,7 +89,7 @@ class FindingDetector:
         return []
 
     def _effects(self, run: Run) -> tuple[list[effects.Effect], list[effects.Effect]]:
-        """All that the run has made, and its blind retries. The guard's word on a tool comes before the policy's."""
+        """Returns the run's effects and blind retries. The policy's `writes` apply only to unguarded tools."""
         tally, guard_activity = run.tally, run.tally.guard_activity
         made = effects.guarded_effects(tally, guard_activity, has_died=not run.has_root) if guard_activity else []
         retries = list(effects.guarded_blind_retries(guard_activity)) if guard_activity else []

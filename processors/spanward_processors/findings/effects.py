@@ -22,15 +22,15 @@ class Effect(Struct, eq=False):
     tool: str
     span_id: bytes
     undo_id: bytes = b""
-    """Of a try to undo it."""
+    """The span of an attempt to undo it."""
     is_left: bool = False
-    """It stands, or may, and its run or branch does not want it."""
+    """It is or may be in effect, although its run or branch was abandoned."""
     is_irreversible: bool = False
     undo_failed: bool = False
 
 
 def escalated_effects(tally: Tally, guard_activity: GuardActivity) -> list[Effect]:
-    """Those of which the guard has said its last word."""
+    """The effects that the guard has escalated, whose state is therefore final."""
     unclean = Ancestry(tally.parents, guard_activity.unclean)
 
     def is_left(action: Action) -> bool:
@@ -43,7 +43,7 @@ def escalated_effects(tally: Tally, guard_activity: GuardActivity) -> list[Effec
 
 
 def guarded_effects(tally: Tally, guard_activity: GuardActivity, *, has_died: bool) -> list[Effect]:
-    """All of them. If the trace has died away, nobody answers for the effects of a run that never ended."""
+    """All the guarded effects. With `has_died`, those of a run that never ended count as left behind."""
 
     def is_left(last: GuardSpan) -> bool:
         is_unended = has_died and guard_activity.ends.get(last.run, 0) < last.end

@@ -28,7 +28,7 @@ class _Known(Struct):
     latest: str = ""
     since: int = 0
     sightings: int = 0
-    """Of `latest` since then, with no other model between."""
+    """How many calls in a row `latest` has answered since then."""
 
 
 class Models:
@@ -40,7 +40,7 @@ class Models:
         self._usual_until = 0.0
 
     def watch(self, calls: Collection[ModelCall], settings: ModelChanged, now: float) -> Evidence | None:
-        """Takes each span once. Tells of a change in the first run that shows it."""
+        """Call it once for each span. It reports a change in the first run that shows it."""
         if now < self._usual_until and self._usual.issuperset(map(_sighting, calls)):
             return None
         if now >= self._usual_until or len(self._usual) > _MOST_CACHED:
@@ -57,7 +57,7 @@ class Models:
         return Evidence("model_changed", f"The model {', and that '.join(told[:5])}.", list(changes.values()), details)
 
     def _replaced(self, call: ModelCall, settings: ModelChanged, now: float) -> str:
-        """The model that this call's has taken over from, if that is news."""
+        """If this call's model is new to its deployment, returns the model that it replaced."""
         known = self._known.get(call.deployment) or self._load(call.deployment)
         model, models, before = call.served_by, known.models, ""
         if model == known.latest:

@@ -38,12 +38,12 @@ class Schemas:
     def __init__(self, settings: SchemaSettings) -> None:
         self._settings = settings
         self._validators = Cache[int, tuple[Any, "Validator"]](16 << 20)
-        """By the schema's identity, and with the schema, so that the identity is not used again."""
+        """Keyed by `id(schema)`. Each entry holds its schema, so that the id is not reused."""
 
     def check(self, tally: Tally, infos: list[SpanInfo], result: AcceptResult | None) -> None:
-        """Notes the breaches among these calls, and among earlier ones that these spans complete.
+        """Notes the violations among these calls, and among earlier ones that these spans complete.
 
-        `receipt` is that of the request that brought them, or None if they were read back from the spool.
+        `result` is that of the request that brought them, or None if they were read back from the spool.
         """
         schema_state = tally.schema_state = tally.schema_state or SchemaState()
         due = [held for info in infos for one in info.definitions for held in _define(schema_state, one)]
@@ -124,9 +124,9 @@ def _define(schema_state: SchemaState, definition: Definition) -> list[ToolConte
 
 
 def _fingerprints(call_id: str, value: Any) -> set[bytes]:
-    """The call's id, by which a model's messages quote it, and pieces of the value."""
-    pieces = (_PLAIN.search(str(leaf)) for leaf in _leaves([value, call_id]))
-    return {piece[0].encode() for piece in islice(filter(None, pieces), _MOST_OF_A_VALUE)}
+    """The call's id, by which a model's messages quote it, and samples of the value."""
+    samples = (_PLAIN.search(str(leaf)) for leaf in _leaves([value, call_id]))
+    return {sample[0].encode() for sample in islice(filter(None, samples), _MOST_OF_A_VALUE)}
 
 
 def _leaves(value: Any) -> Iterator[Any]:

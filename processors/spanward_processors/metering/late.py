@@ -42,7 +42,7 @@ def reconciled(run: Run, turns: Collection[Turn], totals: Totals) -> tuple[list[
 
 
 def by_agent(tally: Tally, turns: Iterable[Turn], tool_calls: Iterable[ToolCall]) -> dict[str, Calls]:
-    """By the nearest agent above each, so that a subagent pays for its own."""
+    """Groups the calls by the nearest agent above each, so that a subagent's calls count as its own."""
     agents, outermost = Ancestry(tally.parents, tally.agents), tally.agent
     calls: dict[str, tuple[list[Turn], list[ToolCall]]] = {one.name: ([], []) for one in tally.agents.values()}
     for turn in turns:
@@ -53,7 +53,7 @@ def by_agent(tally: Tally, turns: Iterable[Turn], tool_calls: Iterable[ToolCall]
 
 
 def without(known: Collection[str], name: str) -> str:
-    """A value that the scrubber has removed from a run is not to live on in a label."""
+    """Returns the name, or `OTHER` if it contains a value that the scrubber removed from the run."""
     return OTHER if any(map(name.__contains__, known)) else name
 
 

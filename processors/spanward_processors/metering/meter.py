@@ -43,7 +43,7 @@ class _Ended(Struct, gc=False):
 
 
 class _Waiting(Struct):
-    """Of one agent."""
+    """One agent's runs and calls that are not yet in the tables."""
 
     runs: list[_Ended] = []
     turns: list[Turn] = []
@@ -53,7 +53,7 @@ class _Waiting(Struct):
 class Meter:
     def __init__(self) -> None:
         self.values: dict[str, set[str]] = {}
-        """That each label has in `tables`."""
+        """The values that each label has in `tables`."""
         self.findings = Counter[str]()
         self.effects = _NO_EFFECTS
         self._tables = Tables(*(Table(("service", "agent", *more), self.values) for more in ([], ["model"], ["tool"])))
@@ -68,14 +68,14 @@ class Meter:
         self._prices = prices
 
     def tables(self) -> Tables:
-        """Brought up to date."""
+        """Adds the waiting calls to the tables, and returns the tables."""
         waiting, self._waiting, self._spans_waiting = self._waiting, {}, 0
         for agent, own in waiting.items():
             self._add_up(agent, own)
         return self._tables
 
     def recent_effects(self, now: float) -> EffectCounts:
-        """Of the last hour."""
+        """The counts of side effects in the last hour."""
         recent = _NO_EFFECTS
         for minute, counts in self._by_minute:
             if minute >= now // 60 - _MINUTES_RECENT:

@@ -20,12 +20,12 @@ def _plain_form(match: re.Match[str]) -> str:
     return plain if plain.isascii() else "-"
 
 
-def folded(text: str) -> str:
+def to_ascii(text: str) -> str:
     """The text with look-alike spaces, dashes, digits and wide letters in ASCII. Positions are kept."""
     return text if text.isascii() else _LOOKALIKES.sub(_plain_form, text)
 
 
-def shadow(text: str) -> bytes:
+def one_byte_each(text: str) -> bytes:
     """One byte a character, so that Hyperscan's offsets are positions in the text."""
     return text.encode("ascii", "replace")
 

@@ -1,4 +1,4 @@
-"""Secrets that their form gives away, whatever key they stand under."""
+"""Detects secrets by their form, whatever key they are under."""
 
 import re
 

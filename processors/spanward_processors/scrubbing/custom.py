@@ -6,7 +6,7 @@ from typing import Any
 
 import regex
 
-from spanward_processors.scrubbing.candidates import folded
+from spanward_processors.scrubbing.candidates import to_ascii
 from spanward_processors.scrubbing.detectors import Detector, Find, Passage, any_word, matching
 from spanward_processors.scrubbing.jsonpath import compile_regex
 from spanward_processors.scrubbing.phrases import Phrases
@@ -36,7 +36,7 @@ def recognizer_detectors(name: str) -> Iterator[Detector]:
 def _presidio_detector(name: str, recognizer: Any, pattern: str, score: float) -> Detector:
     context = any_word(recognizer.context or [name])
 
-    def judge(match: re.Match[str], passage: Passage) -> Stretch | None:
+    def select(match: re.Match[str], passage: Passage) -> Stretch | None:
         is_valid = recognizer.validate_result(match[0])
         if not match[0] or is_valid is False or recognizer.invalidate_result(match[0]):
             return None
@@ -47,7 +47,7 @@ def _presidio_detector(name: str, recognizer: Any, pattern: str, score: float) -
     compiled: Any = regex.compile(pattern, recognizer.global_regex_flags or 0)
     # Hyperscan sees only ASCII and cannot look behind; every such id has a digit.
     trigger = f"(?i){pattern}" if pattern.isascii() and "(?<=" not in pattern else r"\d"
-    return Detector(Rule(name, name.lower()), trigger, matching(compiled, judge), reach=96)
+    return Detector(Rule(name, name.lower()), trigger, matching(compiled, select), reach=96)
 
 
 def pattern_detector(rule: PatternRule) -> Detector:
@@ -89,7 +89,7 @@ def _regex_finder(pattern: str) -> Find:
 
 
 def _word_finder(words: tuple[str, ...]) -> Find:
-    phrases = Phrases(map(folded, words))  # as the text is
+    phrases = Phrases(map(to_ascii, words))  # as the text is
 
     def find(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         for _, first, last in phrases.find(passage.text[start:stop]):

@@ -7,7 +7,7 @@ from functools import lru_cache
 
 from msgspec import Struct
 
-from spanward_processors.scrubbing.candidates import folded
+from spanward_processors.scrubbing.candidates import to_ascii
 from spanward_processors.scrubbing.rules import BLANK, Rule, Stretch
 
 _WINDOW = 2048
@@ -35,7 +35,7 @@ class Passage(Struct, frozen=True, gc=False):
 
 
 Find = Callable[[Passage, int, int], Iterable[Stretch]]
-MatchJudge = Callable[[re.Match[str], Passage], Stretch | None]
+MatchFilter = Callable[[re.Match[str], Passage], Stretch | None]
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,23 +64,23 @@ def _value(match: re.Match[str], _passage: Passage) -> Stretch:
     return match.span(match.lastgroup or 0)
 
 
-def matching(pattern: str | re.Pattern[str], judge: MatchJudge = _value) -> Find:
-    """Finds a pattern. The judge says which part of a match goes, if any; by default its named group."""
+def matching(pattern: str | re.Pattern[str], select: MatchFilter = _value) -> Find:
+    """Finds a pattern. `select` returns the part of a match to remove, if any. The default is its named group."""
     compiled = re.compile(pattern) if isinstance(pattern, str) else pattern
 
     def find(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         text = passage.text
-        for glimpse in compiled.finditer(text, start, stop):
+        for candidate in compiled.finditer(text, start, stop):
             # The window's edge is not the value's end.
-            match = glimpse if stop >= len(text) else compiled.match(text, glimpse.start())
-            if match and (stretch := judge(match, passage)):
+            match = candidate if stop >= len(text) else compiled.match(text, candidate.start())
+            if match and (stretch := select(match, passage)):
                 yield stretch
 
     return find
 
 
-def remembering(find: Find) -> Find:
-    """For a detector that looks at most `_BEHIND` characters before a window and `_AHEAD` after it.
+def cached(find: Find) -> Find:
+    """Caches a detector that looks at most `_BEHIND` characters before a window and `_AHEAD` after it.
 
     An agent's history grows at every turn, so the text is new but the words round each value are not.
     """
@@ -99,6 +99,6 @@ def remembering(find: Find) -> Find:
 
 def any_word(words: Iterable[str]) -> re.Pattern[str]:
     """Finds context words in what `Passage` returns, however they are joined."""
-    parted = (_WORD_JOINT.sub(" ", folded(word)).lower().split() or [word] for word in words)
+    parted = (_WORD_JOINT.sub(" ", to_ascii(word)).lower().split() or [word] for word in words)
     spellings = (r"[\W_]?".join(map(re.escape, parts)) for parts in parted)
     return re.compile(rf"(?<![a-z])(?:{'|'.join(spellings)})s?(?![a-z])")

@@ -41,9 +41,9 @@ class Escapes(Encoding):
         return "".join(self._decoded(self.escape.split(raw)))
 
     def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
-        pieces = self.escape.split(raw)
-        raw_starts = list(accumulate(map(len, pieces), initial=0))
-        starts = list(accumulate(map(len, self._decoded(pieces)), initial=0))
+        parts = self.escape.split(raw)
+        raw_starts = list(accumulate(map(len, parts), initial=0))
+        starts = list(accumulate(map(len, self._decoded(parts)), initial=0))
 
         def in_raw(position: int) -> int:
             index = bisect_right(starts, position) - 1
@@ -51,9 +51,9 @@ class Escapes(Encoding):
 
         return [edit.moved(in_raw(edit.start), in_raw(edit.end), self.encode(edit.replacement)) for edit in edits]
 
-    def _decoded(self, pieces: list[str]) -> list[str]:
-        pieces[1::2] = map(self.meaning, pieces[1::2])
-        return pieces
+    def _decoded(self, parts: list[str]) -> list[str]:
+        parts[1::2] = map(self.meaning, parts[1::2])
+        return parts
 
 
 class JsonEscapes(Escapes):

@@ -94,10 +94,10 @@ class SensitiveKeys:
             for key, form in forms.items()
         }
         self._allowed = tuple(f" {words_of(key)}" for key in allowed)
-        self._remembered = lru_cache(maxsize=4096)(self._classify)
+        self._cached = lru_cache(maxsize=4096)(self._classify)
 
     def rule_for(self, key: str) -> KeyRule | None:
-        return self._remembered(key[-_LONGEST_KEY:])
+        return self._cached(key[-_LONGEST_KEY:])
 
     def _classify(self, key: str) -> KeyRule | None:
         words = words_of(key)
@@ -109,7 +109,7 @@ class SensitiveKeys:
 
 
 def is_schema(keys: Iterable[str]) -> bool:
-    """By an object's keys. A tool's definition of a parameter named `password` holds no password."""
+    """Whether these are the keys of a JSON Schema. The definition of a parameter named `password` is no secret."""
     return all(map(_SCHEMA_WORD.fullmatch, keys))
 
 

@@ -9,7 +9,7 @@ import regex
 
 from spanward_processors.scrubbing.encodings import BASE64, ENTITIES, FORM, PERCENT, QUOTED, Encoding
 from spanward_processors.scrubbing.rules import Edit, Stretch
-from spanward_processors.scrubbing.syntax import Outline
+from spanward_processors.scrubbing.syntax import Literals
 
 # Four base64 digits that stand for three printable ASCII characters. Words and ids rarely fit twice in a row.
 _ASCII_QUAD = "[CDI-Za-f][A-HQ-Xg-nw-z0-3][ABEFIJMNQRUVYZcdghklopstwx014589][A-Za-z0-9+/_-]"
@@ -40,9 +40,9 @@ class Layer(NamedTuple):
 class Layers:
     """Where two encodings could claim a stretch, the outer one does, and the inner is met after decoding."""
 
-    def __init__(self, outline: Outline, hits: Mapping[int, Sequence[int]]) -> None:
-        self._outline = outline
-        self._text = outline.text
+    def __init__(self, literals: Literals, hits: Mapping[int, Sequence[int]]) -> None:
+        self._literals = literals
+        self._text = literals.text
         self._has_percent = _PERCENT_HITS in hits
         self._markup = list(self._stretches(hits.get(_ENTITY_HITS, ()), ENTITIES))
         base64 = list(self._base64(_outside(self._markup, hits.get(_BASE64_HITS, ()))))
@@ -62,16 +62,16 @@ class Layers:
         end = 0
         for hit in hits:
             if hit > end:
-                start, end = self._outline.stretch_around(hit - 1)
+                start, end = self._literals.stretch_around(hit - 1)
                 if encoding.decode(raw := self._text[start:end]) != raw:
                     yield Layer(start, end, encoding)
 
     def _parameters(self, hits: Iterable[int]) -> Iterator[Layer]:
-        """Of URLs and forms. A plus is a space unless spaces are written as `%20`."""
+        """Finds the parameters of URLs and forms. A plus is a space unless spaces are written as `%20`."""
         end = 0
         for hit in hits:
             if hit > end:
-                first, last = self._outline.stretch_around(hit - 1)
+                first, last = self._literals.stretch_around(hit - 1)
                 head = _PARAMETER_BEFORE.match(self._text, max(first, end), hit)
                 tail = _PARAMETER.match(self._text, hit, last)
                 if head and tail:

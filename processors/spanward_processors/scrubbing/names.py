@@ -4,10 +4,10 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 
 from spanward_processors.scrubbing.rules import Stretch
-from spanward_processors.scrubbing.syntax import LITERAL, Outline, quoted
+from spanward_processors.scrubbing.syntax import LITERAL, Literals, quoted
 
 NAME_TYPES = ("PERSON", "LOCATION")
-_PIECE = re.compile(r"\S.{0,1200}(?=\s|\Z)|\S{1,1200}", re.DOTALL)
+_PASSAGE = re.compile(r"\S.{0,1200}(?=\s|\Z)|\S{1,1200}", re.DOTALL)
 _PROSE = re.compile(r"[^\W\d_][,.:]?\s+[^\W\d_]|\A[^\W\d_a-z][^\W\d_A-Z]+\Z")
 
 
@@ -15,13 +15,13 @@ NameFinder = Callable[[str], Iterable[tuple[int, int, str]]]
 """Gives the start, end and type (one of `NAME_TYPES`) of each name in a text. Threads may call it at once."""
 
 
-def prose_in(outline: Outline) -> Iterator[Stretch]:
-    """The stretches that read like language, in pieces that a model takes in one go."""
-    stretches = [(0, len(outline.text))]
-    if outline.is_json or outline.text.startswith(("{'", "[{", '{"', "['")):
-        literals = map(quoted, LITERAL.finditer(outline.text))
-        stretches = [(one.start, one.end) for one in literals if not one.is_nested and not one.colon_end]
+def prose_in(literals: Literals) -> Iterator[Stretch]:
+    """The stretches that read like language, in parts that a model takes in one go."""
+    stretches = [(0, len(literals.text))]
+    if literals.is_json or literals.text.startswith(("{'", "[{", '{"', "['")):
+        found = map(quoted, LITERAL.finditer(literals.text))
+        stretches = [(one.start, one.end) for one in found if not one.is_nested and not one.colon_end]
     for start, end in stretches:
-        for piece in _PIECE.finditer(outline.text, start, end):
-            if _PROSE.search(piece[0]):
-                yield piece.span()
+        for passage in _PASSAGE.finditer(literals.text, start, end):
+            if _PROSE.search(passage[0]):
+                yield passage.span()

@@ -10,7 +10,7 @@ from spanward_processors.scrubbing.encodings import FORM, QUOTED
 from spanward_processors.scrubbing.keys import PIN, TOKEN, Extent, KeyRule, is_schema, is_worth_hiding, words_of
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
-from spanward_processors.scrubbing.syntax import Node, Outline, read_values
+from spanward_processors.scrubbing.syntax import Literals, Node, read_values
 
 _KEY_BEFORE = regex.compile(
     r"""(?r)(?P<key>[\w.\[ -]{1,96})(?:\*\*)?(?P<closing>\]?["']?\]?)"""
@@ -36,7 +36,7 @@ _CODE = re.compile(
     r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[A-Za-z_.]+[(\[][A-Za-z_.]*(?:[)\]]|$)"
 )
 _LONGEST_ELEMENT = 8192
-_ENOUGH_TO_JUDGE = 80
+_PREVIEW_LENGTH = 80
 _WORD = re.compile(r"[A-Za-z]?[a-z-]*[!?:]?|[0-9]{1,2}")
 _HEADER_VALUE = re.compile(r"\S+=.*|(?:\w+ )?\S{8,}|(?:Basic|Bearer|Token|Digest) .*")
 _MORE_WORDS = re.compile(r" [a-z]+(?![\w:=])")
@@ -63,9 +63,9 @@ def key_trigger(keys: Iterable[str]) -> str:
 
 
 class Pairs:
-    def __init__(self, outline: Outline, rule_for: Callable[[str], KeyRule | None]) -> None:
-        self._outline = outline
-        self._text = outline.text
+    def __init__(self, literals: Literals, rule_for: Callable[[str], KeyRule | None]) -> None:
+        self._literals = literals
+        self._text = literals.text
         self._rule_for = rule_for
 
     def after(self, hits: Iterable[int], check_time: Callable[[], None]) -> Iterator[Chosen]:
@@ -80,7 +80,7 @@ class Pairs:
 
     def after_escaped_keys(self) -> Iterator[Chosen]:
         done = 0
-        for literal in self._outline.nested:
+        for literal in self._literals.nested:
             if literal.colon_end and literal.start > done:
                 key = self._rule_for(QUOTED[literal.mark].decode(self._text[literal.start : literal.end]))
                 if key and (node := self._data_value(key, literal.colon_end)):
@@ -101,7 +101,7 @@ class Pairs:
             return Chosen(key.rule, node, quote, start if start >= 0 else None) if node else None
         if key.is_exact and joint in (" is", " "):
             return None
-        around = self._outline.literal_around(position, position)
+        around = self._literals.literal_around(position, position)
         node = self._loose_value(key, pair, around.end if around else len(self._text))
         start = pair.end("key") - len(pair["key"].rpartition(" ")[2])
         is_member = joint == "=" and not around
@@ -150,11 +150,11 @@ class Pairs:
         if _STRUCTURED.match(text, start, limit):
             return self._data_value(key, start, limit)
         # Only a value that is taken may be read to its end, or a row of keys would take quadratic time.
-        opening = self._unquoted(key, start, min(limit, start + _ENOUGH_TO_JUDGE))
+        opening = self._unquoted(key, start, min(limit, start + _PREVIEW_LENGTH))
         after = text[start + len(opening) : start + len(opening) + 32]
         if not opening or ("\n" in gap[0] and (after[:1] not in "\r\n" or opening.endswith(":"))):
             return None  # on a line of its own it may be a value; with more, it is the next key or sentence
-        if not key.is_exact and (_is_talk(key, pair, opening, after) or not is_worth_hiding(key, opening)):
+        if not key.is_exact and (_is_prose_or_code(key, pair, opening, after) or not is_worth_hiding(key, opening)):
             return None
         value = self._unquoted(key, start, limit)
         decoded = FORM.decode(value) if text[pair.start() - 1 : pair.start()] in ("?", "&") else value
@@ -177,7 +177,7 @@ def _is_tight(pair: regex.Match[str]) -> bool:
     return pair[0].endswith("=") and not pair[0][-2].isspace()
 
 
-def _is_talk(key: KeyRule, pair: regex.Match[str], value: str, after: str) -> bool:
+def _is_prose_or_code(key: KeyRule, pair: regex.Match[str], value: str, after: str) -> bool:
     """Whether this is a sentence or a program about the key, rather than its value."""
     is_own_name = words_of(value) == words_of(pair["key"].strip().rpartition(" ")[2])
     if is_own_name or value.lower() in COMMON_WORDS or _CODE.match(value):

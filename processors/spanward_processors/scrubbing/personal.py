@@ -13,11 +13,11 @@ import regex
 from tldextract import TLDExtract
 
 from spanward_processors.scrubbing.credentials import URL_PASSWORD
-from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, matching, remembering
+from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, cached, matching
 from spanward_processors.scrubbing.presidio import recognizer_module
 from spanward_processors.scrubbing.rules import Rule, Stretch
 
-_remembered = lru_cache(maxsize=2048)
+_cached = lru_cache(maxsize=2048)
 
 # A number stands alone unless it is part of a word, a decimal or a longer id.
 _ALONE = r"(?<![0-9A-Za-z])(?<![0-9]\.)"
@@ -52,7 +52,7 @@ _MAILBOX = regex.compile(rf"(?r)[{_LETTER}](?:[{_LETTER}.+-]|(?<!\b[bruf])(?<=\w
 _MAILBOX_REACH = 132  # the longest, and what the pattern looks at before it
 
 
-@_remembered
+@_cached
 def _domain_length(domain: str) -> int:
     """How much of it is a domain: other words may follow without a space."""
     whole = domain
@@ -64,7 +64,7 @@ def _domain_length(domain: str) -> int:
     return run_on.end() if run_on else 0
 
 
-@_remembered
+@_cached
 def _mailbox_length(word: str) -> int:
     """How much of the word before an at sign is a mailbox."""
     mailbox = _MAILBOX.match(word)
@@ -116,7 +116,7 @@ _REGIONS = recognizer_module("generic.phone_recognizer").PhoneRecognizer.DEFAULT
 _GROUPED_NATIONAL = re.compile(r"\(?0\d{1,4}\)?(?:[ .-]\d{2,8}){1,4}|\(?[2-9]\d\d\)? \d{3}[ -]\d{4}")
 
 
-@_remembered
+@_cached
 def _is_dialable(number: str) -> bool:
     """Whether its form alone says that it is a phone number."""
     try:
@@ -159,7 +159,7 @@ _ISSUED = re.compile(
 )
 
 
-@_remembered
+@_cached
 def _passes_luhn(digits: str) -> bool:
     return len(set(digits)) > 1 and bool(_cards.validate_result(digits))
 
@@ -210,7 +210,7 @@ _IBAN = r"(?<![0-9A-Za-z])(?=(?P<code>[A-Za-z]{2}[0-9]{2}(?:[ -]?[0-9A-Za-z]){11
 _GROUP_END = re.compile(r"[ -]|$")
 
 
-@_remembered
+@_cached
 def _iban_length(code: str) -> int:
     """Words that follow look like more groups, so the first length with the right check digits is the one."""
     for end in _GROUP_END.finditer(code, 15):
@@ -255,13 +255,11 @@ def _ip(match: re.Match[str], passage: Passage) -> Stretch | None:
 
 PERSONAL = (
     Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+\.[\w?]", matching(_DOMAIN, _email), reach=72),
-    Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, remembering(matching(_IBAN, _iban)), reach=28),
-    Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, remembering(matching(_CARD, _card)), reach=28),
-    Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, remembering(matching(_SSN, _ssn)), reach=14),
-    Detector(Rule("IP_ADDRESS", "ip"), r"\d\.\d{1,3}\.\d{1,3}\.\d", remembering(matching(_IPV4, _ip)), reach=16),
-    Detector(Rule("IP_ADDRESS", "ip"), _IPV6_TRIGGER, remembering(matching(_IPV6, _ip)), reach=46),
-    Detector(
-        Rule("PHONE_NUMBER", "phone"), _NORTH_AMERICAN_TRIGGER, remembering(matching(_NORTH_AMERICAN_PHONE)), reach=24
-    ),
-    Detector(Rule("PHONE_NUMBER", "phone"), _PHONE_TRIGGER, remembering(matching(_PHONE, _phone)), reach=32),
+    Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, cached(matching(_IBAN, _iban)), reach=28),
+    Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, cached(matching(_CARD, _card)), reach=28),
+    Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, cached(matching(_SSN, _ssn)), reach=14),
+    Detector(Rule("IP_ADDRESS", "ip"), r"\d\.\d{1,3}\.\d{1,3}\.\d", cached(matching(_IPV4, _ip)), reach=16),
+    Detector(Rule("IP_ADDRESS", "ip"), _IPV6_TRIGGER, cached(matching(_IPV6, _ip)), reach=46),
+    Detector(Rule("PHONE_NUMBER", "phone"), _NORTH_AMERICAN_TRIGGER, cached(matching(_NORTH_AMERICAN_PHONE)), reach=24),
+    Detector(Rule("PHONE_NUMBER", "phone"), _PHONE_TRIGGER, cached(matching(_PHONE, _phone)), reach=32),
 )

@@ -10,7 +10,7 @@ import regex
 from msgspec.structs import replace
 
 from spanward_processors.scrubbing.rules import Edit, Markers, Stretch, merged
-from spanward_processors.scrubbing.syntax import LITERAL, Outline, Quoted, body_of
+from spanward_processors.scrubbing.syntax import LITERAL, Literals, Quoted, body_of
 
 _JSON_SCALAR = re.compile(LITERAL.pattern + r"|[\w.+-]++", re.DOTALL)
 _QUOTED_KEY_BEFORE = regex.compile(r"""(?r)(["']): ?""")
@@ -21,9 +21,9 @@ _START = attrgetter("start")
 
 
 class Placer:
-    def __init__(self, outline: Outline, markers: Markers) -> None:
-        self._outline = outline
-        self._text = outline.text
+    def __init__(self, literals: Literals, markers: Markers) -> None:
+        self._literals = literals
+        self._text = literals.text
         self._markers = markers
         self._in_values: set[int] = set()
         """Where edits start that are known not to be in a key."""
@@ -31,12 +31,12 @@ class Placer:
     def fit(self, edits: Iterable[Edit]) -> Iterator[Edit]:
         """Places edits that were found without regard to syntax."""
         for edit in edits:
-            if literal := self._outline.literal_around(edit.start, edit.end):
+            if literal := self._literals.literal_around(edit.start, edit.end):
                 if not literal.colon_end:
                     self._in_values.add(edit.start)
                 if not literal.is_nested:  # which is read decoded, as a text of its own
                     yield edit
-            elif self._outline.is_json:
+            elif self._literals.is_json:
                 yield from self._scalar_by_scalar(edit)
             else:
                 key = _QUOTED_KEY_BEFORE.match(self._text, 0, edit.start)
@@ -75,7 +75,7 @@ class Placer:
         return (start, end) if literal.lastindex else (max(start, edit.start), min(end, edit.end))
 
     def _distinct(self, edit: Edit) -> Edit:
-        literal = self._outline.literal_around(edit.start, edit.end)
+        literal = self._literals.literal_around(edit.start, edit.end)
         if literal and literal.colon_end:
             original = self._text[edit.start : edit.end]
             return replace(edit, replacement=self._markers.for_key(edit.replacement, original))

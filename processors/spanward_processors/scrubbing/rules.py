@@ -32,7 +32,7 @@ class Edit(Struct, frozen=True, gc=False):
     replacement: str
     removals: tuple[Removal, ...]
     is_chosen: bool = False
-    """A path or a key chose the value, rather than its looks."""
+    """A path or a key chose the value, rather than a detector."""
 
     def moved(self, start: int, end: int, replacement: str) -> "Edit":
         return Edit(start, end, replacement, self.removals, self.is_chosen)
@@ -42,7 +42,7 @@ class Edit(Struct, frozen=True, gc=False):
 
 
 class UnscrubbableError(Exception):
-    """The text cannot be vouched for, so all of it goes."""
+    """The text could not be scrubbed, so all of it is replaced."""
 
     def __init__(self, rule: Rule) -> None:
         super().__init__(rule.name)
@@ -80,7 +80,7 @@ class Markers:
 
 
 def merged(edits: list[Edit]) -> list[Edit]:
-    """In order and disjoint. Of edits that overlap, the first and longest grows to cover them all."""
+    """Sorts the edits and makes them disjoint. Of edits that overlap, the first and longest grows to cover them all."""
     if len(edits) < 2:
         return edits
     result: list[Edit] = []
@@ -93,10 +93,10 @@ def merged(edits: list[Edit]) -> list[Edit]:
 
 
 def applied(text: str, edits: Iterable[Edit]) -> str:
-    pieces: list[str] = []
+    parts: list[str] = []
     position = 0
     for edit in edits:
-        pieces += (text[position : edit.start], edit.replacement)
+        parts += (text[position : edit.start], edit.replacement)
         position = edit.end
-    pieces.append(text[position:])
-    return "".join(pieces)
+    parts.append(text[position:])
+    return "".join(parts)

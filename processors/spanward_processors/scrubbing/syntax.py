@@ -72,7 +72,7 @@ def quoted(literal: re.Match[str]) -> Quoted:
     return Quoted(start, end, text[start - 1], colon and colon.end(), literal.lastindex is not None)
 
 
-class Outline:
+class Literals:
     """Where a text's string literals are."""
 
     def __init__(self, text: str) -> None:

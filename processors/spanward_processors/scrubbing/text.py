@@ -12,7 +12,7 @@ from itertools import chain, starmap
 from msgspec import Struct
 
 from spanward_processors.base.cache import Cache, bytes_in
-from spanward_processors.scrubbing.candidates import folded, shadow
+from spanward_processors.scrubbing.candidates import one_byte_each, to_ascii
 from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding
 from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layers
@@ -32,7 +32,7 @@ from spanward_processors.scrubbing.rules import (
     UnscrubbableError,
     applied,
 )
-from spanward_processors.scrubbing.syntax import Outline
+from spanward_processors.scrubbing.syntax import Literals
 
 _CACHE_BYTES = 16 * 2**20
 _EDIT_BYTES = 200
@@ -96,7 +96,7 @@ class TextReader:
             raise UnscrubbableError(TOO_DEEP)
         context.check_time()
         text = encoding.decode(raw)
-        reading = _Examination(self, text, around, context).reading()
+        reading = _Scan(self, text, around, context).reading()
         if reading.edits and encoding is not PLAIN:
             return Reading(
                 encoding.lift(reading.edits, raw, text), reading.learned, reading.remains, reading.is_crowded
@@ -104,7 +104,7 @@ class TextReader:
         return reading
 
 
-class _Examination:
+class _Scan:
     """One level of one text."""
 
     def __init__(self, reader: TextReader, text: str, around: Surroundings, context: WalkContext) -> None:
@@ -113,8 +113,8 @@ class _Examination:
         self._text = text
         self._around = around
         self._context = context
-        self._outline = Outline(text)
-        self._plain = self._rules.markers.blanked(folded(text))
+        self._literals = Literals(text)
+        self._plain = self._rules.markers.blanked(to_ascii(text))
         self._learned: list[tuple[str, str]] = []
         self._remains: list[str] = []
         self._is_crowded = False
@@ -122,9 +122,9 @@ class _Examination:
     def reading(self) -> Reading:
         scope, hits = self._around.scope, self._hits()
         looks_everywhere = self._context.known or scope.queries or scope.finds_names or self._rules.everywhere
-        if not (self._text and (hits or self._outline.nested or looks_everywhere)):
+        if not (self._text and (hits or self._literals.nested or looks_everywhere)):
             return Reading((), (), self._text)
-        placer = Placer(self._outline, self._rules.markers)
+        placer = Placer(self._literals, self._rules.markers)
         chosen = self._chosen_by_keys(hits.get(KEY_HITS, ()))
         inside: dict[int, tuple[Target, ...]] = {}
         if scope.queries:
@@ -133,13 +133,13 @@ class _Examination:
 
         # Where two edits cover the same stretch the earlier wins: paths and keys, inner texts, repeats, detectors.
         edits = placer.with_separators(filter(None, map(self._edit_for, chosen))) if chosen else []
-        for literal in self._outline.nested:
+        for literal in self._literals.nested:
             targets = inside.get(literal.start - 1, ())
             if inner := self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets):
                 edits += placer.inside(literal, inner)
         found = self._found(hits) if hits or looks_everywhere else []
         if hits and min(hits) < len(LAYER_TRIGGERS):
-            layers = Layers(self._outline, hits)
+            layers = Layers(self._literals, hits)
             decoded = chain.from_iterable(starmap(self._read_layer, layers.found))
             found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
         if found:
@@ -154,20 +154,20 @@ class _Examination:
 
     def _hits(self) -> dict[int, list[int]]:
         """Nested literals are blanked first, since each is read as a text of its own."""
-        data = shadow(self._plain)
-        if self._outline.nested:
-            pieces: list[bytes] = []
+        data = one_byte_each(self._plain)
+        if self._literals.nested:
+            parts: list[bytes] = []
             position = 0
-            for literal in self._outline.nested:
-                pieces += (data[position : literal.start], bytes(literal.end - literal.start))
+            for literal in self._literals.nested:
+                parts += (data[position : literal.start], bytes(literal.end - literal.start))
                 position = literal.end
-            data = b"".join(pieces) + data[position:]
+            data = b"".join(parts) + data[position:]
         return self._rules.candidates.scan(data)
 
     def _chosen_by_keys(self, hits: Sequence[int]) -> list[Chosen]:
-        if not (hits or self._outline.has_nested_keys):
+        if not (hits or self._literals.has_nested_keys):
             return []
-        pairs = Pairs(self._outline, self._around.scope.rule_for)
+        pairs = Pairs(self._literals, self._around.scope.rule_for)
         return [*pairs.after(hits, self._context.check_time), *pairs.after_escaped_keys()]
 
     def _edit_for(self, chosen: Chosen) -> Edit | None:
@@ -207,7 +207,7 @@ class _Examination:
 
     def _names(self) -> Iterator[tuple[Stretch, Rule]]:
         if self._rules.names:
-            for start, end in prose_in(self._outline):
+            for start, end in prose_in(self._literals):
                 self._context.check_time()
                 for first, last, kind in self._rules.names(self._text[start:end]):
                     yield (start + first, start + last), Rule(kind, "names")

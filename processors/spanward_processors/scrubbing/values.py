@@ -70,7 +70,7 @@ class ValueScrubber:
         return self._rules.scopes.of(self._tools, attribute, is_label)
 
     def _label(self, label: str) -> str:
-        """A text that names something, and so is the same again and again."""
+        """Scrubs a name or key. These repeat often, so the clean ones are cached."""
         if self._known is None and (seen := self._memory.harmless.get(label)) is not None:
             self.remains.append(seen)
             return label
@@ -139,7 +139,7 @@ class ValueScrubber:
         return key if scrubbed is key else self._rules.markers.for_key(scrubbed, key)
 
     def _text(self, text: str, around: Surroundings) -> str:
-        """The very same object if nothing was found."""
+        """Returns the same object if nothing was found, so that callers can compare with `is`."""
         self._deadline.restart()
         scrubbed = text
         try:

@@ -10,7 +10,7 @@ from spanward_guard import Escalated, Guard, JournalError
 from tests.guard.test_commit import *  # noqa: F403
 from tests.guard.test_escalations import *  # noqa: F403
 from tests.guard.test_examples import *  # noqa: F403
-from tests.guard.test_failures import judged
+from tests.guard.test_failures import classified
 from tests.guard.test_journal import *  # noqa: F403
 from tests.guard.test_odd_values import *  # noqa: F403
 from tests.guard.test_recovery import *  # noqa: F403
@@ -57,18 +57,18 @@ def test_an_error_does_not_show_the_password(journal):
     assert password not in str(caught.value)
 
 
-def test_database_errors_are_judged_by_their_sqlstate(shop, journal):
+def test_database_errors_are_classified_by_their_sqlstate(shop, journal):
     with shop.connect() as holder, shop.connect() as other:
         holder.exec_driver_sql("select * from orders for update")
         for statement, kind in [
             ("select * from orders for update nowait", "transient"),
             ("insert into orders values (1)", "genuine"),
         ]:
-            assert judged(other.exec_driver_sql, statement).kind == kind
+            assert classified(other.exec_driver_sql, statement).kind == kind
             other.rollback()
         holder.rollback()
         cut_connections(journal)
-        assert judged(other.exec_driver_sql, "insert into orders values (2)").kind == "ambiguous"
+        assert classified(other.exec_driver_sql, "insert into orders values (2)").kind == "ambiguous"
 
 
 def test_a_transaction_whose_commit_is_cut_off_holds_back_the_rest(guard, world, shop, journal, outcomes):

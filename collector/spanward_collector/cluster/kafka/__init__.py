@@ -8,7 +8,7 @@ it next needs it; and nothing that was decided is decided twice.
 
 Invariants:
 - A receiver acknowledges only what the broker has.
-- A `Delivered` record gets onto a page only when its destination has taken the parcel: the outbox may be lost.
+- A `Delivered` record gets onto a page only when its destination has taken the batch: the outbox may be lost.
 - A run's page is sent only when the broker has the one before it, and only while the group confirms the ownership.
 - The committed offset is that of the oldest payload that a page points to. Its metadata says where to go on reading:
   every record before that is on a page, or was passed on or set aside.

@@ -135,7 +135,7 @@ class Feed:
         return "; ".join(result.rejected)
 
     def _pass_on(self, decoded: Decoded) -> None:
-        """So that each trace is in its own partition, and a page points only to one slice of clean protobuf."""
+        """Writes a record to Kafka again, as valid protobuf with each trace in its own partition."""
         signal, gateway = decoded.signal, self._gateway
         largest, room = self._brokers.settings.max_record_size, gateway.policy.limits.request_size
         placed = [one for part in decoded.slices for one in place(part, gateway.mirror.partitions, largest, room)]

@@ -36,7 +36,7 @@ class WorkerGateway(Gateway):
 
     def reread_pools(self) -> None:
         def run_of(trace_id: bytes) -> Run:
-            """One that is not at hand is over, and not to be stopped."""
+            """A run that is not cached has ended, so a pool must not stop it."""
             if self.mirror.is_cached(trace_id):
                 return self.pipeline.runs[trace_id]
             (ended := Run(trace_id)).tally.has_root = True

@@ -31,7 +31,7 @@ Marks = dict[tuple[Signal, int], Mark]
 class PartitionOwner(Protocol):
     async def take_over(self, partitions: set[int]) -> None: ...
 
-    async def give_up(self, partitions: set[int], *, in_good_order: bool) -> Marks: ...
+    async def give_up(self, partitions: set[int], *, gracefully: bool) -> Marks: ...
 
 
 class Membership:
@@ -68,8 +68,8 @@ class Membership:
             consumer.pause(given)
             on_loop(owner.take_over({one.partition for one in given}))
 
-        def taken(_: Consumer, gone: list[TopicPartition], *, in_good_order: bool) -> None:
-            self._commit(consumer, on_loop(owner.give_up({one.partition for one in gone}, in_good_order=in_good_order)))
+        def taken(_: Consumer, gone: list[TopicPartition], *, gracefully: bool) -> None:
+            self._commit(consumer, on_loop(owner.give_up({one.partition for one in gone}, gracefully=gracefully)))
 
         settings = self._brokers.settings
         consumer = Consumer(
@@ -83,7 +83,7 @@ class Membership:
             )
         )
         try:
-            revoked, lost = partial(taken, in_good_order=True), partial(taken, in_good_order=False)
+            revoked, lost = partial(taken, gracefully=True), partial(taken, gracefully=False)
             consumer.subscribe([settings.topics.traces], assigned, revoked, lost)
             while not self._leaving.is_set():
                 self._step(consumer)

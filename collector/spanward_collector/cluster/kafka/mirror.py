@@ -28,7 +28,7 @@ from spanward_processors.run.records import (
 from spanward_processors.run.spool import Retention, Spool
 
 _CACHED_SECONDS = 90
-"""How long a run at rest stays in the local spool. Few spans come later than that."""
+"""How long a finished run stays in the local spool. Few spans come later than that."""
 _PAGE_BYTES = 256 << 10
 _TRACE_ID_BYTES = 16
 
@@ -48,7 +48,7 @@ class _Active(Struct, gc=False):
     partition: int
     pages: int = 0
     positions: "array[int]" = field(default_factory=lambda: array("q"))
-    """In the local spool, of its entries that count. Empty while it is not there."""
+    """Where its entries are in the local spool, apart from `Delivered` ones. Empty if the run is not cached."""
     unpaged: list[Entry] = []
     held: list[Delivered] = []
     retention: Retention | None = None
@@ -64,7 +64,7 @@ class Mirror:
         self._pools: dict[Holder, _Active] = {}
         self._changed: set[bytes] = set()
         self._queued = Counter[tuple[bytes, str]]()
-        """Parcels in the outbox, by run and destination."""
+        """The count of batches in the outbox, by run and destination."""
         self._entries: set[int] = set()
         self._source: PayloadAddress | None = None
         self._is_restoring = False
@@ -116,7 +116,7 @@ class Mirror:
             self._tombstones += self.page_store.remove_from(Key(partition, trace_id, 0))
 
     def note_entry(self, entry: QueueEntry, sign: int) -> None:
-        """Told of each that enters or leaves the outbox."""
+        """Called when an entry enters the outbox (`sign` is 1) or leaves it (-1)."""
         if entry.queue in SET_ASIDE or (sign < 0 and entry.id not in self._entries):
             return
         self._entries ^= {entry.id}
@@ -173,18 +173,18 @@ class Mirror:
         return self._runs[trace_id].retention is not None
 
     def evict(self, trace_id: bytes) -> None:
-        """Takes a run at rest out of the local spool. It stays on its pages."""
+        """Takes a finished run out of the local spool. It stays on its pages."""
         self._local.release(trace_id)
         if run := self._runs.get(trace_id):
             del run.positions[:]
             if not run.held and trace_id not in self._changed:
                 del self._runs[trace_id]
 
-    def own(self, partition: int, void: set[Key]) -> list[bytes]:
-        """Once its pages are in the page store. Returns its unfinished runs."""
-        unfinished, broken = self.page_store.loose_ends(partition)
+    def own(self, partition: int, superseded: set[Key]) -> list[bytes]:
+        """Takes over a partition whose pages are loaded, and returns its unfinished runs."""
+        unfinished, broken = self.page_store.unfinished_and_broken(partition)
         self.owned.add(partition)
-        self._tombstones += void
+        self._tombstones += superseded
         for owner in broken:
             self._tombstones += self.page_store.remove_from(Key(partition, owner, 0))
         return unfinished
@@ -203,7 +203,7 @@ class Mirror:
         return {trace_id: not run.retention for trace_id, run in gone.items() if run.positions}
 
     def rounds(self, only: Iterable[bytes] | None = None) -> Iterator[list[Write]]:
-        """All that has changed by now, or `only` these runs. A round is to be with the broker before the next."""
+        """Yields the writes for all changed runs, or `only` these. Send each list before asking for the next."""
         due = set(self._changed if only is None else only)
         while True:
             while self._tombstones:
@@ -218,7 +218,7 @@ class Mirror:
                 return
 
     def expire(self, now: float, remember: float, most: int) -> list[Write]:
-        """Lets go of runs whose rest is over, and leaves their keepsakes."""
+        """Deletes the runs whose retention is over, and keeps only their decision records."""
         writes: list[Write] = []
         for last, page in self.page_store.expired(now, most):
             run, first = self._runs.get(last.owner), last._replace(number=0)

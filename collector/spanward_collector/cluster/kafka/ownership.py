@@ -51,8 +51,8 @@ class Ownership:
             self._starting[partition] = None
             self._assigned.put_nowait(partition)
 
-    async def give_up(self, partitions: set[int], *, in_good_order: bool) -> Marks:
-        """In good order, the successor has next to nothing to read or to send again."""
+    async def give_up(self, partitions: set[int], *, gracefully: bool) -> Marks:
+        """A graceful handover delivers and writes first, so that the next owner has little to read or send again."""
         gateway, streams = self._gateway, self._gateway.streams.of(partitions)
         self.ready -= partitions
         for partition in partitions:
@@ -60,7 +60,7 @@ class Ownership:
                 starting.cancel()
         await self._feed.stop(streams)
         async with gateway.exports_paused():
-            if in_good_order and streams:
+            if gracefully and streams:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_DELIVERY_SECONDS):
                         while gateway.mirror.is_delivering(partitions):  # noqa: ASYNC110
@@ -71,8 +71,8 @@ class Ownership:
                 gateway.hand_over(trace_id, is_unfinished=is_unfinished)
             gateway.reread_pools()
         if partitions:
-            log.info("%s partitions %s", "handed back" if in_good_order else "lost", sorted(partitions))
-        return marks_of(streams) if in_good_order else {}
+            log.info("%s partitions %s", "handed back" if gracefully else "lost", sorted(partitions))
+        return marks_of(streams) if gracefully else {}
 
     async def close(self) -> None:
         await self._reader.close()
@@ -84,8 +84,8 @@ class Ownership:
         streams = gateway.streams.of({partition})
         async with self._reading_state:
             await self._read_marks(streams)
-            void = await self._read_pages(partition)
-        unfinished = gateway.mirror.own(partition, void)
+            superseded = await self._read_pages(partition)
+        unfinished = gateway.mirror.own(partition, superseded)
         gateway.reread_pools()
         self.ready.add(partition)
         await self._feed.start(streams)
@@ -124,8 +124,8 @@ class Ownership:
         self._gateway.streams.publish()
 
     async def _read_pages(self, partition: int) -> set[Key]:
-        """Into the page store. Returns those that are void and have no tombstone yet."""
-        consumer, void = self._reader.consumer, set[Key]()
+        """Loads the partition into the page store. Returns the pages that are superseded and have no tombstone yet."""
+        consumer, superseded = self._reader.consumer, set[Key]()
 
         def more() -> list[Message]:
             return [] if (first := consumer.poll(0.2)) is None else [first, *consumer.consume(_PAGES_AT_ONCE, 0)]
@@ -136,17 +136,17 @@ class Ownership:
             while True:
                 for message in await self._reader.call(more):
                     if is_end(message):
-                        return void
+                        return superseded
                     if error := message.error():
                         self._brokers.note(error)
                     else:
-                        self._store_page(partition, message, void)
+                        self._store_page(partition, message, superseded)
         finally:
             await self._reader.call(consumer.unassign)
 
-    def _store_page(self, partition: int, message: Message, void: set[Key]) -> None:
+    def _store_page(self, partition: int, message: Message, superseded: set[Key]) -> None:
         try:
-            page = self._page_store.load(key := Key.parse(partition, message.key() or b""), message.value(), void)
+            page = self._page_store.load(key := Key.parse(partition, message.key() or b""), message.value(), superseded)
         except (ValueError, msgspec.DecodeError):
             log.error("%s/%d/%s is no page, and is passed over", message.topic(), partition, message.offset())
             return

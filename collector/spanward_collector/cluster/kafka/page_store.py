@@ -28,17 +28,17 @@ class PageStore:
         path.unlink()
 
     def put(self, key: Key, page: Page, body: bytes) -> None:
-        if key.number:  # only the last page says whether the run rests
+        if key.number:  # only the last page says when the run expires
             self._run(f"UPDATE pages SET until = NULL WHERE {_ITS} AND number = ? - 1 AND until IS NOT NULL", key)
         row = *key, page.until, *map(page.first.get, Signal), self._cipher.encrypt(body, key.owner)
         self._run("INSERT OR REPLACE INTO pages VALUES (?, ?, ?, ?, ?, ?, ?, ?)", row)
 
-    def load(self, key: Key, body: bytes | None, void: set[Key]) -> Page | None:
-        """Applies the topic's next record. `void` gathers the pages that are void and have no tombstone yet."""
+    def load(self, key: Key, body: bytes | None, superseded: set[Key]) -> Page | None:
+        """Applies the topic's next record. `superseded` gathers the replaced pages that have no tombstone yet."""
         page = None if body is None else decode_page(body)
-        void.discard(key)
+        superseded.discard(key)
         if page and body:
-            void.update(self.remove_from(key._replace(number=key.number + 1)))
+            superseded.update(self.remove_from(key._replace(number=key.number + 1)))
             self.put(key, page, body)
         else:
             self._run(f"DELETE FROM pages WHERE {_ITS} AND number = ?", key)
@@ -58,7 +58,7 @@ class PageStore:
         return [decode_page(self._cipher.decrypt(body, owner)) for (body,) in rows]
 
     def expired(self, now: float, most: int) -> Iterator[tuple[Key, Page]]:
-        """The last page of each run whose rest is over."""
+        """The last page of each run whose retention is over."""
         query = "SELECT part, owner, number, body FROM pages WHERE until <= ? ORDER BY until LIMIT ?"
         for partition, owner, number, body in list(self._run(query, (now, most))):
             yield Key(partition, owner, number), decode_page(self._cipher.decrypt(body, owner))
@@ -68,7 +68,7 @@ class PageStore:
         first: int | None = self._run(query, (partition,)).get
         return first
 
-    def loose_ends(self, partition: int) -> tuple[list[bytes], list[bytes]]:
+    def unfinished_and_broken(self, partition: int) -> tuple[list[bytes], list[bytes]]:
         """Returns the unfinished runs, oldest first, and the runs that lack a page because a deletion was cut short."""
         query = """
             SELECT owner, count(*) <= max(number) AS is_broken FROM pages WHERE part = ? GROUP BY owner

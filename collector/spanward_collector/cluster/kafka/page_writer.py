@@ -23,7 +23,7 @@ class PageWriter:
         self._is_wanted = asyncio.Event()
 
     async def written(self, trace_id: bytes | None, seconds: float) -> bool:
-        """Whether the broker has, within that time, what is known of the run now; or of every run."""
+        """Waits until the run's pages, or with None every run's, are in Kafka. Returns False on a timeout."""
         self._waiting.append((trace_id, done := asyncio.Event()))
         self._is_wanted.set()
         with suppress(TimeoutError):
@@ -61,7 +61,7 @@ class PageWriter:
         return len(expired) > _EXPIRED_AT_ONCE // 2
 
     async def _write(self, writes: list[Write]) -> None:
-        """Until the broker has them, or their partitions are no longer held in the same epoch."""
+        """Retries until the broker has the pages, or their partitions have been given up."""
         streams, topic = self._gateway.streams, self._brokers.settings.topics.state
         held = set(streams)
         while True:

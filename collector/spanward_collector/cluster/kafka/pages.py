@@ -1,7 +1,7 @@
 """The records of the compacted topic. This is a stored format, and each key begins with its version.
 
-A key is `1/<owner in hex>/<number>`; the owner is a run or a pool. A page voids those of its owner that have a higher
-number and stand before it in the topic, which is how a keepsake replaces a run in one write.
+A key is `1/<owner in hex>/<number>`; the owner is a run or a pool. A page supersedes those of its owner that have a
+higher number and stand before it in the topic, which is how a decision record replaces a run in one write.
 """
 
 import re
@@ -40,7 +40,7 @@ class Page(Struct, omit_defaults=True):
     """The lowest offset among the entries, by topic."""
     subjects: set[str] = set()
     until: float | None = None
-    """Set if the run is at rest, with everything taken by its destinations."""
+    """When the run's retention ends. It is set once its destinations have accepted everything."""
     decision: DecisionRecord | None = msgspec.field(default=None, name="keepsake")
 
 

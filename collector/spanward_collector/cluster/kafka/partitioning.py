@@ -24,7 +24,7 @@ class Placed(NamedTuple):
 
 
 def partition_of(trace_id: bytes, partitions: int) -> int:
-    """As the Collector's Kafka exporter has it: FNV-1a of the id in hex, read as a signed number."""
+    """The same hash as the Collector's Kafka exporter: FNV-1a of the id in hex, read as a signed number."""
     digest = _FNV_BASIS
     for byte in trace_id.hex().encode():
         digest = (digest ^ byte) * _FNV_PRIME & 0xFFFFFFFF
@@ -32,7 +32,7 @@ def partition_of(trace_id: bytes, partitions: int) -> int:
 
 
 def place(request: RawRequest, partitions: int, largest: int, room: int) -> Iterator[Placed]:
-    """Each is of one trace. One is larger than `largest` only if it holds a single item."""
+    """Splits a request into records of one trace each. One is larger than `largest` only if it holds a single item."""
     for trace_id, items in by_trace(request).items():
         partition = random.randrange(partitions) if trace_id == NO_TRACE else partition_of(trace_id, partitions)
         for value, count in _within([(envelope, data) for envelope, own in items.items() for _, data in own], largest):

@@ -37,14 +37,14 @@ class Restorer:
         self._reader = PartitionReader(brokers, fetch_wait_max_ms=10, queued_max_messages_kbytes=2000)
 
     async def restore(self, holders: Iterable[Holder]) -> None:
-        """Those that need it. Use them before anything else is awaited, or they may be evicted again."""
+        """Restores the runs that need it. Use them before anything else is awaited, or they may be evicted again."""
         holders = list(holders)
         while absent := [holder for holder in holders if self._mirror.needs_restoring(holder)]:
             if await self.restore_first(absent) < len(absent):
                 await self._gateway.store.committer.caught_up()
 
     async def restore_first(self, holders: Sequence[Holder]) -> int:
-        """As many of the first as fit in `_BYTES_AT_ONCE` together, and at least one. Returns how many."""
+        """Restores as many runs from the start as fit in `_BYTES_AT_ONCE`, at least one. Returns how many."""
         while True:
             wanted = {
                 holder: self._mirror.entries_of(holder) for holder in holders if self._mirror.needs_restoring(holder)

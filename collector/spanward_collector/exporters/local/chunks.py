@@ -1,4 +1,4 @@
-"""Puts a run's pieces together from the local workspaces, each of which may have some of them in some form."""
+"""Puts a run's chunks together from the local workspaces, each of which may have some of them in some form."""
 
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -28,7 +28,7 @@ class StoredChunk(NamedTuple):
 
 @contextmanager
 def open_workspaces(folder: DataFolder) -> Iterator[Connections]:
-    """Each that has a file, for reading. That includes those that an earlier policy left."""
+    """Opens each workspace that has a file, for reading. That includes those that an earlier policy left."""
     with ExitStack() as stack:
         yield {
             name: stack.enter_context(closing(open_for_reading(folder.workspace(name), SCHEMA)))
@@ -38,7 +38,7 @@ def open_workspaces(folder: DataFolder) -> Iterator[Connections]:
 
 
 def fullest_chunks(connections: Connections, trace_id: bytes) -> tuple[list[StoredChunk], list[Workspace]]:
-    """In order, and the workspaces that have any.
+    """Returns the run's chunks in order, and the workspaces that have any of them.
 
     Only a full copy displaces another. The breaker's copy of an escalation lacks the spans that came with it.
     """

@@ -108,7 +108,7 @@ def tag(kind: str, value: str) -> str:
 
 
 def index_chunks(connection: apsw.Connection, chunks: Iterable[Chunk], now: float) -> None:
-    """Within the transaction that stores them. Doing it again for the same pieces counts nothing twice."""
+    """Call it in the transaction that stores the chunks. Indexing the same chunks again counts nothing twice."""
     by_run: dict[bytes, list[Chunk]] = {}
     for chunk in chunks:
         if chunk.signal is Signal.TRACES:
@@ -163,25 +163,25 @@ def _read_first_span(entry: Entry, chunk: Chunk, *, is_own: bool) -> None:
     request = ExportTraceServiceRequest.FromString(chunk.data)
     span, service = next(spans_in(request)), _service(request.resource_spans[0].resource.SerializeToString())
     started, ended = (min(at, END_OF_TIME) for at in (span.start_time_unix_nano, span.end_time_unix_nano))
-    said = {pair.key: pair.value.int_value or plain(pair.value) for pair in span.attributes[:]} if is_own else {}
-    entry.rule = as_text(said.get("spanward.breaker.rule")) or entry.rule
+    attributes = {pair.key: pair.value.int_value or plain(pair.value) for pair in span.attributes[:]} if is_own else {}
+    entry.rule = as_text(attributes.get("spanward.breaker.rule")) or entry.rule
     if chunk.content is Content.SUMMARY and span.name == spans.SUMMARY:
-        _summarize(entry, said, service, started, ended)
+        _summarize(entry, attributes, service, started, ended)
     elif entry.reasons is None:
         entry.service, entry.started = entry.service or service, entry.started or started
         entry.name = entry.name or ("" if chunk.content is Content.PRIORITY else span.name)
 
 
-def _summarize(entry: Entry, said: dict[str, Any], service: str, started: int, ended: int) -> None:
+def _summarize(entry: Entry, attributes: dict[str, Any], service: str, started: int, ended: int) -> None:
     """A span that comes after the spool has let go of its run is summed up alone, so a summary only ever adds."""
-    if said.get("spanward.run.spans", 0) >= (entry.spans or 0):
-        entry.service, entry.name, entry.started = service, said.get("spanward.run.name", ""), started
-        entry.agent = said.get("spanward.run.agent") or entry.agent
+    if attributes.get("spanward.run.spans", 0) >= (entry.spans or 0):
+        entry.service, entry.name, entry.started = service, attributes.get("spanward.run.name", ""), started
+        entry.agent = attributes.get("spanward.run.agent") or entry.agent
     entry.ended = max(ended, entry.ended or 0)
-    entry.reasons = ",".join(gravest_first({*split(entry.reasons), *said.get("spanward.reasons", ())}))
-    entry.findings = ",".join(sorted({*split(entry.findings), *said.get("spanward.findings", ())}))
+    entry.reasons = ",".join(gravest_first({*split(entry.reasons), *attributes.get("spanward.reasons", ())}))
+    entry.findings = ",".join(sorted({*split(entry.findings), *attributes.get("spanward.findings", ())}))
     for name, key, default in _FIGURES:
-        if (value := said.get(key, default)) is not None:
+        if (value := attributes.get(key, default)) is not None:
             setattr(entry, name, max(value, getattr(entry, name) or 0))
 
 

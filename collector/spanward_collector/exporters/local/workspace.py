@@ -1,4 +1,4 @@
-"""A workspace in a SQLite file: the scrubbed pieces of each run, and an index of the runs."""
+"""A workspace in a SQLite file: the scrubbed chunks of each run, and an index of the runs."""
 
 import asyncio
 import time
@@ -45,7 +45,7 @@ _SECONDS_TO_STORE = 60
 _ROWS_AT_ONCE, _BYTES_AT_ONCE = 200, 1 << 20
 
 RunOutcome = Literal["success", "failure", "violation"]
-"""Of how much worth a run is. What belongs to no run counts as a success, and any run with a reason as a failure."""
+"""How valuable a run is. What belongs to no run counts as a success, and any run with a reason as a failure."""
 _OUTCOME = f"""
     CASE WHEN runs.trace_id IS NULL OR reasons IN ('', '{SAMPLED}') THEN 'success'
     WHEN {" OR ".join(f"instr(',' || reasons || ',', ',{reason},')" for reason in sorted(VIOLATIONS))} THEN 'violation'
@@ -84,11 +84,11 @@ class LocalWorkspace:
             pass
 
     async def evict_payloads(self, outcome: RunOutcome, keep: Keep, prune: Callable[[bytes], bytes]) -> int:
-        """Of the oldest few runs that have any. Returns how many pieces those were in."""
+        """Prunes a few of the oldest full chunks, and returns how many."""
         return await self._evict(lambda: self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome, keep), prune))
 
     async def evict_runs(self, outcome: RunOutcome, keep: Keep) -> int:
-        """The oldest few. Returns how many."""
+        """Deletes a few of the oldest runs, and returns how many."""
 
         def evict() -> int:
             rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome, keep)
@@ -98,7 +98,7 @@ class LocalWorkspace:
         return await self._evict(evict)
 
     async def among(self, trace_ids: Collection[bytes]) -> set[bytes]:
-        """Those that it has."""
+        """Returns those of the runs that this workspace has."""
         query = "SELECT 1 FROM pieces WHERE trace_id = ? LIMIT 1"
         return await self._in_thread(lambda: {one for one in trace_ids if self._connection.execute(query, (one,)).get})
 

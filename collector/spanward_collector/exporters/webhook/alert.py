@@ -63,12 +63,19 @@ def alerts_in(chunk: Chunk, now: float) -> Iterator[Alert]:
 
 def _told_by(span: Span) -> Iterator[tuple[Kind, Any, Any, Any]]:
     """The kind, name, severity and message of each alert. A rule of the scrubber's may have changed any value."""
-    said = plain_attributes(span.attributes)
+    attributes = plain_attributes(span.attributes)
     if span.name in (Kind.ABORT, Kind.WOULD_ABORT):
         severity = "high" if span.name == Kind.ABORT else "low"
-        yield Kind(span.name), said.get("spanward.breaker.rule"), severity, said.get("spanward.breaker.message")
+        yield (
+            Kind(span.name),
+            attributes.get("spanward.breaker.rule"),
+            severity,
+            attributes.get("spanward.breaker.message"),
+        )
     elif span.name == Kind.ESCALATION:
-        cause, action, record = (said.get(f"spanward.escalation.{key}") for key in ("cause", "failed_at", "record"))
+        cause, action, record = (
+            attributes.get(f"spanward.escalation.{key}") for key in ("cause", "failed_at", "record")
+        )
         message = f"At {action or 'an action'}." + (f" See: {record}" if record else "")
         yield Kind.ESCALATION, cause if cause in _CAUSES else None, "high", message
     elif span.name == SUMMARY:

@@ -47,7 +47,7 @@ def payload(message: Message, settings: AlertSettings) -> Json:
 
 def _slack(event: Json) -> Json:
     def plain(text: str) -> Json:
-        return {"type": "plain_text", "text": _inert(text), "emoji": False}
+        return {"type": "plain_text", "text": _defanged(text), "emoji": False}
 
     def link(url: str, label: str) -> Json:
         return {"type": "mrkdwn", "text": f"<{url.replace('&', '&amp;')}|{label}>", "verbatim": True}
@@ -55,7 +55,7 @@ def _slack(event: Json) -> Json:
     data = event["data"]
     blocks: list[Json] = [
         {"type": "header", "text": plain(data["title"])},
-        {"type": "section", "text": plain(_outline(event))},
+        {"type": "section", "text": plain(_summary_line(event))},
     ]
     for alert in data["alerts"]:
         elements = [link(alert["url"], alert["trace_id"]), plain(alert["message"] or "-")]
@@ -69,12 +69,12 @@ def _slack(event: Json) -> Json:
 
 def _teams(event: Json) -> Json:
     def run(text: str, **manner: Any) -> Json:
-        return {"type": "TextRun", "text": _inert(text), **manner}
+        return {"type": "TextRun", "text": _defanged(text), **manner}
 
     data = event["data"]
     lines = [
         [run(data["title"], size="Medium", weight="Bolder", color=_TEAMS_COLOURS[data["severity"]])],
-        [run(_outline(event))],
+        [run(_summary_line(event))],
         *(
             [
                 run(one["trace_id"], selectAction={"type": "Action.OpenUrl", "url": one["url"]}),
@@ -98,7 +98,7 @@ def _teams(event: Json) -> Json:
 FORMS: dict[str, Callable[[Json], Json]] = {"json": lambda event: event, "slack": _slack, "teams": _teams}
 
 
-def _outline(event: Json) -> str:
+def _summary_line(event: Json) -> str:
     data = event["data"]
     count, listed = data["count"], len(data["alerts"])
     times = f"{count:,} times since" if count > 1 else "at"
@@ -106,7 +106,7 @@ def _outline(event: Json) -> str:
     return f"{data['severity'].capitalize()} severity, in {data['service']}, {times} {event['timestamp']}.{unlisted}"
 
 
-def _inert(text: str) -> str:
+def _defanged(text: str) -> str:
     return _START_OF_LINK.sub(r"[\g<0>]", text.translate(_LOOKALIKES))
 
 

@@ -33,7 +33,7 @@ _decode = msgspec.msgpack.Decoder(Alert | CoolDown).decode
 
 
 def as_chunks(entries: Iterable[Alert | CoolDown]) -> list[Chunk]:
-    """For the outbox. Each bears the id of its run, by which it is erased."""
+    """Encodes entries for the outbox. Each chunk has its run's trace id, so that erasure finds it."""
     return [
         Chunk(getattr(entry, "trace_id", b""), 0, Signal.TRACES, Content.PRIORITY, msgspec.msgpack.encode(entry))
         for entry in entries
@@ -59,7 +59,7 @@ class Groups:
 
     @property
     def entries(self) -> list[Alert | CoolDown]:
-        """What to make these groups from again."""
+        """The state to store, from which the constructor rebuilds these groups."""
         told = [CoolDown(group, at) for group, at in self._told.items()]
         return [*told, *(alert for message in self._held.values() for alert in message)]
 

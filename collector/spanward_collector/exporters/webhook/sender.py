@@ -1,7 +1,7 @@
 """A webhook's sender. All that it knows is in the outbox, so a restart loses no alert and no cool-down.
 
-An alert is put in the HELD queue, in the commit which records that the webhook has had it. That queue is folded into
-one parcel now and then, and what is due moves to the URGENT queue, one message a parcel, to be sent as spans are.
+An alert is put in the HELD queue, in the commit which records that the webhook has had it. That queue is merged into
+one entry now and then, and what is due moves to the URGENT queue, one message an entry, to be sent as spans are.
 """
 
 import asyncio
@@ -68,7 +68,7 @@ class AlertSender(Sender):
 
 
 def take_held(store: Store, destination: str, cool_down: float = 0) -> Groups:
-    """Out of the outbox. Put back what is to stay before anything is awaited, so that both are one commit."""
+    """Takes the held alerts out of the outbox. Put back what stays before any await, so that both are one commit."""
     entries = list(store.outbox.oldest_first(destination, HELD))
     groups = Groups(entries_in(chunk for entry in entries for chunk in entry.chunks), cool_down)
     for entry in entries:

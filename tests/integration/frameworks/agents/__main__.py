@@ -62,8 +62,8 @@ class Handler(BaseHTTPRequestHandler):
         provider.force_flush()
         self.send_response(200)
         self.end_headers()
-        facts = {"trace_id": trace.format_trace_id(trace_ids.latest), "tool_runs": len(job.tool_runs)}
-        self.wfile.write(json.dumps(outcome | facts).encode())
+        details = {"trace_id": trace.format_trace_id(trace_ids.latest), "tool_runs": len(job.tool_runs)}
+        self.wfile.write(json.dumps(outcome | details).encode())
 
     def log_message(self, *_):
         pass

@@ -22,18 +22,18 @@ class _Error(msgspec.Struct, rename="camel"):
     message: str | None = None
 
 
-class _Account(msgspec.Struct, rename="camel"):
+class _TrackResponse(msgspec.Struct, rename="camel"):
     items_accepted: int | None = None
     errors: list[_Error] | None = None
 
 
 def outcome_of(reply: Reply, sent: Sequence[Item], unsent: Sequence[Item]) -> Outcome:
     """`unsent` are the items of the batch for which the request had no room."""
-    account = _account_in(reply.body, len(sent))
-    listed = {error.index: error for error in account.errors or ()}
-    if not (reply.status == 200 or (listed and (reply.status == 206 or account.items_accepted))):
+    response = _response_in(reply.body, len(sent))
+    listed = {error.index: error for error in response.errors or ()}
+    if not (reply.status == 200 or (listed and (reply.status == 206 or response.items_accepted))):
         return _of_whole_request(reply, list(listed.values()), len(sent) + len(unsent))
-    if account.items_accepted is not None and account.items_accepted + len(listed) < len(sent):
+    if response.items_accepted is not None and response.items_accepted + len(listed) < len(sent):
         return Rejected(f"HTTP {reply.status}, {_UNCLEAR}", len(sent) + len(unsent))
     # An item that the resource's own sampling discards is listed too, with a status of 206.
     failed = [error for _, error in sorted(listed.items()) if error.status_code // 100 != 2]
@@ -53,13 +53,13 @@ def without_keys(text: str) -> str:
     return GUID.sub("***", text)
 
 
-def _account_in(body: bytes, sent: int) -> _Account:
+def _response_in(body: bytes, sent: int) -> _TrackResponse:
     """Empty if it cannot be read, or is not of the items that were sent."""
     try:
-        account = msgspec.json.decode(body, type=_Account, strict=False)
+        response = msgspec.json.decode(body, type=_TrackResponse, strict=False)
     except (msgspec.DecodeError, UnicodeDecodeError, RecursionError):
-        return _Account()
-    return account if all(0 <= error.index < sent for error in account.errors or ()) else _Account()
+        return _TrackResponse()
+    return response if all(0 <= error.index < sent for error in response.errors or ()) else _TrackResponse()
 
 
 def _of_whole_request(reply: Reply, errors: list[_Error], items: int) -> Outcome:

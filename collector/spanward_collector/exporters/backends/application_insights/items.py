@@ -1,4 +1,4 @@
-"""Takes pieces apart into what Application Insights accepts or refuses one at a time, and puts some together again.
+"""Splits chunks into the items that Application Insights accepts or refuses singly, and joins items into chunks.
 
 A span's event is an item of its own there. It is held here as the log record that means the same, so that whatever has
 to be sent again is still OTLP, which is what the outbox stores and any other destination can take.
