@@ -237,6 +237,7 @@ class Pipeline:
         if pending_telemetry(run, self.routes):
             (self.queues.failing if run.reasons - {SAMPLED} else self.queues.settled)[run.trace_id] = None
         elif not (run.is_open or is_urgent):
+            self.queues.discard(run.trace_id)  # if it was queued again during its export, it would be rebuilt in vain
             self._spool.retain(run.trace_id, retention_of(run, sampling, prices, now))
             if run.settlings <= 1:  # one that has had a late span will have more, and is not to be rebuilt for each
                 self.runs.forget(run.trace_id)
