@@ -8,7 +8,13 @@ export type Step = "model" | "tool" | "none";
 type Abort = { rule: string; limit: number; observed: number; message: string };
 type Reply = { abort: Abort | null; spans_stored: boolean; tally_id?: string };
 /** A gateway that has no room counts spans in memory alone, in a tally that a restart loses. */
-type Run = { uncounted: Set<ReadableSpan>; counted: Set<ReadableSpan>; tallyId: string; refusal?: Aborted };
+type Run = {
+  uncounted: Set<ReadableSpan>;
+  counted: Set<ReadableSpan>;
+  tallyId: string;
+  agents: Set<string>;
+  refusal?: Aborted;
+};
 
 const MOST_UNSTORED = 4096;
 const MOST_TALLIES = 3;
@@ -43,7 +49,7 @@ export class Guard implements SpanProcessor {
     return trace.getTracer("spanward").startActiveSpan(name, async (span) => {
       const { traceId } = span.spanContext();
       const outer = this.#runs.get(traceId);
-      const run = outer ?? { uncounted: new Set(), counted: new Set(), tallyId: "" };
+      const run = outer ?? { uncounted: new Set(), counted: new Set(), tallyId: "", agents: new Set() };
       this.#runs.set(traceId, run);
       try {
         const result = await work();
@@ -75,12 +81,13 @@ export class Guard implements SpanProcessor {
 
   /** The question goes with the last batch of the spans that have not been counted. */
   async #ask(traceId: string, step: Step, run: Run): Promise<Abort | null> {
+    const agents = new URLSearchParams([...run.agents].map((name) => ["agent", name]));
     tallies: for (let attempt = 0; attempt < MOST_TALLIES; attempt++) {
       let tallyId = run.counted.size ? run.tallyId : "";
       const batches = run.uncounted.size ? [...inBatches([...run.uncounted])] : [[]];
       for (const batch of batches) {
         const query = `trace_id=${traceId}&next=${batch === batches.at(-1) ? step : "none"}&tally_id=${tallyId}`;
-        const reply = (await post(`${this.endpoint}/v1/checkpoint?${query}`, batch, this.timeoutMs)) as Reply;
+        const reply = (await post(`${this.endpoint}/v1/checkpoint?${query}&${agents}`, batch, this.timeoutMs)) as Reply;
         this.#note(run, batch, reply);
         if (reply.abort) return reply.abort;
         if (tallyId && tallyId !== reply.tally_id) continue tallies;
@@ -113,7 +120,11 @@ export class Guard implements SpanProcessor {
     if (this.#unstored.size > MOST_UNSTORED) this.#unstored.delete(this.#unstored.values().next().value!);
   }
 
-  onStart(): void {}
+  /** An agent's own span ends too late to choose its budget, so checkpoints name it. */
+  onStart(span: ReadableSpan): void {
+    const name = span.attributes["gen_ai.agent.name"] ?? span.attributes["ai.telemetry.functionId"];
+    if (name) this.#runs.get(span.spanContext().traceId)?.agents.add(String(name));
+  }
 
   forceFlush(): Promise<void> {
     return (this.#flushing ??= this.#export().finally(() => (this.#flushing = undefined)));

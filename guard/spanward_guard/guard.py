@@ -75,6 +75,7 @@ class Guard:
         self._services.telemetry.use(tracer_provider)
         if self._checkpoints.outbox:
             tracer_provider.add_span_processor(self._checkpoints.outbox)
+            tracer_provider.add_span_processor(self._checkpoints.open_spans)
 
     def run(
         self,
@@ -93,12 +94,15 @@ class Guard:
         """
         return Run(self._services, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation)
 
-    def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
-        """Asks for the current run, or else the current trace. Returns what is left, or raises `Aborted`."""
-        return self._checkpoints.ask(_request(step, call_id))
+    def checkpoint(self, step: Step, *, call_id: str | None = None, agent: str | None = None) -> Remaining:
+        """Asks for the current run, or else the current trace. Returns what is left, or raises `Aborted`.
 
-    async def acheckpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
-        return await self._checkpoints.ask_async(_request(step, call_id))
+        The agents of the trace's open spans are named to the gateway. `agent` names one that has no such span.
+        """
+        return self._checkpoints.ask(_request(step, call_id, agent))
+
+    async def acheckpoint(self, step: Step, *, call_id: str | None = None, agent: str | None = None) -> Remaining:
+        return await self._checkpoints.ask_async(_request(step, call_id, agent))
 
     def block(self, reason: str) -> NoReturn:
         """`Run.block` for the current run, or else the current trace."""
@@ -155,10 +159,10 @@ class Guard:
         return await recover(self._services, ASYNCIO)
 
 
-def _request(step: Step, call_id: str | None) -> CheckpointRequest:
+def _request(step: Step, call_id: str | None, agent: str | None = None) -> CheckpointRequest:
     if scope := current_scope.get():
-        return scope._run._request(step, call_id)
-    return CheckpointRequest(trace.get_current_span().get_span_context().trace_id, step, call_id, None)
+        return scope._run._request(step, call_id, agent)
+    return CheckpointRequest(trace.get_current_span().get_span_context().trace_id, step, call_id, None, agent)
 
 
 def _origin(tool: Tool) -> tuple[str, ...]:

@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, field_validator, model_validator
 
 from spanward_processors.base.limits import Limits
-from spanward_processors.base.matching import Condition
+from spanward_processors.base.matching import AGENT, Condition, matches
 from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.pools import Pool
@@ -59,5 +59,8 @@ class Policy(Settings):
 
     @cached_property
     def conditions(self) -> list[Condition]:
-        matches = [budget.when for budget in self.budgets] + [rule.when for rule in self.sampling.keep]
-        return [condition for match in matches for condition in match.conditions]
+        whens = [budget.when for budget in self.budgets] + [rule.when for rule in self.sampling.keep]
+        return [condition for when in whens for condition in when.conditions]
+
+    def met_by_agent(self, name: str) -> list[Condition]:
+        return [one for one in self.conditions if one.subject == AGENT and matches(one.patterns, name)]

@@ -1,3 +1,4 @@
+import base64
 import datetime
 import ipaddress
 import secrets
@@ -46,6 +47,21 @@ def test_each_token_opens_its_own_door_only(serve):
     gateway.send(root(trace), metadata=[("authorization", f"Bearer {sending}")])
     assert gateway.fetch(f"{gateway.admin}/healthz")[0] == 200
     assert sending not in gateway.log and admin not in gateway.log
+
+
+def test_the_keys_of_langfuse_and_langsmith_stand_for_a_send_token_on_their_own_paths(serve, new_backend):
+    sending, cold = secrets.token_hex(), new_backend()
+    gateway = serve({"access": {"send_tokens": [sending]}, "workspaces": {"cold": cold.workspace()}})
+    langfuse, langsmith, traces = "/api/public/otel/v1/traces", "/otel/v1/traces", []
+    for key, status in (("", 401), ("wrong", 401), (sending, 200)):
+        basic = {"Authorization": "Basic " + base64.b64encode(f"pk:{key}".encode()).decode()}
+        bearer = {"Authorization": f"Bearer {key}"}
+        for path, headers in [(langfuse, basic), (langsmith, {"x-api-key": key}), (langfuse, bearer)]:
+            traces.append(trace := new_trace())
+            assert gateway.post(path, request(root(trace)).SerializeToString(), headers)[0] == status
+        assert gateway.fetch(f"{gateway.http}/api/public/projects", headers=basic)[0] == status
+    assert gateway.post(langfuse, b"", {"Authorization": "Basic \xe9!"})[0] == 401
+    eventually(lambda: {span.trace_id for span in cold.spans()} == set(traces[-3:]))
 
 
 def test_mutual_tls_in_and_out(serve, new_backend, tmp_path):

@@ -55,7 +55,10 @@ def breaker():
 def gateway(tmp_path_factory, hot, breaker):
     policy = {
         "access": {"send_tokens": [TOKEN]},
-        "budgets": [{"name": "default", "tool_calls": 50}],
+        "budgets": [
+            {"name": "research", "when": {"agent": "research & é*"}, "turns": 20},
+            {"name": "default", "tool_calls": 50},
+        ],
         "pools": [{"conversation": "*", "tokens": 1000}],
         "workspaces": {"hot": hot.workspace(), "breaker": breaker.workspace()},
     }
@@ -195,3 +198,32 @@ def test_a_wrong_token_is_an_unavailable_gateway(gateway, caplog):
     with pytest.raises(Aborted) as caught, Guard(gateway.http, on_unavailable="abort", timeout_seconds=60).run() as run:
         run.checkpoint("model")
     assert (caught.value.rule, "HTTP 401" in caplog.text) == ("unavailable", True)
+
+
+@pytest.mark.parametrize(
+    ("name", "attributes", "turns"),
+    [
+        ("invoke_agent", {"gen_ai.agent.name": "research & é"}, 20),
+        ("step", {"agent.name": "research & é" + "é" * 5000}, 20),
+        ("research & é", {"openinference.span.kind": "AGENT"}, 20),
+        ("research & é", {"mlflow.spanType": '"AGENT"'}, 20),
+        ("research & é", {"openinference.span.kind": "CHAIN"}, 8),
+        ("research & é", {"openinference.span.kind": "AGENT", "agent.name": "triage"}, 8),
+    ],
+)
+def test_the_agent_of_an_open_span_chooses_the_budget(guard, provider, name, attributes, turns):
+    tracer = provider.get_tracer("agent")
+    with tracer.start_as_current_span(name) as span, guard.run() as run:
+        span.set_attributes(attributes)
+        crowd = [tracer.start_span("sub", attributes={"agent.name": f"{number:0100}"}) for number in range(200)]
+        assert run.checkpoint("none")["turns"] == turns
+        for one in crowd:
+            one.end()
+
+
+def test_a_checkpoint_can_name_an_agent_that_has_no_span_and_other_runs_keep_their_budget(guard, provider):
+    elsewhere = provider.get_tracer("agent").start_span("other", attributes={"agent.name": "research & é"})
+    with guard.run() as run:
+        assert run.checkpoint("none")["turns"] == 8
+        assert guard.checkpoint("none", agent="research & é")["turns"] == 20
+    elsewhere.end()

@@ -173,3 +173,36 @@ def test_a_pool_is_charged_once_for_spans_that_are_counted_before_they_are_store
     world.send(spans[0])
     assert world.ask(trace, "none") is None
     assert count_only(1) in ("conversation_tokens", "tokens_per_minute")
+
+
+BY_AGENT = [{"name": "research", "when": {"agent": "research*"}, "turns": 20}]
+
+
+def test_an_agent_named_at_a_checkpoint_chooses_the_budget_across_a_restart_and_a_new_policy(trace):
+    world = World(budgets=BY_AGENT)
+    world.ask(trace, "none", conversation="chat-7", agents=("triage", "researcher"))
+    world.restart(budgets=[BY_AGENT[0] | {"when": {"agent": ["writer", "researcher"]}}])
+    world.send(*turns(trace, 12))
+    assert world.ask(trace, "model") is None
+    assert (world.answer.remaining["turns"], world.pipeline.runs[trace].tally.conversation) == (7, "chat-7")
+
+
+def test_only_a_name_that_changes_something_is_stored(trace):
+    world = World(budgets=BY_AGENT)
+    for _ in range(3):
+        world.ask(trace, "none", agents=("triage", "researcher", "research-2"))
+    assert [record.agents for _, record in world.spool.read(trace)] == [("researcher",)]
+
+
+def test_another_agent_gets_the_default_budget(trace):
+    world = World(budgets=BY_AGENT)
+    world.send(*turns(trace, 8))
+    assert world.ask(trace, "model", agents=("triage",)) == "turns"
+
+
+def test_a_subagent_that_ends_first_does_not_rule_out_the_budget_of_the_agent_above(trace):
+    world = World(budgets=BY_AGENT)
+    world.send(*(model(trace, number, attributes={"gen_ai.agent.name": "helper"}) for number in range(2, 12)))
+    world.send(root(trace, {"gen_ai.agent.name": "researcher"}))
+    world.settle()
+    assert world.ask(trace, "none") is None

@@ -18,7 +18,7 @@ from spanward_collector.errors import BusyError
 from spanward_collector.otlp.codec import Decoded, Decoder, decode_aside, decode_json, decode_protobuf, encode_json
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.protocol import JSON, PROTOBUF, RETRY_SECONDS
-from spanward_collector.receivers import screening
+from spanward_collector.receivers import screening, vendors
 from spanward_collector.receivers.ingress import (
     UPLOAD_SECONDS,
     Ingress,
@@ -53,13 +53,19 @@ def http_receiver(ingress: Ingress) -> web.Application:
         app.router.add_post(f"/v1/{signal}", _guarded(ingress, signal, partial(_export, ingress, signal)))
     app.router.add_post("/v1/checkpoint", _guarded(ingress, "checkpoint", partial(_checkpoint, ingress)))
     app.router.add_post("/v1/screen", _guarded(ingress, "screen", partial(_screen, ingress)))
+    for path, key_of in vendors.TRACES_PATHS.items():
+        app.router.add_post(path, _guarded(ingress, Signal.TRACES, partial(_export, ingress, Signal.TRACES), key_of))
+    app.router.add_get(vendors.PROJECTS_PATH, _guarded(ingress, "projects", _projects, vendors.langfuse_key))
     return app
 
 
-def _guarded(ingress: Ingress, what: str, handler: Handler) -> Handler:
+def _guarded(
+    ingress: Ingress, what: str, handler: Handler, key_of: Callable[[web.Request], str] | None = None
+) -> Handler:
     async def guarded(request: web.Request) -> web.Response:
         try:
-            ingress.authenticate(request.headers.get("Authorization", ""))
+            key = key_of and key_of(request)
+            ingress.authenticate(f"Bearer {key}" if key else request.headers.get("Authorization", ""))
             return await handler(request)
         except Exception as error:
             refusal = ingress.refusal(what, error)
@@ -104,6 +110,10 @@ async def _screen(ingress: Ingress, request: web.Request) -> web.Response:
     return web.Response(body=answer, content_type=JSON)
 
 
+async def _projects(_: web.Request) -> web.Response:
+    return web.json_response(vendors.PROJECTS)
+
+
 def _question(request: web.Request) -> CheckpointRequest:
     trace_id, step = request.query.get("trace_id", ""), request.query.get("next", "").lower()
     call_id, conversation = request.query.get("call_id", ""), request.query.get("conversation_id", "")
@@ -114,7 +124,10 @@ def _question(request: web.Request) -> CheckpointRequest:
     if len(call_id) > _LONGEST_ID:
         raise MalformedError(f"call_id may be at most {_LONGEST_ID} characters")
     tally_id = request.query.get("tally_id", "")
-    return CheckpointRequest(bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id)
+    agents = tuple(name[:_LONGEST_ID] for name in request.query.getall("agent", ()) if name)
+    return CheckpointRequest(
+        bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id, agents
+    )
 
 
 def _decoder(request: web.Request) -> Decoder:

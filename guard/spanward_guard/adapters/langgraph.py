@@ -37,7 +37,7 @@ def protect(agent: AgentT, guard: Guard) -> AgentT:
     if not isinstance(agent, Pregel):
         raise cannot_guard(agent, "protect takes a compiled graph")
     # There it comes before a tracer's handler, so that a refused call opens no span.
-    agent.config = agent.with_config(callbacks=[_Checkpoints(guard)]).config
+    agent.config = agent.with_config(callbacks=[_Checkpoints(guard, agent.name)]).config
     subclass(agent, _guarded, guard)
     return agent
 
@@ -51,22 +51,23 @@ class _Checkpoints(BaseCallbackHandler):
 
     raise_error = True
 
-    def __init__(self, guard: Guard) -> None:
-        self._guard = guard
+    def __init__(self, guard: Guard, graph: str) -> None:
+        self._guard, self._graph = guard, graph
 
-    def on_chat_model_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
-        self._check("model", run_id)
+    def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **__: Any) -> None:
+        self._check("model", run_id, metadata)
 
-    def on_llm_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
-        self._check("model", run_id)
+    def on_llm_start(self, *_: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **__: Any) -> None:
+        self._check("model", run_id, metadata)
 
-    def on_tool_start(self, *_: Any, run_id: UUID, **__: Any) -> None:
-        self._check("tool", run_id)
+    def on_tool_start(self, *_: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **__: Any) -> None:
+        self._check("tool", run_id, metadata)
 
-    def _check(self, step: Step, run_id: UUID) -> None:
+    def _check(self, step: Step, run_id: UUID, metadata: dict[str, Any] | None) -> None:
+        agent = (metadata or {}).get("lc_agent_name") or self._graph  # `create_agent` sets it, also for a subagent
         # In a protected graph inside another, two handlers ask about one call. The id makes that one turn.
         with _in_trace_of_graph(), aborting_as(GraphAborted):
-            self._guard.checkpoint(step, call_id=str(run_id))
+            self._guard.checkpoint(step, call_id=str(run_id), agent=agent)
 
 
 _handler: ContextVar[_Checkpoints | None] = carried(ContextVar("spanward_langchain_handler", default=None))
@@ -79,7 +80,7 @@ def _guarded(base: Any, guard: Guard) -> type:
         """Every way to run a graph goes through these two. The code that reads the stream stays outside the run."""
 
         def stream(self, *args: Any, **kwargs: Any) -> Iterator[Any]:
-            with _running(guard) as inside, closing(super().stream(*args, **kwargs)) as parts:
+            with _running(guard, self.name) as inside, closing(super().stream(*args, **kwargs)) as parts:
                 while True:
                     with inside():
                         part = next(parts, _END)
@@ -88,7 +89,7 @@ def _guarded(base: Any, guard: Guard) -> type:
                     yield part
 
         async def astream(self, *args: Any, **kwargs: Any) -> AsyncIterator[Any]:
-            with _running(guard) as inside:
+            with _running(guard, self.name) as inside:
                 async with aclosing(super().astream(*args, **kwargs)) as parts:
                     while True:
                         with inside():
@@ -101,7 +102,7 @@ def _guarded(base: Any, guard: Guard) -> type:
 
 
 @contextmanager
-def _running(guard: Guard) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+def _running(guard: Guard, graph: str) -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Yields what opens a block with the handler and a current span. Without the span, a call that has its own
     callbacks would start a trace, and so a budget, of its own.
     """
@@ -110,7 +111,7 @@ def _running(guard: Guard) -> Iterator[Callable[[], AbstractContextManager[None]
         tracer = trace.get_tracer("spanward_guard", tracer_provider=guard._services.telemetry.provider)
         span = trace.INVALID_SPAN if is_traced else tracer.start_span("spanward.run")
         with nullcontext() if is_traced else trace.use_span(span):
-            inside = capture_context({_handler: _Checkpoints(guard)})
+            inside = capture_context({_handler: _Checkpoints(guard, graph)})
     try:
         yield inside
     except Exception as error:

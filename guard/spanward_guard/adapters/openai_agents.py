@@ -59,13 +59,15 @@ class RunAborted(Aborted, AgentsException):
     run_data = None
 
 
-async def _check(guard: Guard, step: Step, hook: _Hook, *args: Any, **kwargs: Any) -> None:
+async def _check(
+    guard: Guard, step: Step, hook: _Hook, context: object, agent: "Agent[Any]", *args: Any, **kwargs: Any
+) -> None:
     with aborting_as(RunAborted):
-        await guard.acheckpoint(step)
-    await hook(*args, **kwargs)
+        await guard.acheckpoint(step, agent=agent.name)
+    await hook(context, agent, *args, **kwargs)
 
 
-async def _before_tool(guard: Guard, hook: _Hook, context: object, agent: object, tool: object) -> None:
+async def _before_tool(guard: Guard, hook: _Hook, context: object, agent: "Agent[Any]", tool: object) -> None:
     _follow(tool, guard)
     await _check(guard, "tool", hook, context, agent, tool)
 

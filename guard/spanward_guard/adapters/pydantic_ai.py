@@ -57,7 +57,7 @@ class _Checkpoints(AbstractCapability[Any]):
     async def wrap_model_request(
         self, ctx: RunContext[Any], *, request_context: ModelRequestContext, handler: WrapModelRequestHandler
     ) -> ModelResponse:
-        await self.guard.acheckpoint("model")
+        await self.guard.acheckpoint("model", agent=ctx.agent.name if ctx.agent else None)
         return await handler(request_context)
 
     async def prepare_model_request(
@@ -70,5 +70,5 @@ class _Checkpoints(AbstractCapability[Any]):
     async def wrap_tool_execute(
         self, ctx: RunContext[Any], *, args: dict[str, Any], handler: WrapToolExecuteHandler, **_: Any
     ) -> Any:
-        await self.guard.acheckpoint("tool")
+        await self.guard.acheckpoint("tool", agent=ctx.agent.name if ctx.agent else None)
         return await handler(args)

@@ -17,6 +17,7 @@ from spanward_guard.errors import Aborted
 from spanward_guard.forks import ProcessBound
 from spanward_guard.gateway.backlog import Backlog, body_of, in_batches
 from spanward_guard.gateway.connection import KEPT_CONNECTIONS, Connection, UnacceptableError, UnavailableError
+from spanward_guard.gateway.open_spans import OpenSpans
 from spanward_guard.gateway.outbox import Outbox
 
 Step = Literal["model", "tool", "none"]
@@ -29,6 +30,8 @@ _SKIP_SECONDS = 5.0
 _REMEMBERED_TRACES = 10_000
 _LONGEST_ID = 200
 _MOST_TALLIES = 3
+_LONGEST_AGENTS_QUERY = 3000
+"""Servers refuse a request line of about 8,000 bytes."""
 
 
 @dataclass(frozen=True)
@@ -37,17 +40,28 @@ class CheckpointRequest:
     step: Step
     call_id: str | None
     conversation: str | None
+    agent: str | None = None
 
     def __post_init__(self) -> None:
         if self.step not in get_args(Step):
             raise ValueError(f"the step must be 'model', 'tool' or 'none', not {self.step!r}")
 
-    def as_path(self, tally_id: str) -> str:
+    def as_path(self, tally_id: str, open_agents: list[str]) -> str:
         # A model call always gets an id, so that a request that is sent twice reserves one turn.
         call_id = self.call_id or (secrets.token_hex(8) if self.step == "model" else None)
         ids = {"call_id": call_id, "conversation_id": self.conversation, "tally_id": tally_id}
         query = {name: _short(str(value)) for name, value in ids.items() if value}
-        return f"/v1/checkpoint?trace_id={self.trace_id:032x}&{urlencode({'next': self.step} | query)}"
+        agents = _agents_query([self.agent, *open_agents] if self.agent else open_agents)
+        return f"/v1/checkpoint?trace_id={self.trace_id:032x}&{urlencode({'next': self.step} | query)}{agents}"
+
+
+def _agents_query(names: list[str]) -> str:
+    query = ""
+    for name in dict.fromkeys(names):
+        more = "&" + urlencode({"agent": str(name)[:_LONGEST_ID]}, errors="replace")
+        if len(query) + len(more) <= _LONGEST_AGENTS_QUERY:
+            query += more
+    return query
 
 
 def _short(text: str) -> str:
@@ -85,6 +99,7 @@ class Checkpoints(ProcessBound):
         if seconds <= 0:
             raise ValueError("timeout_seconds must be above zero")
         self.outbox = Outbox(connection) if connection else None
+        self.open_spans = OpenSpans()
         self._connection, self._on_unavailable, self._seconds = connection, on_unavailable, seconds
         self._refusals: dict[int, _Refusal] = {}
         self._skip_until: dict[int, float] = {}
@@ -127,6 +142,7 @@ class Checkpoints(ProcessBound):
 
     def _exchange(self, connection: Connection, backlog: Backlog, request: CheckpointRequest) -> Aborted | Remaining:
         """Hands over the trace's uncounted spans in batches. The last one goes with the question."""
+        agents = self.open_spans.agents(request.trace_id)
         for _ in range(_MOST_TALLIES):
             spans, tally_id = backlog.uncounted(request.trace_id)
             batches = deque(in_batches(spans))
@@ -134,7 +150,7 @@ class Checkpoints(ProcessBound):
                 batch = batches.popleft() if batches else []
                 asked = replace(request, step="none", call_id=None) if batches else request
                 try:
-                    reply = _parse(connection.post(asked.as_path(tally_id), body_of(batch), self._seconds))
+                    reply = _parse(connection.post(asked.as_path(tally_id, agents), body_of(batch), self._seconds))
                 except UnacceptableError as why:
                     batches.extendleft(reversed(backlog.in_place_of(batch, why)))
                     continue

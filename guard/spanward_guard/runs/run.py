@@ -73,12 +73,12 @@ class Run(Scope):
         """`open`, and afterwards `committed`, `rolled_back`, `paused` or `escalated`."""
         return self._calls.job.history.status
 
-    def checkpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
+    def checkpoint(self, step: Step, *, call_id: str | None = None, agent: str | None = None) -> Remaining:
         """Returns what is left of each limit, or raises `Aborted`."""
-        return self._checkpoints.ask(self._request(step, call_id))
+        return self._checkpoints.ask(self._request(step, call_id, agent))
 
-    async def acheckpoint(self, step: Step, *, call_id: str | None = None) -> Remaining:
-        return await self._checkpoints.ask_async(self._request(step, call_id))
+    async def acheckpoint(self, step: Step, *, call_id: str | None = None, agent: str | None = None) -> Remaining:
+        return await self._checkpoints.ask_async(self._request(step, call_id, agent))
 
     def block(self, reason: str) -> NoReturn:
         """Stops the run, as a guardrail does. It is rolled back even if the `Aborted` is swallowed."""
@@ -103,8 +103,8 @@ class Run(Scope):
         run_blocking(self._calls.make(BLOCKING, self._innermost()._branch, tool, (), {}, replay=False))
         return transaction
 
-    def _request(self, step: Step, call_id: str | None) -> CheckpointRequest:
-        return CheckpointRequest(self._trace_id, step, call_id, self._conversation)
+    def _request(self, step: Step, call_id: str | None, agent: str | None = None) -> CheckpointRequest:
+        return CheckpointRequest(self._trace_id, step, call_id, self._conversation, agent)
 
     def _refusal(self) -> Aborted | None:
         return self._checkpoints.refusal(self._trace_id, since=self._opened_at)

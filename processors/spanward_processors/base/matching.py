@@ -76,6 +76,6 @@ class Match(Settings):
     def may_hold(self, outcomes: Mapping[Condition, bool]) -> bool:
         """Whether a span still on its way could bring what is missing."""
         return all(
-            outcomes.get(condition, condition.subject != SERVICE) or condition.subject == SPAN_NAME
+            outcomes.get(condition, condition.subject != SERVICE) or condition.subject in (SPAN_NAME, AGENT)
             for condition in self.conditions
         )

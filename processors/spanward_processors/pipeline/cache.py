@@ -5,7 +5,7 @@ from collections import OrderedDict
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
-from spanward_processors.run.records import Logs, Record, Spans
+from spanward_processors.run.records import Logs, Named, Record, Spans
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
@@ -16,7 +16,7 @@ class Runs:
         self.rebuilt = 0
         """How often an open run has been rebuilt since memory first ran short."""
         self._has_overflowed = False
-        self._prices, self._most = policy.prices, int(policy.limits.memory)
+        self._policy, self._most = policy, int(policy.limits.memory)
         self._spool = spool
         self._intake = intake
         self._cached: OrderedDict[bytes, tuple[Run, int]] = OrderedDict()
@@ -32,7 +32,7 @@ class Runs:
         return self._cached[trace_id][0] if trace_id in self._cached else None
 
     def record(self, run: Run, record: Record) -> None:
-        run.apply(self._spool.append(run.trace_id, record), record, self._prices)
+        self._apply(run, self._spool.append(run.trace_id, record), record)
         self._keep(run)
 
     def forget(self, trace_id: bytes) -> None:
@@ -46,10 +46,15 @@ class Runs:
                 self._intake.recount(run, Signal.TRACES, record.payload or record.metadata)
             elif isinstance(record, Logs):
                 self._intake.recount(run, Signal.LOGS, record.payload)
-            run.apply(position, record, self._prices)
+            self._apply(run, position, record)
         self.rebuilt += run.is_open and self._has_overflowed
         run.tally.spending.turns.fresh.clear()
         return run
+
+    def _apply(self, run: Run, position: int, record: Record) -> None:
+        run.apply(position, record, self._policy.prices)
+        if isinstance(record, Named):
+            run.tally.outcomes |= {met: True for agent in record.agents for met in self._policy.met_by_agent(agent)}
 
     def _keep(self, run: Run) -> None:
         _, before = self._cached.pop(run.trace_id, (run, 0))

@@ -26,6 +26,8 @@ class CheckpointRequest:
     conversation: str = ""
     tally_id: str = ""
     """From an earlier answer, if the agent leaves out unstored spans that were counted then."""
+    agents: tuple[str, ...] = ()
+    """Those at work in the run, whose spans have not ended."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,7 +46,10 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
         return CheckpointReply(None, {}, tally_id)  # the agent asks again, with the spans that are missing
     if question.conversation and not run.tally.conversation:
         with pipeline.charging(run, now):
-            pipeline.record(run, records.JoinedConversation(now, question.conversation))
+            pipeline.record(run, records.Named(now, question.conversation))
+    for agent in question.agents:
+        if not all(map(run.tally.outcomes.get, pipeline.policy.met_by_agent(agent))):
+            pipeline.record(run, records.Named(now, run.tally.conversation, (agent,)))
     is_reserved = question.call_id in run.tally.spending.reservations.call_ids
     if is_reserved and question.step == "none":
         pipeline.record(run, records.Release(now, question.call_id))

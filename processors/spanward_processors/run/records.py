@@ -102,10 +102,11 @@ class Release(_Record, frozen=True, tag="release"):
     call_id: str
 
 
-class JoinedConversation(_Record, frozen=True, tag="joined"):
-    """A checkpoint has named the run's conversation before any span did."""
+class Named(_Record, frozen=True, tag="joined"):
+    """A checkpoint has named the run's conversation, or agents that the policy asks about, before any span did."""
 
     conversation: str
+    agents: tuple[str, ...] = ()
 
 
 class Trip(_Record, frozen=True, tag="trip"):
@@ -228,4 +229,4 @@ Bookkeeping = (
     | Finding
     | AbortUnreported
 )
-Record = Spans | Logs | Reservation | Release | JoinedConversation | Charged | Trip | AbortReported | Lift | Bookkeeping
+Record = Spans | Logs | Reservation | Release | Named | Charged | Trip | AbortReported | Lift | Bookkeeping

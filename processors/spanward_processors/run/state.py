@@ -86,8 +86,8 @@ class Run(Struct, eq=False, gc=False):
             case records.Charged():
                 tally.spending.charged = {(service, model): tokens for service, model, tokens in record.tokens}
                 tally.conversation = record.conversation
-            case records.JoinedConversation():
-                tally.conversation = record.conversation
+            case records.Named():
+                tally.conversation = record.conversation or tally.conversation
             case records.Trip(enforced=True):
                 breaker.trip, breaker.told, breaker.is_unheard = record, False, False
                 breaker.aborts += 1

@@ -33,9 +33,10 @@ def cold(shared):
 
 @pytest.fixture(scope="package")
 def gateway(shared, cold, tmp_path_factory):
-    """The default budget, a pool for one model, and one restricted field."""
+    """The default budget and one agent's own, a pool for one model, and one restricted field."""
     policy = {
         "workspaces": {"cold": cold.workspace()},
+        "budgets": [{"name": "research", "when": {"agent": "researcher"}, "turns": 10}],
         "pools": [{"model": "pooled", "tokens_per_minute": 30_000, "near": "80%"}],
         "scrub": {"paths": [{"path": "$.account.holder.health.diagnosis"}]},
     }

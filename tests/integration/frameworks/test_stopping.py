@@ -84,6 +84,12 @@ def test_a_looping_agent_makes_exactly_eight_calls(play, in_run, stream):
     assert model.streamed == {stream}
 
 
+@pytest.mark.parametrize(("framework", "shape"), [*((name, "agent") for name in SHAPES), ("langgraph", "hand_built")])
+def test_an_agent_gets_the_budget_for_its_name(play, shape):
+    model, outcome = play(scripts.searches(), shape=shape, name="researcher")
+    assert (outcome.aborted, model.calls) == ("turns", 10)
+
+
 @with_and_without_run
 def test_a_failing_tool_is_run_exactly_twice(play, in_run):
     model, outcome = play(scripts.failing_updates(), in_run=in_run)

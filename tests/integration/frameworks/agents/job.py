@@ -19,6 +19,8 @@ class Job:
     model: str = "gpt-4o"
     shape: str = "agent"
     """The function of the framework's module that builds and runs the agent."""
+    name: str | None = None
+    """Of the outermost agent."""
     stream: bool = False
     in_run: bool = True
     """Inside `guard.run`."""

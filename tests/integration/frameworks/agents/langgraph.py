@@ -23,7 +23,7 @@ def new_model(job):
 
 def new_agent(job, tools=None, middleware=None):
     middleware = middleware or [ToolErrorMiddleware(lambda error, _: str(error))]
-    return create_agent(new_model(job), tools or job.tools, middleware=middleware)
+    return create_agent(new_model(job), tools or job.tools, middleware=middleware, name=job.name)
 
 
 async def ask(job, graph):
@@ -70,7 +70,7 @@ async def hand_built(job, guard):
     graph.add_node(think, retry_policy=RetryPolicy())
     graph.add_node(ToolNode(job.tools, handle_tool_errors=True))
     graph.add_edge(START, "think").add_conditional_edges("think", tools_condition).add_edge("tools", "think")
-    return await ask(job, protect(graph.compile(), guard))
+    return await ask(job, protect(graph.compile(name=job.name), guard))
 
 
 def graph_around(job, think):

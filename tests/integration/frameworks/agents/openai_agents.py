@@ -36,7 +36,7 @@ async def ask(job, agent):
 
 
 async def agent(job, guard):
-    return await ask(job, protect(new_agent(job), guard))
+    return await ask(job, protect(new_agent(job, job.name or "support"), guard))
 
 
 async def protected_twice(job, guard):

@@ -19,7 +19,7 @@ async def tell_the_model(ctx, *, error, **_):
 def new_agent(job, tools=None, capabilities=()):
     model = OpenAIChatModel(job.model, provider=OpenAIProvider(openai_client=job.client()))
     capabilities = [Hooks(tool_execute_error=tell_the_model), *capabilities]
-    return Agent(model, tools=tools or job.tools, retries=MOST_STEPS, capabilities=capabilities)
+    return Agent(model, name=job.name, tools=tools or job.tools, retries=MOST_STEPS, capabilities=capabilities)
 
 
 async def ask(job, agent):

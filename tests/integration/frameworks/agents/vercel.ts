@@ -12,7 +12,7 @@ import { z } from "zod";
 import { Aborted, Guard } from "./guard.js";
 import { protect } from "./protect.js";
 
-type Job = { model_url: string; stream: boolean; shape?: string };
+type Job = { model_url: string; stream: boolean; shape?: string; name?: string };
 
 const gateway = process.argv[2];
 const guard = new Guard(gateway, 60_000);
@@ -24,6 +24,7 @@ async function ask(job: Job, tools: ToolSet): Promise<string> {
   const model = createOpenAICompatible({ name: "scripted", baseURL: job.model_url, includeUsage: true })("gpt-4o");
   const options = {
     ...protect({ model, tools }, guard),
+    experimental_telemetry: { isEnabled: true, functionId: job.name },
     prompt: "When does my order arrive?",
     stopWhen: stepCountIs(100),
     maxRetries: job.shape === "retrying" ? 2 : 0,
