@@ -81,7 +81,7 @@ export class Guard implements SpanProcessor {
 
   /** The question goes with the last batch of the spans that have not been counted. */
   async #ask(traceId: string, step: Step, run: Run): Promise<Abort | null> {
-    const agents = new URLSearchParams([...run.agents].map((name) => ["agent", name]));
+    const agents = new URLSearchParams([...run.agents].map((name): [string, string] => ["agent", name]));
     tallies: for (let attempt = 0; attempt < MOST_TALLIES; attempt++) {
       let tallyId = run.counted.size ? run.tallyId : "";
       const batches = run.uncounted.size ? [...inBatches([...run.uncounted])] : [[]];

@@ -34,6 +34,7 @@ def pair(tmp_path, cleanup, backend):
     urls = [f"http://{one}" for one in free_addresses(2)]
     cluster = {"secret": secrets.token_hex(), "peers": dict(zip(NAMES, urls, strict=True)), "timeout": "1s"}
     shared = {
+        "budgets": [{"name": "research", "when": {"agent": "researcher"}, "turns": 20}],
         "workspaces": {name: backend.workspace() for name in ("hot", "cold", "breaker")},
         "scrub": {"paths": [{"path": "$..member", "action": "hash"}]},
     }
@@ -44,6 +45,13 @@ def pair(tmp_path, cleanup, backend):
         gateway.http, gateway.policy = urls[number], policy
         cleanup.enter_context(gateway)
     return gateways
+
+
+def test_an_agent_named_to_another_gateway_chooses_the_budget_and_outlasts_a_restart_of_the_owner(pair):
+    assert pair[1].checkpoint(trace := trace_of(0), "model", agent="researcher")["remaining"]["turns"] == 19
+    pair[0].kill()
+    pair[0].start()
+    assert pair[0].checkpoint(trace, "model")["remaining"]["turns"] == 18
 
 
 def test_a_budget_is_whole_wherever_spans_and_checkpoints_arrive(pair, run_collector, backend):

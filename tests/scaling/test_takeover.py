@@ -35,7 +35,7 @@ from spanward_processors.run.records import Reservation
 from spanward_processors.scrubbing.jobs import unchanged
 from tests.support.spans import Received, attributes_of, model, new_trace, request, root, tool, turns
 
-POLICY = GatewayPolicy()
+POLICY = GatewayPolicy.model_validate({"budgets": [{"name": "research", "when": {"agent": "researcher"}, "turns": 20}]})
 
 
 class Partition:
@@ -80,10 +80,12 @@ class Partition:
                 self.gateway.take(RawRequest.of(message), AcceptResult(), self.now)
         self.next = len(self.spans)
 
-    def ask(self, trace):
+    def ask(self, trace, **question):
         self.read()
         self.restore(trace)
-        return control.checkpoint(self.gateway.pipeline, control.CheckpointRequest(trace, "model"), time.time()).abort
+        return control.checkpoint(
+            self.gateway.pipeline, control.CheckpointRequest(trace, "model", **question), time.time()
+        ).abort
 
     def settle(self):
         self.read()
@@ -285,3 +287,13 @@ def test_a_strangers_key_is_no_page_and_does_not_stop_the_worker(key):
 def test_pages_of_a_later_version_stop_the_worker():
     with pytest.raises(UserError, match="newer Spanward"):
         Key.parse(0, b"2/anything")
+
+
+def test_an_agent_named_at_a_checkpoint_keeps_its_budget_with_the_next_worker(tmp_path, cleanup):
+    partition = Partition(tmp_path, cleanup)
+    partition.ask(trace := new_trace(), agents=("researcher",))
+    partition.produce(*turns(trace, 12))
+    partition.read()
+    partition.write()
+    partition.take_over()
+    assert partition.ask(trace) is None

@@ -1,4 +1,4 @@
-"""Drives the pipeline over recorded files, in memory and with no backend."""
+"""Drives the pipeline over recorded files, with no backend."""
 
 import os
 import secrets
@@ -11,6 +11,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from rich.console import Console
@@ -18,6 +19,8 @@ from rich.markup import escape
 from rich.progress import Progress
 
 from spanward_collector.errors import UserError
+from spanward_collector.history.pool_trips import pool_trips
+from spanward_collector.history.scratch import ScratchSpool
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.files import Unreadable, read_requests
 from spanward_collector.scrubbing.building import job_scrubber
@@ -29,7 +32,6 @@ from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.policy import Policy
 from spanward_processors.run import records
-from spanward_processors.run.spool import MemorySpool
 from spanward_processors.run.state import Run
 from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult
 from spanward_processors.scrubbing.settings import ScrubSettings
@@ -42,11 +44,11 @@ _PROBLEMS_LISTED = 50
 class DryRun:
     def __init__(self, policy: Policy) -> None:
         self.problems = 0
-        # Pools go by the clock, which a recording does not have; and every trace is open until the input ends.
+        # Every trace is open until the input ends, and pools wait for that too, since it may be in any order.
         limits = policy.limits.model_copy(update={"open_traces": sys.maxsize, "memory": sys.maxsize})
-        self._spool = MemorySpool()
+        self._policy, self._spool = policy.model_copy(update={"limits": limits}), ScratchSpool()
         self._now = time.time()
-        self.pipeline = Pipeline(policy.model_copy(update={"pools": (), "limits": limits}), _ROUTES, self._spool)
+        self.pipeline = Pipeline(self._policy.model_copy(update={"pools": ()}), _ROUTES, self._spool)
 
     def read(self, names: Iterable[str]) -> None:
         """Reads files, folders of them, or `-`. Unreadable parts are reported on standard error and skipped."""
@@ -64,6 +66,10 @@ class DryRun:
     def settled_runs(self) -> Iterator[Run]:
         """Yields the runs in input order. They are settled by start time, which findings across runs depend on."""
         runs = [self.pipeline.runs[trace_id] for trace_id in self.pipeline.deadlines]
+        if self._policy.pools:
+            requests = chain.from_iterable(self.requests(run.trace_id) for run in runs)
+            for trace_id, trip in pool_trips(self._policy, requests):
+                self.pipeline.record(self.pipeline.runs[trace_id], replace(trip, at=self._now))
         for run in sorted(runs, key=lambda run: run.tally.start):
             self.pipeline.settle(run, self._now)
         yield from runs
@@ -77,7 +83,7 @@ class DryRun:
         ]
 
     def untraced_logs(self) -> Iterator[bytes]:
-        for _, record in (entry for entries in self._spool.records.values() for entry in entries):
+        for _, record in chain.from_iterable(map(self._spool.read, self._spool.extents)):
             if isinstance(record, records.Untraced) and record.signal is Signal.LOGS:
                 yield record.payload
 
@@ -105,8 +111,8 @@ class DryRun:
         with ExitStack() as stack:
             folder.mkdir(parents=True, exist_ok=True)
             files = {str(one): stack.enter_context((folder / f"{one}.jsonl").open("wb")) for one in Workspace}
-            bar = stack.enter_context(_progress(is_long=len(self._spool.records) >= _MANY_RUNS))
-            task = bar.add_task("scrubbing", total=len(self._spool.records))
+            bar = stack.enter_context(_progress(is_long=len(self._spool.extents) >= _MANY_RUNS))
+            task = bar.add_task("scrubbing", total=len(self._spool.extents))
             for priority in Priority:
                 while jobs := self.pipeline.start_exports(priority, self._now):
                     results = scrubber([job.scrub for job in jobs])

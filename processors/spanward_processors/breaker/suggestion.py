@@ -15,6 +15,9 @@ _STRICTEST_FIRST: list[list[dict[str, Any]]] = [
     [{"repeated_failures": 2}, *({"repeated_failures": limit, "loops": _FORGIVING} for limit in (3, 5, 10))],
     [{"no_progress": limit} for limit in (4, 6, 10)],
 ]
+_LOOP = Budget.only(repeated_failures=3, no_progress=4, loops={"separate_turns": True})
+_LONG_LOOP_CALLS = 10
+_LONG_LOOP = Budget.only(repeated_failures=_LONG_LOOP_CALLS, no_progress=_LONG_LOOP_CALLS, loops=_FORGIVING)
 
 
 class Stops(NamedTuple):
@@ -32,14 +35,10 @@ class Suggestion(NamedTuple):
     blind: list[str]
 
 
-def has_failed(run: Run) -> bool:
-    """A tool's error alone is no failure: good runs recover from them."""
-    return run.tally.root_failed or run.tally.guardrail
-
-
 def suggest_budget(runs: Sequence[Run]) -> Suggestion:
     breaker = Breaker((), prices := Prices())
-    successes, failures = [run for run in runs if not has_failed(run)], [run for run in runs if has_failed(run)]
+    failed = _failed(runs, breaker)
+    successes, failures = [run for run in runs if run not in failed], [run for run in runs if run in failed]
     to_spare = successes or failures
 
     def stops(limits: dict[str, Any], among: Sequence[Run]) -> Stops:
@@ -55,6 +54,27 @@ def suggest_budget(runs: Sequence[Run]) -> Suggestion:
         limits |= next((one for one in choices if stops(one, successes).stopped <= (1 - _SPARED) * len(successes)), {})
     blind = [rule for run in runs for rule in Breaker([Budget()], prices).blind_rules(run)]
     return Suggestion(limits, stops(limits, successes), stops(limits, failures), blind)
+
+
+def _failed(runs: Sequence[Run], breaker: Breaker) -> set[Run]:
+    """A tool's error alone is no failure: good runs recover from them. A loop is one, even if nothing threw."""
+    failed = {run for run in runs if run.tally.root_failed or run.tally.guardrail or _ends_in_loop(run, breaker)}
+    others = [run for run in runs if run not in failed]
+    # A cycle trips at its third round whatever the limit, and its breach says so.
+    slow = {
+        run for run in others if any(one.limit >= _LONG_LOOP_CALLS for one in breaker.all_breaches(run, _LONG_LOOP))
+    }
+    # Where most runs repeat a call at length and then get on, that is how the agent waits.
+    return failed | slow if 2 * len(slow) < len(others) else failed
+
+
+def _ends_in_loop(run: Run, breaker: Breaker) -> bool:
+    """Whether it looped, and no later tool call brought anything new."""
+    if not (breaches := breaker.all_breaches(run, _LOOP)):
+        return False
+    calls, at = run.tally.spending.tool_calls.in_order, breaches[-1].at
+    seen = {(call.name, call.result) for call in calls if call.start <= at and call.error is None}
+    return all(call.error is not None or (call.name, call.result) in seen for call in calls if call.start > at)
 
 
 def _with_headroom(amounts: list[int]) -> int | None:

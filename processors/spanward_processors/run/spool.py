@@ -1,4 +1,4 @@
-"""What the pipeline needs of a spool, and a spool in memory for dry runs."""
+"""What the pipeline needs of a spool, and a spool in memory."""
 
 from collections.abc import Iterator
 from itertools import count
