@@ -27,6 +27,7 @@ from spanward_processors.run.spool import Spool
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
+_LONGEST_LINGER_SECONDS = 0.1
 _RUNS_AT_ONCE = 150
 _REBUILT_TO_WARN_AT = 100
 _LONG_SECONDS, _PAUSE_SHARE = 0.03, 0.25
@@ -216,6 +217,7 @@ class Gateway:
             log.warning("open runs have been rebuilt from disk %d times, which is slow; raise limits.memory", rebuilt)
 
     async def _export(self, priority: Priority) -> None:
+        cpu = time.thread_time()
         while await self._has_work[priority].wait():
             self._has_work[priority].clear()
             if priority is Priority.BULK:
@@ -223,13 +225,19 @@ class Gateway:
             async with self._exporting[priority]:
                 # An open run stays in the spool, so on a full disk there is no room for a copy of it.
                 only_settled = priority is Priority.BULK and self.capacity.is_disk_full
-                if jobs := self.pipeline.start_exports(priority, self.now(), only_settled=only_settled):
+                jobs = self.pipeline.start_exports(priority, self.now(), only_settled=only_settled)
+                is_behind = self.pipeline.queues.has_work(priority)
+                if jobs:
                     results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
                     self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, self.now()))
                     for result in results:
                         for kind, rule, count in chain.from_iterable(result.removals):
                             self.removals[kind, rule] += count
             self.wake()
+            if jobs and priority is Priority.BULK and not is_behind:
+                # A small export costs nearly as much as a large one, so the busier the loop, the more is gathered.
+                cpu_before, cpu = cpu, time.thread_time()
+                await asyncio.sleep(min(cpu - cpu_before, _LONGEST_LINGER_SECONDS))
 
 
 def _log_fault(trace_id: bytes, error: Exception) -> None:
