@@ -46,12 +46,12 @@ class Unzstd(io.BufferedIOBase):
     """zstandard's own reader takes a file that is cut short for a whole one; this raises, as gzip does."""
 
     def __init__(self, source: IO[bytes]) -> None:
-        self._pieces = self._decompress(source)
-        self._piece = io.BytesIO()
+        self._chunks = self._decompress(source)
+        self._chunk = io.BytesIO()
 
     def read1(self, size: int = -1, /) -> bytes:
-        while not (data := self._piece.read(size)) and (piece := next(self._pieces, None)) is not None:
-            self._piece = io.BytesIO(piece)
+        while not (data := self._chunk.read(size)) and (chunk := next(self._chunks, None)) is not None:
+            self._chunk = io.BytesIO(chunk)
         return data
 
     @staticmethod

@@ -1,19 +1,19 @@
 """What the gateway has acknowledged and not yet let go of, in one SQLite file.
 
-`records`  each run's records, in order. The body and the payload are sealed apart, so that a payload
+`records`  each run's records, in order. The body and the payload are encrypted apart, so that a payload
            can be given up, or left unread.
-`runs`     whether a run is unfinished, or at rest and until when.
+`runs`     whether a run is unfinished, or retained and until when.
 `parcels`  each destination's queue, scrubbed; and what it has rejected.
 `ledger`   the counts that account for every span.
 
 Invariants:
 - A request is acknowledged only after the commit that holds its records is synced.
 - What the event loop writes between two awaits is one transaction. So a `Delivered` record and the
-  parcel that it stands for exist together or not at all.
-- A parcel is deleted only after its destination has taken it. A crash in between sends it twice.
-- Records are sealed late, many at a time, but before any statement that could change their rows.
+  queue entry that it stands for exist together or not at all.
+- A queue entry is deleted only after its destination has taken it. A crash in between sends it twice.
+- Records are encrypted late, many at a time, but before any statement that could change their rows.
 - A write that nobody waits for reaches the file up to a tenth of a second later.
 - A commit that fails is kept, and tried again, whole and in order.
 
-Recovery lists the unfinished runs. Each is folded from its records when its turn comes.
+Recovery lists the unfinished runs. Each is rebuilt from its records when its turn comes.
 """

@@ -17,7 +17,7 @@ class DamagedError(Exception):
 
 
 class Cipher:
-    """Seals with the last of the data keys, and opens with any. For the event loop's thread only."""
+    """Encrypts with the last of the data keys, and decrypts with any. For the event loop's thread only."""
 
     def __init__(self, hash_secret: bytes, data_keys: Sequence[bytes]) -> None:
         self.scrub_key, self._index_key = (hmac.digest(hash_secret, use, "sha256") for use in (b"scrub", b"index"))
@@ -31,19 +31,19 @@ class Cipher:
         return self.encrypt_all([(data, owner)])[0]
 
     def encrypt_all(self, owned: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
-        """Each comes with its owner, without whom it cannot be opened."""
-        encrypt, sealed = self._ciphers[-1].encrypt, []
+        """Each comes with its owner, without whom it cannot be decrypted."""
+        encrypt, encrypted = self._ciphers[-1].encrypt, []
         for data, owner in [(self._compressor.compress(data), owner) for data, owner in owned]:
             nonce = next(self._nonces).to_bytes(_NONCE)
-            sealed.append(self._generation + nonce + encrypt(nonce, data, owner))
-        return sealed
+            encrypted.append(self._generation + nonce + encrypt(nonce, data, owner))
+        return encrypted
 
-    def decrypt(self, sealed: bytes, owner: bytes) -> bytes:
-        view = memoryview(sealed)
+    def decrypt(self, encrypted: bytes, owner: bytes) -> bytes:
+        view = memoryview(encrypted)
         try:
             cipher = self._ciphers[int.from_bytes(view[:_GENERATION])]
-            nonce, encrypted = view[_GENERATION : _GENERATION + _NONCE], view[_GENERATION + _NONCE :]
-            return self._decompressor.decompress(cipher.decrypt(nonce, encrypted, owner))
+            nonce, ciphertext = view[_GENERATION : _GENERATION + _NONCE], view[_GENERATION + _NONCE :]
+            return self._decompressor.decompress(cipher.decrypt(nonce, ciphertext, owner))
         except (InvalidTag, IndexError, ValueError):
             raise DamagedError from None
 

@@ -116,8 +116,8 @@ def _cipher(key: str) -> AESGCM:
 
 def _store(path: Path, keyring: _Keyring, key: str) -> None:
     nonce = secrets.token_bytes(_NONCE)
-    sealed = _cipher(key).encrypt(nonce, msgspec.msgpack.encode(keyring), None)
-    write_private(path, msgspec.json.encode(_KeyringFile(_FORMAT_VERSION, nonce, sealed)))
+    encrypted = _cipher(key).encrypt(nonce, msgspec.msgpack.encode(keyring), None)
+    write_private(path, msgspec.json.encode(_KeyringFile(_FORMAT_VERSION, nonce, encrypted)))
 
 
 def _load(path: Path, keys: Sequence[str], key_file: Path) -> tuple[_Keyring, str]:

@@ -72,7 +72,7 @@ class Outbox:
         self.rejected_dropped = Counter[str]()
         """By destination, the rejected exports that were deleted for lack of room or time."""
         self.observers: list[Callable[[QueueEntry, int], None]] = []
-        """Told of each parcel that is added, with +1, or removed, with -1."""
+        """Told of each entry that is added, with +1, or removed, with -1."""
         self._quiet_until: dict[str, float] = {}
         self._reader = reader
         self._committer = committer
@@ -80,7 +80,7 @@ class Outbox:
         self._backends: dict[str, bytes] = dict(reader.execute("SELECT * FROM backends"))
         self._last_id: int = reader.execute("SELECT max(id) FROM parcels").get or 0
         self._unwritten: dict[int, tuple[int, QueueEntry | None]] = {}
-        """With its batch, each parcel that was added, or None for one that was removed."""
+        """With its batch, each entry that was added, or None for one that was removed."""
         totals = "SELECT destination, queue, sum(size), sum(spans) FROM parcels GROUP BY 1, 2"
         for destination, queue, size, spans in reader.execute(totals):
             self.sizes[destination, queue] = size
@@ -96,7 +96,7 @@ class Outbox:
     def put(
         self, destination: str, queue: str, chunks: Sequence[Chunk], at: float, rejection: str = "", number: int = 0
     ) -> int:
-        """Returns its id, which is `number` if it takes the place of a parcel that was removed."""
+        """Returns its id, which is `number` if it takes the place of an entry that was removed."""
         body = self._cipher.encrypt(msgspec.msgpack.encode(chunks), _OWNER)
         if not number:
             number = self._last_id = self._last_id + 1
@@ -128,20 +128,20 @@ class Outbox:
         return self._opened(rows[0]) if rows else None
 
     def ids(self, destination: str, queue: str, before: float = math.inf) -> list[int]:
-        """In order, of the parcels that were made before that time."""
+        """In order, of the entries that were made before that time."""
         query = "SELECT id FROM parcels WHERE destination = ? AND queue = ? AND at < ?"
         written = [row[0] for row in self._reader.execute(query, (destination, queue, before))]
         added = [one.id for one in self._added(destination, queue) if one.at < before]
         return sorted([number for number in written if number not in self._unwritten] + added)
 
     def oldest_first(self, destination: str, queue: str) -> Iterator[QueueEntry]:
-        """Those there now. It holds no lock between two parcels, so the caller may wait or remove them."""
+        """Those there now. It holds no lock between two entries, so the caller may wait or remove them."""
         after, last = 0, self._last_id
         while (after := self._next_id(destination, queue, after)) and after <= last and (entry := self.get(after)):
             yield entry
 
     def backends(self) -> dict[str, bytes]:
-        """By destination, a digest of the backend that its parcels were made for."""
+        """By destination, a digest of the backend that its entries were made for."""
         return dict(self._backends)
 
     def note_backends(self, backends: dict[str, bytes]) -> None:
@@ -167,7 +167,7 @@ class Outbox:
         try:
             chunks = _decode(self._cipher.decrypt(body, _OWNER))
         except DamagedError:
-            log.error("a parcel for %s is damaged on disk, and is passed over", destination)
+            log.error("a queued export for %s is damaged on disk, and is passed over", destination)
             chunks = []
         return QueueEntry(number, destination, queue, at, size, spans, rejection, chunks)
 

@@ -52,7 +52,7 @@ class RunStore:
         self._unwritten: dict[bytes, _Unwritten] = {}
         self._present = BloomFilter(self._every_id)
         self._unencrypted: list[tuple[int, bytes, bytes, bytes]] = []
-        """Rows of `records`. Sealing many in a row takes a good deal less than sealing each as it comes."""
+        """Rows of `records`. Encrypting many in a row takes a good deal less than encrypting each as it comes."""
         self._unencrypted_bytes = 0
         committer.before_batch.append(self._encrypt)
         committer.after_commit.append(self._forget_written)
@@ -120,18 +120,18 @@ class RunStore:
         self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
 
     def expired(self, now: float, most: int) -> Iterator[tuple[bytes, DecisionRecord | None]]:
-        """Runs whose rest is over."""
+        """Runs whose retention is over."""
         query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"
-        for trace_id, sealed in list(self._reader.execute(query, (now, most))):
+        for trace_id, encrypted in list(self._reader.execute(query, (now, most))):
             if trace_id not in self._unwritten:
                 try:
-                    decision = sealed and _decode(self._cipher.decrypt(sealed, trace_id))
+                    decision = encrypted and _decode(self._cipher.decrypt(encrypted, trace_id))
                 except DamagedError:
                     decision = None
                 yield trace_id, decision if isinstance(decision, DecisionRecord) else None
 
     def give_up_payloads(self, runs: int) -> int:
-        """Of runs at rest, successes first and the oldest first. Returns how many runs there were."""
+        """Of retained runs, successes first and the oldest first. Returns how many runs there were."""
         if found := len(self._reader.execute(_FIRST_TO_GIVE_UP, (runs,)).fetchall()):
             self._encrypt()
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):

@@ -75,11 +75,11 @@ def field(number: int, content: bytes) -> bytes:
 def prefix(number: int, length: int) -> bytes:
     """The tag and the length with which a message, a string or bytes start."""
     encoded = bytearray()
-    for rest in (number << 3 | _DELIMITED, length):
-        while rest > 0x7F:
-            encoded.append(rest & 0x7F | 0x80)
-            rest >>= 7
-        encoded.append(rest)
+    for value in (number << 3 | _DELIMITED, length):
+        while value > 0x7F:
+            encoded.append(value & 0x7F | 0x80)
+            value >>= 7
+        encoded.append(value)
     return bytes(encoded)
 
 

@@ -53,9 +53,9 @@ def scrub_all(scrubber: "Scrubber", batch: list[ScrubJob], on_error: Callable[[E
 def _scrub(scrubber: "Scrubber", job: ScrubJob) -> ScrubResult:
     if _may_pass(job) and _passes(scrubber, [job]):
         return unchanged(job)
-    wires, result = scrubber.scrub_serialized(job.requests, job.known)
+    serialized, result = scrubber.scrub_serialized(job.requests, job.known)
     removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
-    return ScrubResult(wires, removals, result.learned)
+    return ScrubResult(serialized, removals, result.learned)
 
 
 def _may_pass(job: ScrubJob) -> bool:

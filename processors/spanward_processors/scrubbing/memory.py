@@ -12,7 +12,7 @@ _ITEM_BYTES = 100
 class Outcome(Struct, frozen=True, gc=False):
     """Of scrubbing one attribute."""
 
-    wire: bytes
+    data: bytes
     removals: list[Removal]
     learned: list[tuple[str, str]]
     remains: list[str]
@@ -26,16 +26,16 @@ class Memory:
         """Short attributes and names in which nothing was found, each with its decoded text."""
         self.outcomes: Cache[bytes, Outcome] = Cache(capacity)
 
-    def note_harmless(self, piece: bytes | str, remains: list[str]) -> None:
-        if len(piece) <= LONGEST_HARMLESS:
+    def note_harmless(self, string: bytes | str, remains: list[str]) -> None:
+        if len(string) <= LONGEST_HARMLESS:
             text = "\n".join(remains)
-            self.harmless.put(piece, text, 2 * (len(piece) + len(text)))
+            self.harmless.put(string, text, 2 * (len(string) + len(text)))
 
     def note(self, attribute: bytes, outcome: Outcome) -> None:
         if not outcome.removals and len(attribute) <= LONGEST_HARMLESS:
             # Only bytes written here are vouched for: the sender's may hold more than parsing shows.
-            self.note_harmless(outcome.wire, outcome.remains)
+            self.note_harmless(outcome.data, outcome.remains)
         else:
             items = len(outcome.removals) + len(outcome.learned) + len(outcome.remains)
-            size = len(attribute) + len(outcome.wire) + sum(map(bytes_in, outcome.remains)) + _ITEM_BYTES * items
+            size = len(attribute) + len(outcome.data) + sum(map(bytes_in, outcome.remains)) + _ITEM_BYTES * items
             self.outcomes.put(attribute, outcome, size)

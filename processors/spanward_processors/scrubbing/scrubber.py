@@ -53,8 +53,8 @@ class Scrubber:
 
     def scrub(self, requests: Sequence[Request], known: Mapping[str, str]) -> ScrubReport:
         """Edits the requests of one trace in place. `known` is what earlier calls for that trace learned."""
-        wires, result = self.scrub_serialized(_serialized(requests), known)
-        _overwrite(requests, wires)
+        serialized, result = self.scrub_serialized(_serialized(requests), known)
+        _overwrite(requests, serialized)
         return result
 
     def scrub_serialized(
@@ -66,14 +66,14 @@ class Scrubber:
         remembered = _within_bounds(learned, known) if learned else {}
         if len(remembered) < len(learned):
             removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
-        return [walk.wire for walk in walks], ScrubReport(remembered, removals)
+        return [walk.data for walk in walks], ScrubReport(remembered, removals)
 
-    def passes(self, wire: bytes) -> bool:
+    def passes(self, data: bytes) -> bool:
         """Whether a serialized request of spans, of traces with no known values, may leave as it is.
 
         Most are metadata made of strings seen before, and need no visit to their spans. False means only: scrub it.
         """
-        strings = distinct_strings(wire)
+        strings = distinct_strings(data)
         if strings is None or self._reader.rules.names:
             return False  # the model reads status messages, which cannot be told from labels here
         unseen = self._memory(self._reader.rules.scopes.all_tools).harmless.lacks(strings)
@@ -82,7 +82,7 @@ class Scrubber:
     def explain(self, requests: Sequence[Request]) -> list[RemovedValue]:
         """Scrubs a whole trace and tells what went. The values are in the answer, so it is not for export."""
         walks, _ = self._walks(_serialized(requests), {}, explains=True)
-        _overwrite(requests, [walk.wire for walk in walks])
+        _overwrite(requests, [walk.data for walk in walks])
         return [removed for walk in walks for removed in walk.removed_values]
 
     def _walks(
@@ -108,9 +108,9 @@ def _serialized(requests: Sequence[Request]) -> list[Serialized]:
     return [(signal_of(request), request.SerializeToString()) for request in requests]
 
 
-def _overwrite(requests: Sequence[Request], wires: Sequence[bytes]) -> None:
-    for request, wire in zip(requests, wires, strict=True):
-        request.ParseFromString(wire)
+def _overwrite(requests: Sequence[Request], serialized: Sequence[bytes]) -> None:
+    for request, data in zip(requests, serialized, strict=True):
+        request.ParseFromString(data)
 
 
 def _within_bounds(learned: Mapping[str, str], known: Mapping[str, str]) -> dict[str, str]:

@@ -21,7 +21,7 @@ _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pa
 class Walk(ValueScrubber):
     """Visits the fields of one request, and passes over the attributes that it has seen before."""
 
-    wire = b""
+    data = b""
     """The request, scrubbed."""
 
     def finds_nothing_in(self, strings: Collection[bytes | str]) -> bool:
@@ -35,8 +35,8 @@ class Walk(ValueScrubber):
                 return False
         return True
 
-    def request(self, signal: Signal, wire: bytes) -> None:
-        request = lazy_request(signal, wire)
+    def request(self, signal: Signal, data: bytes) -> None:
+        request = lazy_request(signal, data)
         resources, scopes, items = NESTING[signal]
         visit = {Signal.TRACES: self._span, Signal.LOGS: self._log, Signal.METRICS: self._metric}[signal]
         for group in getattr(request, resources):
@@ -56,7 +56,7 @@ class Walk(ValueScrubber):
                 for item in getattr(scoped, items):
                     visit(item)
                 self._use_tools(NO_TOOL)
-        self.wire = request.SerializeToString()
+        self.data = request.SerializeToString()
 
     def _span(self, span: Any) -> None:
         attributes = span.attributes
@@ -107,28 +107,28 @@ class Walk(ValueScrubber):
 
     def _attributes(self, attributes: MutableSequence[bytes]) -> None:
         # Nearly all traffic ends here, so the loop over attributes seen before runs in C.
-        wires = attributes[:]
-        remains = list(map(self._memory.harmless.get, wires)) if self._known is None else [None] * len(wires)
+        serialized = attributes[:]
+        remains = list(map(self._memory.harmless.get, serialized)) if self._known is None else [None] * len(serialized)
         self.remains += filter(None, remains)
         if None in remains:
             for index in reversed([index for index, seen in enumerate(remains) if seen is None]):
-                if (scrubbed := self._scrubbed_attribute(wires[index])) is None:
+                if (scrubbed := self._scrubbed_attribute(serialized[index])) is None:
                     del attributes[index]
-                elif scrubbed != wires[index]:
+                elif scrubbed != serialized[index]:
                     attributes[index] = scrubbed
 
-    def _scrubbed_attribute(self, wire: bytes) -> bytes | None:
+    def _scrubbed_attribute(self, data: bytes) -> bytes | None:
         """None if the attribute is to go."""
-        if self._recalls and (outcome := self._memory.outcomes.get(wire)):
+        if self._recalls and (outcome := self._memory.outcomes.get(data)):
             self.removals += outcome.removals
             self.learned += outcome.learned
             self.remains += outcome.remains
-            return outcome.wire
+            return outcome.data
         removals, learned, remains = len(self.removals), len(self.learned), len(self.remains)
-        if self._recalls and self._is_harmless_word(wire):
-            self._memory.note_harmless(wire, self.remains[remains:])
-            return wire
-        attribute = KeyValue.FromString(wire)
+        if self._recalls and self._is_harmless_word(data):
+            self._memory.note_harmless(data, self.remains[remains:])
+            return data
+        attribute = KeyValue.FromString(data)
         attribute.DiscardUnknownFields()
         if not self._entry(key := attribute.key, attribute.value):
             return None
@@ -136,12 +136,12 @@ class Walk(ValueScrubber):
         scrubbed = attribute.SerializeToString()
         if self._recalls:
             outcome = Outcome(scrubbed, self.removals[removals:], self.learned[learned:], self.remains[remains:])
-            self._memory.note(wire, outcome)
+            self._memory.note(data, outcome)
         return scrubbed
 
-    def _is_harmless_word(self, wire: bytes) -> bool:
+    def _is_harmless_word(self, data: bytes) -> bool:
         """A short cut for ids and token counts, which are new in every span. False means only: read it as any text."""
-        key, word = one_word(wire) or ("", "")
+        key, word = one_word(data) or ("", "")
         if not self._memory.harmless.get(key):
             return False
         scope, rules = self._scope(key), self._rules
