@@ -91,6 +91,8 @@ def pending_priority_spans(run: Run, routes: Iterable[Route]) -> list[PendingExp
 
 
 def pending_telemetry(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
+    if not (run.reasons or run.export.settled):
+        return []
     pending, state, verdict = [], run.export, verdict_of(run.reasons)
     for route in routes:
         hot, cold = route.hot_and_cold
