@@ -5,10 +5,12 @@ import pytest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.scrubbing.building import build_scrubber
+from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.trace_state import with_threshold
 from spanward_processors.otlp.values import key_values
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.sampling.settings import SamplingSettings
+from spanward_processors.scrubbing.jobs import unchanged
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.support.spans import PAYLOAD, attributes_of, logs, model, new_trace, request, root, span, tool, turns
 from tests.support.world import World, summary_of
@@ -267,3 +269,14 @@ def test_an_unknown_field_is_no_metadata(trace, place):
     world.settle()
     assert len(world.cold.spans()) == 2
     assert "hidden" not in world.cold
+
+
+def test_a_run_that_is_looked_at_during_its_last_export_is_not_left_in_a_queue(world):
+    pipeline, trace, later = world.pipeline, new_trace(sampled=False), world.now + 3
+    pipeline.accept(RawRequest.of(request(root(trace))), world.now)
+    pipeline.advance(later)
+    (job,) = pipeline.start_exports(Priority.BULK, later)
+    pipeline.settle(pipeline.runs[trace], later)
+    assert pipeline.queues.has_work(Priority.BULK)
+    pipeline.finish_exports([job], [unchanged(job.scrub)], later)
+    assert not pipeline.queues.has_work(Priority.BULK)
