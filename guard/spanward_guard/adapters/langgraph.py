@@ -51,7 +51,7 @@ class _Checkpoints(BaseCallbackHandler):
 
     raise_error = True
 
-    def __init__(self, guard: Guard, graph: str) -> None:
+    def __init__(self, guard: Guard, graph: str | None) -> None:
         self._guard, self._graph = guard, graph
 
     def on_chat_model_start(self, *_: Any, run_id: UUID, metadata: dict[str, Any] | None = None, **__: Any) -> None:
@@ -102,7 +102,7 @@ def _guarded(base: Any, guard: Guard) -> type:
 
 
 @contextmanager
-def _running(guard: Guard, graph: str) -> Iterator[Callable[[], AbstractContextManager[None]]]:
+def _running(guard: Guard, graph: str | None) -> Iterator[Callable[[], AbstractContextManager[None]]]:
     """Yields what opens a block with the handler and a current span. Without the span, a call that has its own
     callbacks would start a trace, and so a budget, of its own.
     """

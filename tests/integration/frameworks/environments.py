@@ -66,6 +66,16 @@ def environment_of(framework: str) -> Environment:
     return Environment(folder / "bin" / "python")
 
 
+def locked(name: str, lock: Path) -> Environment:
+    """An environment with just what the lock file pins."""
+
+    def build(folder: Path) -> None:
+        _uv("venv", "--python", sys.executable, folder)
+        _uv("pip", "install", "--python", folder, "--requirement", lock)
+
+    return Environment(cached(name, f"{sys.base_prefix} {sys.version} {lock.read_text()}", build) / "bin" / "python")
+
+
 def packages(name: str, *pins: str) -> Path:
     """A folder for `sys.path` with just these packages, for this Python."""
 

@@ -3,20 +3,15 @@
 After changing phoenix.in: `python -m tests.integration.phoenix.environment`
 """
 
-import sys
 from pathlib import Path
 
-from tests.integration.frameworks.environments import _uv, cached
+from tests.integration.frameworks.environments import _uv, locked
 
 LOCK = Path(__file__).with_name("phoenix.lock")
 
 
 def phoenix_python() -> Path:
-    def build(folder: Path) -> None:
-        _uv("venv", "--python", sys.executable, folder)
-        _uv("pip", "install", "--python", folder, "--requirement", LOCK)
-
-    return cached("phoenix", f"{sys.base_prefix} {sys.version} {LOCK.read_text()}", build) / "bin" / "python"
+    return locked("phoenix", LOCK).python
 
 
 if __name__ == "__main__":
