@@ -6,6 +6,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.scrubbing.building import build_scrubber
 from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.otlp.trace_state import with_threshold
 from spanward_processors.otlp.values import key_values
 from spanward_processors.pipeline.pipeline import Pipeline
