@@ -1,4 +1,4 @@
-"""What ten real framework set-ups sent while playing nine scripted runs, with the truth counted outside the spans."""
+"""What real frameworks and coding agents sent while playing scripted runs, with the truth counted outside the spans."""
 
 import json
 import tarfile
@@ -6,7 +6,7 @@ from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
-ARCHIVE = Path(__file__).parent / "data" / "recordings.tar.xz"
+DATA = Path(__file__).parent / "data"
 PERSONAL = ["nora.vance", "555-0147", "536904399", "1987-03-14", "7375 8689", "0532013000"]
 """Made-up values that the scripts plant in every run."""
 
@@ -30,8 +30,9 @@ class Recording(NamedTuple):
 
 
 @cache
-def recordings():
-    with tarfile.open(ARCHIVE) as archive:
+def recordings(name="recordings"):
+    """The others are `more_recordings`, and `coding_agents`, from which long prompts have been cut."""
+    with tarfile.open(DATA / f"{name}.tar.xz") as archive:
         files = {member.name: archive.extractfile(member).read() for member in archive if member.isfile()}
     return [
         Recording(framework, scenario, truth, files[f"{framework}/{scenario}.jsonl"].splitlines())

@@ -1,15 +1,16 @@
 """Puts the sections of a policy together."""
 
 from functools import cached_property
-from typing import Annotated, Literal, Self
+from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, field_validator
 
 from spanward_processors.base.limits import Limits
 from spanward_processors.base.matching import AGENT, Condition, matches
 from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.pools import Pool
+from spanward_processors.conventions.convention import Convention
 from spanward_processors.conventions.table import MetadataSettings
 from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.metering.settings import MetricsSettings
@@ -40,6 +41,9 @@ class Policy(Settings):
         FindingsSettings(), description="The checks for runs that went wrong without an error."
     )
     metrics: MetricsSettings = Field(MetricsSettings(), description="Bounds and export of the traffic metrics.")
+    conventions: Annotated[tuple[Convention, ...], OneOrMore] = Field(
+        (), description="A list that says how to read your own attributes."
+    )
     metadata: MetadataSettings = Field(MetadataSettings(), description="What a pruned span keeps.")
     scrub: ScrubSettings = Field(ScrubSettings(), description="What is removed from everything that leaves.")
     limits: Limits = Field(Limits(), description="The largest input, and the room that the gateway takes.")
@@ -50,12 +54,6 @@ class Policy(Settings):
         if general := [budget.name for budget in budgets[:-1] if not budget.when.conditions]:
             raise ValueError(f"the budget {general[0]} has no `when`, so those after it can never apply")
         return (*budgets, Budget()) if budgets and budgets[-1].when.conditions else budgets
-
-    @model_validator(mode="after")
-    def _costs_have_prices(self) -> Self:
-        if not self.prices.root and any("cost" in budget.limits for budget in self.budgets):
-            raise ValueError("a budget limits cost, so the policy needs prices")
-        return self
 
     @cached_property
     def conditions(self) -> list[Condition]:

@@ -68,7 +68,6 @@ def test_every_mistake_is_listed_with_its_line(spanward, tmp_path):
         ("- a list", "1: expected keys and values"),
         ("a: &a [*a]", "1: too large, or an alias"),
         ("\nbudgets: [{turns: 1}, {turns: 2}]", "2: budgets: the budget default has no `when`"),
-        ("budgets: [{cost: 1}]", "1: a budget limits cost"),
         ("pools: [{model: a, tokens: 1}]", "1: pools[0]: a pool is"),
         ("access:\n  send_tokens: ${env:NO_SUCH_VARIABLE}", "2: the environment variable NO_SUCH_VARIABLE is not set"),
         ("access: {tls: {cert_file: p.yaml, key_file: p.yaml}}", "1: access.tls: expected PEM files"),

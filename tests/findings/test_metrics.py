@@ -133,4 +133,4 @@ def test_a_gateway_shows_findings_and_scrubbed_metrics_everywhere(serve, new_bac
     assert "example.com" not in cold
     shown = gateway.command("show", trace.hex()).stdout
     assert f"the run {heavy.hex()} had used most" in shown
-    assert "ms  rate_limit_burst" in shown
+    assert "failed  rate_limit_burst" in shown

@@ -5,6 +5,8 @@ import pytest
 from tests.support.spans import model, new_trace, root, span, tool, turns
 from tests.support.world import World, summary_of
 
+FOLDER = "/srv/storefront/packages/web/src/components/checkout"
+
 
 def rule(*spans, **budget):
     return summary_of(*spans, budgets=[budget]).get("rule")
@@ -184,3 +186,78 @@ def test_a_trip_stands_under_a_more_generous_policy(world, trace):
     world.send(*turns(trace, 9))
     world.restart(budgets=[{"turns": 100}])
     assert world.ask(trace, "model") == "turns"
+
+
+def agent(trace, number, name, *, at, until, parent=1):
+    one = span(
+        trace, number, {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": name}, at=at, parent=parent
+    )
+    one.end_time_unix_nano = span(trace, number, at=until).end_time_unix_nano
+    return one
+
+
+@pytest.mark.parametrize("error", [None, "the file is missing"])
+@pytest.mark.parametrize(
+    ("names", "side_by_side", "is_loop"),
+    [("abcd", True, False), ("aaaa", True, False), ("abcd", False, False), ("aaaa", False, True)],
+)
+def test_calls_repeat_only_within_one_agent(trace, names, side_by_side, is_loop, error):
+    times = [{"at": 1, "until": 50} if side_by_side else {"at": 10 * n, "until": 10 * n + 9} for n in range(1, 5)]
+    agents = [agent(trace, number, name, **own) for number, name, own in zip(range(2, 6), names, times, strict=True)]
+    reads = [tool(trace, 10 * n + 5, {"path": "README"}, "Hello", parent=n + 1, error=error) for n in range(1, 5)]
+    assert (rule(*reads, *agents) is not None) == is_loop
+
+
+def test_subagents_that_one_tool_starts_in_turn_are_not_one_agent(trace):
+    spans = []
+    for number in (10, 20, 30, 40):
+        task = tool(trace, number, {"task": number}, "done", tool_name="task")
+        helper = agent(trace, number + 1, "helper", at=number + 1, until=number + 3, parent=number)
+        spans += [tool(trace, number + 2, {"path": "README"}, error="it is missing", parent=number + 1), helper, task]
+    assert rule(*spans) is None
+
+
+def test_a_loop_is_seen_at_a_checkpoint_once_the_steps_round_its_calls_have_come(world, trace):
+    world.send(
+        tool(trace, 3, {}, error="it broke", parent=2), span(trace, 2), tool(trace, 5, {}, error="it broke", parent=4)
+    )
+    assert world.ask(trace, "tool") is None
+    world.send(span(trace, 4))
+    assert world.ask(trace, "model") == "repeated_failures"
+
+
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        (f"{FOLDER}/Basket.tsx", f"{FOLDER}/Button.tsx"),
+        (f"cat {FOLDER}/a.txt", f"cat {FOLDER}/b.txt"),
+        ("Find all the deliveries of the customer called Jo", "Find all the deliveries of the customer called Al"),
+    ],
+)
+def test_arguments_that_name_different_things_differ(trace, one, other):
+    assert rule(*failures(trace, {"what": one}, {"what": other})) is None
+
+
+@pytest.mark.parametrize(
+    ("result", "is_loop"),
+    [
+        (
+            lambda n: json.dumps(
+                {"done": 0, "durationMs": 7**n, "request_id": f"r{n}x", "at": f"2026-01-01T00:00:0{n}Z"}
+            ),
+            True,
+        ),
+        (lambda n: "E  no tests ran\n" * 90 + f"1 failed in {7**n}.5s", True),
+        (lambda n: f"Chunk ID: {n}f\nWall time: {7**n} seconds\n" + "nothing new\n" * 90, True),
+        (lambda n: json.dumps({"done": n, "durationMs": 7}), False),
+        (lambda n: "a line\n" * 90 + f"{n}" + "a line\n" * 90, False),
+        (lambda n: f"2026-01-01T00:00:0{n}", False),
+    ],
+)
+def test_a_time_or_a_request_id_is_no_progress(trace, result, is_loop):
+    assert (rule(*(tool(trace, number, {}, result(number)) for number in range(2, 6))) == "no_progress") == is_loop
+
+
+def test_a_bare_type_of_error_is_no_evidence(trace):
+    summary = summary_of(*(tool(trace, number, attributes={"error.type": "tool_error"}) for number in range(2, 8)))
+    assert (summary.get("rule"), "repeated_failures" in summary["blind"]) == (None, True)

@@ -22,6 +22,7 @@ _KEYS = {
     "agent": "gen_ai.agent.name",
     "model": "gen_ai.request.model",
     "tool": "gen_ai.tool.name",
+    "gap": "spanward.run.gap",
 }
 """Each is scrubbed as that attribute, so that the policy's rules for it apply."""
 _AT_ONCE = 50

@@ -90,6 +90,8 @@ class Metrics:
         )
         yield counter("runs", "Summaries of runs; a late rise makes another.", self._runs, "verdict")
         yield counter("blind_runs", "Runs that record too little for a rule to work.", self._blind, "rule")
+        gaps = {key: series.count for key, series in self._labels.rows(gateway.pipeline.meter.gaps).items()}
+        yield counter("uncounted_runs", "Agents' runs that their traces leave uncounted.", gaps, "service", "gap")
         yield counter("removals", "Values that the scrubber removed.", gateway.removals, "type", "rule")
         yield counter("scrubber_restarts", "Deaths of the scrubber's process.", gateway.scrubber.restarts)
         yield counter("policy_reloads", "Changes of the policy.", self.reloads, "outcome")

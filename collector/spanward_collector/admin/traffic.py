@@ -32,7 +32,7 @@ def traffic(runs: Rows, models: Rows, tools: Rows) -> Iterator[Metric]:
     }
     yield counter("turns", "Model calls that answered.", _column(models, "turns"), *_MODEL)
     yield counter("tokens", "Tokens used.", tokens, *_MODEL, "type")
-    yield counter("cost", "At the policy's prices.", _column(models, "cost"), *_MODEL)
+    yield counter("cost", "At the policy's prices, or else as reported.", _column(models, "cost"), *_MODEL)
     yield counter("model_failures", "Model calls that did not answer.", _column(models, "failures"), *_MODEL)
     yield _durations("model", "The length of model calls.", models, _MODEL)
 

@@ -13,6 +13,8 @@ from rich.console import Console
 from spanward_collector.errors import UserError
 from spanward_processors.base.wording import counted
 from spanward_processors.breaker.rules import RULES
+from spanward_processors.metering.gaps import GAPS
+from spanward_processors.metering.meter import Meter
 
 Cell = str | int | None
 
@@ -78,6 +80,12 @@ def duration(nanoseconds: int) -> str:
     if seconds < 1:
         return f"{seconds * 1000:.0f} ms" if seconds >= 0.01 else f"{seconds * 1000:.1f} ms"
     return f"{seconds:.1f} s" if seconds < 120 else f"{seconds / 60:.1f} min"
+
+
+def gap_notes(meter: Meter) -> Iterator[str]:
+    for (service, name), trace_id in meter.gap_examples.items():
+        gap, runs = GAPS[name], counted(meter.gaps[service, name].count, "run")
+        yield f"{gap.title}, in {runs} of {service or 'a service'} such as {trace_id.hex()} ({name}). {gap.advice}"
 
 
 def blind_rule_notes(rules: Iterable[str]) -> Iterator[str]:

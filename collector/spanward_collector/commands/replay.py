@@ -6,7 +6,14 @@ from typing import Annotated, Any
 import typer
 
 from spanward_collector.commands.options import AsJson, Files, PolicyName
-from spanward_collector.commands.output import blind_rule_notes, print_json, print_table, printable
+from spanward_collector.commands.output import (
+    blind_rule_notes,
+    gap_notes,
+    print_json,
+    print_notes,
+    print_table,
+    printable,
+)
 from spanward_collector.config.loading import find_policy, load_policy
 from spanward_collector.errors import UserError
 from spanward_collector.history.dry_run import DryRun
@@ -37,6 +44,7 @@ def replay(
             print_json(report)
     else:
         _print_for_people(reports)
+    print_notes(gap_notes(dry_run.pipeline.meter))
     if dry_run.problems:
         raise typer.Exit(1)
 
@@ -59,7 +67,8 @@ def _report(dry_run: DryRun, run: Run) -> dict[str, Any]:
 def _print_for_people(reports: list[dict[str, Any]]) -> None:
     rows = [
         [
-            one["trace_id"], one["spans"], one["turns"], one["input_tokens"] + one["output_tokens"],
+            one["trace_id"], one["spans"], "?" if "turns" in one["blind"] else one["turns"],
+            one["input_tokens"] + one["output_tokens"] or ("?" if "tokens" in one["blind"] else 0),
             one["tool_calls"], one["tool_failures"], one["trip"], ",".join(one["reasons"]),
         ]
         for one in reports

@@ -16,6 +16,7 @@ from spanward_processors.base.wording import counted
 from spanward_processors.conventions.reader import describe
 from spanward_processors.export import spans as own_spans
 from spanward_processors.findings.catalogue import SEVERITIES
+from spanward_processors.metering.gaps import GAPS
 from spanward_processors.otlp.signals import spans_in
 from spanward_processors.otlp.values import as_text, plain_attributes
 
@@ -73,10 +74,12 @@ def _verdict(summary: dict[str, Any] | None, run: StoredRun) -> Iterator[str]:
         yield "No summary here yet: the run has not settled, or only its abort is stored."
         return
     totals = {key.removeprefix("spanward.run."): value for key, value in summary.items()}
-    yield (
-        f"{counted(totals['turns'], 'turn')}, {totals['input_tokens']:,} tokens in, {totals['output_tokens']:,} out, "
-        f"{counted(totals['tool_calls'], 'tool call')} ({totals['tool_failures']} failed)"
-    )
+    blind, read, written = summary.get("spanward.breaker.blind", ()), totals["input_tokens"], totals["output_tokens"]
+    turns = "Turns unknown" if "turns" in blind else counted(totals["turns"], "turn")
+    tokens = "tokens unknown" if "tokens" in blind else f"{read:,} tokens in, {written:,} out"
+    yield f"{turns}, {tokens}, {counted(totals['tool_calls'], 'tool call')} ({totals['tool_failures']} failed)"
+    if gap := GAPS.get(totals.get("gap", "")):
+        yield f"{gap.title}. {gap.advice}"
     if reasons := summary["spanward.reasons"]:
         yield f"Kept because {' and '.join(_WHY.get(one, f'the rule {one} matched') for one in reasons)}."
     else:

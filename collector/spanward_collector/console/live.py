@@ -15,6 +15,7 @@ from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_processors.export import spans
+from spanward_processors.metering.gaps import GAPS
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
@@ -74,7 +75,10 @@ class LiveView:
             for name, sender in gateway.destinations.senders.items()
         ]
         reason = gateway.not_ready_reason() or (None if gateway.scrubber.is_up else "the scrubber is starting")
-        return {"obstacle": reason, "open_runs": len(gateway.pipeline.deadlines), "destinations": destinations}
+        examples = {name: trace_id.hex() for (_, name), trace_id in gateway.pipeline.meter.gap_examples.items()}
+        gaps = [{"name": name, **GAPS[name]._asdict(), "example": example} for name, example in examples.items()]
+        open_runs = len(gateway.pipeline.deadlines)
+        return {"obstacle": reason, "open_runs": open_runs, "destinations": destinations, "gaps": gaps}
 
     async def _rank(self) -> list[bytes]:
         pipeline = self._gateway.pipeline

@@ -24,10 +24,11 @@ from spanward_collector.history.scratch import ScratchSpool
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.files import Unreadable, read_requests
 from spanward_collector.scrubbing.building import job_scrubber
+from spanward_processors.conventions.events import spans_of_events
 from spanward_processors.export import spans
 from spanward_processors.export.pending import Route, Workspace
 from spanward_processors.export.queues import Priority
-from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest, Signal, spans_in
+from spanward_processors.otlp.signals import REQUEST_TYPES, AcceptResult, RawRequest, Signal, spans_in
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.policy import Policy
@@ -58,10 +59,16 @@ class DryRun:
                     if isinstance(found, Unreadable):
                         self._report(found.where, found.why)
                         continue
-                    for why, count in self.pipeline.accept(RawRequest.of(found.request), self._now).rejected.items():
+                    for why, count in self.take(RawRequest.of(found.request)).rejected.items():
                         self._report(found.where, f"{count} left out: {why}")
         if self.problems > _PROBLEMS_LISTED:
             print(f"spanward: and {self.problems - _PROBLEMS_LISTED:,} more problems", file=sys.stderr)
+
+    def take(self, request: RawRequest) -> AcceptResult:
+        result = AcceptResult()
+        for one in [*spans_of_events(self.pipeline.intake.reader, request), request]:
+            self.pipeline.accept(one, self._now, result)
+        return result
 
     def settled_runs(self) -> Iterator[Run]:
         """Yields the runs in input order. They are settled by start time, which findings across runs depend on."""

@@ -13,6 +13,7 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.protocol import export_response
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
+from spanward_processors.conventions.events import spans_of_events
 from spanward_processors.otlp.signals import Signal
 
 log = logging.getLogger(__name__)
@@ -69,6 +70,11 @@ class Ingress:
     async def export(self, signal: Signal, decode: Decoder, reading: Awaitable[bytes]) -> Message:
         """The body is read here, so that nothing holds on to it once it is in slices."""
         decoded = await decode_aside(decode, signal, await reading)
+        for logs in decoded.slices if signal is Signal.LOGS else ():
+            async with self.gateway.in_turn():
+                spans = spans_of_events(self.gateway.pipeline.intake.reader, logs)
+            if spans:  # before the logs, which could not be told for repeats if these were pushed back
+                await self.dispatcher.accept(spans)
         rejected = (await self.dispatcher.accept(decoded.slices)).rejected + decoded.rejected
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()

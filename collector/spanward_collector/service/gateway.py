@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
@@ -17,6 +18,7 @@ from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
 from spanward_collector.spool.store import Store
 from spanward_processors.export.queues import Priority
+from spanward_processors.metering.gaps import GAPS
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
@@ -31,6 +33,7 @@ _LONGEST_LINGER_SECONDS = 0.1
 _RUNS_AT_ONCE = 150
 _REBUILT_TO_WARN_AT = 100
 _LONG_SECONDS, _PAUSE_SHARE = 0.03, 0.25
+_PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.:-]{0,60}")
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
 
 
@@ -51,6 +54,7 @@ class Gateway:
         self.rearranging = asyncio.Lock()
         """Held by whatever moves or rewrites what is in the outbox, other than its senders."""
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
+        self._gaps_warned_of: set[tuple[str, str]] = set()
         self._turn = asyncio.Lock()
         self._has_work = {priority: asyncio.Event() for priority in Priority}
         self._exporting = {priority: asyncio.Lock() for priority in Priority}
@@ -208,6 +212,7 @@ class Gateway:
                 self._expire(trace_id, decision, now)
             self.wake()
             self._warn_of_rebuilding()
+            self._warn_of_gaps()
             is_behind = self.pipeline.deadlines.earliest <= heard_until or len(expired) == _RUNS_AT_ONCE
             await (self.store.committer.caught_up() if is_behind else asyncio.sleep(_TICK_SECONDS))
 
@@ -215,6 +220,14 @@ class Gateway:
         if (rebuilt := self.pipeline.runs.rebuilt) >= self._rebuilt_to_warn_at:
             self._rebuilt_to_warn_at = 10 * rebuilt
             log.warning("open runs have been rebuilt from disk %d times, which is slow; raise limits.memory", rebuilt)
+
+    def _warn_of_gaps(self) -> None:
+        """Once for each service. Its name is not scrubbed, so it is shown only if it is a plain one."""
+        for (service, name), trace_id in self.pipeline.meter.gap_examples.items():
+            if (service, name) not in self._gaps_warned_of:
+                self._gaps_warned_of.add((service, name))
+                shown, gap = service if _PLAIN_NAME.fullmatch(service) else "a service", GAPS[name]
+                log.warning("%s, in run %s of %s (%s). %s", gap.title, trace_id.hex(), shown, name, gap.advice)
 
     async def _export(self, priority: Priority) -> None:
         cpu = time.thread_time()

@@ -86,7 +86,9 @@ class Breaker:
             round(now * 1e9) if now else run.tally.end or round(run.last_received_at * 1e9),
         )
         totals = spending.totals(self._prices, conclusive=conclusive)
-        return RuleInput(spending, totals, self._prices, run.seconds_spent(now), at, conclusive)
+        return RuleInput(
+            spending, totals, self._prices, run.seconds_spent(now), at, conclusive, run.tally.misses_model_calls
+        )
 
 
 def _decision(budget: Budget, breaches: list[Breach]) -> TripDecision | None:

@@ -7,11 +7,12 @@ from typing import NamedTuple
 
 from spanward_processors.base.matching import matches
 from spanward_processors.breaker.settings import LoopSettings
-from spanward_processors.breaker.similarity import same_arguments, similar_arguments, similar_errors
+from spanward_processors.breaker.similarity import same_arguments, same_outcome, similar_arguments, similar_errors
 from spanward_processors.conventions.info import ToolCall
+from spanward_processors.run.agents import Caller
 from spanward_processors.run.tally import Spending
 
-_LONGEST_CYCLE, _ROUNDS = 5, 3
+_LONGEST_CYCLE, _ROUNDS, _MOST_AGENTS = 5, 3, 64
 # How far back a failure is compared. Unbounded, a long run would take quadratic time.
 _CALLS_LOOKED_BACK, _FAILURES_LOOKED_BACK = 200, 30
 
@@ -32,11 +33,14 @@ def repeated_failure(
     turn_of = _turn_finder(spending)
     for index in range(spending.tool_calls.index_at(since), len(calls)):
         call = calls[index]
-        if call.error is None or (call.arguments is None and not (conclusive and call.error)):
+        if call.error is None or not call.explains_itself or (call.arguments is None and not conclusive):
             continue
         needed = limit + (call.arguments is None)
         earlier = calls[max(index - max(_CALLS_LOOKED_BACK, needed), 0) : index]
         repeats = [call, *_repeated_by(call, earlier, needed, settings)]
+        if len(repeats) >= needed:
+            caller = spending.callers.of(call)
+            repeats = [one for one in repeats if caller.is_same(spending.callers.of(one))]
         if len(repeats) >= needed and (not settings.separate_turns or len(set(map(turn_of, repeats))) >= needed):
             return Loop(call, needed)
     return None
@@ -79,11 +83,24 @@ def no_progress_loop(spending: Spending, limit: int, settings: LoopSettings, sin
         return None
     longest = _LONGEST_CYCLE * max(limit, _ROUNDS, settings.polls if settings.polling_tools else 0)
     first = max(spending.tool_calls.index_at(since) - longest, 0)
-    if len({(call.result, call.error) for call in calls[first:]}) == len(calls) - first:  # no outcome came twice
+    recent = calls[first:]
+    if len({(call.result, call.error) for call in recent}) == len({call.arguments for call in recent}) == len(recent):
         return None
+    by_agent: list[tuple[Caller, list[ToolCall]]] = []
+    for call in recent:
+        caller = spending.callers.of(call)
+        if own := next((own for other, own in by_agent[-_MOST_AGENTS:] if caller.is_same(other)), None):
+            own.append(call)
+        else:
+            by_agent.append((caller, [call]))
+    loops = [loop for _, own in by_agent if (loop := _first_cycle(own, limit, settings))]
+    return min(loops, key=lambda loop: loop.last.start, default=None)
+
+
+def _first_cycle(calls: list[ToolCall], limit: int, settings: LoopSettings) -> Loop | None:
     streaks = [0] * (_LONGEST_CYCLE + 1)  # by length of cycle: calls in a row that equal the one a cycle before
-    for index in range(first + 1, len(calls)):
-        for cycle in range(1, min(_LONGEST_CYCLE, index - first) + 1):
+    for index in range(1, len(calls)):
+        for cycle in range(1, min(_LONGEST_CYCLE, index) + 1):
             streaks[cycle] = streaks[cycle] + 1 if _is_same_step(calls[index], calls[index - cycle], settings) else 0
             if not streaks[cycle] or (cycle > 1 and streaks[1] >= cycle):
                 continue
@@ -97,11 +114,10 @@ def no_progress_loop(spending: Spending, limit: int, settings: LoopSettings, sin
 
 def _is_same_step(one: ToolCall, other: ToolCall, settings: LoopSettings) -> bool:
     return (
-        one.result == other.result
-        and one.name == other.name
-        and one.error == other.error
+        one.name == other.name
         and (one.result is not None or bool(one.error))
         and one.arguments is not None
         and other.arguments is not None
         and same_arguments(one.arguments, other.arguments, settings)
+        and same_outcome(one, other)
     )

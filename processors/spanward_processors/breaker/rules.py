@@ -4,6 +4,7 @@ Where a run breaks two rules at the same moment, the one that stands first here 
 """
 
 from collections.abc import Callable
+from itertools import starmap
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -42,6 +43,8 @@ class RuleInput(Struct, frozen=True):
     now: int = 0
     conclusive: bool = True
     """No span that is still on its way is expected to overturn it."""
+    misses_model_calls: bool = False
+    """It looks like an agent's run, and none of its spans is known as a model call."""
     since: float = 0
     """Tool calls that started earlier have been checked already."""
     asking: Step = "none"
@@ -71,7 +74,7 @@ class Rule:
 
 
 class Turns(Rule):
-    name = "turns"
+    name, needs = "turns", "model call"
     setting = Annotated[Count | None, Field(default=8, description="Model calls that answered.")]
 
     def check(self, run: RuleInput, limit: int, loops: LoopSettings) -> Breach | None:
@@ -82,6 +85,10 @@ class Turns(Rule):
 
     def used(self, run: RuleInput) -> float:
         return run.totals.turns + len(run.spending.reservations)
+
+    def is_blind(self, run: RuleInput) -> bool:
+        """Checkpoints count turns by themselves."""
+        return run.misses_model_calls and not run.spending.reservations
 
 
 class Tokens(Rule):
@@ -98,11 +105,11 @@ class Tokens(Rule):
         return run.totals.tokens
 
     def is_blind(self, run: RuleInput) -> bool:
-        return _has_no_usage(run.spending)
+        return _has_no_usage(run)
 
 
 class RepeatedFailures(Rule):
-    name, needs = "repeated_failures", "error"
+    name, needs = "repeated_failures", "tool arguments or error"
     setting = Annotated[
         Repeats | None, Field(default=2, description="Near-identical failures of one tool; at least 2.")
     ]
@@ -115,7 +122,9 @@ class RepeatedFailures(Rule):
 
     def is_blind(self, run: RuleInput) -> bool:
         calls = run.spending.tool_calls
-        return bool(calls.failures) and not any(call.arguments or call.error for call in calls.in_order)
+        return _misses_tool_calls(run) or (
+            bool(calls.failures) and not any(call.explains_itself for call in calls.in_order)
+        )
 
 
 class NoProgress(Rule):
@@ -134,7 +143,9 @@ class NoProgress(Rule):
     def is_blind(self, run: RuleInput) -> bool:
         calls = run.spending.tool_calls.in_order
         has_arguments = any(map(attrgetter("arguments"), calls))
-        return bool(calls) and not (has_arguments and any(call.result is not None or call.error for call in calls))
+        return _misses_tool_calls(run) or (
+            bool(calls) and not (has_arguments and any(call.result is not None or call.error for call in calls))
+        )
 
 
 class ToolCalls(Rule):
@@ -169,7 +180,7 @@ class RunDuration(Rule):
 
 class Cost(Rule):
     name, needs = "cost", "usage or price"
-    setting = Annotated[PositiveFloat | None, Field(default=None, description="The cost of a run. It needs `prices`.")]
+    setting = Annotated[PositiveFloat | None, Field(default=None, description="The cost, by `prices` or as reported.")]
 
     def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:
         if run.totals.cost <= limit:
@@ -186,15 +197,22 @@ class Cost(Rule):
         return run.totals.cost
 
     def is_blind(self, run: RuleInput) -> bool:
-        models = [model for model, _ in run.spending.usage_by_model(conclusive=True)]
-        return _has_no_usage(run.spending) or not all(map(run.prices.find, models))
+        return _has_no_usage(run) or not all(starmap(run.prices.covers, run.spending.usage_by_model(conclusive=True)))
 
 
 RULES = {rule.name: rule() for rule in Rule.__subclasses__()}
 
 
-def _has_no_usage(spending: Spending) -> bool:
-    return bool(spending.turns.answered) and not spending.usage_by_model(conclusive=True)
+def _has_no_usage(run: RuleInput) -> bool:
+    return (run.misses_model_calls or bool(run.spending.turns.answered)) and not run.totals.tokens
+
+
+def _misses_tool_calls(run: RuleInput) -> bool:
+    """The model asked for tools, and was called again."""
+    turns = run.spending.turns
+    return not run.spending.tool_calls and (
+        run.misses_model_calls or (turns.asked_for_tools > 0 and turns.answered > 1)
+    )
 
 
 def _first_above(

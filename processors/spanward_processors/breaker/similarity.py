@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import orjson
 from rapidfuzz import fuzz
 
 from spanward_processors.base.matching import matches
 from spanward_processors.breaker.settings import LoopSettings
+from spanward_processors.conventions.info import ToolCall
 from spanward_processors.conventions.tools import canonical_arguments
 from spanward_processors.otlp.values import decoded
 
@@ -17,9 +18,24 @@ _WORDS = re.compile(r"-?\d+(?:\.\d+)?|[^\W\d]+")
 _NUMBER = re.compile(r"-?\d+(?:\.\d+)?")
 _HAS_DIGIT = re.compile(r"\d")
 _SPELLING = re.compile(r"[-_ ]")
+_JOINED = re.compile(r"\w[/\\._@:]+\w")
+"""As in a path, an address or an identifier."""
+_NAME = re.compile(r"""\"[^"]{1,80}"|(?<!\w)'[^']{1,80}'|(?<=[a-z,] )[A-Z]\w+""")
+_TIMING = re.compile(
+    rb"""(?ix) (?:duration|elapsed|latency|took|wall.?time|timestamp|(?:request|trace|correlation|chunk).?id|pgid)
+        \w* \\?["']? \s*[:=]\s* \\?["']? [\w.:+-]+
+    | \d{4}-\d\d-\d\d[T\ ]\d\d:\d\d[\d:.]*
+    | \b(?:in|took|after)\ \d[\d.]*\ ?(?:[mu]?s|sec|seconds)\b"""
+)
 _DEEPEST = 20
 
 Path = tuple[str | int, ...]
+
+
+class _Text(NamedTuple):
+    words: str
+    numbers: list[str]
+    names: list[str]
 
 
 def same_arguments(one: bytes, other: bytes, settings: LoopSettings) -> bool:
@@ -27,14 +43,34 @@ def same_arguments(one: bytes, other: bytes, settings: LoopSettings) -> bool:
     return one == other or _fields(one, ignored) == _fields(other, ignored)
 
 
+def same_outcome(one: ToolCall, other: ToolCall) -> bool:
+    """A duration, a time or a request's id is no progress."""
+    if (one.result, one.error) == (other.result, other.error):
+        return True
+    return (one.error is None) == (other.error is None) and _without_timing(one) == _without_timing(other)
+
+
+def _without_timing(call: ToolCall) -> bytes:
+    whole = b"%b %b" % (call.result or b"", (call.error or "").encode(errors="replace"))
+    return rest if (rest := _TIMING.sub(b"", whole)).strip(b' {}"\n') else whole  # a clock's result is nothing else
+
+
 def similar_arguments(one: bytes, other: bytes, settings: LoopSettings) -> bool:
-    """Field by field, so that one changed field is not drowned by the rest. Another number is another call."""
+    """Field by field, so that one changed field is not drowned by the rest. Another name or number is another call."""
     if one == other:
         return True
     ours, theirs = (_normal_fields(arguments, settings.ignore_arguments) for arguments in (one, other))
     return ours.keys() == theirs.keys() and all(
-        numbers == theirs[path][1] and _alike(words, theirs[path][0], settings)
-        for path, (words, numbers) in ours.items()
+        _is_rewording(field, theirs[path], settings) for path, field in ours.items()
+    )
+
+
+def _is_rewording(one: _Text, other: _Text, settings: LoopSettings) -> bool:
+    return (
+        one.numbers == other.numbers
+        and all(f" {name} " in f" {other.words} " for name in one.names)
+        and all(f" {name} " in f" {one.words} " for name in other.names)
+        and _alike(one.words, other.words, settings)
     )
 
 
@@ -57,9 +93,13 @@ def _normal(text: str) -> str:
 
 
 @lru_cache(maxsize=256)
-def _normal_fields(arguments: bytes, ignored: tuple[str, ...]) -> dict[Path, tuple[str, list[str]]]:
-    texts = {path: _normal(str(value)) for path, value in _fields(arguments, ignored).items()}
-    return {path: (text, _NUMBER.findall(text)) for path, text in texts.items()}
+def _normal_fields(arguments: bytes, ignored: tuple[str, ...]) -> dict[Path, _Text]:
+    fields = {}
+    for path, value in _fields(arguments, ignored).items():
+        words = _normal(text := str(value))
+        names = [*filter(_JOINED.search, text.split()), *_NAME.findall(text)] if " " in text else [text]
+        fields[path] = _Text(words, _NUMBER.findall(words), [*map(_normal, names)])
+    return fields
 
 
 @lru_cache(maxsize=256)

@@ -1,15 +1,16 @@
 """The one pass over a list of attributes: it finds those that the conventions name, and prunes the payloads."""
 
+import re
 from collections.abc import Callable, Iterable, MutableSequence
 from operator import itemgetter
 
 from msgspec import Struct
 
 from spanward_processors.base.cache import Cache
-from spanward_processors.base.matching import Condition, matcher, matches
+from spanward_processors.base.matching import Condition, Patterns, matcher, matches
 from spanward_processors.conventions import guard
-from spanward_processors.conventions.convention import Field
-from spanward_processors.conventions.table import TABLE, Table, without_indexes
+from spanward_processors.conventions.convention import Field, Kind
+from spanward_processors.conventions.table import Table, without_indexes
 from spanward_processors.otlp import lazy
 from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import as_text, value_of
@@ -22,9 +23,17 @@ Picker = Callable[[Attributes], Attributes]
 VERDICT_FIELDS: frozenset[Field] = frozenset(
     {"finish_reason", "decision", "label", "evaluation", "triggered", "passed"}
 )
-USAGE_FIELDS: frozenset[Field] = frozenset({"input_tokens", "output_tokens", "total_tokens"})
-_LABEL_FIELDS: frozenset[Field] = VERDICT_FIELDS | frozenset(
-    {"request_model", "response_model", "tool", "entity", "agent", "tool_status", "error_type", "host", "invocation"}
+USAGE_FIELDS: frozenset[Field] = frozenset(
+    {"input_tokens", "uncached_tokens", "output_tokens", "total_tokens", "usage"}
+)
+_LABEL_FIELDS: tuple[Field, ...] = (
+    *VERDICT_FIELDS, "request_model", "response_model", "tool", "entity", "agent", "host", "invocation",
+    "status", "succeeded", "failed", "error_type", "http_status",
+)  # fmt: skip
+_SPREAD_KEY = re.compile(r"(.+?)\.(\d{1,6})\.(.+)")
+_ABOUT_A_MODEL = re.compile(
+    r"(^|[._-])(llm|gen_?ai.(request|response|usage))[._-]|(prompt|completion|input|output)[._-]?tokens|tokens?[._-]?(count|usage|used|in$|out$)",
+    re.I,
 )
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 4 << 20, 150
 
@@ -32,14 +41,20 @@ _CACHE_BYTES, _BYTES_FOR_A_KEY = 4 << 20, 150
 class Layout(Struct, eq=False, gc=False):
     """What stands at each index of a list of attributes. Spans of one kind have the same keys, so it is made once."""
 
+    table: Table
+    names: tuple[str, ...]
     keys: lazy.KeyPattern
-    kinds: list[tuple[str, int]]
-    """The keys that say what a span is, the best first."""
+    kinds: list[tuple[int, dict[Kind, Patterns]]]
+    """The attributes that say what a span is, the best first."""
     fields: dict[Field, list[int]]
     """The best first."""
     best: list[tuple[Field, int]]
     runners_up: list[tuple[Field, int]]
+    spread: dict[Field, list[tuple[int, str, int]]]
+    """Messages that are spread over many keys: in order, the message's number, the rest of the key, and its index."""
     metadata: Picker
+    of_models_only: list[int]
+    """On any other span, a response's id may be a customer's."""
     maybe_numbers: list[tuple[int, slice]]
     """Attributes that are metadata if their value, which starts there, is a number."""
     labels: Picker
@@ -50,6 +65,8 @@ class Layout(Struct, eq=False, gc=False):
     has_usage: bool
     has_verdict: bool
     names_people: bool
+    hints: list[str]
+    """The keys that no convention knows, and that seem to be about a model."""
 
     def find(self, attributes: Attributes) -> Found:
         found = {}
@@ -65,9 +82,7 @@ class Layout(Struct, eq=False, gc=False):
 
 
 class AttributeReader:
-    def __init__(
-        self, table: Table = TABLE, metadata_keys: tuple[str, ...] = (), conditions: Iterable[Condition] = ()
-    ) -> None:
+    def __init__(self, table: Table, metadata_keys: Patterns = (), conditions: Iterable[Condition] = ()) -> None:
         self.table = table
         self._is_metadata, self._is_payload = matcher(table.metadata), matcher(table.payload)
         self._is_users_metadata = matcher(metadata_keys)
@@ -112,35 +127,46 @@ class AttributeReader:
     def _layout(self, keys: tuple[str, ...]) -> Layout:
         table, pattern = self.table, lazy.KeyPattern(keys)
         ranked: list[tuple[int, int, Field]] = []
-        metadata, maybe_numbers = [], []
+        spread: dict[Field, list[tuple[int, str, int]]] = {}
+        metadata, maybe_numbers, hints = [], [], []
         for index, key in enumerate(keys):
-            general = without_indexes(key)
-            ranked += [(table.keys[field].index(general), index, field) for field in table.fields.get(general, ())]
+            known = table.fields_of(general := without_indexes(key))
+            ranked += [(rank, index, field) for rank, field in known]
             if self._is_metadata(general) or self._is_users_metadata(key):
                 metadata.append(index)
             elif not self._is_payload(general):
                 maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
+                hints += [key] if _ABOUT_A_MODEL.search(key) else []
+            if general != key and (parts := _SPREAD_KEY.fullmatch(key)):
+                for _, field in table.fields_of(parts[1]):
+                    spread.setdefault(field, []).append((int(parts[2]), parts[3], index))
         fields: dict[Field, list[int]] = {}
         for _, index, field in sorted(ranked):
             fields.setdefault(field, []).append(index)
         places = {key: index for index, key in enumerate(keys)}
-        kinds = [(key, places[key]) for key in table.kinds if key in places]
+        kinds = [(places[key], values) for key, values in table.kinds if key in places]
+        response_ids = [index for index in fields.get("response_id", ()) if not self._is_users_metadata(keys[index])]
         labels = [index for field in _LABEL_FIELDS for index in fields.get(field, ())]
         single = {field: indexes for field, indexes in fields.items() if field != "tool_definitions"}
         return Layout(
+            table,
+            keys,
             pattern,
             kinds,
             fields,
             best=[(field, indexes[0]) for field, indexes in single.items()],
             runners_up=[(field, index) for field, indexes in single.items() for index in indexes[1:]],
+            spread={field: sorted(entries) for field, entries in spread.items()},
             metadata=_picker(metadata),
+            of_models_only=[index for index in response_ids if index in metadata],
             maybe_numbers=maybe_numbers,
-            labels=_picker(labels + [index for _, index in kinds]),
+            labels=_picker(labels + [index for index, _ in kinds]),
             watched=[(key, index) for index, key in enumerate(keys) if key in self.watched],
             of_guard=[(key, places[key]) for key in guard.FIELDS if key in places],
             has_usage=not USAGE_FIELDS.isdisjoint(fields),
             has_verdict=not VERDICT_FIELDS.isdisjoint(fields),
             names_people="user" in fields or "conversation" in fields,
+            hints=hints,
         )
 
 

@@ -1,4 +1,7 @@
-"""The form of a convention: what one family of instrumentations calls the things that the gateway reads."""
+"""The form of a convention: what one family of instrumentations calls the things that the gateway reads.
+
+The modules in `known/` and the policy's `conventions` section both have this form.
+"""
 
 from typing import Literal
 
@@ -7,44 +10,60 @@ import pydantic
 from spanward_processors.base.matching import Patterns
 from spanward_processors.base.settings import Settings
 
-Kind = Literal["model", "tool", "agent", "guardrail", "lookup", "other"]
-"""What a span is. A lookup is an embedding or a retrieval: it may report tokens, but is no turn."""
+SPAN_NAME = "span.name"
+"""Stands for the name of a span or an event, among the keys that say what it is."""
+
+Kind = Literal["model", "tool", "tool_part", "agent", "guardrail", "lookup", "poll", "other"]
+"""What a span is. A tool's part, such as an MCP request, belongs to the tool call above it, or is one itself.
+
+A lookup is an embedding, a retrieval or a rerank. A poll fetches an earlier call's response. Neither is a turn.
+"""
 
 MetadataField = Literal[
     # Of any span or its resource. `entity` names a span of any kind, and is taken for a tool's name on a tool's span.
     "service", "agent", "entity", "conversation", "event", "error_type", "http_status",
-    # Of a model call. `attempt` marks one try inside a call.
+    # Of a call. `status` is a word, and `succeeded` and `failed` are true or false.
+    "status", "succeeded", "failed",
+    # Of a model call. `attempt` marks one try inside a call. `usage` holds several counts, as JSON.
     "provider", "host", "request_model", "response_model", "response_id", "finish_reason", "attempt",
-    "input_tokens", "output_tokens", "cached_tokens", "total_tokens",
+    "input_tokens", "uncached_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens",
+    "total_tokens", "usage", "cost",
     # Of a tool call
-    "tool", "call_id", "tool_status",
+    "tool", "call_id",
     # Of a guardrail or an evaluation. `triggered` and `passed` are true or false.
     "guardrail", "decision", "triggered", "passed", "inline", "evaluation", "label",
+    # Of a log event. `run` groups those that have no trace id, or whose `has_trace` is false.
+    "run", "has_trace", "duration_ms",
 ]  # fmt: skip
 """Their keys stay in a span's metadata, so that a pruned run can be counted again."""
 
 PayloadField = Literal[
-    # Of any span. `input` and `output` stand in for a tool's arguments and result.
-    "user", "input", "output", "error_message",
+    # Of any span. `input` and `output` stand in for a tool's arguments and result, and a model's request and response.
+    "user", "input", "output", "error_message", "url",
     # Of a model call. Messages may also be spread over keys that go on from these, as in `llm.input_messages.0.role`.
     "system_instructions", "input_messages", "output_messages", "output_tool_calls", "invocation", "tool_definitions",
-    # Of a tool call, or its events
-    "arguments", "result", "tool_schema", "content", "message",
+    # Of a tool call, or its events. `outcome` is JSON beside the result that may report a failure.
+    "arguments", "result", "outcome", "tool_schema", "content", "message",
 ]  # fmt: skip
 
 Field = MetadataField | PayloadField
 
 
 class Convention(Settings):
-    """In a key, `N` stands for an index, as in `gen_ai.completion.N.finish_reason`."""
+    """In a key, `N` stands for an index, as in `gen_ai.completion.N.finish_reason`, and `*` for anything."""
 
-    rank: int = 100
-    """Where a span has two keys for one field, the lower rank wins, and then the key that is listed first."""
-    kinds: dict[str, dict[Kind, Patterns]] = pydantic.Field({})
-    """By the key that says what a span is, its values for each kind, in any letter case."""
-    fields: dict[Field, Patterns] = pydantic.Field({})
-    """The keys of each field."""
-    metadata: Patterns = ()
-    """More keys that stay in a span's metadata, though nothing is counted by them. `*` is a wildcard."""
-    payload: Patterns = ()
-    """More keys that are payload even when the value is a number. So is a field's key that is named here in full."""
+    rank: int = pydantic.Field(
+        0, description="Where a span has two keys for one field, the lower rank wins. Built-in ranks start at 5."
+    )
+    spans: Patterns = pydantic.Field(
+        (), description="The names of the spans and log events that it is for, if not all."
+    )
+    kinds: dict[str, dict[Kind, Patterns]] = pydantic.Field(
+        {}, description="By the key that says what a span is, or by `span.name`, its values for each kind."
+    )
+    fields: dict[Field, Patterns] = pydantic.Field({}, description="By field, its keys, the best first.")
+    pauses: Patterns = pydantic.Field(
+        (), description="Types of exception that mean a wait for a person, not a failure."
+    )
+    metadata: Patterns = pydantic.Field((), description="More keys that a pruned span keeps.")
+    payload: Patterns = pydantic.Field((), description="Keys that a pruned span loses, even if they hold a number.")

@@ -17,16 +17,24 @@ class Usage(Struct, frozen=True, gc=False):
     output: int = 0
     cached: int = 0
     """The part of `input` that was read from a cache."""
+    cost: float = 0
+    """As the instrumentation reports it, for `costed` of the tokens."""
+    costed: int = 0
 
     @property
     def tokens(self) -> int:
         return self.input + self.output
 
-    def __add__(self, other: Self) -> "Usage":
-        return Usage(self.input + other.input, self.output + other.output, self.cached + other.cached)
+    def plus(self, other: Self, sign: int = 1) -> "Usage":
+        return Usage(
+            self.input + sign * other.input, self.output + sign * other.output, self.cached + sign * other.cached,
+            self.cost + sign * other.cost, self.costed + sign * other.costed,
+        )  # fmt: skip
+
+    __add__ = plus
 
     def __sub__(self, other: Self) -> "Usage":
-        return Usage(self.input - other.input, self.output - other.output, self.cached - other.cached)
+        return self.plus(other, -1)
 
 
 NO_USAGE = Usage()
@@ -65,24 +73,34 @@ class ModelCall(Call, gc=False):
     deployment: Deployment = Deployment()
     served_by: str = ""
     """The model that answered, if that says more than the request did."""
+    is_bare: bool = False
+    """It shows no usage and no answer, so it may be only a wrapper."""
+    asks_for_tools: bool = False
     was_throttled: bool = False
     is_repeat: bool = False
     """Another span has told of the same call, and of its usage if this one does."""
 
 
-class ToolCall(Call, gc=False):
+class ToolCall(Call, gc=False, eq=False):
     scopes: tuple[str, ...]
     """Of the instrumentations that have described it."""
     name: str
     call_id: str
     arguments: bytes | None
     """JSON as a rule, with long values abridged; None when not recorded."""
-    result: int | None
-    """A hash, good within this process; None when not recorded."""
+    result: bytes | None
+    """With its middle left out if it is long; None when not recorded."""
     error: str | None
     """None when the call worked; empty when it failed without a word."""
     service: str = ""
     agent: str = ""
+    is_part: bool = False
+    """Its span belongs to the call above it, if there is one."""
+
+    @property
+    def explains_itself(self) -> bool:
+        """A bare type, such as `tool_error`, does not tell one failure from another."""
+        return self.arguments is not None or " " in (self.error or "")
 
 
 class ToolContent(Struct, frozen=True, gc=False):
@@ -108,6 +126,7 @@ class Agent(Struct, frozen=True, order=True, gc=False):
     """Otherwise the span's name stands in."""
     nanoseconds: int
     name: str
+    start: int = 0
 
 
 class Check(Call, gc=False):
@@ -145,12 +164,18 @@ class GuardSpan(Call, gc=False):
 
 
 class MessageToolCall(Struct, frozen=True, gc=False):
-    """A tool call as a model's messages tell it, for tool spans that record no content themselves."""
+    """A tool call as a model's messages tell it: the request for it, its result, or both."""
 
     call_id: str
     at: int
+    """When the model was called."""
+    name: str = ""
     arguments: bytes | None = None
-    result: int | None = None
+    has_result: bool = False
+    result: bytes | None = None
+    error: str | None = None
+    place: tuple[int, int] = (0, 0)
+    """Of its message in the history, and of the call in that message."""
 
 
 class Total(Struct, frozen=True, gc=False):
@@ -195,3 +220,5 @@ class SpanInfo(Struct, gc=False):
     mentions: Iterable[MessageToolCall] = ()
     """Read only as they are asked for, and only once."""
     outcomes: tuple[tuple[Condition, bool], ...] = ()
+    hints_at_model: bool = False
+    """It seems to be about a model, and no convention knows it as a call."""

@@ -7,52 +7,91 @@ from msgspec import Struct
 
 from spanward_processors.conventions import guardrails
 from spanward_processors.conventions.attributes import USAGE_FIELDS, Found, Layout
-from spanward_processors.conventions.convention import Field, Kind
+from spanward_processors.conventions.convention import SPAN_NAME, Field, Kind
 from spanward_processors.conventions.info import Deployment
-from spanward_processors.conventions.table import LONGEST_NAME, Table
+from spanward_processors.conventions.table import LONGEST_NAME, kind_named
 from spanward_processors.otlp.lazy import Attributes
-from spanward_processors.otlp.values import structured, text
+from spanward_processors.otlp.values import count, structured, text
 
 _HOST = re.compile(r"(?:\w+://)?(?:[^/]*@)?([^/?]*?)(?::\d+)?(?:[/?]|\Z)")
 """Some instrumentations give a whole URL."""
+_LOOKUP_MODEL = re.compile(r"(?<![a-z])(embed|rerank|moderation)", re.I)
+_ASKS_FOR_TOOLS = re.compile(r"tool.?(call|use)|function.?call", re.I)
+_ENDED_IN_ERROR = re.compile(r"\W*error\W*", re.I)
 
 
 class Labels(Struct, frozen=True, gc=False):
     kind: Kind
+    decided_by: str
+    """The key that gave the kind, if one did."""
     model: str
     tool: str
     agent: str
     reports_failure: bool
     reports_hit: bool
+    asks_for_tools: bool
     deployment: Deployment
     served_by: str
 
 
-def read_labels(table: Table, layout: Layout, attributes: Attributes) -> Labels:
+def read_labels(layout: Layout, attributes: Attributes) -> Labels:
     """Looks only at the values that `layout.labels` picks, and at which other fields there are."""
     found = layout.find(attributes)
-    named = (table.kinds[key].get(text(attributes[index]).lower()) for key, index in layout.kinds)
-    statuses = {text(status).lower() for status in layout.every(attributes, "tool_status")}
-    requested, served_by = _requested_model(found), text(found.get("response_model"))[:LONGEST_NAME]
-    host = _HOST.match(text(found.get("host"))[:LONGEST_NAME].lower())
+    requested, served_by = _requested_model(found), name_in(found.get("response_model"))
+    kind, decided_by = _kind_of(layout, attributes)
+    if kind == "model" and _LOOKUP_MODEL.search(requested or served_by):
+        kind, decided_by = "lookup", "the model's name"
+    host = _HOST.match(name_in(found.get("host")).lower())
+
+    def words(field: Field) -> set[str]:
+        return {name_in(attribute).lower() for attribute in layout.every(attributes, field)}
+
+    reports_failure = bool(
+        words("error_type") - {""}
+        or words("status") & {"error", "failure", "failed"}
+        or "false" in words("succeeded")
+        or "true" in words("failed")
+        or (kind == "model" and count(found.get("http_status")) >= 400)
+        or (kind == "model" and any(map(_ENDED_IN_ERROR.fullmatch, words("finish_reason"))))
+    )
     return Labels(
-        next((kind for kind in named if kind), _kind_by_keys(found)),
-        text(found.get("request_model") or found.get("response_model"))[:LONGEST_NAME],
-        text(found.get("tool") or found.get("entity"))[:LONGEST_NAME],
-        text(found.get("agent"))[:LONGEST_NAME],
-        bool(text(found.get("error_type")) or statuses & {"error", "failure", "failed"}),
+        kind,
+        decided_by,
+        name_in(found.get("request_model")) or served_by,
+        name_in(found.get("tool") or found.get("entity")),
+        name_in(found.get("agent")),
+        reports_failure,
         guardrails.reports_hit(layout, attributes),
+        any(map(asks_for_tools, words("finish_reason"))),
         Deployment(requested or served_by, host[1] if host else ""),
         served_by if requested and _bare(served_by) != _bare(requested) else "",
     )
 
 
+def name_in(attribute: bytes | None) -> str:
+    """MLflow writes every value as JSON, with its quotes."""
+    return text(attribute).strip('"')[:LONGEST_NAME]
+
+
+def asks_for_tools(finish_reason: str) -> bool:
+    return _ASKS_FOR_TOOLS.search(finish_reason) is not None
+
+
+def _kind_of(layout: Layout, attributes: Attributes) -> tuple[Kind, str]:
+    for index, kinds in layout.kinds:
+        if kind := kind_named(kinds, name_in(attributes[index])):
+            return kind, layout.names[index]
+    if layout.table.kind_by_name:
+        return layout.table.kind_by_name, SPAN_NAME
+    return _kind_by_fields(layout.fields), ""
+
+
 def _requested_model(found: Found) -> str:
     """OpenInference has it only among the parameters."""
-    match text(found.get("request_model")) or structured(found.get("invocation")):
+    match name_in(found.get("request_model")) or structured(found.get("invocation")):
         case {"model": str(name)} | {"model_name": str(name)}:
             return name[:LONGEST_NAME]
-    return text(found.get("request_model"))[:LONGEST_NAME]
+    return name_in(found.get("request_model"))
 
 
 def _bare(model: str) -> str:
@@ -60,7 +99,7 @@ def _bare(model: str) -> str:
     return model.rpartition("/")[2].lower()
 
 
-def _kind_by_keys(fields: Collection[Field]) -> Kind:
+def _kind_by_fields(fields: Collection[Field]) -> Kind:
     """Older instrumentations name no operation."""
     if "tool" in fields:
         return "tool"

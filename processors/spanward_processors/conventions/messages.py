@@ -16,7 +16,12 @@ _ROLES = {
     "assistant": "assistant", "ai": "assistant", "model": "assistant", "tool": "tool",
 }  # fmt: skip
 _CONTENT_KEYS = ("parts", "content", "contents", "tool_calls")
-_REQUEST_KEYS = ("messages", "contents", "prompt", "inputs", "input", "kwargs", "question", "query")
+HOLDERS = (
+    "messages", "contents", "prompt", "inputs", "input", "kwargs", "question", "query",
+    "choices", "candidates", "replies", "generations", "output",
+)  # fmt: skip
+"""The keys under which a request or a response holds its messages."""
+_ID_KEYS = ("call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 _EVENT = re.compile(r"gen_ai\.(?:(system|user|assistant|tool)\.message|choice)")
 _INDEXED = re.compile(r"(.+?)\.(\d{1,6}\..+)")
 _DEEPEST = 8
@@ -28,6 +33,7 @@ class Part(NamedTuple):
     """The text, the call's arguments, or its result."""
     name: str = ""
     call_id: str = ""
+    is_error: bool = False
 
 
 class Message(NamedTuple):
@@ -88,7 +94,12 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
     kind, finish_reason = as_text(item.get("type")).lower(), as_text(item.get("finish_reason"))
     named = as_text(item.get("role"))[:100].lower() or (kind if kind in _ROLES else "")
     match item:
-        case {"message": inner} | {"content": {"parts": _} as inner} | {"data": {"content": _} as inner}:
+        case (
+            {"lc": 1, "kwargs": inner}
+            | {"message": inner}
+            | {"content": {"parts": _} as inner}
+            | {"data": {"content": _} as inner}
+        ):
             inner, role = _as_parts(inner), _ROLES.get(named, named) or role
             found = read_messages(
                 decoded(inner) if isinstance(inner, str) and inner[:1] == "{" else inner, role, depth - 1
@@ -102,11 +113,24 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
             parts += [
                 _part(one) for one in (content if isinstance(content, list) else [content]) if one not in (None, "")
             ]
-        if role == "tool" and "content" in item and all(part.kind != "tool_result" for part in parts):
+        if (
+            role == "tool"
+            and ("content" in item or "tool_call_id" in item)
+            and all(part.kind != "tool_result" for part in parts)
+        ):
             call_id = as_text(item.get("tool_call_id") or item.get("id"))
-            parts = [Part("tool_result", item["content"], as_text(item.get("name")), call_id)]
+            is_error = item.get("status") == "error"
+            parts = [
+                Part(
+                    "tool_result",
+                    item.get("content", item.get("contents")),
+                    as_text(item.get("name")),
+                    call_id,
+                    is_error,
+                )
+            ]
         return [Message(role, parts, finish_reason)]
-    if not kind and (inner := next(filter(None, map(item.get, _REQUEST_KEYS)), None)) and _part(item).kind == "other":
+    if not kind and (inner := next(filter(None, map(item.get, HOLDERS)), None)) and _part(item).kind == "other":
         config = item.get("config")
         system = item.get("system") or (config.get("system_instruction") if isinstance(config, dict) else None)
         return read_messages(system, "system", depth - 1) + read_messages(inner, role, depth - 1)
@@ -131,6 +155,7 @@ def _part(part: Any) -> Part:
         case (
             {"type": "reasoning", "content": text}
             | {"type": "reasoning", "text": text}
+            | {"type": "thinking", "thinking": text}
             | {"thought": True, "text": text}
         ):
             return Part("reasoning", text)
@@ -140,6 +165,10 @@ def _part(part: Any) -> Part:
             ({"name": name, "arguments": value} as call)
             | ({"function": {"name": name, "arguments": value}} as call)
             | ({"toolName": name, "input": value} as call)
+            | ({"tool_name": name, "arguments": value} as call)
+            | ({"type": "tool_use", "name": name, "input": value} as call)
+            | ({"name": name, "args": value} as call)
+            | {"functionCall": {"name": name, "args": value} as call}
             | {"function_call": {"name": name, "args": value} as call}
             | {"toolUse": {"name": name, "input": value} as call}
         ):
@@ -150,23 +179,31 @@ def _part(part: Any) -> Part:
             ({"type": "tool_call_response", "response": value} as result)
             | ({"type": "tool_call_response", "result": value} as result)
             | ({"type": "tool-result", "output": value} as result)
+            | ({"type": "tool_result", "content": value} as result)
+            | ({"type": "function_call_output", "output": value} as result)
             | {"function_response": {"response": value} as result}
+            | {"functionResponse": {"response": value} as result}
             | {"toolResult": {"content": value} as result}
         ):
-            return Part("tool_result", value, "", _id_in(result))
+            is_error = result.get("is_error") is True or result.get("status") == "error"
+            return Part("tool_result", value, as_text(result.get("name")), _id_in(result), is_error)
+        case {"tool_call_result": {"result": value, "origin": dict(call)} as result}:
+            return Part("tool_result", value, "", _id_in(call), result.get("error") is True)
+        case {"function": {"name": name}} | {"type": "tool_call", "name": name} if call_id := _id_in(part):
+            return Part("tool_call", None, as_text(name), call_id)  # its arguments were not recorded
     return Part("other", part)
 
 
 def _id_in(part: Any) -> str:
-    return as_text(part.get("id") or part.get("toolCallId") or part.get("toolUseId"))
+    return as_text(next(filter(None, map(part.get, _ID_KEYS)), None))
 
 
 def _in_attributes(attributes: Mapping[str, Any]) -> Exchange:
-    spread: dict[str, Any] = {}
+    spread: dict[str, list[tuple[str, Any]]] = {}
     for key, value in attributes.items():
-        if (found := _INDEXED.fullmatch(key)) and found[1] in TABLE.fields:
-            _put(spread, [found[1], *found[2].split(".", _DEEPEST)], value)
-    whole = {**{key: _with_lists(value) for key, value in spread.items()}, **attributes}
+        if (found := _INDEXED.fullmatch(key)) and TABLE.fields_of(found[1]):
+            spread.setdefault(found[1], []).append((found[2], value))
+    whole = {**{key: unflattened(entries) for key, entries in spread.items()}, **attributes}
 
     def read(field: Field, role: str) -> list[Message]:
         return read_messages(decoded(TABLE.first(whole, field)), role)
@@ -175,6 +212,14 @@ def _in_attributes(attributes: Mapping[str, Any]) -> Exchange:
     if all(message.role != "system" for message in sent):
         sent = read("system_instructions", "system") + sent
     return Exchange(sent, read("output_messages", "assistant") + read("output_tool_calls", "assistant"))
+
+
+def unflattened(entries: Iterable[tuple[str, Any]]) -> Any:
+    """The maps and lists that keys such as `0.message.role` describe."""
+    tree: dict[str, Any] = {}
+    for key, value in entries:
+        _put(tree, key.split(".", _DEEPEST), value)
+    return _with_lists(tree)
 
 
 def _put(tree: dict[str, Any], path: list[str], value: Any) -> None:

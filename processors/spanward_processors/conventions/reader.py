@@ -1,73 +1,94 @@
 """Reads a span or a log record into what it says of its run, and leaves its metadata copy behind in the same pass."""
 
 import re
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Sequence
 from functools import cache
 
+import orjson
 from msgspec.structs import replace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.base.cache import Cache
-from spanward_processors.base.matching import AGENT, SPAN_NAME
-from spanward_processors.conventions import definitions, guard, guardrails, messages, tools
-from spanward_processors.conventions.attributes import AttributeReader, Found, Layout
-from spanward_processors.conventions.info import (
-    NO_USAGE,
-    Agent,
-    Check,
-    MessageToolCall,
-    ModelCall,
-    Origin,
-    SpanInfo,
-    ToolCall,
-    ToolContent,
-    Total,
-    Usage,
-)
-from spanward_processors.conventions.labels import Labels, read_labels
-from spanward_processors.conventions.table import LONGEST_NAME
+from spanward_processors.base.matching import AGENT, SPAN_NAME, Condition, Patterns, matches
+from spanward_processors.conventions import calls, convention, definitions, guard, guardrails, message_calls, messages
+from spanward_processors.conventions.attributes import AttributeReader, Layout
+from spanward_processors.conventions.convention import Convention
+from spanward_processors.conventions.info import NO_USAGE, Agent, Check, Origin, SpanInfo, Total, Usage
+from spanward_processors.conventions.labels import Labels, name_in, read_labels
+from spanward_processors.conventions.table import CONVENTIONS, LONGEST_NAME, Table, kind_named
+from spanward_processors.conventions.usage import usage_of
 from spanward_processors.otlp.lazy import Attributes, LazyLog, LazySpan, lazy_request, lazy_span
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.trace_state import explicit_randomness
-from spanward_processors.otlp.values import as_text, bounded_plain, count, structured, text
+from spanward_processors.otlp.values import bounded_plain, key_values, text
 from spanward_processors.otlp.wire import Envelope
+
+EVENT_PREFIX = "spanward.event."
+"""Of the name of a span that was made of a log event."""
 
 _INFERENCE_EVENT = "gen_ai.client.inference.operation.details"
 _ERROR = Status.STATUS_CODE_ERROR
-_THROTTLED = re.compile(
-    r"(?<![\w.,-])429(?![\w-]|[.,]\d)|rate.?limit|too.?many.?requests|throttl|resource.?exhausted", re.I
+_MODEL_API = re.compile(
+    rb"/chat/completions|/v1/(messages|responses)(\?|\Z)|:(stream)?[gG]enerateContent|/converse(-stream)?\Z"
 )
+_MODEL_SPAN = re.compile(r"(?<![a-z])(llm|chat.?completions?)(?![a-z])", re.I)
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 8 << 20, 150
-
-Events = dict[str, Found]
-_NO_EVENTS: Events = {}
-_NOTHING: Found = {}
+_NO_EVENTS: calls.Events = {}
 _NO_ORIGIN = Origin()
 
 
 class Reader:
     def __init__(
-        self, attributes: AttributeReader, *, with_content: bool = False, with_definitions: bool = False
+        self,
+        conventions: Sequence[Convention] = (),
+        metadata_keys: Patterns = (),
+        conditions: Iterable[Condition] = (),
+        *,
+        with_content: bool = False,
+        with_definitions: bool = False,
     ) -> None:
+        """`conventions` are the policy's own."""
         self._with_content, self._with_definitions = with_content, with_definitions
-        self._attributes = attributes
+        self._conventions, self._metadata_keys, self._conditions = (
+            [*conventions, *CONVENTIONS],
+            metadata_keys,
+            [*conditions],
+        )
+        self._selective = [one for one in self._conventions if one.spans or convention.SPAN_NAME in one.kinds]
+        self._by_selection: dict[tuple[object, ...], AttributeReader] = {}
+        self._by_name = Cache[str, tuple[AttributeReader, bool]](_CACHE_BYTES)
         self._origins = Cache[Envelope, Origin](_CACHE_BYTES)
         self._labels = Cache[tuple[Layout, Attributes], Labels](_CACHE_BYTES)
+        self.general = self.for_name("")[0]
+
+    def for_name(self, name: str) -> tuple[AttributeReader, bool]:
+        """The reader of such spans' attributes, and whether the name seems to be a model call's."""
+        if known := self._by_name.get(name):
+            return known
+        short = name[:LONGEST_NAME].removeprefix(EVENT_PREFIX)
+        selection = tuple(
+            (matches(one.spans, short), kind_named(one.kinds.get(convention.SPAN_NAME, {}), short))
+            for one in self._selective
+        )
+        if not (reader := self._by_selection.get(selection)):
+            reader = AttributeReader(Table(self._conventions, short), self._metadata_keys, self._conditions)
+            self._by_selection[selection] = reader
+        self._by_name.put(name, known := (reader, _MODEL_SPAN.search(short) is not None), len(name))
+        return known
 
     def origin_of(self, envelope: Envelope) -> Origin:
         if origin := self._origins.get(envelope):
             return origin
         (group,) = lazy_request(Signal.TRACES, envelope.wrap([])).resource_spans
         resource, scope = group.resource, group.scope_spans[0].scope
-        layout, attributes = self._attributes.take(resource.attributes)
-        self._attributes.take(scope.attributes)
+        layout, attributes = self.general.take(resource.attributes)
+        self.general.take(scope.attributes)
         resource.ClearField("entity_refs")
         origin = Origin(
             text(layout.find(attributes).get("service"))[:LONGEST_NAME],
             scope.name[:LONGEST_NAME],
             _subjects_in(layout, attributes),
-            self._attributes.outcomes(layout, attributes),
+            self.general.outcomes(layout, attributes),
             replace(envelope, resource=resource.SerializeToString(), scope=scope.SerializeToString()),
         )
         self._origins.put(envelope, origin, 2 * envelope.size)
@@ -75,78 +96,97 @@ class Reader:
 
     def read_span(self, span: LazySpan, origin: Origin) -> SpanInfo:
         """Also prunes the span to its metadata."""
-        layout, attributes = self._attributes.take(span.attributes)
-        labels = self._labels.get((layout, layout.labels(attributes))) or self._read_labels(layout, attributes)
+        reader, is_named_like_model = self._by_name.get(name := span.name) or self.for_name(name)
+        layout, attributes = reader.take(span.attributes)
+        labels = self._labels.get((layout, layout.labels(attributes))) or self.labels_of(layout, attributes)
         status, kind = span.status, labels.kind
         info = SpanInfo(
-            origin, span.span_id, span.parent_span_id, span.name, span.start_time_unix_nano, span.end_time_unix_nano,
+            origin, span.span_id, span.parent_span_id, name, span.start_time_unix_nano, span.end_time_unix_nano,
             status.code == _ERROR, labels.reports_hit, origin.subjects,
         )  # fmt: skip
         events = self._read_events(span, info) if span.events else _NO_EVENTS
         if span.links:
             for link in span.links:
-                self._attributes.take(link.attributes)
+                self.general.take(link.attributes)
         if status_message := status.message:
             status.message = ""
         if span.trace_state:
             info.randomness = explicit_randomness(span.trace_state)
 
-        if kind == "model":
-            _read_model_call(info, layout.find(attributes), labels, events)
-        elif kind == "tool":
-            _read_tool_call(info, layout.find(attributes), labels, events, status_message, self._with_content)
-        elif kind != "other" or layout.has_usage:
-            _read_other(info, layout, attributes, labels)
+        if kind == "model" or (kind == "poll" and layout.has_usage):
+            found = layout.find(attributes)
+            found |= events.get(_INFERENCE_EVENT, ())
+            info.model_call = call = calls.read_model_call(info, layout, found, labels)
+            info.mentions = message_calls.calls_in(layout, attributes, found, info.start)
+            if not layout.has_usage and call.usage is not NO_USAGE:
+                span.attributes.extend(_as_attributes(call.model, call.usage))
+        else:
+            for index in layout.of_models_only:
+                span.attributes.remove(attributes[index])
+            if kind == "tool" or kind == "tool_part":
+                found, with_content = layout.find(attributes), self._with_content
+                info.tool_call = calls.read_tool_call(
+                    info, found, labels, events, status_message, with_content=with_content
+                )
+            elif kind != "other" or layout.has_usage:
+                _read_other(info, layout, attributes, labels)
+            if kind == "other":
+                info.hints_at_model = is_named_like_model or bool(layout.hints) or _calls_model_api(layout, attributes)
         if info.failed or labels.reports_failure:
-            _read_failure(info, layout.find(attributes) | events.get("exception", {}), status_message)
+            found = layout.find(attributes) | events.get("exception", {})
+            calls.read_failure(info, found, status_message, layout.table.pauses)
         if layout.of_guard:
             info.role = guard.read(info, {key: attributes[index] for key, index in layout.of_guard}) or info.role
         if self._with_definitions:
             offered, own = layout.every(attributes, "tool_definitions"), layout.every(attributes, "tool_schema")
-            info.definitions = definitions.read(offered, own, labels.tool or info.name[:LONGEST_NAME])
+            info.definitions = definitions.read(offered, own, labels.tool or name[:LONGEST_NAME])
         if layout.names_people:
             _read_people(info, layout, attributes)
-        if self._attributes.watched:
+        if self._conditions:
             self._match_conditions(info, labels, layout, attributes)
         return info
 
     def read_log(self, log: LazyLog, origin: Origin) -> SpanInfo:
         """Prunes the attributes of `log`."""
         at = log.time_unix_nano or log.observed_time_unix_nano
-        layout, attributes = self._attributes.take(log.attributes)
+        layout, attributes = self.general.take(log.attributes)
         found, is_hit = layout.find(attributes), guardrails.reports_hit(layout, attributes)
-        info = SpanInfo(origin, start=at, end=at, guardrail=is_hit, subjects=origin.subjects)
+        info = SpanInfo(origin, parent_id=log.span_id, start=at, end=at, guardrail=is_hit, subjects=origin.subjects)
         _read_people(info, layout, attributes)
         event = log.event_name or text(found.get("event"))
         if event == _INFERENCE_EVENT:
-            _note_messages(info, found)
+            info.mentions = message_calls.calls_in(layout, attributes, found, at)
+            info.guardrail |= any(
+                map(guardrails.is_filtered, calls.finish_reasons_in(found.get("output_messages", b"")))
+            )
             identity = text(found.get("response_id")).encode() or log.span_id + at.to_bytes(8)
-            model = self._read_labels(layout, attributes).model
-            info.total = Total(identity, model, _usage(found), is_call="error_type" not in found)
+            model = self.labels_of(layout, attributes).model
+            info.total = Total(identity, model, usage_of(found), is_call="error_type" not in found)
         elif event in ("gen_ai.choice", "gen_ai.tool.message"):
             _, told = messages.in_event(event, {}, bounded_plain(log.body))
-            info.mentions = tools.calls_in(told, at)
-            info.guardrail |= _any_filtered(told)
+            info.mentions = message_calls.calls_in_event(told, at)
+            info.guardrail |= any(guardrails.is_filtered(message.finish_reason) for message in told)
         return info
 
-    def _read_labels(self, layout: Layout, attributes: Attributes) -> Labels:
-        labels, picked = read_labels(self._attributes.table, layout, attributes), layout.labels(attributes)
+    def labels_of(self, layout: Layout, attributes: Attributes) -> Labels:
+        labels, picked = read_labels(layout, attributes), layout.labels(attributes)
         self._labels.put((layout, picked), labels, sum(map(len, picked)) + _BYTES_FOR_A_KEY * len(attributes))
         return labels
 
-    def _read_events(self, span: LazySpan, info: SpanInfo) -> Events:
-        events: Events = {}
+    def _read_events(self, span: LazySpan, info: SpanInfo) -> calls.Events:
+        events: calls.Events = {}
         for event in span.events[:]:
-            layout, attributes = self._attributes.take(event.attributes)
+            layout, attributes = self.general.take(event.attributes)
             if layout.fields:
                 events[event.name] = layout.find(attributes)
-                info.guardrail |= guardrails.reports_hit(layout, attributes)
+                if layout.has_verdict:
+                    info.guardrail |= guardrails.reports_hit(layout, attributes)
         return events
 
     def _match_conditions(self, info: SpanInfo, labels: Labels, layout: Layout, attributes: Attributes) -> None:
-        outcomes = self._attributes.outcomes(layout, attributes) + self._attributes.match(SPAN_NAME, info.name)
+        outcomes = self.general.outcomes(layout, attributes) + self.general.match(SPAN_NAME, info.name)
         if agent := labels.agent or (labels.kind == "agent" and info.name):
-            outcomes += self._attributes.match(AGENT, agent)
+            outcomes += self.general.match(AGENT, agent)
         info.outcomes = (*info.origin.outcomes, *outcomes)
 
 
@@ -157,88 +197,29 @@ def describe(span: Span, origin: Origin = _NO_ORIGIN) -> SpanInfo:
 
 @cache
 def _plain_reader() -> Reader:
-    return Reader(AttributeReader())
+    return Reader()
 
 
 def _subjects_in(layout: Layout, attributes: Attributes) -> tuple[str, ...]:
     """The people that the data is about."""
-    return tuple(filter(None, map(text, layout.every(attributes, "user"))))
+    return tuple(filter(None, (text(user).strip('"') for user in layout.every(attributes, "user"))))
 
 
 def _read_people(info: SpanInfo, layout: Layout, attributes: Attributes) -> None:
     if "user" in layout.fields:
         info.subjects += _subjects_in(layout, attributes)
     for index in layout.fields.get("conversation", ()):
-        info.conversation = info.conversation or text(attributes[index])[:LONGEST_NAME]
+        info.conversation = info.conversation or name_in(attributes[index])
 
 
-def _usage(found: Found) -> Usage:
-    spent, answered = count(found.get("input_tokens")), count(found.get("output_tokens"))
-    spent = spent or max(count(found.get("total_tokens")) - answered, 0)
-    if not (spent or answered):
-        return NO_USAGE
-    cached = count(found["cached_tokens"]) if "cached_tokens" in found else 0
-    # Some providers leave cache reads out of the input count, against the convention.
-    return Usage(spent + cached if cached > spent else spent, answered, cached)
+def _calls_model_api(layout: Layout, attributes: Attributes) -> bool:
+    return "url" in layout.fields and _MODEL_API.search(attributes[layout.fields["url"][0]]) is not None
 
 
-def _read_model_call(info: SpanInfo, found: Found, labels: Labels, events: Events) -> None:
-    origin = info.origin
-    usage, response_id = _usage(found), text(found.get("response_id"))[:LONGEST_NAME]
-    answered = usage.output > 0 or not (info.failed or labels.reports_failure)
-    info.model_call = ModelCall(
-        info.span_id, info.parent_id, info.start, info.end,
-        origin.scope, info.name[:LONGEST_NAME], origin.service, labels.model, response_id, usage, answered,
-        labels.agent, labels.deployment, labels.served_by,
-    )  # fmt: skip
-    _note_messages(info, found | events[_INFERENCE_EVENT] if _INFERENCE_EVENT in events else found)
-
-
-def _note_messages(info: SpanInfo, found: Found) -> None:
-    """Messages are costly to read, and needless where the tool spans and the finish reason say as much."""
-    sent, answers = found.get("input_messages"), found.get("output_messages")
-    if answers and "finish_reason" not in found and b"finish_reason" in answers:
-        info.guardrail |= _any_filtered(messages.read_messages(structured(answers), "assistant"))
-    if sent or answers:
-        info.mentions = _calls_in_messages(sent, answers, info.start)
-
-
-def _calls_in_messages(sent: bytes | None, answers: bytes | None, at: int) -> Iterator[MessageToolCall]:
-    yield from tools.calls_in(messages.read_messages(structured(answers), "assistant"), at)
-    if sent and b"tool_call_response" in sent and isinstance(history := structured(sent), list):
-        for item in reversed(history):
-            told = messages.read_messages(item, "user")
-            if any(message.role == "assistant" for message in told):  # the rest was in the input of an earlier call
-                break
-            yield from tools.calls_in(told, at)
-
-
-def _any_filtered(answers: list[messages.Message]) -> bool:
-    return any(guardrails.is_filtered(message.finish_reason) for message in answers)
-
-
-def _read_tool_call(
-    info: SpanInfo, found: Found, labels: Labels, events: Events, status_message: str, with_content: bool
-) -> None:
-    arguments, recorded = found.get("arguments") or found.get("input"), found.get("result") or found.get("output")
-    if events:
-        arguments = arguments or events.get("gen_ai.tool.message", _NOTHING).get("content")
-        recorded = recorded or events.get("gen_ai.choice", _NOTHING).get("message")
-    result, reported = tools.unwrap_result(structured(recorded))
-    error = None
-    if info.failed or reported or labels.reports_failure or tools.is_error_shaped(result):
-        exception = events.get("exception", found)
-        error = text(exception.get("error_message")) or status_message or tools.error_in(result)
-        error = (error or text((exception | found).get("error_type")))[: tools.LONGEST_TEXT]
-        info.failed = True
-    info.tool_call = ToolCall(
-        info.span_id, info.parent_id, info.start, info.end, (info.origin.scope,),
-        labels.tool or info.name[:LONGEST_NAME], text(found.get("call_id"))[:LONGEST_NAME],
-        tools.arguments_in(text(arguments)), tools.result_hash(result), error, info.origin.service, labels.agent,
-    )  # fmt: skip
-    if with_content:
-        with suppress(TypeError):  # nested too deeply to be written out
-            info.content = ToolContent(info.tool_call, text(arguments), as_text(result) if error is None else "")
+def _as_attributes(model: str, usage: Usage) -> list[bytes]:
+    """For the metadata of a span that has these only inside its payload."""
+    counts = orjson.dumps({"input": usage.input, "output": usage.output, "cached": usage.cached}).decode()
+    return [one.SerializeToString() for one in key_values({"spanward.model": model or None, "spanward.usage": counts})]
 
 
 def _read_other(info: SpanInfo, layout: Layout, attributes: Attributes, labels: Labels) -> None:
@@ -249,17 +230,7 @@ def _read_other(info: SpanInfo, layout: Layout, attributes: Attributes, labels: 
             name = (text(found.get("guardrail")) or info.name)[:LONGEST_NAME]
             info.role = Check(info.span_id, info.parent_id, info.start, info.end, name)
     elif layout.has_usage and labels.kind != "lookup":
-        info.total = Total(info.span_id, labels.model, _usage(layout.find(attributes)))
+        info.total = Total(info.span_id, labels.model, usage_of(layout.find(attributes)))
     if labels.kind == "agent":
         name = labels.agent or labels.tool
-        info.role = Agent(bool(name), info.end - info.start, name or info.name[:LONGEST_NAME])
-
-
-def _read_failure(info: SpanInfo, found: Found, status_message: str) -> None:
-    error = text(found.get("error_type"))
-    if call := info.model_call:
-        error += " " + (text(found.get("error_message")) or status_message)[: tools.LONGEST_TEXT]
-        call.was_throttled = not call.answered and bool(_THROTTLED.search(f"{text(found.get('http_status'))} {error}"))
-    if info.failed:
-        info.failed = info.name != "spanward.abort"  # another gateway's, and no error of the run's own
-        info.guardrail |= guardrails.is_refusal(error)
+        info.role = Agent(bool(name), info.end - info.start, name or info.name[:LONGEST_NAME], info.start)

@@ -2,30 +2,26 @@
 
 import hashlib
 import itertools
-from collections.abc import Iterable, Iterator
+import re
 from typing import Any
 
 import orjson
 
-from spanward_processors.conventions.info import MessageToolCall
-from spanward_processors.conventions.messages import Message
 from spanward_processors.otlp.values import decoded
 
 LONGEST_TEXT = 1000
-_LONGEST_ARGUMENTS = 4000
+_LONGEST_ARGUMENTS, _END_OF_RESULT = 4000, 150
+_ERROR_TEXT = re.compile(
+    r"\s*(<tool_use_error>|(Tool )?(\w*Error|ERROR|error|\w*Exception)(:|\(| (executing|calling|running|invoking) )"
+    r"|Traceback \(most recent|An error occurred while )"
+)
+_OPENING = re.compile(rb"(?:[^,\n]{0,45}[,\n]){3}")
+_EXIT_CODE = re.compile(r"^Process exited with code [1-9]", re.MULTILINE)
 _WITHHELD = ("__REDACTED__", "<not specified>", "<not serializable>", "[REDACTED]")
 _TOO_DEEP = itertools.count()
 _ENVELOPE_KEYS = frozenset({"kwargs", "data", "tool_call_id"})
 _FAILURE_KEYS = frozenset({"isError", "is_error", "success", "ok", "status", "error_type", "error"})
 _ERROR_TEXT_KEYS = ("error_details", "error_message", "error", "message", "content")
-
-
-def calls_in(messages: Iterable[Message], at: int) -> Iterator[MessageToolCall]:
-    for part in (part for message in messages for part in message.parts if part.call_id):
-        if part.kind == "tool_call":
-            yield MessageToolCall(part.call_id, at, arguments=canonical_arguments(decoded(part.value)))
-        else:
-            yield MessageToolCall(part.call_id, at, result=result_hash(decoded(part.value)))
 
 
 def arguments_in(text: str) -> bytes | None:
@@ -68,14 +64,33 @@ def unwrap_result(result: Any) -> tuple[Any, bool]:
     return result, False
 
 
-def result_hash(result: Any) -> int | None:
-    if isinstance(result, str):
-        return None if result in _WITHHELD else hash(result)
-    return None if result is None else hash(_canonical(result))
+def comparable(result: Any) -> bytes | None:
+    """Small enough to keep in memory. Times and ids, which two equal results may differ in, are mostly at the ends."""
+    if result is None or result in _WITHHELD:
+        return None
+    whole = result.encode(errors="replace") if isinstance(result, str) else _canonical(result)
+    if len(whole) <= 3 * _END_OF_RESULT:
+        return bytes(memoryview(whole))
+    # Cut at separators, so that a duration of another length moves nothing into the middle or out of it.
+    first = found.end() if (found := _OPENING.match(whole)) else _END_OF_RESULT
+    last = len(whole) - (
+        found.end() if (found := _OPENING.match(whole[: -_END_OF_RESULT - 1 : -1])) else _END_OF_RESULT
+    )
+    return b"%b #%d# %b" % (whole[:first], hash(whole[first:last]), whole[last:])
+
+
+def reads_as_error(result: Any) -> bool:
+    """For a result that no span vouches for, such as one in a model's messages."""
+    match result:
+        case [{"text": str(text)}] | str(text):
+            return bool(_ERROR_TEXT.match(text) or is_error_shaped(decoded(text)))
+    return is_error_shaped(result)
 
 
 def is_error_shaped(result: Any) -> bool:
     """Many tools return their failure instead of raising it."""
+    if isinstance(result, str):
+        return _EXIT_CODE.search(result, 0, _END_OF_RESULT) is not None
     if not isinstance(result, dict) or _FAILURE_KEYS.isdisjoint(result):
         return False
     return (

@@ -48,7 +48,9 @@ def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
     return _request(run, span, {"spanward.breaker.by": by, "spanward.breaker.message": reason})
 
 
-def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...], blind: tuple[str, ...]) -> bytes:
+def summary_span(
+    run: Run, totals: Totals, budget: str, crossed: tuple[str, ...], blind: tuple[str, ...], gap: str = ""
+) -> bytes:
     tally, reasons, trip = run.tally, gravest_first(run.reasons), run.breaker.trip or run.breaker.observed_trip
     attributes: dict[str, Attribute | None] = {
         "spanward.reasons": reasons,
@@ -62,6 +64,7 @@ def summary_span(run: Run, totals: Totals, budget: str, crossed: tuple[str, ...]
         "spanward.run.tool_calls": totals.tool_calls,
         "spanward.run.tool_failures": totals.tool_failures,
         "spanward.run.cost": totals.cost or None,
+        "spanward.run.gap": gap or None,
         "spanward.breaker.budget": budget or None,
         "spanward.breaker.rule": trip.rule if trip else None,
         "spanward.breaker.crossed": crossed or None,

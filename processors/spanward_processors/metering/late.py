@@ -16,14 +16,17 @@ from spanward_processors.run.turns import Turn
 Calls = tuple[Collection[Turn], Collection[ToolCall]]
 
 
-def late_calls(run: Run) -> Calls:
+def late_calls(run: Run, totals: Totals) -> Calls:
     tally = run.tally
     new, spendings = set(islice(tally.parents, run.metering.counted.spans, None)), (*tally.lifted, tally.spending)
     turns = [turn for spending in spendings for turn in spending.turns.latest(len(new))]
-    return (
-        [turn for turn in turns if all(call.span_id in new for call in turn.calls)],
-        [call for spending in spendings for call in spending.tool_calls.in_order if call.span_id in new],
-    )
+    calls = [call for spending in spendings for call in spending.tool_calls.in_order]
+    # The totals say how many are new, since the model's messages may tell of a call before or after its span does.
+    calls.sort(key=lambda call: call.span_id not in new)
+    counted = run.metering.counted
+    failed = [call for call in calls if call.error is not None][: max(totals.tool_failures - counted.tool_failures, 0)]
+    calls = (failed + [call for call in calls if call.error is None])[: max(totals.tool_calls - counted.tool_calls, 0)]
+    return [turn for turn in turns if all(call.span_id in new for call in turn.calls)], calls
 
 
 def reconciled(run: Run, turns: Collection[Turn], totals: Totals) -> tuple[list[Turn], list[tuple[str, Usage]]]:
@@ -72,5 +75,6 @@ def calls_without(known: Collection[str], turns: Iterable[Turn], tool_calls: Ite
 def _within(due: Usage, usages: Iterable[Usage]) -> Iterator[Usage]:
     for usage in usages:
         read, written = min(usage.input, due.input), min(usage.output, due.output)
-        yield (granted := Usage(read, written, min(usage.cached, read)) if read or written else NO_USAGE)
+        cost = usage.cost * (read + written) / max(usage.tokens, 1)
+        yield (granted := Usage(read, written, min(usage.cached, read), cost) if read or written else NO_USAGE)
         due -= granted

@@ -14,7 +14,8 @@ from msgspec.structs import astuple, replace
 
 from spanward_processors.conventions.info import ToolCall, Usage
 from spanward_processors.metering import late
-from spanward_processors.metering.series import Series, Table
+from spanward_processors.metering.gaps import GapFinder
+from spanward_processors.metering.series import OTHER, Series, Table
 from spanward_processors.metering.settings import MetricsSettings
 from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Counted, EffectCounts, Totals
@@ -25,7 +26,7 @@ Item = TypeVar("Item")
 
 _MINUTES_RECENT, _MOST_WAITING = 60, 5000
 _NO_EFFECTS = EffectCounts()
-_AMOUNTS = ("turns", "input_tokens", "output_tokens")
+_AMOUNTS = ("turns", "input_tokens", "output_tokens", "tool_calls", "tool_failures")
 
 
 class Tables(NamedTuple):
@@ -57,13 +58,17 @@ class Meter:
         self.findings = Counter[str]()
         self.effects = _NO_EFFECTS
         self._tables = Tables(*(Table(("service", "agent", *more), self.values) for more in ([], ["model"], ["tool"])))
+        self.gaps = Table(("service", "gap"), self.values)
+        self.gap_examples: dict[tuple[str, str], bytes] = {}
+        """By service and gap, the latest run that had it."""
+        self._gap_finder = GapFinder()
         self._waiting: dict[str, _Waiting] = {}
         self._spans_waiting = 0
         self._by_minute = deque[tuple[int, EffectCounts]](maxlen=_MINUTES_RECENT + 1)
         self._prices = Prices()
 
     def configure(self, settings: MetricsSettings, prices: Prices) -> None:
-        for table in self.tables():
+        for table in (*self.tables(), self.gaps):
             table.bounds = settings
         self._prices = prices
 
@@ -91,7 +96,10 @@ class Meter:
         service, agent = tally.service[:200], tally.agent
         if run.scrubbing.known:
             service, agent = late.without(run.scrubbing.known, service), late.without(run.scrubbing.known, agent)
-        counted = Counted(len(tally.parents), totals.turns, totals.input_tokens, totals.output_tokens, True)
+        counted = Counted(
+            len(tally.parents), totals.turns, totals.input_tokens, totals.output_tokens, True, None,
+            totals.tool_calls, totals.tool_failures,
+        )  # fmt: skip
         if before.as_run or tally.lifted or not spending.turns.tokens:
             calls = self._count_irregular(run, totals, service, agent)
             highest = {name: max(getattr(counted, name), getattr(before, name)) for name in _AMOUNTS}
@@ -119,9 +127,17 @@ class Meter:
             self.tables()
         return counted
 
+    def count_gap(self, run: Run) -> str:
+        """Returns what kept the run from being counted, if anything did."""
+        if gap := self._gap_finder.gap_in(run.tally):
+            service = late.without(run.scrubbing.known, run.tally.service[:200])
+            self.gaps[service, gap].buckets[0] += not run.settlings
+            self.gap_examples[service if (service, gap) in self.gaps else OTHER, gap] = run.trace_id
+        return gap
+
     def _count_irregular(self, run: Run, totals: Totals, service: str, agent: str) -> late.Calls:
         """For a run that has settled before, or whose usage is not in model spans. Returns the calls left to count."""
-        turns, tool_calls = late.late_calls(run)
+        turns, tool_calls = late.late_calls(run, totals)
         answered, due = [turn for turn in turns if turn.answered], max(totals.turns - run.metering.counted.turns, 0)
         # Log records may have told of these turns already, or tell of turns that have no span.
         turns, logged = [turn for turn in turns if not turn.answered] + answered[:due], max(due - len(answered), 0)
@@ -143,8 +159,7 @@ class Meter:
             series.time(turns)
             series.turns += answered
             series.failures += len(turns) - answered
-            usages = list(map(attrgetter("usage"), turns))
-            self._spend(series, model, Usage(_sum(usages, "input"), _sum(usages, "output"), _sum(usages, "cached")))
+            self._spend(series, model, Usage(*map(sum, zip(*[astuple(turn.usage) for turn in turns], strict=True))))
         for (tool, service, own_agent), calls in _grouped(waiting.tool_calls, "name", "service", "agent"):
             series = self._tables.tools[service, own_agent or agent, tool]
             series.time(calls)

@@ -37,6 +37,7 @@ class LazyEvent(Protocol):
 
 
 class LazySpan(LazyEvent, Protocol):
+    trace_id: bytes
     span_id: bytes
     parent_span_id: bytes
     trace_state: str
@@ -50,6 +51,7 @@ class LazySpan(LazyEvent, Protocol):
 
 
 class LazyLog(Protocol):
+    trace_id: bytes
     span_id: bytes
     event_name: str
     time_unix_nano: int

@@ -1,7 +1,10 @@
 """Between OTLP's `AnyValue` and plain Python values."""
 
+import ast
 import hashlib
+import warnings
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from functools import lru_cache
 from typing import Any
 
@@ -13,7 +16,7 @@ from spanward_processors.otlp.wire import weight
 
 Attribute = str | bool | int | float | tuple[str, ...]
 _LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**40
-_LONGEST_RECALLED = 128
+_LONGEST_RECALLED, _LONGEST_REPR = 128, 50_000
 _MOST_PARSED = 100_000
 """Values inside one attribute. More would hold up checkpoints, and take many times their size."""
 
@@ -72,7 +75,10 @@ def count(attribute: bytes | None) -> int:
     """A count, however its sender typed it. Nonsense is zero."""
     if attribute is None:
         return 0
-    number = _recalled(attribute) if len(attribute) <= _LONGEST_RECALLED else 0
+    return as_count(_recalled(attribute) if len(attribute) <= _LONGEST_RECALLED else 0)
+
+
+def as_count(number: Any) -> int:
     if type(number) is not int:
         try:
             number = int(float(number)) if isinstance(number, str | float) else 0
@@ -88,6 +94,15 @@ def decoded(value: Any) -> Any:
             return parsed if isinstance(parsed := orjson.loads(value), (dict, list)) else value
         except orjson.JSONDecodeError:
             pass
+    return value
+
+
+def from_repr(value: Any) -> Any:
+    """The map or list that a string holds as Python writes it; anything else as it is."""
+    if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) <= _LONGEST_REPR:
+        with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # an odd escape would be quoted in the log
+            return orjson.loads(orjson.dumps(ast.literal_eval(value)))
     return value
 
 

@@ -75,11 +75,12 @@ class Evaluator:
 
         totals = run.tally.totals(self._policy.prices)
         record = self._without_summary(run, now, self._meter.count(run, totals, effects, now))
+        gap = self._meter.count_gap(run)
         if not (run.tally.parents or run.breaker.aborts) or run.summarized == (frozenset(run.reasons), run.has_root):
             return record
         budget, blind = self.breaker.budget_of(run), self.breaker.blind_rules(run)
         crossed = tuple([breach.rule for breach in breaches])
-        summary = spans.summary_span(run, totals, budget.name if budget else "", crossed, blind)
+        summary = spans.summary_span(run, totals, budget.name if budget else "", crossed, blind, gap)
         return replace(record, summary=summary, blind=blind, findings=run.findings.unreported)
 
     def _without_summary(self, run: Run, now: float, counted: records.Counted | None = None) -> records.Settle:

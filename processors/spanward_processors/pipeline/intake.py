@@ -8,10 +8,8 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_ENTRIES
-from spanward_processors.conventions.attributes import AttributeReader
 from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.conventions.reader import Reader
-from spanward_processors.conventions.table import TABLE
 from spanward_processors.findings.schemas import Schemas
 from spanward_processors.otlp.lazy import LAZY_ITEMS, lazy_span
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
@@ -33,8 +31,13 @@ class Intake:
         wanted = policy.findings.schemas
         is_on = (wanted.from_traces or wanted.tools) and "schema_violation" not in policy.findings.disabled
         self._schemas = Schemas(wanted) if is_on else None
-        attributes = AttributeReader(TABLE, policy.metadata.keys, policy.conditions)
-        self._reader = Reader(attributes, with_content=bool(is_on), with_definitions=wanted.from_traces)
+        self.reader = Reader(
+            policy.conventions,
+            policy.metadata.keys,
+            policy.conditions,
+            with_content=bool(is_on),
+            with_definitions=wanted.from_traces,
+        )
 
     def split(self, request: RawRequest, result: AcceptResult) -> dict[bytes, TraceItems]:
         """By trace, as far as there is room. Only log records may be under `NO_TRACE`."""
@@ -52,9 +55,9 @@ class Intake:
             return None
         infos, metadata, escalations = [], [], []
         for envelope, spans in new.items():
-            origin = self._reader.origin_of(envelope)
+            origin = self.reader.origin_of(envelope)
             for span, data in spans:
-                infos.append(info := self._reader.read_span(span, origin))
+                infos.append(info := self.reader.read_span(span, origin))
                 if info.name == _ESCALATION:
                     escalations.append((envelope, data))
             metadata.append(origin.pruned.wrap([span.SerializeToString() for span, _ in spans]))
@@ -70,7 +73,7 @@ class Intake:
         if run.tally.logs >= (most := self._limits.spans_per_trace):
             result.rejected[f"the trace has {most:,} log records already (limits.spans_per_trace)"] += count
             return None
-        infos = [self._reader.read_log(log, self._reader.origin_of(key)) for key, own in logs.items() for log, _ in own]
+        infos = [self.reader.read_log(log, self.reader.origin_of(key)) for key, own in logs.items() for log, _ in own]
         return Logs(now, count, digest, payload, self._tally(run, infos, result))
 
     def take_untraced(self, items: TraceItems, result: AcceptResult, now: float) -> Iterator[Untraced]:
@@ -78,7 +81,7 @@ class Intake:
         by_subject: dict[tuple[str, ...], TraceItems] = {}
         for envelope, logs in self._logs_within_limits(items, result).items():
             for log, data in logs:
-                subjects = self._reader.read_log(log, self._reader.origin_of(envelope)).subjects
+                subjects = self.reader.read_log(log, self.reader.origin_of(envelope)).subjects
                 by_subject.setdefault(subjects, {}).setdefault(envelope, []).append((log, data))
         for subjects, own in by_subject.items():
             if len(by_subject) == 1 or self._may_copy_envelopes(own, result):
@@ -89,21 +92,21 @@ class Intake:
         tally = run.tally
         for envelope, spans in self._new_spans(run, items, AcceptResult(), any_size=True).items():
             for span, _ in spans:
-                tally.spending.add(info := self._reader.read_span(span, self._reader.origin_of(envelope)))
-                tally.spending.mention(info.mentions)
+                tally.spending.add(info := self.reader.read_span(span, self.reader.origin_of(envelope)))
+                tally.read_messages(info)
                 tally.end, tally.conversation = max(tally.end, info.end), tally.conversation or info.conversation
 
     def recount(self, run: Run, signal: Signal, request: bytes) -> None:
         """Tallies spans or log records that were taken before."""
-        read = self._reader.read_span if signal is Signal.TRACES else self._reader.read_log
-        parse, origin_of = LAZY_ITEMS[signal], self._reader.origin_of
+        read = self.reader.read_span if signal is Signal.TRACES else self.reader.read_log
+        parse, origin_of = LAZY_ITEMS[signal], self.reader.origin_of
         self._tally(run, [read(parse(data), origin_of(envelope)) for envelope, data in unwrap(request)])
 
     def prune(self, payload: bytes) -> bytes:
         """The metadata copy of a serialized request of spans."""
         pruned = []
         for envelope, data in unwrap(payload):
-            self._reader.read_span(span := lazy_span(data), origin := self._reader.origin_of(envelope))
+            self.reader.read_span(span := lazy_span(data), origin := self.reader.origin_of(envelope))
             pruned.append((origin.pruned, span.SerializeToString()))
         return wrap_all(pruned)
 
@@ -123,8 +126,9 @@ class Intake:
             tally.add(info)
             subjects.update(info.subjects)
         # A log record may come before the spans that would show whether it is needed.
-        if tally.spending.tool_calls.need_mentions or (infos and not infos[0].span_id):
-            tally.spending.mention([mention for info in infos for mention in info.mentions])
+        if tally.spending.tool_calls.need_messages or (infos and not infos[0].span_id):
+            for info in infos:
+                tally.read_messages(info)
         if self._schemas:
             self._schemas.check(tally, infos, result)
         return tuple(subjects)

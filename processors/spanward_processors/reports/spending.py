@@ -40,6 +40,8 @@ def expenses(past: PastRun, prices: Prices = NO_PRICES) -> list[Expense]:
             one.cost = price.of(one.usage)
         elif recorded_cost and tokens and not prices.root:
             one.cost = recorded_cost * one.usage.tokens / tokens
+        elif one.usage.costed:
+            one.cost = one.usage.cost
     return spent
 
 

@@ -1,4 +1,4 @@
-"""What tokens cost, at the user's prices."""
+"""What tokens cost, at the user's prices or as reported."""
 
 from collections.abc import Iterable
 
@@ -31,6 +31,11 @@ class Prices(RootModel[dict[str, Price]], frozen=True):
         return self.root.get(model) or next(by_pattern, None)
 
     def cost(self, usage_by_model: Iterable[tuple[str, Usage]]) -> float:
-        if not self.root:
-            return 0
-        return round(sum(price.of(usage) for model, usage in usage_by_model if (price := self.find(model))), 9)
+        """For a model with no price here, the cost that its spans report."""
+        total = 0.0
+        for model, usage in usage_by_model:
+            total += price.of(usage) if self.root and (price := self.find(model)) else usage.cost
+        return round(total, 9)
+
+    def covers(self, model: str, usage: Usage) -> bool:
+        return usage.costed >= usage.tokens or self.find(model) is not None

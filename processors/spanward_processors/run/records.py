@@ -51,6 +51,8 @@ class Counted(Struct, frozen=True, omit_defaults=True, gc=False):
     output_tokens: int = 0
     as_run: bool = False
     effects: EffectCounts | None = None
+    tool_calls: int = 0
+    tool_failures: int = 0
 
 
 class Form(StrEnum):

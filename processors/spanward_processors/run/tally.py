@@ -1,13 +1,14 @@
 """Adds up what the spans and log records of one run say."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from functools import lru_cache
 
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.base.matching import Condition
-from spanward_processors.conventions.info import Agent, Check, GuardSpan, MessageToolCall, SpanInfo, Total, Usage
+from spanward_processors.conventions.info import Agent, Check, GuardSpan, SpanInfo, Total, Usage
 from spanward_processors.otlp.values import plain_attributes
+from spanward_processors.run.agents import Callers
 from spanward_processors.run.ancestry import Ancestry
 from spanward_processors.run.guard_activity import GuardActivity
 from spanward_processors.run.prices import Prices
@@ -18,7 +19,7 @@ from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
-_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 3500, 170, 600, 300
+_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4000, 170, 650, 600
 _LONGEST_RECALLED = 4000
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))
@@ -27,9 +28,10 @@ _NO_PARENT = (b"", bytes(8))
 class Spending:
     """What a run has spent of its present allowance."""
 
-    def __init__(self, parents: Mapping[bytes, bytes]) -> None:
+    def __init__(self, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent]) -> None:
         self.turns = Turns()
         self.tool_calls = ToolCalls()
+        self.callers = Callers(parents, agents, self.tool_calls.by_span)
         self.carried = _NOTHING
         """From before the spool let go of the run."""
         self.reservations = Reservations()
@@ -46,16 +48,11 @@ class Spending:
                 self.reservations.close_oldest(answered=info.model_call.answered)
         elif call := info.tool_call:
             self.tool_calls.add(call)
-            self.weight += len(call.arguments or b"") + len(call.error or "")
+            self.weight += len(call.arguments or b"") + len(call.result or b"") + len(call.error or "")
         elif info.total and (info.total.is_call or info.total.usage.tokens):
             if info.total.is_call and not self.turns and info.total.id not in self.reported:
                 self.reservations.close_oldest(answered=True)
             self.reported[info.total.id] = info.total
-
-    def mention(self, mentions: Iterable[MessageToolCall]) -> None:
-        for mention in mentions:
-            self.tool_calls.mention(mention)
-            self.weight += _MENTION_WEIGHT + len(mention.arguments or b"")
 
     @property
     def calls(self) -> int:
@@ -69,7 +66,8 @@ class Spending:
         return [(total.model, total.usage) for total in logged or self._outermost_totals()]
 
     def totals(self, prices: Prices, *, conclusive: bool = True) -> Totals:
-        carried, turns, calls = self.carried, self.turns.answered, self.tool_calls
+        carried, calls = self.carried, self.tool_calls
+        turns = self.turns.answered if conclusive else self.turns.certain
         if conclusive and not turns and not self.turns:
             turns = sum(total.is_call for total in self.reported.values())
         by_model = self.usage_by_model(conclusive=conclusive)
@@ -91,6 +89,7 @@ class Tally:
     schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
     """Earlier allowances, until the metrics have had their calls."""
+    hints_at_model = False
     root_end = logs = 0
     start_before = 0
     """The earliest start among the spans that the spool has let go of."""
@@ -100,7 +99,8 @@ class Tally:
     def __init__(self) -> None:
         self.parents: dict[bytes, bytes] = {}
         """Of every span received."""
-        self.spending = Spending(self.parents)
+        self.agents: dict[bytes, Agent] = {}
+        self.spending = Spending(self.parents, self.agents)
         self.before_lift = _NOTHING
         self.root_id = b""
         self.has_root = False
@@ -112,13 +112,15 @@ class Tally:
         self.failed = self.root_failed = self.guardrail = False
         self.randomness: int | None = None
         self.outcomes: dict[Condition, bool] = {}
-        self.agents: dict[bytes, Agent] = {}
         self.checks: list[Check] = []
         self._has_called_model = False
 
     def add(self, info: SpanInfo) -> None:
         if info.span_id:
             self.parents[info.span_id] = info.parent_id
+            if (awaited := self.spending.callers.awaited) and info.span_id in awaited:
+                calls = self.spending.tool_calls
+                calls.changed_since = min(calls.changed_since, awaited.pop(info.span_id))
             if info.end > self.end:
                 self.end = info.end
             if info.start < self.start or info.parent_id in _NO_PARENT or not self.start:
@@ -128,12 +130,21 @@ class Tally:
             # A run belongs to the service that calls the model, not to the web server in front of it.
             if not self._has_called_model and info.model_call:
                 self.resource, self._has_called_model = info.origin.pruned.resource, True
+        elif info.hints_at_model:
+            self.hints_at_model = True
         if info.role:
-            self._cast(info.span_id, info.role)
+            self._add_role(info.span_id, info.role)
         if info.failed or info.guardrail or info.conversation or info.outcomes or info.randomness is not None:
             self._note(info)
 
-    def _cast(self, span_id: bytes, role: Agent | Check | GuardSpan) -> None:
+    def read_messages(self, info: SpanInfo) -> None:
+        spending = self.spending
+        for mention in info.mentions:
+            spending.tool_calls.mention(mention, info)
+            spending.weight += _MENTION_WEIGHT + len(mention.arguments or b"") + len(mention.result or b"")
+            self.failed = self.failed or spending.tool_calls.failures > 0
+
+    def _add_role(self, span_id: bytes, role: Agent | Check | GuardSpan) -> None:
         self._other_weight += _CALL_WEIGHT
         if isinstance(role, Agent):
             self.agents[span_id] = role
@@ -182,6 +193,18 @@ class Tally:
         return next((turn.agent for turn in self.spending.turns.in_order()), "")
 
     @property
+    def misses_model_calls(self) -> bool:
+        """It looks like an agent's run, and none of its spans is known as a model call."""
+        spending = self.spending
+        if spending.turns or spending.reported or spending.carried.turns or self.lifted:
+            return False
+        return bool(self.hints_at_model or self.is_guarded or (self.agents and spending.tool_calls))
+
+    @property
+    def is_guarded(self) -> bool:
+        return bool(self.spending.reservations or self.guard_activity)
+
+    @property
     def first_start(self) -> int:
         return min(self.start_before or self.start, self.start or self.start_before)
 
@@ -208,7 +231,7 @@ class Tally:
     def start_afresh(self, prices: Prices) -> None:
         self.before_lift = self.totals(prices)
         self.lifted += (self.spending,)
-        self.spending = Spending(self.parents)
+        self.spending = Spending(self.parents, self.agents)
 
 
 def _service_in(resource: bytes) -> str:

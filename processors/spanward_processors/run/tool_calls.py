@@ -1,109 +1,171 @@
-"""A run's tool calls in order of their start, each once, completed from the model's messages."""
+"""A run's tool calls in order of their start, each once, whether spans or the model's messages tell of it."""
 
 import math
 from bisect import bisect_left, insort
+from collections.abc import Iterator
 from operator import attrgetter
 
-from spanward_processors.conventions.info import MessageToolCall, ToolCall
+from spanward_processors.conventions.info import MessageToolCall, SpanInfo, ToolCall
 from spanward_processors.otlp.values import decoded
+from spanward_processors.run.message_calls import MessageCalls
 
 _start = attrgetter("start")
 _order = attrgetter("start", "span_id")
-_NEIGHBOURS = 8
+_NEIGHBOURS, _MOST_IN_A_TURN = 8, 64
 
 
 class ToolCalls:
     def __init__(self) -> None:
         self.in_order: list[ToolCall] = []
+        self.by_span: dict[bytes, ToolCall] = {}
         self.failures = 0
         self.changed_since = math.inf
         """The earliest start among the calls that changed since this was last reset."""
-        self.need_mentions = True
-        """Until the run's tool spans are seen to record their own arguments."""
         self._latest_end = 0
-        self._by_span: dict[bytes, ToolCall] = {}
-        self._by_parent: dict[bytes, ToolCall] = {}
-        self._by_call_id: dict[str, list[ToolCall]] = {}
-        self._mentions: dict[str, list[MessageToolCall]] = {}
-        self._without_content: set[bytes] = set()
+        self._by_parent: dict[bytes, list[bytes]] = {}
+        self._by_call_id: dict[str, list[bytes]] = {}
+        self._merged: dict[ToolCall, list[bytes]] = {}
+        """The further spans of a call."""
+        self._incomplete: dict[ToolCall, str | None] = {}
+        """The calls whose spans record no arguments, each with the error that those spans report."""
+        self._has_content = False
+        self._span_names: set[str] = set()
+        self._messages: MessageCalls | None = None
+        self._without_span: dict[str, list[ToolCall]] = {}
 
     def __len__(self) -> int:
         return len(self.in_order)
+
+    @property
+    def need_messages(self) -> bool:
+        """They are costly to read, and needless where the tool spans record their own arguments."""
+        return not self._has_content or bool(self._incomplete)
 
     def index_at(self, start: float) -> int:
         return bisect_left(self.in_order, start, key=_start)
 
     def add(self, call: ToolCall) -> None:
-        if call.span_id in self._by_span:
+        span_id = call.span_id
+        if span_id in self.by_span:
             return
-        may_be_duplicate = (
-            call.start < self._latest_end or call.parent_id in self._by_span or call.span_id in self._by_parent
-        )
-        if call.end > self._latest_end:
-            self._latest_end = call.end
-        known = self._duplicate_of(call) if may_be_duplicate else None
-        self._by_span[call.span_id] = self._by_parent[call.parent_id] = known or call
+        may_be_known = call.start < self._latest_end or call.parent_id in self.by_span or span_id in self._by_parent
+        known = [*dict.fromkeys(self._duplicates_of(call))] if may_be_known else []
+        self._latest_end = max(self._latest_end, call.end)
+        self.by_span[span_id] = call
+        self._by_parent.setdefault(call.parent_id, []).append(span_id)
+        if call.call_id:
+            self._by_call_id.setdefault(call.call_id, []).append(span_id)
         if known:
-            self._merge(known, call)
-            return
+            call = self._merge([*known, call])
+        self._insert(call)
+        self._has_content = self._has_content or call.arguments is not None
+        self._span_names.add(call.name)
+        for name in [name for name in self._without_span if self._has_spans(name)]:
+            for told in self._without_span.pop(name):
+                self._remove(told)
+        if call.arguments is None:
+            self._incomplete[call] = call.error
+            self._complete_near(call.start, call.call_id)
+
+    def mention(self, mention: MessageToolCall, source: SpanInfo) -> None:
+        self._messages = self._messages or MessageCalls()
+        if (call := self._messages.add(mention, source)) and not self._has_spans(call.name):
+            self._without_span.setdefault(call.name, []).append(call)
+            self._insert(call)
+        if self._incomplete:
+            self._complete_near(mention.at - 1, mention.call_id)
+            self._complete_near(mention.at, "")
+
+    def _has_spans(self, name: str) -> bool:
+        return self._has_content or any(is_same_tool(name, other) for other in self._span_names)
+
+    def _insert(self, call: ToolCall) -> None:
         if self.in_order and call.start <= self.in_order[-1].start:
             insort(self.in_order, call, key=_order)
         else:
             self.in_order.append(call)
         self.failures += call.error is not None
-        if call.start < self.changed_since:
-            self.changed_since = call.start
-        if call.call_id:
-            self._by_call_id.setdefault(call.call_id, []).append(call)
-            if call.arguments is None:
-                self._without_content.add(call.span_id)
-                self._complete(call)
-        self.need_mentions = bool(self._without_content)
+        self.changed_since = min(self.changed_since, call.start)
 
-    def mention(self, mention: MessageToolCall) -> None:
-        calls = self._by_call_id.get(mention.call_id, [])[-_NEIGHBOURS:]
-        self._mentions.setdefault(mention.call_id, []).append(mention)
-        for call in calls:
-            if call.span_id in self._without_content:
-                self._complete(call)
+    def _remove(self, call: ToolCall) -> None:
+        del self.in_order[self.in_order.index(call, self.index_at(call.start))]
+        self.failures -= call.error is not None
 
-    def _duplicate_of(self, call: ToolCall) -> ToolCall | None:
+    def _duplicates_of(self, call: ToolCall) -> Iterator[ToolCall]:
         """The same call from another instrumentation: round this one, inside it, or beside it."""
-        for other in (self._by_span.get(call.parent_id), self._by_parent.get(call.span_id)):
-            if other and other.name == call.name and not (other.call_id and call.call_id not in ("", other.call_id)):
-                return other
-        for other in self._by_call_id.get(call.call_id, [])[-_NEIGHBOURS:]:
-            if other.name == call.name and other.overlaps(call):
-                return other
+        by_span, is_nested = self.by_span, False
+        if (outer := by_span.get(call.parent_id)) and (is_nested := call.is_part or _is_same_call(call, outer)):
+            yield outer
+        for inner in map(by_span.__getitem__, self._by_parent.get(call.span_id, ())):
+            if inner.is_part or _is_same_call(call, inner):
+                is_nested = True
+                yield inner
         place = self.index_at(call.start)
+        same_id = [by_span[one] for one in self._by_call_id.get(call.call_id, [])[-_NEIGHBOURS:]]
         nearby = self.in_order[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
-        return next((other for other in nearby if _is_another_view(call, other)), None)
+        beside = [one for one in same_id if is_same_tool(one.name, call.name) and one.overlaps(call)]
+        if not (beside or is_nested):
+            beside = [one for one in nearby if by_span.get(one.span_id) is one and _is_another_view(call, one)][:1]
+        yield from beside
 
-    def _merge(self, known: ToolCall, duplicate: ToolCall) -> None:
-        self.failures += known.error is None and duplicate.error is not None
-        self.changed_since = min(self.changed_since, known.start)
-        known.error = known.error or (known.error if duplicate.error is None else duplicate.error)
-        known.scopes += duplicate.scopes if len(known.scopes) < _NEIGHBOURS else ()
-        known.arguments = known.arguments or duplicate.arguments
-        known.result = duplicate.result if known.result is None else known.result
+    def _merge(self, same: list[ToolCall]) -> ToolCall:
+        """The last of them is new. A framework's span speaks for the call, or else a client's, or else a server's."""
+        for known in same[:-1]:
+            self._remove(known)
+            if known in self._incomplete:
+                known.arguments, known.error = None, self._incomplete.pop(known)
+        first, *others = sorted(same, key=lambda call: (call.is_part, call.is_part and call.start - call.end))
+        spans = self._merged.setdefault(first, [])
+        for other in others:
+            spans += (further := [other.span_id, *self._merged.pop(other, ())])
+            self.by_span |= dict.fromkeys(further, first)
+            first.error = first.error or (first.error if other.error is None else other.error)
+            first.scopes = (first.scopes + other.scopes)[:_NEIGHBOURS]
+            first.name, first.call_id = first.name or other.name, first.call_id or other.call_id
+            first.arguments = first.arguments or other.arguments
+            first.result = other.result if first.result is None else first.result
+        return first
 
-    def _complete(self, call: ToolCall) -> None:
-        """Some models reuse call ids, so the mentions nearest in time are the ones that count."""
-        mentions = self._mentions.get(call.call_id, [])[-4 * _NEIGHBOURS :]
-        asked = [one for one in mentions if one.arguments is not None]
-        answered = [one for one in mentions if one.result is not None and one.at >= call.start]
-        if asked:
-            call.arguments = min(asked, key=lambda one: (one.at > call.end, abs(call.start - one.at))).arguments
-        if answered:
-            call.result = min(answered, key=attrgetter("at")).result
+    def _complete_near(self, time: int, call_id: str) -> None:
+        """Gives spans without content what the messages say: by id, or else by their place between two turns."""
+        if not (messages := self._messages):
+            return
+        for call in map(self.by_span.__getitem__, self._by_call_id.get(call_id, [])[-_NEIGHBOURS:]):
+            if call in self._incomplete and (asked := messages.asked(call_id, call.end)):
+                self._complete(call, asked.arguments, messages.answered(call_id, call.start))
+        if gap := messages.gap_at(time):
+            first = self.index_at(gap[0])
+            between = self.in_order[first : min(self.index_at(gap[1]), first + _MOST_IN_A_TURN)]
+            spans = [call for call in between if call in self._incomplete and call.call_id not in messages.by_id]
+            for name in {call.name for call in spans}:
+                own = [call for call in spans if call.name == name]
+                told = [one for one in messages.by_time[gap[1]] if is_same_tool(one.name, name)]
+                for call, one in zip(own, told if len(told) == len(own) else [None] * len(own), strict=True):
+                    self._complete(call, one.arguments if one else None, one)
+
+    def _complete(self, call: ToolCall, arguments: bytes | None, answer: MessageToolCall | ToolCall | None) -> None:
+        own_error = self._incomplete[call]
+        error = (answer.error or own_error) if answer and answer.error is not None else own_error
+        self.failures += (error is not None) - (call.error is not None)
+        call.arguments, call.error, call.result = arguments, error, answer.result if answer else call.result
         self.changed_since = min(self.changed_since, call.start)
 
 
+def is_same_tool(one: str, other: str) -> bool:
+    """A framework may put the server's name before the tool's."""
+    short, long = sorted((one, other), key=len)
+    return short == long or (bool(short) and long.endswith(short) and not long[-len(short) - 1].isalnum())
+
+
+def _is_same_call(one: ToolCall, other: ToolCall) -> bool:
+    return one.name == other.name and not (one.call_id and other.call_id not in ("", one.call_id))
+
+
 def _is_another_view(call: ToolCall, other: ToolCall) -> bool:
-    if call.name != other.name or call.scopes[0] in other.scopes or not call.overlaps(other):
+    is_named_alike = call.name == other.name or (call.is_part != other.is_part and is_same_tool(call.name, other.name))
+    if not is_named_alike or call.scopes[0] in other.scopes or not call.overlaps(other):
         return False
     if call.call_id and other.call_id and call.call_id != other.call_id:
         return False
-    return not (call.arguments and other.arguments) or decoded(call.arguments.decode()) == decoded(
-        other.arguments.decode()
-    )
+    ours, theirs = call.arguments, other.arguments
+    return not (ours and theirs) or decoded(ours.decode()) == decoded(theirs.decode())

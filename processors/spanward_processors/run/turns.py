@@ -1,5 +1,7 @@
 """Counts each model call once, however many spans describe it and in whatever order they arrive."""
 
+import re
+from bisect import bisect_left, insort
 from collections.abc import Container, Iterator
 from itertools import islice
 from operator import attrgetter
@@ -8,10 +10,12 @@ from msgspec import Struct
 
 from spanward_processors.conventions.info import NO_USAGE, ModelCall, Usage
 
+_ID_PREFIX = re.compile(r"[a-z]{3,}[-_]")
 _LOOKALIKES = 16
 _MOST_DESCRIPTIONS = 16
 
 _source = attrgetter("scope", "span_name")
+_is_bare = attrgetter("is_bare")
 _start, _end, _agent = attrgetter("start"), attrgetter("end"), attrgetter("agent")
 
 
@@ -27,6 +31,7 @@ class Turn(Struct, eq=False, gc=False):
     end: int = 0
     agent: str = ""
     """If its spans name one."""
+    is_bare: bool = False
 
 
 def _merged(calls: list[ModelCall], wrappers: Container[bytes]) -> Turn:
@@ -34,15 +39,16 @@ def _merged(calls: list[ModelCall], wrappers: Container[bytes]) -> Turn:
     inner = [call for call in calls if call.span_id not in wrappers] or calls
     answered = any(call.answered for call in inner) or any(call.usage.output for call in calls)
     reporting = [call for call in inner if call.usage.tokens] or (calls if answered else inner)
-    usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.cached))
+    usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.costed, usage.cached))
     named = next((call for call in calls if call.model), calls[0])
     start, end, agent = min(map(_start, inner)), max(map(_end, inner)), max(map(_agent, calls))
-    return Turn(calls, start, answered, usage, (named.service, named.model), end, agent)
+    return Turn(calls, start, answered, usage, (named.service, named.model), end, agent, all(map(_is_bare, calls)))
 
 
 class Turns:
     def __init__(self) -> None:
-        self.answered = self.tokens = 0
+        self.tokens = self._answered = self._bare = 0
+        self.asked_for_tools = 0
         self.usage_by_consumer: dict[tuple[str, str], Usage] = {}
         self.fresh: list[ModelCall] = []
         """What has been added since this was last emptied."""
@@ -56,12 +62,26 @@ class Turns:
     def __len__(self) -> int:
         return len(self._by_span)
 
+    def __contains__(self, span_id: bytes) -> bool:
+        return span_id in self._by_span
+
+    @property
+    def certain(self) -> int:
+        """The calls that show usage or an answer."""
+        return self._answered - self._bare
+
+    @property
+    def answered(self) -> int:
+        """Spans that show neither are turns only in a run that has no better ones. Otherwise they are wrappers."""
+        return self.certain or self._bare
+
     def in_order(self) -> list[Turn]:
-        return sorted(set(self._by_span.values()), key=lambda turn: (turn.start, turn.calls[0].span_id))
+        return sorted(self.latest(), key=lambda turn: (turn.start, turn.calls[0].span_id))
 
     def latest(self, spans: int | None = None) -> set[Turn]:
         """Those of the spans that arrived last, or all."""
-        return set(islice(reversed(self._by_span.values()), spans))
+        turns = set(islice(reversed(self._by_span.values()), spans))
+        return {turn for turn in turns if not turn.is_bare} if self._bare and self.certain else turns
 
     def add(self, call: ModelCall) -> bool:
         """Whether this is the first that is heard of the call."""
@@ -84,9 +104,14 @@ class Turns:
             self._by_parent[call.parent_id] = call
         if call.response_id:
             self._by_response[call.response_id] = call
-        self._calls.append(call)
+        if self._calls and call.start < self._calls[-1].start:
+            insort(self._calls, call, key=_start)
+        else:
+            self._calls.append(call)
+        self.asked_for_tools += call.asks_for_tools
 
-        turn = Turn([call], call.start, call.answered, call.usage, (call.service, call.model), call.end, call.agent)
+        consumer = call.service, call.model
+        turn = Turn([call], call.start, call.answered, call.usage, consumer, call.end, call.agent, call.is_bare)
         self.fresh.append(call)
         for duplicate in duplicates:
             call.is_repeat |= duplicate.usage is not NO_USAGE or call.usage is NO_USAGE
@@ -95,7 +120,7 @@ class Turns:
         self._count(turn, +1)
         for described in turn.calls:
             self._by_span[described.span_id] = turn
-        return not duplicates
+        return not duplicates and not (call.is_bare and self.certain)
 
     def _duplicates_of(self, call: ModelCall) -> Iterator[Turn]:
         if (same_id := self._by_response.get(call.response_id)) and self._shares_more_than_an_id(call, same_id):
@@ -107,7 +132,8 @@ class Turns:
             has_another = any(other.parent_id == call.parent_id and other.answered for other in outer.calls)
             if not has_another and not _are_distinct(call, wrapper):
                 yield outer
-        for other in self._calls[-_LOOKALIKES:]:
+        place = bisect_left(self._calls, call.start, key=_start)
+        for other in self._calls[max(place - _LOOKALIKES, 0) : place + _LOOKALIKES]:
             if other.end > call.start and _look_alike(call, other):
                 turn = self._by_span[other.span_id]
                 if _source(call) not in map(_source, turn.calls):
@@ -124,10 +150,11 @@ class Turns:
         return call.response_id != self._constant_id
 
     def _count(self, turn: Turn, sign: int) -> None:
-        self.answered += sign * turn.answered
+        self._answered += sign * turn.answered
+        self._bare += sign * turn.is_bare
         if (usage := turn.usage) is not NO_USAGE:
             before = self.usage_by_consumer.get(turn.consumer, NO_USAGE)
-            self.usage_by_consumer[turn.consumer] = before + usage if sign > 0 else before - usage
+            self.usage_by_consumer[turn.consumer] = before.plus(usage, sign)
             self.tokens += sign * (usage.input + usage.output)
 
 
@@ -140,7 +167,10 @@ def _ids_differ(one: ModelCall, other: ModelCall) -> bool:
 
 
 def _are_distinct(one: ModelCall, other: ModelCall) -> bool:
-    return _ids_differ(one, other) and _usage_differs(one, other)
+    """A wrapper may have an id of its own making, which has not the provider's prefix."""
+    prefix = _ID_PREFIX.match(one.response_id)
+    is_same_make = prefix and other.response_id.startswith(prefix[0])
+    return _ids_differ(one, other) and bool(is_same_make or _usage_differs(one, other))
 
 
 def _look_alike(one: ModelCall, other: ModelCall) -> bool:
@@ -148,5 +178,7 @@ def _look_alike(one: ModelCall, other: ModelCall) -> bool:
     if not one.overlaps(other) or _ids_differ(one, other) or one.answered != other.answered:
         return False
     if one.usage.tokens and other.usage.tokens:
-        return (one.usage.input, one.usage.output) == (other.usage.input, other.usage.output)
+        # One that stops reading a stream early has no output yet.
+        outputs = one.usage.output, other.usage.output
+        return one.usage.input == other.usage.input and (outputs[0] == outputs[1] or min(outputs) <= 1)
     return one.parent_id == other.parent_id and one.scope != other.scope

@@ -47,7 +47,9 @@ _suffixes("example.com")  # reads the list now rather than in the middle of a re
 _PRIVATE_SUFFIXES = {"corp", "example", "home", "internal", "intranet", "invalid", "lan", "local", "test"}
 _LETTER = r"0-9A-Za-z_\u00c0-\u1fff"  # scripts without spaces would run on into the sentence
 _LABEL = rf"(?:[{_LETTER}-]{{1,63}}+|[^\W{_LETTER}]{{1,16}}+)"
-_DOMAIN = rf"@(?:{_LABEL}\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})"
+_DOMAIN = (  # an ellipsis ends an address that was cut short
+    rf"@(?:(?:{_LABEL}\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})|[a-z][a-z.-]{{0,60}}?(?=\.\.\.|…))"
+)
 _MAILBOX = regex.compile(rf"(?r)[{_LETTER}](?:[{_LETTER}.+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}")
 _MAILBOX_REACH = 132  # the longest, and what the pattern looks at before it
 
@@ -79,7 +81,8 @@ def _email(match: re.Match[str], passage: Passage) -> Stretch | None:
     scheme = passage.text.rfind("://", max(0, at - 256), at)
     if scheme >= 0 and (url := URL_PASSWORD.match(passage.text, scheme)) and url.end() > at:
         return None  # a password and a host, and only the password goes
-    length = _domain_length(match[0][1:])
+    is_cut_short = passage.text.startswith(("...", "…"), match.end())
+    length = len(match[0]) - 1 if is_cut_short else _domain_length(match[0][1:])
     return (at - mailbox, at + 1 + length) if length else None
 
 
@@ -254,7 +257,7 @@ def _ip(match: re.Match[str], passage: Passage) -> Stretch | None:
 
 
 PERSONAL = (
-    Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+\.[\w?]", matching(_DOMAIN, _email), reach=72),
+    Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+(?:\.[\w?.]|\?)", matching(_DOMAIN, _email), reach=72),
     Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, cached(matching(_IBAN, _iban)), reach=28),
     Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, cached(matching(_CARD, _card)), reach=28),
     Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, cached(matching(_SSN, _ssn)), reach=14),

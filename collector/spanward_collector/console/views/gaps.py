@@ -11,17 +11,21 @@ from spanward_collector.console.views.stored import LoadedRun, load_run
 from spanward_collector.console.views.values import Json, names
 from spanward_collector.exporters.local.index import Entry
 from spanward_collector.exporters.local.search import Query, find_runs
+from spanward_processors.conventions.reader import EVENT_PREFIX
+from spanward_processors.metering.gaps import GAPS
+from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import SAMPLED
 
 _RUNS, _MOST_SPANS = 50, 2000
 _SMALLEST_MESSAGE_BYTES = 40
 _THRESHOLD = re.compile(r"(?:^|,)\s*ot=(?:[^,]*;)?th:([0-9a-f]*[1-9a-f])")
 
-_GAPS = {
+_GAPS: dict[str, tuple[str, str]] = {
+    **GAPS,
     "no_model_calls": (
         "No model calls",
-        "No span is recognised as a call of a model, so no turn is counted. Instrument the model's client with "
-        "OpenTelemetry GenAI, OpenInference, OpenLLMetry or Vercel AI.",
+        "No span is recognised as a call of a model, so no turn is counted. If this is an agent, instrument the "
+        "model's client.",
     ),
     "no_usage": (
         "No token usage",
@@ -64,7 +68,9 @@ def gaps(sources: Sources) -> Json:
 
 def _gaps_in(entry: Entry, run: LoadedRun, sources: Sources) -> Iterator[str]:
     steps = run.spans.steps
-    if not run.spans.recounted.tally.spending.turns and not entry.turns:
+    if (gap := as_text(run.own("run.gap"))) in GAPS:
+        yield gap
+    elif not run.spans.recounted.tally.spending.turns and not entry.turns:
         yield "no_model_calls"
     if entry.turns and not (entry.input_tokens or entry.output_tokens):
         yield "no_usage"
@@ -75,7 +81,8 @@ def _gaps_in(entry: Entry, run: LoadedRun, sources: Sources) -> Iterator[str]:
     thresholds = (_THRESHOLD.search(step.span.trace_state) for step in steps.values())
     if any(found and found[1] != ours for found in thresholds):
         yield "sampled_upstream"
-    if any(any(parent := step.span.parent_span_id) and parent not in steps for step in steps.values()):
+    own = [step.span for step in steps.values() if not step.span.name.startswith(EVENT_PREFIX)]
+    if any(any(span.parent_span_id) and span.parent_span_id not in steps for span in own):
         yield "missing_spans"
 
 

@@ -53,6 +53,6 @@ def _first(attributes: Json, *fields: Field) -> str:
 def _message(side: str, message: Message) -> Json:
     parts = [
         {"kind": _KINDS.get(kind, "text"), "name": shortened(name, 200) or None, "text": shortened(value, LONGEST_TEXT)}
-        for kind, value, name, _ in message.parts
+        for kind, value, name, *_ in message.parts
     ]
     return {"side": side, "role": message.role, "parts": parts}

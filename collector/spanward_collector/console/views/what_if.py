@@ -79,7 +79,7 @@ def _outcomes(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome
         SELECT * FROM runs WHERE started >= ?1 AND started < ?2 AND (?3 IS NULL OR service = ?3)
         ORDER BY started DESC, trace_id DESC LIMIT {MOST_RUNS}
     """
-    budget, spending, prices = Budget.only(turns=asked.turns, tokens=asked.tokens), Spending({}), Prices()
+    budget, spending, prices = Budget.only(turns=asked.turns, tokens=asked.tokens), Spending({}, {}), Prices()
 
     @cache
     def breaches(turns: int, tokens: int) -> list[Breach]:

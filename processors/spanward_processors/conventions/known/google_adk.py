@@ -3,6 +3,7 @@
 from spanward_processors.conventions.convention import Convention
 
 CONVENTION = Convention.model_validate({
+    "rank": 100,
     "fields": {
         "input_messages": "gcp.vertex.agent.llm_request",
         "tool_definitions": "gcp.vertex.agent.llm_request",

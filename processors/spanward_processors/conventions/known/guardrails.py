@@ -1,13 +1,16 @@
-"""The keys that guardrail libraries commonly write, and those of Spanward's guard."""
+"""The keys that guardrail libraries commonly write, and Spanward's own."""
 
 from spanward_processors.conventions.convention import Convention
 
 CONVENTION = Convention.model_validate({
+    "rank": 100,
     "fields": {
         "guardrail": "guardrail.name",
         "decision": ["guardrail.result", "guardrail.status", "guardrail.action", "guardrail.decision"],
         "triggered": ["guardrail.triggered", "guardrail.blocked"],
         "passed": "guardrail.passed",
+        "response_model": "spanward.model",
+        "usage": "spanward.usage",
         "inline": "spanward.guardrail.inline",
     },
     "metadata": [

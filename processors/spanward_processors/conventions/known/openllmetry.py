@@ -17,6 +17,7 @@ CONVENTION = Convention.model_validate({
         "finish_reason": ["llm.response.finish_reason", "llm.response.stop_reason"],
         "input_tokens": "llm.usage.prompt_tokens",
         "output_tokens": "llm.usage.completion_tokens",
+        "reasoning_tokens": "llm.usage.reasoning_tokens",
         "total_tokens": "llm.usage.total_tokens",
     },
     "metadata": "traceloop.workflow.name",

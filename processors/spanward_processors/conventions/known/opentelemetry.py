@@ -10,6 +10,7 @@ CONVENTION = Convention.model_validate({
         "user": ["user.id", "enduser.id"],
         "event": "event.name",
         "host": "server.address",
+        "url": ["url.full", "http.url"],
         "http_status": ["http.response.status_code", "http.status_code"],
         "error_type": ["error.type", "exception.type"],
         "error_message": ["exception.message", "error.message"],

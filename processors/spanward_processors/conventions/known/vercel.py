@@ -12,7 +12,7 @@ CONVENTION = Convention.model_validate({
             ],
             "tool": "ai.toolCall",
             "agent": ["ai.generateText", "ai.streamText", "ai.generateObject", "ai.streamObject"],
-            "lookup": ["ai.embed", "ai.embed.doEmbed", "ai.embedMany", "ai.embedMany.doEmbed"],
+            "lookup": ["ai.embed*", "ai.rerank*"],
         },
     },
     "fields": {
@@ -24,6 +24,8 @@ CONVENTION = Convention.model_validate({
         "input_tokens": ["ai.usage.inputTokens", "ai.usage.promptTokens"],
         "output_tokens": ["ai.usage.outputTokens", "ai.usage.completionTokens"],
         "cached_tokens": ["ai.usage.cachedInputTokens", "ai.usage.inputTokenDetails.cacheReadTokens"],
+        "cache_write_tokens": "ai.usage.inputTokenDetails.cacheWriteTokens",
+        "reasoning_tokens": ["ai.usage.reasoningTokens", "ai.usage.outputTokenDetails.reasoningTokens"],
         "total_tokens": "ai.usage.totalTokens",
         "input_messages": ["ai.prompt.messages", "ai.prompt"],
         "output_messages": "ai.response.text",

@@ -14,8 +14,9 @@ function cost(run) {
   const failed = run.tool_failures ? ` (${whole(run.tool_failures)} failed)` : "";
   const steps = `${counted(run.turns, "turn")}, ${counted(run.tool_calls, "tool call")}${failed}`;
   const blind = run.blind.length ? `. Too little is recorded to judge ${run.blind.map(words).join(" or ")}.` : "";
-  const spent = tokens || !run.turns ? counted(tokens, "token") : "No usage reported";
-  return figure("What it cost", spent, (run.cost ? `${money(run.cost)} at your prices; ` : "") + steps + blind);
+  if (run.blind.includes("turns")) return figure("What it cost", "Not known", "No span is known as a model call.");
+  const spent = tokens || !(run.turns || run.blind.includes("tokens")) ? counted(tokens, "token") : "No usage reported";
+  return figure("What it cost", spent, (run.cost ? `${money(run.cost)}; ` : "") + steps + blind);
 }
 
 function changes(run) {

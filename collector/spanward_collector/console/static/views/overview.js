@@ -1,4 +1,4 @@
-import { address, pick } from "../address.js";
+import { address, pick, runAddress } from "../address.js";
 import { get } from "../api.js";
 import { columnChart, legend, ranking } from "../charts.js";
 import { h } from "../dom.js";
@@ -47,6 +47,9 @@ export function draw({ asked, counts, health, open, services, setup }, { query }
   return [
     h("header.heading", h("h1", "Overview"), counts.counted_in && filters),
     obstacle,
+    health.gaps.map(({ title, advice, example }) =>
+      h("p.note.warn", h("b", `${title}. `), `${advice} `, h("a", { href: runAddress(example) }, "See a run")),
+    ),
     coverage(counts.counted_in),
     counts.counted_in && [
       figures(counts),
@@ -68,7 +71,7 @@ function figures({ totals, trips }) {
     figure(
       "Cost",
       totals.cost ? money(totals.cost) : "–",
-      totals.cost ? "at the policy’s prices" : "needs prices in the policy",
+      totals.cost ? "at the policy’s prices, or as reported" : "needs prices in the policy",
     ),
     figure("Saved by pruning", bytes(saved), `${percent(saved / received || 0)} of ${bytes(received)} received`),
   );
