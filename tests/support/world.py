@@ -2,6 +2,7 @@
 
 import time
 from collections import defaultdict
+from itertools import count
 
 import pytest
 
@@ -10,9 +11,30 @@ from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import REQUEST_TYPES, RawRequest
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.pipeline import Pipeline
-from spanward_processors.run.spool import MemorySpool
 from spanward_processors.scrubbing import jobs
 from tests.support.spans import Received, attributes_of, request
+
+
+class MemorySpool:
+    def __init__(self):
+        self.records = {}
+        self.retained = {}
+        self._positions = count(1)
+
+    def append(self, trace_id, record):
+        self.retained.pop(trace_id, None)
+        self.records.setdefault(trace_id, []).append((position := next(self._positions), record))
+        return position
+
+    def read(self, trace_id, after=0, *, payloads=True):
+        return (entry for entry in self.records.get(trace_id, ()) if entry[0] > after)
+
+    def retain(self, trace_id, retention):
+        self.retained[trace_id] = retention
+
+    def release(self, trace_id):
+        self.records.pop(trace_id, None)
+        self.retained.pop(trace_id, None)
 
 
 class World:

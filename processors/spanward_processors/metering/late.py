@@ -16,7 +16,8 @@ from spanward_processors.run.turns import Turn
 Calls = tuple[Collection[Turn], Collection[ToolCall]]
 
 
-def late_calls(run: Run, totals: Totals) -> Calls:
+def late_calls(run: Run, totals: Totals) -> tuple[list[Turn], list[ToolCall], list[ToolCall]]:
+    """The new turns, the new tool calls, and the tool calls that were counted before they were known to have failed."""
     tally = run.tally
     new, spendings = set(islice(tally.parents, run.metering.counted.spans, None)), (*tally.lifted, tally.spending)
     turns = [turn for spending in spendings for turn in spending.turns.latest(len(new))]
@@ -26,7 +27,7 @@ def late_calls(run: Run, totals: Totals) -> Calls:
     counted = run.metering.counted
     failed = [call for call in calls if call.error is not None][: max(totals.tool_failures - counted.tool_failures, 0)]
     calls = (failed + [call for call in calls if call.error is None])[: max(totals.tool_calls - counted.tool_calls, 0)]
-    return [turn for turn in turns if all(call.span_id in new for call in turn.calls)], calls
+    return [turn for turn in turns if all(call.span_id in new for call in turn.calls)], calls, failed[len(calls) :]
 
 
 def reconciled(run: Run, turns: Collection[Turn], totals: Totals) -> tuple[list[Turn], list[tuple[str, Usage]]]:

@@ -137,7 +137,9 @@ class Meter:
 
     def _count_irregular(self, run: Run, totals: Totals, service: str, agent: str) -> late.Calls:
         """For a run that has settled before, or whose usage is not in model spans. Returns the calls left to count."""
-        turns, tool_calls = late.late_calls(run, totals)
+        turns, tool_calls, failed = late.late_calls(run, totals)
+        for call in failed:
+            self._tables.tools[service, agent, late.without(run.scrubbing.known, call.name)].failures += 1
         answered, due = [turn for turn in turns if turn.answered], max(totals.turns - run.metering.counted.turns, 0)
         # Log records may have told of these turns already, or tell of turns that have no span.
         turns, logged = [turn for turn in turns if not turn.answered] + answered[:due], max(due - len(answered), 0)
