@@ -7,7 +7,7 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from spanward_collector.errors import UserError, describe_safely
-from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, scrub_all, unchanged
+from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, scrub_all
 from spanward_processors.scrubbing.settings import ScrubSettings
 
 if TYPE_CHECKING:
@@ -26,12 +26,6 @@ def build_scrubber(settings: ScrubSettings, hash_key: bytes) -> "Scrubber":
 
 def job_scrubber(settings: ScrubSettings, hash_key: bytes) -> Callable[[list[ScrubJob]], list[ScrubResult]]:
     return partial(scrub_all, build_scrubber(settings, hash_key), on_error=_report)
-
-
-def change_finder(settings: ScrubSettings, hash_key: bytes) -> Callable[[list[ScrubJob]], list[ScrubResult | None]]:
-    """As `job_scrubber`, with None for a job that comes out unchanged. Most do, and need not be sent back."""
-    scrub = job_scrubber(settings, hash_key)
-    return lambda batch: [None if one == unchanged(job) else one for job, one in zip(batch, scrub(batch), strict=True)]
 
 
 def _report(error: Exception) -> None:

@@ -6,11 +6,11 @@ from functools import partial
 
 from spanward_collector.child_process import ChildDiedError, ChildProcess
 from spanward_collector.errors import BusyError, UserError
-from spanward_collector.scrubbing.building import change_finder
+from spanward_collector.scrubbing.building import job_scrubber
 from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.wire import unwrap, wrap_all
-from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, unchanged, withhold
+from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, withhold
 from spanward_processors.scrubbing.settings import ScrubSettings
 
 log = logging.getLogger(__name__)
@@ -42,7 +42,7 @@ class ScrubberProcess:
     async def spawn(self, settings: ScrubSettings) -> ChildProcess:
         """A scrubber that is ready, and not yet in use."""
         try:
-            prepare = partial(change_finder, settings, self._hash_key)
+            prepare = partial(job_scrubber, settings, self._hash_key)
             return await ChildProcess.start("scrubber", prepare, _SCREENING_CHANNELS.stop)
         except ChildDiedError:
             raise UserError("the scrubber cannot start: its process ended") from None
@@ -119,10 +119,9 @@ class ScrubberProcess:
         """Empty if the scrubber dies."""
         child, size = await self._living_child(), sum([len(data) for job in batch for _, data in job.requests])
         try:
-            changes = await child.call(batch, _HUNG_AFTER_SECONDS + size / _SLOWEST_BYTES_A_SECOND, channel)
+            return list(await child.call(batch, _HUNG_AFTER_SECONDS + size / _SLOWEST_BYTES_A_SECOND, channel))
         except ChildDiedError:
             return []
-        return [changed or unchanged(job) for job, changed in zip(batch, changes, strict=True)]
 
     async def _living_child(self) -> ChildProcess:
         async with self._replaced:
