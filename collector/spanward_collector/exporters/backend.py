@@ -1,4 +1,4 @@
-"""What each kind of backend in `backends/` has to say of itself."""
+"""The base class of the backends in `backends/`."""
 
 from abc import abstractmethod
 from typing import ClassVar
@@ -13,7 +13,9 @@ class Backend(Settings):
     """A workspace's section for one kind of backend. Its fields are that section's keys in the policy."""
 
     key: ClassVar[str]
+    """Required: the name of the section, such as `otlp` in `workspaces.hot.otlp`."""
     description: ClassVar[str]
+    """Required: the section's text in the policy's reference."""
     signals: ClassVar[frozenset[Signal]] = frozenset(Signal)
 
     @property
@@ -23,7 +25,7 @@ class Backend(Settings):
 
     @abstractmethod
     def address(self, destination: str = "") -> str:
-        """As it is shown to an operator."""
+        """Where the data goes, without secrets. It is shown to operators."""
 
     def batch_limit(self) -> BatchLimit:
         return BatchLimit(4_000_000, 10)

@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 _FIRST_WAIT, _LONGEST_WAIT, _LONGEST_ASKED_WAIT = 0.2, 10, 600
 _HEADROOM = 0.1
-"""Of `max_backlog`: for a signal that the backend is taking while others fill it, and for checkpoints' spans."""
+"""The share of `max_backlog` that is allowed beyond it, for checkpoints' spans and for a signal that still drains."""
 
 
 class Sender:
@@ -35,7 +35,7 @@ class Sender:
         self._has_work = {queue: asyncio.Event() for queue in WAITING}
         self._limits = {queue: destination.batch_limit() for queue in WAITING}
         self._last_errors: dict[str, str] = {}
-        """By queue, why its last attempt has to be made again. Empty if it need not; absent before the first."""
+        """By queue, why its last attempt must be retried. Empty if it need not be; absent before the first."""
         self._in_flight: set[int] = set()
 
     @property
@@ -113,7 +113,7 @@ class Sender:
         numbers = {entry.id for entry in entries}
         self._in_flight |= numbers
         try:
-            # Or a crash could undo a trip that was reported.
+            # Commit before sending, or a crash could undo a trip that the destination has been told of.
             await self._store.committer.synced_if_possible(urgent=queue == URGENT)
             chunks = [chunk for entry in entries for chunk in entry.chunks]
             result = await attempt(self.exporter, chunks, self._limits[queue], may_split=self.destination.may_split)

@@ -24,13 +24,13 @@ from spanward_processors.otlp.lazy import measure
 from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, RawRequest, Request, Signal
 from spanward_processors.otlp.wire import Envelope, Item, has_more_values, unwrap, weight, wrap_all
 
-# Of a slice. The event loop takes one in without a pause, and checkpoints wait meanwhile.
+# The limits on a slice, which is a part of a request. The event loop handles one at a time, while checkpoints wait.
 _MOST_BYTES, _MOST_WEIGHT, _MOST_ITEMS = 1 << 20, 40_000, 400
 _MOST_COPIED_BYTES = 4 << 20
-"""Should each item of a slice need its own copy of its resource and scope."""
+"""The most that a slice's resources and scopes may take if each item gets its own copy."""
 _QUICK_BYTES = 16 << 10
 _MOST_REPEATED_BYTES = 64 << 20
-"""Of resources and scopes, which each slice has again."""
+"""How much a request may grow because each slice repeats its resources and scopes."""
 
 
 @dataclass(slots=True)

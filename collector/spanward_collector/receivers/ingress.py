@@ -1,4 +1,4 @@
-"""What the receivers share: who may come in, and what becomes of a request's bytes."""
+"""What the HTTP and gRPC receivers share: authentication, limits, decoding, and passing a request to the gateway."""
 
 import logging
 from collections import Counter
@@ -73,7 +73,8 @@ class Ingress:
         for logs in decoded.slices if signal is Signal.LOGS else ():
             async with self.gateway.in_turn():
                 spans = spans_of_events(self.gateway.pipeline.intake.reader, logs)
-            if spans:  # before the logs, which could not be told for repeats if these were pushed back
+            # The spans go first. If they were refused after the logs were taken, a retry could duplicate the logs.
+            if spans:
                 await self.dispatcher.accept(spans)
         rejected = (await self.dispatcher.accept(decoded.slices)).rejected + decoded.rejected
         self.requests[signal, "accepted"] += 1

@@ -1,4 +1,4 @@
-"""Where the receivers and the commands hand in their work. A gateway that stands alone does all of it itself."""
+"""Passes work from the receivers and the commands to this gateway. Subclasses in `cluster/` may pass it to another."""
 
 import asyncio
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence

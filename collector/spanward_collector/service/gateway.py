@@ -77,10 +77,10 @@ class Gateway:
             await self.scrubber.use(None)
 
     async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
-        """What the result does not reject survives a crash. Checkpoints get their turn between two requests."""
+        """Returns once all that was not rejected is on disk. Checkpoints are answered between two requests."""
         result, synced_at = AcceptResult(), time.monotonic()
         for request in requests:
-            # Or it would pile up in memory, and a busy loop would starve the commit that a checkpoint waits for.
+            # Wait for the disk now and then, or uncommitted records would pile up and delay a checkpoint's commit.
             if time.monotonic() - synced_at > _LONG_SECONDS:
                 await self.store.committer.synced()
                 synced_at = time.monotonic()
@@ -166,7 +166,7 @@ class Gateway:
 
     @asynccontextmanager
     async def in_turn(self) -> AsyncIterator[None]:
-        """For work that holds the event loop. If it held it for long, no more such work is done for a moment.
+        """Runs work that blocks the event loop one piece at a time, with a pause after a long piece.
 
         A checkpoint takes a dozen rounds of the loop, and would otherwise wait for such work in each of them.
         """
@@ -183,11 +183,11 @@ class Gateway:
 
     def take(self, request: RawRequest, result: AcceptResult, now: float, admit: bytes = b"") -> None:
         self.pipeline.accept(request, now, result, admit=admit)
-        self.pipeline.advance(now, most=0)
+        self.pipeline.advance(now, most=0)  # evaluates the changed runs, and leaves settling to `_tick`
         self.wake()
 
     def _settling_time(self, now: float) -> float:
-        """Whatever was sent before this time has been taken."""
+        """The time up to which all input has been taken. It is earlier than `now` in a Kafka worker that lags."""
         return now
 
     def _expire(self, trace_id: bytes, decision: DecisionRecord | None, now: float) -> None:
@@ -206,14 +206,14 @@ class Gateway:
         """Settling on a tick, not at each deadline, gives the scrubber and the backends batches."""
         while True:
             now = self.now()
-            self.pipeline.advance(heard_until := self._settling_time(now), _RUNS_AT_ONCE)
+            self.pipeline.advance(taken_until := self._settling_time(now), _RUNS_AT_ONCE)
             expired = list(self.store.runs.expired(now, _RUNS_AT_ONCE))
             for trace_id, decision in expired:
                 self._expire(trace_id, decision, now)
             self.wake()
             self._warn_of_rebuilding()
             self._warn_of_gaps()
-            is_behind = self.pipeline.deadlines.earliest <= heard_until or len(expired) == _RUNS_AT_ONCE
+            is_behind = self.pipeline.deadlines.earliest <= taken_until or len(expired) == _RUNS_AT_ONCE
             await (self.store.committer.caught_up() if is_behind else asyncio.sleep(_TICK_SECONDS))
 
     def _warn_of_rebuilding(self) -> None:
@@ -230,6 +230,7 @@ class Gateway:
                 log.warning("%s, in run %s of %s (%s). %s", gap.title, trace_id.hex(), shown, name, gap.advice)
 
     async def _export(self, priority: Priority) -> None:
+        """A loop that has pending records scrubbed, and puts the chunks in the outbox."""
         cpu = time.thread_time()
         while await self._has_work[priority].wait():
             self._has_work[priority].clear()

@@ -1,4 +1,4 @@
-"""The breaker's rules. A class here is all that a rule needs: its key in a budget and its metrics follow from it.
+"""The breaker's rules. A rule is a subclass of `Rule` above `RULES`. Its key in a budget and its metrics follow.
 
 Where a run breaks two rules at the same moment, the one that stands first here is named.
 """
@@ -41,8 +41,9 @@ class RuleInput(Struct, frozen=True):
     prices: Prices
     seconds: float = 0
     now: int = 0
+    """In nanoseconds. Use it for `Breach.at` where no one span crossed the limit."""
     conclusive: bool = True
-    """No span that is still on its way is expected to overturn it."""
+    """False while spans that are still on their way could change the result."""
     misses_model_calls: bool = False
     """It looks like an agent's run, and none of its spans is known as a model call."""
     since: float = 0
@@ -55,10 +56,11 @@ class RuleInput(Struct, frozen=True):
 
 class Rule:
     name: ClassVar[str]
+    """Its key in a budget."""
     setting: ClassVar[Any]
     """The type of its limit, with the default and the description. A limit of None is off."""
     needs: ClassVar[str] = ""
-    """What a run lacks if the rule is blind in it."""
+    """What the run's spans lack when `is_blind` is true. It is shown as "no ... recorded"."""
 
     def check(self, run: RuleInput, limit: Any, loops: LoopSettings) -> Breach | None:
         """Where the run first crossed the limit, if it has."""
@@ -201,6 +203,7 @@ class Cost(Rule):
 
 
 RULES = {rule.name: rule() for rule in Rule.__subclasses__()}
+"""A rule that is defined below this line is not found."""
 
 
 def _has_no_usage(run: RuleInput) -> bool:

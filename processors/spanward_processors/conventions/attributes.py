@@ -54,7 +54,7 @@ class Layout(Struct, eq=False, gc=False):
     """Messages that are spread over many keys: in order, the message's number, the rest of the key, and its index."""
     metadata: Picker
     of_models_only: list[int]
-    """On any other span, a response's id may be a customer's."""
+    """Response ids, which are metadata only on a model call. On any other span they may identify a customer."""
     maybe_numbers: list[tuple[int, slice]]
     """Attributes that are metadata if their value, which starts there, is a number."""
     labels: Picker
@@ -85,7 +85,7 @@ class AttributeReader:
     def __init__(self, table: Table, metadata_keys: Patterns = (), conditions: Iterable[Condition] = ()) -> None:
         self.table = table
         self._is_metadata, self._is_payload = matcher(table.metadata), matcher(table.payload)
-        self._is_users_metadata = matcher(metadata_keys)
+        self._is_policy_metadata = matcher(metadata_keys)
         self._by_lengths = Cache[bytes, Layout](_CACHE_BYTES)
         self._by_keys = Cache[tuple[str, ...], Layout](_CACHE_BYTES)
         self.watched: dict[str, list[Condition]] = {}
@@ -132,7 +132,7 @@ class AttributeReader:
         for index, key in enumerate(keys):
             known = table.fields_of(general := without_indexes(key))
             ranked += [(rank, index, field) for rank, field in known]
-            if self._is_metadata(general) or self._is_users_metadata(key):
+            if self._is_metadata(general) or self._is_policy_metadata(key):
                 metadata.append(index)
             elif not self._is_payload(general):
                 maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
@@ -145,7 +145,7 @@ class AttributeReader:
             fields.setdefault(field, []).append(index)
         places = {key: index for index, key in enumerate(keys)}
         kinds = [(places[key], values) for key, values in table.kinds if key in places]
-        response_ids = [index for index in fields.get("response_id", ()) if not self._is_users_metadata(keys[index])]
+        response_ids = [index for index in fields.get("response_id", ()) if not self._is_policy_metadata(keys[index])]
         labels = [index for field in _LABEL_FIELDS for index in fields.get(field, ())]
         single = {field: indexes for field, indexes in fields.items() if field != "tool_definitions"}
         return Layout(

@@ -1,4 +1,4 @@
-"""Reads a span or a log record into what it says of its run, and leaves its metadata copy behind in the same pass."""
+"""Reads a span or a log record into a `SpanInfo`. The same pass prunes it, in place, to its metadata."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -95,7 +95,7 @@ class Reader:
         return origin
 
     def read_span(self, span: LazySpan, origin: Origin) -> SpanInfo:
-        """Also prunes the span to its metadata."""
+        """Also prunes `span`, in place, to its metadata."""
         reader, is_named_like_model = self._by_name.get(name := span.name) or self.for_name(name)
         layout, attributes = reader.take(span.attributes)
         labels = self._labels.get((layout, layout.labels(attributes))) or self.labels_of(layout, attributes)

@@ -26,14 +26,15 @@ class ExportJob(Struct, gc=False):
 
     trace_id: bytes
     pending: list[PendingExport]
-    """Empty when the scrubber is only to read ahead."""
+    """Empty if nothing is to be sent yet, and the scrubber is only to find the values to remove from a long run."""
     scrub: ScrubJob
     reached: int
+    """The position up to which the job covers the run's records."""
     reasons: tuple[str, ...] = ()
     passed_over: int = 0
     is_whole: bool = True
     unscrubbed: list[tuple[Chunk, list[PendingExport]]] = []
-    """One for each of the requests in `scrub`, with those that it is for."""
+    """One for each of the requests in `scrub`, with the exports that take it."""
     size: int = 0
 
     def add(

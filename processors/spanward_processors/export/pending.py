@@ -66,7 +66,7 @@ class Route:
 
 
 class PendingExport(Struct, frozen=True, eq=False, gc=False):
-    """The records after `after`, up to and with `upto`."""
+    """What one destination is still to get: the records with `after < position <= upto`."""
 
     route: Route
     form: Form
@@ -115,4 +115,5 @@ def pending_telemetry(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
 
 
 def passed_over(reasons: set[str], routes: Iterable[Route]) -> tuple[str, ...]:
+    """The destinations that do not get the run, because it has no reason to be kept."""
     return () if reasons else tuple(route.destination for route in routes if route.is_sampled)

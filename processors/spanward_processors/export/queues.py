@@ -18,6 +18,7 @@ class ExportQueues:
     def __init__(self) -> None:
         self.urgent: Queue = OrderedDict()
         self.failing: Queue = OrderedDict()
+        """Runs with a reason other than sampling. They go ahead of the rest, which are in `settled`."""
         self.settled: Queue = OrderedDict()
         self._queues = {Priority.URGENT: [self.urgent], Priority.BULK: [self.failing, self.settled]}
 

@@ -20,6 +20,7 @@ OnFault = Callable[[bytes, Exception], None]
 """Told when evaluating a run fails. If it returns, the run is delivered as it is."""
 
 _SECONDS_TO_HEAR = 60
+"""If a run goes on for this long after a trip, and no checkpoint has told it, the abort counts as unreported."""
 
 
 class Evaluator:
@@ -43,10 +44,10 @@ class Evaluator:
         except Exception as error:
             self._on_fault(run.trace_id, error)
         if (trip := run.breaker.trip) and run.last_received_at > trip.at + _SECONDS_TO_HEAR:
-            self._note_unheard(run, now)
+            self._note_unreported_abort(run, now)
 
     def settle(self, run: Run, now: float) -> None:
-        """Gives the last word on the run's trip, findings and reasons."""
+        """Evaluates the run as complete, and records its trip, findings, reasons and summary."""
         if self._policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
             run.reasons.add(SAMPLED)
         try:
@@ -67,7 +68,7 @@ class Evaluator:
         decision, breaches = self.breaker.at_settling(run)
         self.trip(run, decision, now)
         if run.breaker.trip:
-            self._note_unheard(run, now)
+            self._note_unreported_abort(run, now)
         run.is_open = False
         findings, effects = self._detector.at_settling(run, now)
         self._note_findings(run, findings)
@@ -92,6 +93,6 @@ class Evaluator:
             self._meter.findings[finding.name] += finding.name not in run.findings.by_name
             self._runs.record(run, finding)
 
-    def _note_unheard(self, run: Run, now: float) -> None:
+    def _note_unreported_abort(self, run: Run, now: float) -> None:
         if not (run.breaker.told or run.breaker.is_unheard):
             self._runs.record(run, records.AbortUnreported(now))

@@ -40,7 +40,7 @@ class Intake:
         )
 
     def split(self, request: RawRequest, result: AcceptResult) -> dict[bytes, TraceItems]:
-        """By trace, as far as there is room. Only log records may be under `NO_TRACE`."""
+        """Groups the items by trace, without those that it rejects. Only log records may be under `NO_TRACE`."""
         traces = by_trace(request)
         if request.signal is Signal.TRACES and NO_TRACE in traces:
             result.rejected["a trace id must be 16 bytes and not all zero"] += count_items(traces.pop(NO_TRACE))
@@ -57,7 +57,7 @@ class Intake:
         for envelope, spans in new.items():
             origin = self.reader.origin_of(envelope)
             for span, data in spans:
-                infos.append(info := self.reader.read_span(span, origin))
+                infos.append(info := self.reader.read_span(span, origin))  # prunes `span`; `data` stays whole
                 if info.name == _ESCALATION:
                     escalations.append((envelope, data))
             metadata.append(origin.pruned.wrap([span.SerializeToString() for span, _ in spans]))
@@ -111,7 +111,7 @@ class Intake:
         return wrap_all(pruned)
 
     def _may_copy_envelopes(self, items: TraceItems, result: AcceptResult) -> bool:
-        """Each record in the spool has its own. Rejects the items if the request has no room for that."""
+        """Each record stores a copy of its envelopes. Rejects the items if the copies exceed `limits.request_size`."""
         result.envelope_bytes += sum([envelope.size for envelope in items])
         if result.envelope_bytes <= self._limits.request_size:
             return True
@@ -134,7 +134,7 @@ class Intake:
         return tuple(subjects)
 
     def _new_spans(self, run: Run, items: TraceItems, result: AcceptResult, *, any_size: bool = False) -> TraceItems:
-        """Those that are also valid, and within the limits."""
+        """The spans that the run does not have yet, and that are valid and within the limits."""
         seen, new_ids, most = run.tally.parents, set[bytes](), self._limits.spans_per_trace
         new: TraceItems = {}
         for envelope, spans in items.items():

@@ -67,18 +67,18 @@ class Pipeline:
         return len(self.deadlines) + len(self.queues.settled) >= self.policy.limits.open_traces
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
-        """Has each of them evaluated again."""
+        """After a restart, makes the unfinished runs due, so that `advance` evaluates them again."""
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
 
     def set_clock(self, now: float) -> None:
-        """For a start. The clock may have been set back, so what seems to have come later counts as come now."""
+        """Call at start-up. The clock may have been set back, so records dated in the future count as received now."""
         self._clock_set_at = self._latest_time = now
 
     def accept(
         self, request: RawRequest, now: float, result: AcceptResult | None = None, *, admit: bytes = b""
     ) -> AcceptResult:
-        """Spools and tallies what is new in the request. The trace `admit` always finds room."""
+        """Spools and tallies what is new in the request. The trace `admit` is exempt from `limits.open_traces`."""
         result = result or AcceptResult()
         if request.signal is Signal.METRICS:
             self._take_untraced(records.Untraced(now, Signal.METRICS, request.data))
@@ -90,7 +90,8 @@ class Pipeline:
                 self._take(self.runs[trace_id], request.signal, items, result, now)
             else:
                 result.deferred = True
-        if untraced and not result.deferred:  # the request will come again, and these could not be told for repeats
+        # A deferred request is sent again, and logs of no trace are not checked for duplicates, so they wait for that.
+        if untraced and not result.deferred:
             for record in self.intake.take_untraced(untraced, result, now):
                 self._take_untraced(record)
         return result
@@ -140,7 +141,7 @@ class Pipeline:
         try:
             yield
         except Exception:
-            self.runs.forget(run.trace_id)  # or spans that were tallied and not spooled would pass for repeats
+            self.runs.forget(run.trace_id)  # or a retry of spans tallied but not spooled would look like duplicates
             raise
         for culprit, decision in self.pools.charge(run, before, now) if before else ():
             self.trip(culprit, decision, now)
@@ -155,7 +156,7 @@ class Pipeline:
             self._schedule(run, now)
 
     def start_exports(self, priority: Priority, now: float, *, only_settled: bool = False) -> list[ExportJob]:
-        """As much as the scrubber gets at once. Finish these before starting more of that priority."""
+        """Returns one batch of jobs for the scrubber. Finish these before starting more of that priority."""
         started, size = list[ExportJob](), 0
         for trace_id in self.queues.take(priority):
             update_reasons(run := self.runs[trace_id], self.policy.sampling, self.policy.prices)
@@ -239,5 +240,5 @@ class Pipeline:
         elif not (run.is_open or is_urgent):
             self.queues.discard(run.trace_id)  # if it was queued again during its export, it would be rebuilt in vain
             self._spool.retain(run.trace_id, retention_of(run, sampling, prices, now))
-            if run.settlings <= 1:  # one that has had a late span will have more, and is not to be rebuilt for each
+            if run.settlings <= 1:  # a run that has had a late span stays in memory, since more are likely
                 self.runs.forget(run.trace_id)

@@ -20,23 +20,23 @@ from spanward_processors.run.turns import Turns
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
 _RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4000, 170, 650, 600
-_LONGEST_RECALLED = 4000
+_LONGEST_CACHED = 4000
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))
 
 
 class Spending:
-    """What a run has spent of its present allowance."""
+    """What a run has spent since it began, or since its last lift."""
 
     def __init__(self, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent]) -> None:
         self.turns = Turns()
         self.tool_calls = ToolCalls()
         self.callers = Callers(parents, agents, self.tool_calls.by_span)
         self.carried = _NOTHING
-        """From before the spool let go of the run."""
+        """The totals of the run's earlier spans, which have expired from the spool."""
         self.reservations = Reservations()
         self.charged: dict[tuple[str, str], int] = {}
-        """By service and model, the tokens that pools have had ahead of the spans."""
+        """By service and model, the tokens charged to pools for spans that were counted but not stored."""
         self.reported: dict[bytes, Total] = {}
         self.weight = 0
         self._parents = parents
@@ -88,17 +88,18 @@ class Tally:
     guard_activity: GuardActivity | None = None
     schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
-    """Earlier allowances, until the metrics have had their calls."""
+    """What was spent before each lift. It is kept until the run settles and the metrics count it."""
     hints_at_model = False
     root_end = logs = 0
     start_before = 0
     """The earliest start among the spans that the spool has let go of."""
     id = ""
+    """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
     _other_weight = 0
 
     def __init__(self) -> None:
         self.parents: dict[bytes, bytes] = {}
-        """Of every span received."""
+        """The parent's id for every span received, by span id."""
         self.agents: dict[bytes, Agent] = {}
         self.spending = Spending(self.parents, self.agents)
         self.before_lift = _NOTHING
@@ -124,7 +125,7 @@ class Tally:
             if info.end > self.end:
                 self.end = info.end
             if info.start < self.start or info.parent_id in _NO_PARENT or not self.start:
-                self._widen(info)
+                self._note_root_and_start(info)
         if info.model_call or info.tool_call or info.total:
             self.spending.add(info)
             # A run belongs to the service that calls the model, not to the web server in front of it.
@@ -163,7 +164,7 @@ class Tally:
         for condition, is_met in info.outcomes:
             self.outcomes[condition] = is_met or self.outcomes.get(condition, False)
 
-    def _widen(self, info: SpanInfo) -> None:
+    def _note_root_and_start(self, info: SpanInfo) -> None:
         """Until the root comes, the earliest span stands in for it."""
         is_root = info.parent_id in _NO_PARENT
         if is_root or not self.root_id:
@@ -183,7 +184,7 @@ class Tally:
 
     @property
     def service(self) -> str:
-        return _service_in(self.resource) if len(self.resource) > _LONGEST_RECALLED else _recalled(self.resource)
+        return _service_in(self.resource) if len(self.resource) > _LONGEST_CACHED else _cached_service_in(self.resource)
 
     @property
     def agent(self) -> str:
@@ -238,4 +239,4 @@ def _service_in(resource: bytes) -> str:
     return str(plain_attributes(Resource.FromString(resource).attributes).get("service.name", ""))
 
 
-_recalled = lru_cache(maxsize=256)(_service_in)
+_cached_service_in = lru_cache(maxsize=256)(_service_in)

@@ -1,4 +1,4 @@
-"""A workspace in a SQLite file: the scrubbed chunks of each run, and an index of the runs."""
+"""A workspace in a SQLite file: each run's scrubbed chunks, in the table `pieces`, and an index of the runs."""
 
 import asyncio
 import time
