@@ -190,3 +190,78 @@ def test_a_guarded_run_without_model_spans_and_a_service_of_lone_calls_are_named
 def test_the_loop_rules_are_blind_to_tool_calls_that_nothing_records(trace):
     asking = model(trace, 2, attributes={"gen_ai.response.finish_reasons": "tool_calls"})
     assert summary_of(asking, model(trace, 3))["blind"] == ["repeated_failures", "no_progress"]
+
+
+@pytest.mark.parametrize("mask", ["{}", '"[MASKED]"', "REDACTED", "***", "<fully masked due to failed mask function>"])
+def test_calls_whose_content_is_masked_are_no_loop(trace, mask):
+    masked = {"gen_ai.tool.call.arguments": mask, "gen_ai.tool.call.result": mask}
+    summary = summary_of(model(trace, 2), *(tool(trace, number, attributes=masked) for number in range(3, 9)))
+    assert (summary["tool_calls"], summary.get("rule"), summary["blind"]) == (6, None, ["no_progress"])
+
+
+def test_polls_that_are_recorded_as_calls_are_no_turns(trace):
+    poll = {"gen_ai.operation.name": "chat", "gen_ai.request.model": "o3", "gen_ai.response.id": "slow"}
+    spans = [span(trace, number, poll, name="chat") for number in range(2, 40)]
+    spans.append(model(trace, 40, attributes=poll))
+    assert counts(summary_of(*spans))[:3] == counts(summary_of(*reversed(spans)))[:3] == [1, 100, 10]
+
+
+@pytest.mark.parametrize(
+    "usage",
+    [
+        {"input": 30, "output": 5, "input_cache_creation_5m": 900, "input_cache_creation_1h": 70},
+        {"input": 30, "output": 5, "total": 1005, "input_ephemeral_5m_input_tokens": 970},
+        {"input": 30, "output": 5, "cache_creation_input_tokens": 970, "cache_creation": {"ephemeral_1h": 970}},
+    ],
+)
+def test_cache_writes_that_are_split_by_lifetime_count_once(trace, usage):
+    call = {"langfuse.observation.type": "generation", "langfuse.observation.usage_details": json.dumps(usage)}
+    assert counts(summary_of(span(trace, 2, call)))[1:3] == [1000, 5]
+
+
+@pytest.mark.parametrize(
+    "response", [{"incomplete_details": {"reason": "content_filter"}}, {"promptFeedback": {"blockReason": "SAFETY"}}]
+)
+def test_a_filter_is_found_in_a_response_that_has_no_finish_reason(trace, response):
+    call = span(trace, 2, {"mlflow.spanType": '"LLM"', "mlflow.spanOutputs": json.dumps(response)})
+    assert summary_of(call)["reasons"] == ["guardrail"]
+
+
+def test_a_client_and_a_server_with_one_instrumentation_tell_of_one_call(trace):
+    sent = json.dumps({"tool_name": "search", "arguments": {"page": 1}})
+    mcp = {"traceloop.span.kind": "tool", "traceloop.entity.name": "search", "traceloop.entity.input": sent}
+    views = [
+        request(tool(trace, 2, {"page": 1})),
+        request(span(trace, 3, mcp, parent=2, at=2), scope="mcp"),
+        request(span(trace, 5, mcp, parent=4, at=2), span(trace, 4, parent=3, at=2), service="server", scope="mcp"),
+    ]
+    assert {summary_of(*ordered)["tool_calls"] for ordered in itertools.permutations(views)} == {1}
+
+
+def test_spring_ais_tool_calls_count(trace):
+    call = {"gen_ai.operation.name": "framework", "spring.ai.kind": "tool_call", "spring.ai.tool.definition.name": "up"}
+    call |= {"spring.ai.tool.call.arguments": '{"page": 1}', "spring.ai.tool.call.result": "found"}
+    assert summary_of(*(span(trace, number, call) for number in range(2, 6)))["rule"] == "no_progress"
+
+
+@pytest.mark.parametrize("prefix", ["langsmith.metadata", "traceloop.association.properties"])
+def test_a_users_own_metadata_is_payload_even_if_it_is_a_number(world, trace, prefix):
+    world.send(model(trace, 2, attributes={f"{prefix}.phone": 4155550123, f"{prefix}.thread_id": "t-1"}), root(trace))
+    world.settle()
+    assert (f"{prefix}.phone" in world.cold, f"{prefix}.thread_id" in world.cold) == (False, True)
+
+
+@pytest.mark.parametrize(
+    ("attributes", "more", "is_gap"),
+    [
+        ({}, {"name": "SELECT llm_settings"}, False),
+        ({"url.full": "https://x.example/v1/messages"}, {"name": "GET"}, False),
+        ({"http.url": "https://x.example/v1/messages"}, {"name": "POST", "kind": "SPAN_KIND_SERVER"}, False),
+        ({"ratelimit.tokens_used": 3, "auth.token.count": 1, "card.token.country": "NZ"}, {}, False),
+        ({"gen_ai.request.model": "big"}, {}, True),
+        ({"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 70}, {}, True),
+    ],
+)
+def test_only_signs_of_a_model_call_make_a_gap(trace, attributes, more, is_gap):
+    summary = summary_of(span(trace, 2, attributes, **more), root(trace))
+    assert ("gap" in summary, "turns" in summary.get("blind", [])) == (is_gap, is_gap)

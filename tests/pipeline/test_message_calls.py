@@ -76,6 +76,11 @@ def test_each_shape_counts_each_call_once(trace, shape, ids, steps, due):
     assert outcome(*spans) == due
 
 
+def test_pythons_notation_is_read_after_a_long_result(trace):
+    steps = [({"page": 1}, "long " * 20_000), ({"page": 2}, "found")]
+    assert outcome(conversation(trace, chat_completions, steps, written=repr)[-1])[0] == 1
+
+
 def test_pythons_notation_is_read_too(trace):
     steps = [({"text": "it's {'odd'}"}, "Error: no such page")] * 2
     assert outcome(*conversation(trace, chat_completions, steps, written=repr)) == (2, 2, "repeated_failures", True)
@@ -138,3 +143,32 @@ def test_nonsense_in_messages_is_passed_over(trace, seed):
     keys = ("input.value", "output.value", "gen_ai.input.messages", "llm.input_messages.0.message.role")
     calls = [{"openinference.span.kind": "LLM"} | {key: json.dumps(junk(5)) for key in keys} for _ in range(100)]
     assert summary_of(*(span(trace, number, call) for number, call in enumerate(calls, 2)))["spans"] == 100
+
+
+@pytest.mark.parametrize("shape", [genai, chat_completions, responses, anthropic, gemini])
+@pytest.mark.parametrize("written", [json.dumps, repr])
+@pytest.mark.parametrize("result", ["found", "Error: no such page"])
+def test_subagents_without_spans_are_told_apart_by_their_tasks(trace, shape, written, result):
+    if written is repr and shape in (responses, gemini):
+        written = json.dumps  # no assistant's role marks where their last turn begins
+    spans = []
+    for number in range(2, 6):
+        history = [{"role": "user", "content": f"Check part {number}."}, *shape("call_0", {"page": 1}, result)]
+        spans.append(model(trace, number, attributes={"gen_ai.input.messages": written(history)}))
+    calls, _, rule, _ = outcome(*spans)
+    assert (calls, rule) == (4, None)
+
+
+def test_calls_without_ids_count_in_a_history_that_is_kept_short(trace):
+    prompts = [json.dumps(gemini("", {"page": page}, "found")) for page in range(5)]
+    spans = [model(trace, number, attributes={"gen_ai.input.messages": one}) for number, one in enumerate(prompts, 2)]
+    assert outcome(*spans) == (5, 0, None, False)
+
+
+def test_bedrocks_messages_are_read(trace):
+    def bedrock(call_id, arguments, result):
+        call = {"toolUse": {"toolUseId": call_id, "name": "find", "input": arguments}}
+        answer = {"toolResult": {"toolUseId": call_id, "content": [{"json": {"error": result}}]}}
+        return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
+
+    assert outcome(*conversation(trace, bedrock, [({"page": 1}, "gone")] * 2)) == (2, 2, "repeated_failures", True)

@@ -32,9 +32,10 @@ _LABEL_FIELDS: tuple[Field, ...] = (
 )  # fmt: skip
 _SPREAD_KEY = re.compile(r"(.+?)\.(\d{1,6})\.(.+)")
 _ABOUT_A_MODEL = re.compile(
-    r"(^|[._-])(llm|gen_?ai.(request|response|usage))[._-]|(prompt|completion|input|output)[._-]?tokens|tokens?[._-]?(count|usage|used|in$|out$)",
+    r"(^|[._-])(llm|gen_?ai.(request|response|usage))[._-]|(prompt|completion|input|output)[._-]?tokens|tokens?[._-]?(counts?\b|count_|usage|used|in$|out$)",
     re.I,
 )
+_ABOUT_OTHER_TOKENS = re.compile(r"auth|csrf|jwt|refresh|access|rate.?limit|bucket|payment|device|push", re.I)
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 4 << 20, 150
 
 
@@ -136,7 +137,7 @@ class AttributeReader:
                 metadata.append(index)
             elif not self._is_payload(general):
                 maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
-                hints += [key] if _ABOUT_A_MODEL.search(key) else []
+                hints += [key] if _ABOUT_A_MODEL.search(key) and not _ABOUT_OTHER_TOKENS.search(key) else []
             if general != key and (parts := _SPREAD_KEY.fullmatch(key)):
                 for _, field in table.fields_of(parts[1]):
                     spread.setdefault(field, []).append((int(parts[2]), parts[3], index))

@@ -17,7 +17,10 @@ Events = dict[str, Found]
 
 _NOTHING: Found = {}
 _FINISH_REASON = re.compile(rb"""[rR]eason["']: ?["']([\w-]+)""")
-_FINISH_REASON_KEYS = (b'"finish_', b"'finish_", b'"stop_', b'"finish', b'"stop')
+_FINISH_REASON_KEYS = (
+    b'"finish_', b"'finish_", b'"stop_', b'"finish', b'"stop', b'"block_', b'"block',
+    b'"incomplete_details":{"', b'"incomplete_details": {"',
+)  # fmt: skip
 _THROTTLED = re.compile(
     r"(?<![\w.,-])429(?![\w-]|[.,]\d)|rate.?limit|too.?many.?requests|throttl|resource.?exhausted", re.I
 )
@@ -40,11 +43,13 @@ def read_model_call(info: SpanInfo, layout: Layout, found: Found, labels: Labels
         info.failed or labels.reports_failure or ("error_message" in found and bool(text(found["error_message"])))
     )
     answered = labels.kind == "model" and (usage.output > 0 or not info.failed)
+    shows_nothing = answered and usage is NO_USAGE and not has_answer
+    may_be_poll = shows_nothing and "input_messages" not in found and "input_messages" not in layout.spread
     return ModelCall(
         info.span_id, info.parent_id, info.start, info.end,
         info.origin.scope, info.name[:LONGEST_NAME], info.origin.service, model, response_id, usage, answered,
         labels.agent, labels.deployment, labels.served_by,
-        answered and usage is NO_USAGE and not (has_answer or response_id), wants_tools,
+        shows_nothing and not response_id, wants_tools, may_be_poll,
     )  # fmt: skip
 
 
@@ -77,6 +82,8 @@ def read_tool_call(
         tools.arguments_in(text(arguments)), tools.comparable(result), error, info.origin.service, labels.agent,
         labels.kind == "tool_part",
     )  # fmt: skip
+    if call.result == b"{}" == call.arguments:  # as LangSmith and Google ADK write them when content is off
+        call.arguments = call.result = None
     if with_content:
         with suppress(TypeError):  # nested too deeply to be written out
             info.content = ToolContent(call, text(arguments), as_text(result) if error is None else "")

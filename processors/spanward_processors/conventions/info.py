@@ -76,6 +76,8 @@ class ModelCall(Call, gc=False):
     is_bare: bool = False
     """It shows no usage and no answer, so it may be only a wrapper."""
     asks_for_tools: bool = False
+    may_be_poll: bool = False
+    """It shows no prompt, no usage and no answer."""
     was_throttled: bool = False
     is_repeat: bool = False
     """Another span has told of the same call, and of its usage if this one does."""
@@ -96,6 +98,8 @@ class ToolCall(Call, gc=False, eq=False):
     agent: str = ""
     is_part: bool = False
     """Its span belongs to the call above it, if there is one."""
+    task: int = 0
+    """As in `MessageToolCall`."""
 
     @property
     def explains_itself(self) -> bool:
@@ -176,6 +180,8 @@ class MessageToolCall(Struct, frozen=True, gc=False):
     error: str | None = None
     place: tuple[int, int] = (0, 0)
     """Of its message in the history, and of the call in that message."""
+    task: int = 0
+    """A hash of the request that opens the history. It tells apart agents that have no spans of their own."""
 
 
 class Total(Struct, frozen=True, gc=False):

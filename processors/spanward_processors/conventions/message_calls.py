@@ -3,10 +3,11 @@
 Each prompt repeats the whole history, so it is read from its end, and only as far back as the last request for tools.
 """
 
+import re
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice
 from operator import itemgetter
-from typing import Any
+from typing import Any, NamedTuple
 
 from spanward_processors.conventions import tools
 from spanward_processors.conventions.attributes import Found, Layout
@@ -17,16 +18,21 @@ from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import decoded, from_repr, structured, value_of
 
-_MOST_ITEMS, _MOST_EARLIER = 200, 16
+_MOST_ITEMS, _MOST_EARLIER, _OPENING = 200, 16, 3
+_FIRST_REQUEST = re.compile(r"'role': 'user'([^}]{0,4000})")
 
-History = Iterable[tuple[int, Any]]
-"""A prompt's items with their numbers, the last first."""
+
+class History(NamedTuple):
+    backwards: Iterable[tuple[int, Any]]
+    """A prompt's items with their numbers, the last first."""
+    opening: Iterable[Any] = ()
+    """Its first few items."""
 
 
 def calls_in(layout: Layout, attributes: Attributes, found: Found, at: int) -> Iterator[MessageToolCall]:
     """What the model asked for, and the results that it was newly given."""
     for history in _histories(layout, attributes, found, "output_messages", "output_tool_calls", "output"):
-        items = [item for _, item in islice(history, _MOST_ITEMS)]
+        items = [item for _, item in islice(history.backwards, _MOST_ITEMS)]
         if asked := list(calls_in_event(read_messages(items, "assistant"), at)):
             yield from asked
             break
@@ -47,8 +53,13 @@ def _histories(layout: Layout, attributes: Attributes, found: Found, *fields: Fi
         if field in found:
             yield _items_of(structured(found[field]))
     if entries := layout.spread.get(fields[0]):
-        by_message = groupby(reversed(entries), itemgetter(0))
-        yield ((n, unflattened((key, value_of(attributes[i])) for _, key, i in own)) for n, own in by_message)
+        opening = (item for n, item in islice(_gathered(entries, attributes), _OPENING) if n < _OPENING)
+        yield History(_gathered(reversed(entries), attributes), opening)
+
+
+def _gathered(entries: Iterable[tuple[int, str, int]], attributes: Attributes) -> Iterator[tuple[int, Any]]:
+    for number, own in groupby(entries, itemgetter(0)):
+        yield number, unflattened((key, value_of(attributes[index])) for _, key, index in own)
 
 
 def _items_of(value: Any) -> History:
@@ -60,23 +71,25 @@ def _items_of(value: Any) -> History:
         elif isinstance(value, list) and len(value) == 1 and isinstance(value[0], list):
             value = value[0]
     items = value if isinstance(value, list) else [value]
-    return zip(range(len(items) - 1, -1, -1), reversed(items), strict=True)
+    return History(zip(range(len(items) - 1, -1, -1), reversed(items), strict=True), items[:_OPENING])
 
 
 def _last_items_of_repr(history: str) -> History:
     """LiteLLM writes Python's own notation, which is too slow to read whole."""
     start, number = history.rfind(marker := "'role': 'assistant'"), history.count(marker)
     for _ in range(_MOST_EARLIER):  # the message starts at one of the braces before its role
-        if (start := history.rfind("{'", 0, max(start, 0))) < 0:
+        if (start := history.rfind("{'", 0, start + 1)) < 0:
             break
         if isinstance(items := from_repr("[" + history[start:]), list):
-            return [(number, item) for item in reversed(items)]
-    return ()
+            task = _FIRST_REQUEST.search(history, 0, start)
+            opening = [{"role": "user", "content": task[1]}] if task else []
+            return History([(number, item) for item in reversed(items)], opening)
+    return History(())
 
 
 def _newest_results(history: History, at: int) -> list[MessageToolCall]:
     results, calls, earlier, place = list[Part](), list[Part](), list[Part](), 0
-    for number, item in islice(history, _MOST_ITEMS):
+    for number, item in islice(history.backwards, _MOST_ITEMS):
         messages = read_messages(item, "")
         parts = [part for message in messages for part in message.parts]
         its_results = [part for part in parts if part.kind == "tool_result"]
@@ -94,22 +107,29 @@ def _newest_results(history: History, at: int) -> list[MessageToolCall]:
         if any(message.role == "assistant" for message in messages):
             break
     told = [_told(None, result, at) for result in earlier]
+    task = _task_in(history.opening) if calls else 0
     for number, result in enumerate(results):
-        call = next((one for one in calls if _answers(result, one)), None)
-        calls = [one for one in calls if one is not call]
-        told.append(_told(call, result, at, (place, number)))
+        index = next((index for index, one in enumerate(calls[:_MOST_ITEMS]) if _answers(result, one)), None)
+        told.append(_told(None if index is None else calls.pop(index), result, at, (place, number), task))
     return told
+
+
+def _task_in(opening: Iterable[Any]) -> int:
+    messages = (message for item in opening for message in read_messages(item, ""))
+    return hash(next((message.text for message in messages if message.role == "user"), ""))
 
 
 def _answers(result: Part, call: Part) -> bool:
     return result.call_id == call.call_id if result.call_id and call.call_id else result.name in ("", call.name)
 
 
-def _told(call: Part | None, result: Part | None, at: int, place: tuple[int, int] = (0, 0)) -> MessageToolCall:
+def _told(
+    call: Part | None, result: Part | None, at: int, place: tuple[int, int] = (0, 0), task: int = 0
+) -> MessageToolCall:
     call_id = ((call and call.call_id) or (result.call_id if result else ""))[:LONGEST_NAME]
     name, arguments = (call.name[:LONGEST_NAME], tools.canonical_arguments(decoded(call.value))) if call else ("", None)
     if not result:
         return MessageToolCall(call_id, at, name, arguments)
     value = decoded(result.value)
     error = tools.error_in(value)[: tools.LONGEST_TEXT] if result.is_error or tools.reads_as_error(value) else None
-    return MessageToolCall(call_id, at, name, arguments, True, tools.comparable(value), error, place)
+    return MessageToolCall(call_id, at, name, arguments, True, tools.comparable(value), error, place, task)

@@ -13,7 +13,7 @@ Event = tuple[str, Mapping[str, Any], Any]
 
 _ROLES = {
     "system": "system", "developer": "system", "user": "user", "human": "user",
-    "assistant": "assistant", "ai": "assistant", "model": "assistant", "tool": "tool",
+    "assistant": "assistant", "ai": "assistant", "aimessagechunk": "assistant", "model": "assistant", "tool": "tool",
 }  # fmt: skip
 _CONTENT_KEYS = ("parts", "content", "contents", "tool_calls")
 HOLDERS = (
@@ -166,7 +166,7 @@ def _part(part: Any) -> Part:
             | ({"function": {"name": name, "arguments": value}} as call)
             | ({"toolName": name, "input": value} as call)
             | ({"tool_name": name, "arguments": value} as call)
-            | ({"type": "tool_use", "name": name, "input": value} as call)
+            | ({"type": "tool_use" | "custom_tool_call", "name": name, "input": value} as call)
             | ({"name": name, "args": value} as call)
             | {"functionCall": {"name": name, "args": value} as call}
             | {"function_call": {"name": name, "args": value} as call}
@@ -180,7 +180,7 @@ def _part(part: Any) -> Part:
             | ({"type": "tool_call_response", "result": value} as result)
             | ({"type": "tool-result", "output": value} as result)
             | ({"type": "tool_result", "content": value} as result)
-            | ({"type": "function_call_output", "output": value} as result)
+            | ({"type": "function_call_output" | "custom_tool_call_output", "output": value} as result)
             | {"function_response": {"response": value} as result}
             | {"functionResponse": {"response": value} as result}
             | {"toolResult": {"content": value} as result}

@@ -32,6 +32,8 @@ _MODEL_API = re.compile(
     rb"/chat/completions|/v1/(messages|responses)(\?|\Z)|:(stream)?[gG]enerateContent|/converse(-stream)?\Z"
 )
 _MODEL_SPAN = re.compile(r"(?<![a-z])(llm|chat.?completions?)(?![a-z])", re.I)
+_NO_MODEL_CALL = re.compile(r"(HTTP )?(GET|HEAD|OPTIONS|PUT|PATCH|DELETE|SELECT|INSERT|UPDATE)\b")
+"""The name of a query, or of a request by any method but POST."""
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 8 << 20, 150
 _NO_EVENTS: calls.Events = {}
 _NO_ORIGIN = Origin()
@@ -131,7 +133,9 @@ class Reader:
             elif kind != "other" or layout.has_usage:
                 _read_other(info, layout, attributes, labels)
             if kind == "other":
-                info.hints_at_model = is_named_like_model or bool(layout.hints) or _calls_model_api(layout, attributes)
+                hints = is_named_like_model or layout.hints or (labels.model and not labels.decided_by)
+                if hints or _calls_model_api(span, layout, attributes):
+                    info.hints_at_model = not _NO_MODEL_CALL.match(name)
         if info.failed or labels.reports_failure:
             found = layout.find(attributes) | events.get("exception", {})
             calls.read_failure(info, found, status_message, layout.table.pauses)
@@ -212,8 +216,9 @@ def _read_people(info: SpanInfo, layout: Layout, attributes: Attributes) -> None
         info.conversation = info.conversation or name_in(attributes[index])
 
 
-def _calls_model_api(layout: Layout, attributes: Attributes) -> bool:
-    return "url" in layout.fields and _MODEL_API.search(attributes[layout.fields["url"][0]]) is not None
+def _calls_model_api(span: LazySpan, layout: Layout, attributes: Attributes) -> bool:
+    urls = layout.fields.get("url")
+    return bool(urls and span.kind != Span.SPAN_KIND_SERVER and _MODEL_API.search(attributes[urls[0]]))
 
 
 def _as_attributes(model: str, usage: Usage) -> list[bytes]:

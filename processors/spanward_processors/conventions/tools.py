@@ -17,7 +17,12 @@ _ERROR_TEXT = re.compile(
 )
 _OPENING = re.compile(rb"(?:[^,\n]{0,45}[,\n]){3}")
 _EXIT_CODE = re.compile(r"^Process exited with code [1-9]", re.MULTILINE)
-_WITHHELD = ("__REDACTED__", "<not specified>", "<not serializable>", "[REDACTED]")
+_PLACEHOLDER = re.compile(
+    r'"?([<\[(_*]+[\w ]*(redacted|masked|hidden|omitted|scrubbed|not specified|not serializable)[\w \':-]*[>\])_*]+'
+    r'|(?-i:REDACTED|MASKED)|\*{3,})"?',
+    re.I,
+)
+_LONGEST_PLACEHOLDER = 60
 _TOO_DEEP = itertools.count()
 _ENVELOPE_KEYS = frozenset({"kwargs", "data", "tool_call_id"})
 _FAILURE_KEYS = frozenset({"isError", "is_error", "success", "ok", "status", "error_type", "error"})
@@ -26,7 +31,8 @@ _ERROR_TEXT_KEYS = ("error_details", "error_message", "error", "message", "conte
 
 def arguments_in(text: str) -> bytes | None:
     """Most are short, bare objects, which are kept unread until there is a repeat to compare them with."""
-    if text[:1] == "{" and len(text) <= LONGEST_TEXT and '"input_str"' not in text and '"kwargs"' not in text:
+    is_bare = text[:1] == "{" and len(text) <= LONGEST_TEXT and '"input_str"' not in text and '"kwargs"' not in text
+    if is_bare and not text.startswith('{"tool_name"'):
         return text.encode()
     return canonical_arguments(decoded(text))
 
@@ -38,7 +44,9 @@ def canonical_arguments(arguments: Any) -> bytes | None:
             arguments = arguments.get("inputs") or decoded(arguments["input_str"])
         elif "kwargs" in arguments and arguments.get("args") == []:
             arguments = arguments["kwargs"]
-    elif arguments is None or arguments == "" or arguments in _WITHHELD:
+        elif arguments.keys() == {"tool_name", "arguments"}:
+            arguments = arguments["arguments"]
+    elif arguments in (None, "", "null") or _is_withheld(arguments):
         return None
     canonical = _canonical(arguments)
     if len(canonical) > _LONGEST_ARGUMENTS and isinstance(arguments, dict):
@@ -66,7 +74,7 @@ def unwrap_result(result: Any) -> tuple[Any, bool]:
 
 def comparable(result: Any) -> bytes | None:
     """Small enough to keep in memory. Times and ids, which two equal results may differ in, are mostly at the ends."""
-    if result is None or result in _WITHHELD:
+    if result is None or _is_withheld(result):
         return None
     whole = result.encode(errors="replace") if isinstance(result, str) else _canonical(result)
     if len(whole) <= 3 * _END_OF_RESULT:
@@ -82,6 +90,8 @@ def comparable(result: Any) -> bytes | None:
 def reads_as_error(result: Any) -> bool:
     """For a result that no span vouches for, such as one in a model's messages."""
     match result:
+        case [{"json": inner}]:
+            return is_error_shaped(inner)
         case [{"text": str(text)}] | str(text):
             return bool(_ERROR_TEXT.match(text) or is_error_shaped(decoded(text)))
     return is_error_shaped(result)
@@ -109,6 +119,11 @@ def error_in(result: Any) -> str:
     if isinstance(result, dict):
         result = next((result[key] for key in _ERROR_TEXT_KEYS if result.get(key) not in (None, True)), result)
     return result if isinstance(result, str) else "" if result is None else _canonical(result).decode()
+
+
+def _is_withheld(value: Any) -> bool:
+    """A mask makes different calls look the same."""
+    return type(value) is str and len(value) <= _LONGEST_PLACEHOLDER and _PLACEHOLDER.fullmatch(value) is not None
 
 
 def _canonical(value: Any) -> bytes:

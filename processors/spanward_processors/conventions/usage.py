@@ -23,6 +23,7 @@ _NAMES: tuple[tuple[Field, re.Pattern[str]], ...] = (
     ("total_tokens", re.compile(r"^total(tokens?|tokencount)?$")),
 )
 """The names in providers' usage objects, in lower case and without `_`. An inner name follows its object's."""
+_CACHE_TIER = re.compile(r"(cache_creation|ephemeral)_(5m|1h)")
 _USAGE_KEYS = ("usage", "usage_metadata", "usageMetadata", "token_usage")
 _DEEPEST, _MOST_COST = 5, 1e6
 
@@ -67,9 +68,14 @@ def _completed(counts: Mapping[Field, int], cost: float | None) -> Usage:
 
 def _counts_in(usage: Any) -> dict[Field, int]:
     counts: dict[Field, int] = {}
+    tiers: dict[str, int] = {}
     for name, value in _leaves(usage) if isinstance(usage, dict) else ():
         if (field := _field_named(name[:100])) and (number := as_count(value)) > counts.get(field, 0):
             counts[field] = number
+        elif not field and (tier := _CACHE_TIER.search(name[:100])):
+            tiers[tier[2]] = as_count(value)
+    if tiers:  # Anthropic's writes by lifetime, which some report in place of their sum
+        counts["cache_write_tokens"] = max(counts.get("cache_write_tokens", 0), sum(tiers.values()))
     return counts
 
 

@@ -16,9 +16,9 @@ class Gap(NamedTuple):
 GAPS = {
     "unknown_convention": Gap(
         "Model calls are not recognised",
-        "The run looks like an agent's, but no span is known as a model call, so its turns and tokens are not counted. "
-        "See what `spanward explain` makes of it, then instrument the model's client, or name your attributes under "
-        "`conventions` in the policy.",
+        "The run looks like an agent's, but no span is known as a model call, so its turns are not counted, and its "
+        "tokens may not be. See what `spanward explain` makes of it, then instrument the model's client, or name your "
+        "attributes under `conventions` in the policy.",
     ),
     "no_model_spans": Gap(
         "A guarded run has no model spans",

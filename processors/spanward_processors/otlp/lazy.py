@@ -41,6 +41,7 @@ class LazySpan(LazyEvent, Protocol):
     span_id: bytes
     parent_span_id: bytes
     trace_state: str
+    kind: int
     start_time_unix_nano: int
     end_time_unix_nano: int
     status: Status

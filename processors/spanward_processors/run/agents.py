@@ -15,11 +15,12 @@ class Caller(NamedTuple):
     tool_span: bytes
     """Of the tool call that started the agent, if it is a subagent."""
     name: str
+    task: int
     span: Agent | None
 
     def is_same(self, other: "Caller") -> bool:
         """An agent may have a span for each of its turns. Two that overlap are two agents of one name."""
-        if self[:3] != other[:3]:
+        if self[:4] != other[:4]:
             return False
         one, two = self.span, other.span
         if not one or not two or one is two:
@@ -48,4 +49,4 @@ class Callers:
             top = above
         if top not in self._parents:
             self.awaited[top] = min(self.awaited.get(top, math.inf), call.start)
-        return Caller(top, tool_span, call.agent or (span.name if span else ""), span)
+        return Caller(top, tool_span, call.agent or (span.name if span else ""), call.task, span)

@@ -16,8 +16,8 @@ class MessageCalls:
         self.by_time: dict[int, list[ToolCall]] = {}
         """By the start of the model call that got their results."""
         self.times: list[int] = []
-        self._seen: dict[str, tuple[str, set[tuple[int, int] | None]]] = {}
-        """By id, or by tool where there is none: who told of it, and at which places in the history."""
+        self._seen: dict[str, tuple[str, set[int | None]]] = {}
+        """By id, or by tool where there is none: who told of it, and a hash of each call and its place."""
         self._unasked: dict[str, tuple[MessageToolCall, SpanInfo]] = {}
 
     def add(self, told: MessageToolCall, source: SpanInfo) -> ToolCall | None:
@@ -32,10 +32,12 @@ class MessageCalls:
         else:
             return None
         if not (asked and asked.name):  # unless it is asked for in this run, it is left from an earlier one
-            self._unasked.setdefault(told.call_id, (told, SpanInfo(source.origin, source.span_id, source.parent_id)))
+            kept = SpanInfo(source.origin, source.span_id, source.parent_id, model_call=source.model_call)
+            self._unasked.setdefault(told.call_id, (told, kept))
             return None
         label, scope = told.call_id or asked.name, source.origin.scope
-        place = told.place if told.name and len(told.call_id) < _SHORTEST_UNIQUE_ID else None
+        is_told_by_place = told.name and len(told.call_id) < _SHORTEST_UNIQUE_ID
+        place = hash((told.task, told.place, told.arguments)) if is_told_by_place else None
         # Two instrumentations number a history differently, so only the first to tell of a call is listened to.
         first_scope, places = self._seen.setdefault(label, (scope, set()))
         if places and (first_scope != scope or place in places or None in places or not place):
@@ -46,7 +48,8 @@ class MessageCalls:
         ended = told.at - 1000 + told.place[1]
         call = ToolCall(
             source.span_id, source.parent_id, ended, ended, (scope,), asked.name, told.call_id, asked.arguments,
-            told.result, told.error, source.origin.service,
+            told.result, told.error, source.origin.service, source.model_call.agent if source.model_call else "",
+            task=told.task,
         )  # fmt: skip
         self.by_time.setdefault(told.at, []).append(call)
         return call

@@ -38,6 +38,7 @@ class Spending:
         self.charged: dict[tuple[str, str], int] = {}
         """By service and model, the tokens charged to pools for spans that were counted but not stored."""
         self.reported: dict[bytes, Total] = {}
+        self.has_logged_calls = False
         self.weight = 0
         self._parents = parents
 
@@ -53,6 +54,7 @@ class Spending:
             if info.total.is_call and not self.turns and info.total.id not in self.reported:
                 self.reservations.close_oldest(answered=True)
             self.reported[info.total.id] = info.total
+            self.has_logged_calls |= info.total.is_call
 
     @property
     def calls(self) -> int:
@@ -197,9 +199,11 @@ class Tally:
     def misses_model_calls(self) -> bool:
         """It looks like an agent's run, and none of its spans is known as a model call."""
         spending = self.spending
-        if spending.turns or spending.reported or spending.carried.turns or self.lifted:
+        if spending.turns or spending.has_logged_calls or spending.carried.turns or self.lifted:
             return False
-        return bool(self.hints_at_model or self.is_guarded or (self.agents and spending.tool_calls))
+        return bool(
+            self.hints_at_model or spending.reported or self.is_guarded or (self.agents and spending.tool_calls)
+        )
 
     @property
     def is_guarded(self) -> bool:

@@ -163,7 +163,8 @@ def _is_same_call(one: ToolCall, other: ToolCall) -> bool:
 
 def _is_another_view(call: ToolCall, other: ToolCall) -> bool:
     is_named_alike = call.name == other.name or (call.is_part != other.is_part and is_same_tool(call.name, other.name))
-    if not is_named_alike or call.scopes[0] in other.scopes or not call.overlaps(other):
+    has_same_source = call.scopes[0] in other.scopes and call.service == other.service
+    if not is_named_alike or has_same_source or not call.overlaps(other):
         return False
     if call.call_id and other.call_id and call.call_id != other.call_id:
         return False

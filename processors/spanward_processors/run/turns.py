@@ -87,6 +87,12 @@ class Turns:
         """Whether this is the first that is heard of the call."""
         if call.span_id in self._by_span:
             return False
+        if (
+            call.may_be_poll
+            and (polled := self._by_response.get(call.response_id))
+            and _source(polled) == _source(call)
+        ):
+            return False
         may_be_duplicate = (
             call.start < self._latest_end
             or call.response_id in self._by_response

@@ -13,7 +13,7 @@ CONVENTION = Convention.model_validate({
             "tool": "execute_tool",
             "agent": ["invoke_agent", "create_agent"],
             "guardrail": ["apply_guardrail", "guardrail"],
-            "lookup": ["embed*", "retrieval", "retriever", "rerank*", "moderation*", "count_tokens"],
+            "lookup": ["*embed*", "retrieval", "retriever", "*rerank*", "*moderation*", "count_tokens"],
             "poll": ["fetch_response", "retrieve_response", "get_response"],
             "other": ["invoke_workflow", "execute_task", "execute_event_loop_cycle", "chain"],
         },

@@ -21,4 +21,5 @@ CONVENTION = Convention.model_validate({
     },
     "pauses": ["GraphInterrupt", "NodeInterrupt", "ParentCommand", "GraphBubbleUp"],
     "metadata": ["langsmith.metadata.ls_provider", "langsmith.metadata.ls_model_name"],
+    "payload": "langsmith.metadata.*",
 })  # fmt: skip

@@ -5,12 +5,16 @@ from spanward_processors.conventions.convention import Convention
 CONVENTION = Convention.model_validate({
     "rank": 40,
     "kinds": {
-        "llm.request.type": {"model": ["chat", "completion"], "lookup": ["embedding", "rerank"]},
+        "llm.request.type": {"model": ["chat", "completion"], "lookup": ["*embedding", "*rerank"]},
         "traceloop.span.kind": {
             "tool": "tool", "agent": "agent", "guardrail": "guardrail", "other": ["workflow", "task"],
         },
     },
     "fields": {
+        "conversation": [
+            "traceloop.association.properties.session_id", "traceloop.association.properties.thread_id",
+        ],
+        "user": "traceloop.association.properties.user_id",
         "entity": "traceloop.entity.name",
         "input": "traceloop.entity.input",
         "output": "traceloop.entity.output",
@@ -21,5 +25,5 @@ CONVENTION = Convention.model_validate({
         "total_tokens": "llm.usage.total_tokens",
     },
     "metadata": "traceloop.workflow.name",
-    "payload": "traceloop.entity.*",
+    "payload": ["traceloop.entity.*", "traceloop.association.properties.*"],
 })  # fmt: skip
