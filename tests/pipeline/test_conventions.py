@@ -5,6 +5,7 @@ import json
 
 import pytest
 
+from spanward_processors.conventions.reader import describe
 from spanward_processors.conventions.table import CONVENTIONS
 from spanward_processors.otlp.values import key_values
 from tests.support.spans import PAYLOAD, model, new_trace, request, root, span, tool
@@ -244,11 +245,11 @@ def test_spring_ais_tool_calls_count(trace):
     assert summary_of(*(span(trace, number, call) for number in range(2, 6)))["rule"] == "no_progress"
 
 
-@pytest.mark.parametrize("prefix", ["langsmith.metadata", "traceloop.association.properties"])
+@pytest.mark.parametrize("prefix", ["langsmith.metadata", "traceloop.association.properties", "ai.telemetry.metadata"])
 def test_a_users_own_metadata_is_payload_even_if_it_is_a_number(world, trace, prefix):
-    world.send(model(trace, 2, attributes={f"{prefix}.phone": 4155550123, f"{prefix}.thread_id": "t-1"}), root(trace))
+    world.send(model(trace, 2, attributes={f"{prefix}.phone": 4155550123}), root(trace))
     world.settle()
-    assert (f"{prefix}.phone" in world.cold, f"{prefix}.thread_id" in world.cold) == (False, True)
+    assert (f"{prefix}.phone" in world.cold, "answer-2" in world.cold) == (False, True)
 
 
 @pytest.mark.parametrize(
@@ -265,3 +266,9 @@ def test_a_users_own_metadata_is_payload_even_if_it_is_a_number(world, trace, pr
 def test_only_signs_of_a_model_call_make_a_gap(trace, attributes, more, is_gap):
     summary = summary_of(span(trace, 2, attributes, **more), root(trace))
     assert ("gap" in summary, "turns" in summary.get("blind", [])) == (is_gap, is_gap)
+
+
+def test_openllmetry_names_the_conversation_and_the_user(trace):
+    named = {"traceloop.association.properties.session_id": "s-1", "traceloop.association.properties.user_id": "nora"}
+    info = describe(model(trace, 2, attributes=named))
+    assert (info.conversation, info.subjects) == ("s-1", ("nora",))

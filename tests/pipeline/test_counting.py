@@ -234,3 +234,14 @@ def test_content_nested_without_end_is_still_counted(trace):
     wrapped = '{"kwargs":{},"output":' * 1010 + "1" + "}" * 1010
     calls = [tool(trace, n, {"a": deep, "b": n}, wrapped, error="no") for n in (2, 3)]
     assert summary_of(*calls)["tool_failures"] == 2
+
+
+@pytest.mark.parametrize(("failure", "rule"), [(None, "no_progress"), ("no such file", "repeated_failures")])
+@pytest.mark.parametrize("at_once", [True, False])
+def test_branches_that_call_the_model_at_once_are_different_agents(trace, failure, rule, at_once):
+    spans = []
+    for branch in range(10, 50, 10):
+        spans.append(model(trace, branch + 1, parent=branch, at=2 if at_once else branch))
+        spans.append(tool(trace, branch + 2, {"path": "README"}, "Hello", parent=branch, error=failure))
+        spans.append(span(trace, branch))
+    assert summary_of(*spans).get("rule") == (None if at_once else rule)

@@ -172,3 +172,28 @@ def test_bedrocks_messages_are_read(trace):
         return [{"role": "assistant", "content": [call]}, {"role": "user", "content": [answer]}]
 
     assert outcome(*conversation(trace, bedrock, [({"page": 1}, "gone")] * 2)) == (2, 2, "repeated_failures", True)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_span_that_names_the_tool_otherwise_is_the_same_call_by_its_id(trace, seed):
+    spans = conversation(trace, genai, [({"page": page}, "found") for page in range(2)])
+    ids = {10 * number - 5: {"gen_ai.tool.call.id": f"call_{number:020}"} for number in (2, 3)}
+    spans += [tool(trace, number, tool_name="Finder", attributes=own) for number, own in ids.items()]
+    random.Random(seed).shuffle(spans)
+    assert outcome(*spans) == (2, 0, None, False)
+
+
+ASKED, ANSWERED = chat_completions("call_1", {}, "Error: gone")
+
+
+@pytest.mark.parametrize(
+    "history",
+    [
+        [ASKED, ANSWERED | {"role": "user"}],
+        [ASKED, {"role": "assistant", "content": "I will look."}, ANSWERED],
+        [ASKED, {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "call_1", "is_error": True}]}],
+        [{"role": "model", "parts": [{"functionCall": {"name": "find"}}]}, gemini("", {}, "Error: gone")[1]],
+    ],
+)
+def test_less_usual_messages_are_read(trace, history):
+    assert outcome(model(trace, 2, attributes={"gen_ai.input.messages": json.dumps(history)})) == (1, 1, None, True)

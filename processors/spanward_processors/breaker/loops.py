@@ -9,7 +9,7 @@ from spanward_processors.base.matching import matches
 from spanward_processors.breaker.settings import LoopSettings
 from spanward_processors.breaker.similarity import same_arguments, same_outcome, similar_arguments, similar_errors
 from spanward_processors.conventions.info import ToolCall
-from spanward_processors.run.agents import Caller
+from spanward_processors.run.agents import Caller, Callers
 from spanward_processors.run.tally import Spending
 
 _LONGEST_CYCLE, _ROUNDS, _MOST_AGENTS = 5, 3, 64
@@ -41,6 +41,7 @@ def repeated_failure(
         if len(repeats) >= needed:
             caller = spending.callers.of(call)
             repeats = [one for one in repeats if caller.is_same(spending.callers.of(one))]
+            repeats = [one for one in repeats if not spending.callers.work_side_by_side(call, one)]
         if len(repeats) >= needed and (not settings.separate_turns or len(set(map(turn_of, repeats))) >= needed):
             return Loop(call, needed)
     return None
@@ -93,15 +94,17 @@ def no_progress_loop(spending: Spending, limit: int, settings: LoopSettings, sin
             own.append(call)
         else:
             by_agent.append((caller, [call]))
-    loops = [loop for _, own in by_agent if (loop := _first_cycle(own, limit, settings))]
+    loops = [loop for _, own in by_agent if (loop := _first_cycle(own, limit, settings, spending.callers))]
     return min(loops, key=lambda loop: loop.last.start, default=None)
 
 
-def _first_cycle(calls: list[ToolCall], limit: int, settings: LoopSettings) -> Loop | None:
+def _first_cycle(calls: list[ToolCall], limit: int, settings: LoopSettings, callers: Callers) -> Loop | None:
     streaks = [0] * (_LONGEST_CYCLE + 1)  # by length of cycle: calls in a row that equal the one a cycle before
     for index in range(1, len(calls)):
         for cycle in range(1, min(_LONGEST_CYCLE, index) + 1):
-            streaks[cycle] = streaks[cycle] + 1 if _is_same_step(calls[index], calls[index - cycle], settings) else 0
+            pair = calls[index], calls[index - cycle]
+            is_repeat = _is_same_step(*pair, settings) and not callers.work_side_by_side(*pair)
+            streaks[cycle] = streaks[cycle] + 1 if is_repeat else 0
             if not streaks[cycle] or (cycle > 1 and streaks[1] >= cycle):
                 continue
             rounds = limit if cycle == 1 else _ROUNDS

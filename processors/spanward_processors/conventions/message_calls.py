@@ -104,7 +104,7 @@ def _newest_results(history: History, at: int) -> list[MessageToolCall]:
             earlier += its_results
         if its_calls and not earlier:
             calls[:0], place = its_calls, number
-        if any(message.role == "assistant" for message in messages):
+        if (calls or not results) and any(message.role == "assistant" for message in messages):
             break
     told = [_told(None, result, at) for result in earlier]
     task = _task_in(history.opening) if calls else 0

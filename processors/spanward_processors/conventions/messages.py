@@ -114,7 +114,7 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
                 _part(one) for one in (content if isinstance(content, list) else [content]) if one not in (None, "")
             ]
         if (
-            role == "tool"
+            (role == "tool" or (role == "user" and item.get("tool_call_id")))
             and ("content" in item or "tool_call_id" in item)
             and all(part.kind != "tool_result" for part in parts)
         ):
@@ -170,9 +170,14 @@ def _part(part: Any) -> Part:
             | ({"name": name, "args": value} as call)
             | {"functionCall": {"name": name, "args": value} as call}
             | {"function_call": {"name": name, "args": value} as call}
+            | {"function_call": {"name": name, "arguments": value} as call}
             | {"toolUse": {"name": name, "input": value} as call}
         ):
             return Part("tool_call", value, as_text(name), _id_in(call))
+        case {"functionCall": {"name": name} as call} | {"function_call": {"name": name} as call}:
+            return Part("tool_call", {}, as_text(name), _id_in(call))  # Gemini leaves out empty arguments
+        case {"type": "tool_result", "tool_use_id": call_id} if "content" not in part:
+            return Part("tool_result", "", "", as_text(call_id), part.get("is_error") is True)
         case {"id": call_id, "arguments": value}:
             return Part("tool_call", value, "", as_text(call_id))
         case (

@@ -2,11 +2,13 @@
 
 import math
 from collections.abc import Mapping
+from itertools import product, starmap
 from typing import NamedTuple
 
-from spanward_processors.conventions.info import Agent, ToolCall
+from spanward_processors.conventions.info import Agent, Call, ToolCall
+from spanward_processors.run.turns import Turns
 
-_DEEPEST = 100
+_DEEPEST, _CALLS_COMPARED = 100, 32
 
 
 class Caller(NamedTuple):
@@ -30,11 +32,15 @@ class Caller(NamedTuple):
 
 class Callers:
     def __init__(
-        self, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent], tools: Mapping[bytes, ToolCall]
+        self,
+        parents: Mapping[bytes, bytes],
+        agents: Mapping[bytes, Agent],
+        tools: Mapping[bytes, ToolCall],
+        turns: Turns,
     ) -> None:
         self.awaited: dict[bytes, float] = {}
         """Spans that have not come, each with the earliest call whose caller it may change."""
-        self._parents, self._agents, self._tools = parents, agents, tools
+        self._parents, self._agents, self._tools, self._turns = parents, agents, tools, turns
 
     def of(self, call: ToolCall) -> Caller:
         top, tool_span, span = call.parent_id, b"", None
@@ -50,3 +56,21 @@ class Callers:
         if top not in self._parents:
             self.awaited[top] = min(self.awaited.get(top, math.inf), call.start)
         return Caller(top, tool_span, call.agent or (span.name if span else ""), call.task, span)
+
+    def work_side_by_side(self, one: ToolCall, other: ToolCall) -> bool:
+        """Two branches of a trace that call the model at the same time are two agents, though no span says so."""
+        if one.parent_id == other.parent_id:
+            return False
+        ours, theirs = self._above(one), self._above(other)
+        recent = [
+            (call, self._above(call)) for call in self._turns.before(max(one.start, other.start), _CALLS_COMPARED)
+        ]
+        first, second = ([call for call, above in recent if above & own] for own in (ours - theirs, theirs - ours))
+        return any(starmap(Call.overlaps, product(first, second)))
+
+    def _above(self, call: Call) -> set[bytes]:
+        above, span_id = set[bytes](), call.parent_id
+        while any(span_id) and span_id not in above and len(above) < _DEEPEST:
+            above.add(span_id)
+            span_id = self._parents.get(span_id, b"")
+        return above

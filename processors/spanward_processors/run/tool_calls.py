@@ -59,10 +59,7 @@ class ToolCalls:
             call = self._merge([*known, call])
         self._insert(call)
         self._has_content = self._has_content or call.arguments is not None
-        self._span_names.add(call.name)
-        for name in [name for name in self._without_span if self._has_spans(name)]:
-            for told in self._without_span.pop(name):
-                self._remove(told)
+        self._note_spans_of(call.name)
         if call.arguments is None:
             self._incomplete[call] = call.error
             self._complete_near(call.start, call.call_id)
@@ -76,8 +73,16 @@ class ToolCalls:
             self._complete_near(mention.at - 1, mention.call_id)
             self._complete_near(mention.at, "")
 
+    def _note_spans_of(self, tool: str) -> None:
+        self._span_names.add(tool)
+        for name in [name for name in self._without_span if self._has_content or is_same_tool(name, tool)]:
+            for told in self._without_span.pop(name):
+                self._remove(told)
+
     def _has_spans(self, name: str) -> bool:
-        return self._has_content or any(is_same_tool(name, other) for other in self._span_names)
+        if self._has_content or name in self._span_names:
+            return True
+        return name not in self._without_span and any(is_same_tool(name, other) for other in self._span_names)
 
     def _insert(self, call: ToolCall) -> None:
         if self.in_order and call.start <= self.in_order[-1].start:
@@ -133,6 +138,7 @@ class ToolCalls:
         for call in map(self.by_span.__getitem__, self._by_call_id.get(call_id, [])[-_NEIGHBOURS:]):
             if call in self._incomplete and (asked := messages.asked(call_id, call.end)):
                 self._complete(call, asked.arguments, messages.answered(call_id, call.start))
+                self._note_spans_of(asked.name)  # the model may know the tool by another name
         if gap := messages.gap_at(time):
             first = self.index_at(gap[0])
             between = self.in_order[first : min(self.index_at(gap[1]), first + _MOST_IN_A_TURN)]

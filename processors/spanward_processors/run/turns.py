@@ -83,6 +83,11 @@ class Turns:
         turns = set(islice(reversed(self._by_span.values()), spans))
         return {turn for turn in turns if not turn.is_bare} if self._bare and self.certain else turns
 
+    def before(self, time: int, most: int) -> list[ModelCall]:
+        """The last spans that started before then."""
+        place = bisect_left(self._calls, time, key=_start)
+        return self._calls[max(place - most, 0) : place]
+
     def add(self, call: ModelCall) -> bool:
         """Whether this is the first that is heard of the call."""
         if call.span_id in self._by_span:

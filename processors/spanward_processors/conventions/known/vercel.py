@@ -37,5 +37,5 @@ CONVENTION = Convention.model_validate({
         "result": ["ai.toolCall.result", "ai.toolCall.output"],
     },
     "metadata": "ai.model.provider",
-    "payload": ["ai.prompt*", "ai.response.object", "ai.toolCall.*"],
+    "payload": ["ai.prompt*", "ai.response.object", "ai.toolCall.*", "ai.telemetry.metadata.*"],
 })  # fmt: skip
