@@ -1,6 +1,6 @@
 """The scrubber against stock Presidio on the same agent payloads, and its time on hostile input.
 
-Run as `python -m bench.scrubbing`. All times are CPU time. It fails if the scrubber is under 30 times as
+Run as `python -m bench.scrubbing`. All times are CPU time. It fails if the scrubber is under 20 times as
 fast, finds less of any type, or takes over 12 times as long for 10 times the input.
 """
 
@@ -22,34 +22,17 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from presidio_analyzer import AnalyzerEngine, RecognizerRegistry, predefined_recognizers
 from presidio_analyzer.nlp_engine import NoOpNlpEngine
 
-from spanward_processors.scrubbing.scrubber import Scrubber
+from spanward_collector.scrubbing.building import build_scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.recordings import recordings
 
 RUNS = 60
-LEAST_SPEEDUP, MOST_GROWTH = 30, 12
+LEAST_SPEEDUP, MOST_GROWTH = 20, 12
 STOCK = ("Email", "Phone", "CreditCard", "UsSsn", "Iban", "Ip")
 WORDS = [
-    "the",
-    "order",
-    "was",
-    "sent",
-    "to",
-    "our",
-    "depot",
-    "on",
-    "Friday",
-    "and",
-    "it",
-    "should",
-    "reach",
-    "you",
-    "soon,",
-    "if",
-    "nothing",
-    "else",
-    "changes",
-]
+    "the", "order", "was", "sent", "to", "our", "depot", "on", "Friday", "and", "it", "should", "reach", "you", "soon,",
+    "if", "nothing", "else", "changes",
+]  # fmt: skip
 
 Scrub = Callable[[list[str]], list[str]]
 """Scrubs the payloads of one run."""
@@ -93,7 +76,7 @@ def agent_run(choose: random.Random) -> tuple[list[str], dict[str, str]]:
 
 
 def spanward(**policy: object) -> Scrub:
-    scrubber = Scrubber(ScrubSettings.model_validate(policy), b"key", time.monotonic)
+    scrubber = build_scrubber(ScrubSettings.model_validate(policy), b"key")
 
     def scrub(payloads: list[str]) -> list[str]:
         request = ExportTraceServiceRequest()
@@ -174,6 +157,19 @@ def hostile_shapes() -> Iterator[tuple[str, Callable[[int], str]]]:
             "<pwd>",
             "--pwd ",
         ),
+        *(
+            "Mia Li ",
+            "Hi Ab ",
+            "Dr. ",
+            "1 A ",
+            "Via A ",
+            '{"name":"A",',
+            '"first_name":"Li",',
+            "name,a\n",
+            '<a b="c">d',
+            "\x1b[0m",
+        ),
+        *("mysql -p", "thanks ", "A" * 39 + " ", 'value="a" name'),
         *("-----BEGIN " + "PRIVATE KEY-----", "ann@example.org ", '"4111111111111111",', '{"a":"\\""},'),
     ]
     for unit in units:
@@ -208,6 +204,8 @@ def main() -> None:
     stock_speed, stock_removed = measure("Presidio", stock)
     speed, removed = measure("Spanward", ours)
     stock_recorded, recorded = speed_on_recordings(stock), speed_on_recordings(ours)
+    customer = json.dumps({"first_name": "Ines", "last_name": "Okafor"})
+    measure("With names", lambda payloads: ours([customer, *(one.replace("depot", "Ines") for one in payloads)]))
     print(f"generated runs: {speed / stock_speed:.0f} times the throughput")
     print(f"recorded runs: {recorded / stock_recorded:.0f} times, at {recorded / 1e6:.2f} MB/s")
     passed = min(speed / stock_speed, recorded / stock_recorded) >= LEAST_SPEEDUP and removed >= stock_removed

@@ -19,12 +19,12 @@ PINS = ["fsspec==2026.9.0", "huggingface-hub==2.8.0", "safetensors==0.8.0", "tok
 SCRUB = """
 import json, sys, time
 from spanward_collector.scrubbing.names import load_names
-from spanward_processors.scrubbing.scrubber import Scrubber
+from spanward_collector.scrubbing.building import build_scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.scrubbing.support import scrub_attributes
 
 settings = ScrubSettings(names={"enabled": True, "model": sys.argv[1]}, timeout="5m")
-scrubber = Scrubber(settings, b"key", time.monotonic, load_names(settings))
+scrubber = build_scrubber(settings, b"key")
 print(json.dumps(scrub_attributes(json.loads(sys.argv[2]), scrubber)))
 """
 

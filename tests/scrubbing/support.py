@@ -10,9 +10,12 @@ from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTrace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from spanward_collector.scrubbing.word_lists import load_word_lists
+from spanward_processors.scrubbing.people.words import Words
 from spanward_processors.scrubbing.scrubber import Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 
+WORDS = Words(load_word_lists)
 MAIL = "ines.okafor@example.org"
 CARD = "4111111111111111"
 
@@ -30,7 +33,7 @@ def scrubber(**policy: Any) -> Scrubber:
 
 @cache
 def _scrubber(policy: str) -> Scrubber:
-    return Scrubber(ScrubSettings.model_validate_json(policy), b"test key", clock=lambda: 0.0)
+    return Scrubber(ScrubSettings.model_validate_json(policy), b"test key", lambda: 0.0, WORDS)
 
 
 def any_value(value: Any) -> AnyValue:

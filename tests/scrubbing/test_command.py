@@ -18,7 +18,7 @@ def test_text_is_shown_as_a_table(tmp_path, capsys):
 
 
 def test_otlp_is_read_trace_by_trace(tmp_path, capsys):
-    request = request_of({"a": '{"fullName": "Ann Lee"}'}, {"b": "Ann Lee"}, {"c": "Ann Lee"})
+    request = request_of({"a": '{"fullName": "ann-4410"}'}, {"b": "ann-4410"}, {"c": "ann-4410"})
     for span, trace in zip(request.resource_spans[0].scope_spans[0].spans, b"112", strict=True):
         span.trace_id, span.span_id = bytes([trace] * 16), b"12345678"
     (file := tmp_path / "run.json").write_bytes(encode_json(request))

@@ -112,7 +112,7 @@ HARMLESS = [
     """[{"token": "Berlin", "logprob": -0.1}, TopLogprob(token='Munich', bytes=[77])]""",
     "called get_order with 12345678",
     "The call returned 12345678 rows",
-    "PWD=/home/app the secretary: Ms Ito; Adobe: 2024",
+    "PWD=/home/app the secretary: on leave; Adobe: 2024",
     "+12.345678 and 1 234 567 and C:\\new\\table and 100%25",
 ]
 

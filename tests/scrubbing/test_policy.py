@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from spanward_processors.scrubbing.scrubber import Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
-from tests.scrubbing.support import MAIL, SECRET, attributes_in, request_of, scrub, scrub_attributes, scrubber
+from tests.scrubbing.support import MAIL, SECRET, WORDS, attributes_in, request_of, scrub, scrub_attributes, scrubber
 
 PATHS = [
     {"path": "$..fullName"},
@@ -94,7 +94,7 @@ def test_a_hash_is_the_same_wherever_the_value_stands_and_depends_on_the_key():
     after = scrub_attributes(before, paths=PATHS)
     assert re.fullmatch(r"<CUSTOMER:[0-9a-f]{12}>", after["c"])
     assert json.loads(after["a"])["customer"] == after["b"]["customer"] == after["c"] != after["customer"]
-    other = Scrubber(ScrubSettings(paths=PATHS), b"another key", lambda: 0.0)
+    other = Scrubber(ScrubSettings(paths=PATHS), b"another key", lambda: 0.0, WORDS)
     assert scrub_attributes(before, other)["c"] != after["c"]
 
 

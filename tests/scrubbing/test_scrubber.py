@@ -10,6 +10,7 @@ from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.otlp.lazy import lazy_request
 from spanward_processors.otlp.signals import REQUEST_TYPES, Signal
+from spanward_processors.scrubbing.rules import OVERFLOW
 from spanward_processors.scrubbing.scrubber import MOST_KNOWN_VALUES, NOT_REMEMBERED, Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.recordings import PERSONAL, recordings
@@ -17,6 +18,7 @@ from tests.scrubbing.support import (
     CARD,
     MAIL,
     SECRET,
+    WORDS,
     attributes_in,
     request_of,
     scrub,
@@ -114,9 +116,9 @@ def test_a_removed_value_goes_from_earlier_requests_and_later_calls():
 
 
 def test_another_trace_is_not_affected():
-    assert scrub_attributes({"a": "Ann Lee", "fullName": "Ann Lee"}, paths=NAMED)["a"] == "<REDACTED>"
-    assert scrub("Ann Lee", paths=NAMED) == "Ann Lee"
-    assert scrub_attributes({"a": "Ann Lee", "fullName": "Ann Lee"}, paths=NAMED)["a"] == "<REDACTED>"
+    assert scrub_attributes({"a": "ann-4410", "fullName": "ann-4410"}, paths=NAMED)["a"] == "<REDACTED>"
+    assert scrub("ann-4410", paths=NAMED) == "ann-4410"
+    assert scrub_attributes({"a": "ann-4410", "fullName": "ann-4410"}, paths=NAMED)["a"] == "<REDACTED>"
 
 
 @pytest.mark.parametrize("value", ["Ann", "unknown", "------"])
@@ -133,7 +135,7 @@ def test_what_is_remembered_is_bounded_but_all_of_it_goes_from_this_call():
     names = [f"person-{number:05}" for number in range(MOST_KNOWN_VALUES + 5)]
     request = request_of({"a": json.dumps([{"fullName": name} for name in names]), "b": " ".join(names)})
     scrubbed = scrubber(paths=NAMED).scrub([request], {})
-    assert len(scrubbed.learned) == MOST_KNOWN_VALUES
+    assert len(scrubbed.learned.keys() - {OVERFLOW}) == MOST_KNOWN_VALUES
     assert scrubbed.removals[0][NOT_REMEMBERED] == 5
     assert "person-" not in str(request)
 
@@ -154,7 +156,7 @@ def test_limits_fail_closed():
 
 def test_a_slow_text_fails_closed_and_is_tried_again():
     ticks = itertools.chain([0, 100], itertools.repeat(100))
-    slow = Scrubber(ScrubSettings(), b"key", ticks.__next__)
+    slow = Scrubber(ScrubSettings(), b"key", ticks.__next__, WORDS)
     text = f"{MAIL} {'word ' * 50}" * 50
     assert scrub(text, slow) == "<UNSCRUBBED_TOO_SLOW>"
     assert scrub(text, slow) == text.replace(MAIL, "<EMAIL_ADDRESS>")
@@ -166,7 +168,7 @@ def test_names_come_from_the_finder_and_its_failure_fails_closed():
             raise RuntimeError(text)
         return [(at, at + 3, "PERSON")] if (at := text.find("Ann")) >= 0 else []
 
-    naming = Scrubber(ScrubSettings(), b"key", lambda: 0.0, find)
+    naming = Scrubber(ScrubSettings(), b"key", lambda: 0.0, WORDS, find)
     before = {"a": '{"Ann": "ask Ann", "b": "{\\"c\\": \\"Ann\\"}"}', "gen_ai.agent.name": "Ann", "b": "boom boom"}
     assert scrub_attributes(before, naming) == before | {
         "a": '{"Ann": "ask <PERSON>", "b": "{\\"c\\": \\"<PERSON>\\"}"}',
@@ -192,7 +194,7 @@ def test_recorded_runs_lose_their_personal_data_and_keep_the_rest():
 
 def test_a_filter_that_searches_the_whole_document_again_runs_out_of_time():
     settings = ScrubSettings.model_validate({"paths": [{"path": "$..[?$..a]"}]})
-    slow = Scrubber(settings, b"key", itertools.count().__next__)
+    slow = Scrubber(settings, b"key", itertools.count().__next__, WORDS)
     assert scrub(str(list(range(2000))), slow) == "<UNSCRUBBED_TOO_SLOW>"
 
 

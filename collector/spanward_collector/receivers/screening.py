@@ -14,7 +14,7 @@ from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.scrubbing.jobs import WITHHELD, ScrubJob, ScrubResult
 from spanward_processors.scrubbing.phrases import is_distinctive
-from spanward_processors.scrubbing.rules import FAILED, TOO_DEEP, TOO_LARGE, TOO_SLOW
+from spanward_processors.scrubbing.rules import FAILED, OVERFLOW, TOO_DEEP, TOO_LARGE, TOO_SLOW
 
 _TOOL, _RESULT = "gen_ai.tool.name", "gen_ai.tool.call.result"
 _LIMITS = {(rule.type, rule.name) for rule in (TOO_LARGE, TOO_DEEP, TOO_SLOW)}
@@ -56,7 +56,10 @@ async def screen(gateway: Gateway, body: bytes) -> bytes:
         for kind, rule, count in removals
         if text != question.text and not kind.startswith("UNSCRUBBED_")
     ]
-    return msgspec.json.encode({"text": text, "found": found, "learned": scrubbed.learned})
+    learned = sorted(scrubbed.learned.keys() - {OVERFLOW}, key=len)[: _MOST_KNOWN - len(question.known)]
+    return msgspec.json.encode(
+        {"text": text, "found": found, "learned": {one: scrubbed.learned[one] for one in learned}}
+    )
 
 
 class _Unparsed(msgspec.Struct):
@@ -83,7 +86,7 @@ def _question(body: bytes) -> _Question:
 def _job(question: _Question) -> ScrubJob:
     values = {_TOOL: question.tool, _RESULT: question.text}
     span = Span(attributes=[KeyValue(key=key, value=AnyValue(string_value=text)) for key, text in values.items()])
-    return ScrubJob([(Signal.TRACES, Envelope().wrap([span.SerializeToString()]))], question.known)
+    return ScrubJob([(Signal.TRACES, Envelope().wrap([span.SerializeToString()]))], question.known, is_for_a_model=True)
 
 
 def _text_in(scrubbed: ScrubResult) -> str:

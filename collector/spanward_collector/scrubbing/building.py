@@ -3,29 +3,36 @@
 import sys
 import time
 from collections.abc import Callable
-from functools import partial
 from typing import TYPE_CHECKING
 
 from spanward_collector.errors import UserError, describe_safely
+from spanward_collector.scrubbing.word_lists import load_word_lists
 from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, scrub_all
+from spanward_processors.scrubbing.media import MEDIA
+from spanward_processors.scrubbing.people.words import PERSON, STREET_ADDRESS, Words
 from spanward_processors.scrubbing.settings import ScrubSettings
 
 if TYPE_CHECKING:
     from spanward_processors.scrubbing.scrubber import Scrubber
 
 
-def build_scrubber(settings: ScrubSettings, hash_key: bytes) -> "Scrubber":
+def build_scrubber(settings: ScrubSettings, hash_key: bytes, like: "Scrubber | None" = None) -> "Scrubber":
     from spanward_collector.scrubbing.names import load_names
     from spanward_processors.scrubbing.scrubber import Scrubber
 
     try:
-        return Scrubber(settings, hash_key, time.thread_time, load_names(settings))
+        return Scrubber(
+            settings, hash_key, time.thread_time, Words(load_word_lists), like.names if like else load_names(settings)
+        )
     except ValueError as error:
         raise UserError(f"the scrubber cannot start: {error}") from None
 
 
 def job_scrubber(settings: ScrubSettings, hash_key: bytes) -> Callable[[list[ScrubJob]], list[ScrubResult]]:
-    return partial(scrub_all, build_scrubber(settings, hash_key), on_error=_report)
+    kept = (*settings.keep_types, PERSON, STREET_ADDRESS, MEDIA.type)
+    for_exports = build_scrubber(settings, hash_key)
+    for_models = build_scrubber(settings.model_copy(update={"keep_types": kept}), hash_key, like=for_exports)
+    return lambda batch: scrub_all(for_models if batch and batch[0].is_for_a_model else for_exports, batch, _report)
 
 
 def _report(error: Exception) -> None:

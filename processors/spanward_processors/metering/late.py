@@ -58,7 +58,7 @@ def by_agent(tally: Tally, turns: Iterable[Turn], tool_calls: Iterable[ToolCall]
 
 def without(known: Collection[str], name: str) -> str:
     """Returns the name, or `OTHER` if it contains a value that the scrubber removed from the run."""
-    return OTHER if any(map(name.__contains__, known)) else name
+    return OTHER if any(value in name for value in known if len(value) > 2 or value in name.split()) else name
 
 
 def calls_without(known: Collection[str], turns: Iterable[Turn], tool_calls: Iterable[ToolCall]) -> Calls:

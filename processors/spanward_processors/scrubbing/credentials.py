@@ -34,6 +34,8 @@ URL_PASSWORD = re.compile(
     r"""://[^\s/:"'<]{0,128}+:(?![0-9]{1,5}[/?,])"""  # which would be a port
     r"""(?P<password>[^\s"@]{1,2048}+(?:@[^\s"'@/,?&]{0,64}+(?=@)){0,8}+)@"""
 )
+_CONTAINER = re.compile(r"\b(?:docker|podman|nerdctl)\b(?:(?!curl|wget|http)[^\n|;&])*\Z")
+_BEFORE_A_TOKEN = "tokens?|key|apikey|secret|reset|reset[_-]password|password[_-]reset|invite|verify|magic-link"
 _PLACEHOLDER = re.compile(r"\$\{?\w+\}?|\{+\w*\}+|%s|\*+")
 
 
@@ -56,6 +58,11 @@ def _bearer(match: re.Match[str], _passage: Passage) -> Stretch | None:
 
 def _basic(match: re.Match[str], _passage: Passage) -> Stretch | None:
     return match.span("token") if ":" in BASE64.decode(match["token"]) else None
+
+
+def _unless_group(match: re.Match[str], passage: Passage) -> Stretch | None:
+    """A container's `-u` takes a user and a group."""
+    return None if _CONTAINER.search(passage.before(match.start(), 200)) else match.span("password")
 
 
 def _url_password(match: re.Match[str], _passage: Passage) -> Stretch | None:
@@ -112,8 +119,30 @@ CREDENTIALS = (
     Detector(
         Rule("PASSWORD", "command_password"),
         r" (?:-u|--user) [^\s:]+:",
-        matching(r""" (?:-u|--user) ["']?[^\s:"']{1,64}+:(?![0-9]+\b|\$)(?P<password>[^\s"']++)"""),
+        matching(r""" (?:-u|--user) ["']?[^\s:"']{1,64}+:(?![0-9]+\b|\$)(?P<password>[^\s"']++)""", _unless_group),
         reach=80,
+    ),
+    Detector(
+        Rule("PASSWORD", "command_password"),
+        r"(?:mysql|maria|mongo|sshpass)[^\n]* -p",
+        matching(
+            r"""(?:(?:mysql|mariadb)[\w-]{0,8} (?:[^\n|;&]{0,160}? )?-p"""
+            r"""|(?:sshpass|mongo\w{0,8}(?: [^\n|;&]{0,160}?)?) -p ?)"""
+            r"""["']?(?![$-])(?P<password>[^\s"']++)"""
+        ),
+        reach=180,
+    ),
+    Detector(
+        Rule("API_KEY", "telegram_key"),
+        r"\d{6}:AA[\w-]{10}",
+        matching(rf"(?<![0-9])[0-9]{{6,12}}:AA{_TOKEN}{{30,}}+"),
+        reach=40,
+    ),
+    Detector(
+        Rule("SECRET", "url_path"),
+        rf"/(?:{_BEFORE_A_TOKEN})/[\w-]{{16}}",
+        matching(rf"/(?:{_BEFORE_A_TOKEN})/(?=[A-Za-z_-]{{0,32}}[0-9])(?P<secret>{_TOKEN}{{16,}}+)"),
+        reach=40,
     ),
     Detector(
         Rule("SECRET", "signed_url"),

@@ -141,3 +141,5 @@ ENTITIES = Escapes(
     lambda entity: html.unescape(entity) or " ",
     lambda text: text.replace("&", "&amp;").replace('"', "&quot;").replace("'", "&#39;"),
 )
+COLOURS = Escapes(re.compile(r"(\x1b\[[0-9;?]{0,32}[A-Za-z])"), lambda _: "", str)
+"""A terminal's control sequences, which stand for nothing."""

@@ -10,6 +10,7 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 
 from spanward_processors.otlp.signals import ITEM_TYPES, Signal
 from spanward_processors.otlp.wire import Envelope, unwrap
+from spanward_processors.scrubbing.rules import OVERFLOW
 
 if TYPE_CHECKING:
     from spanward_processors.scrubbing.scrubber import Scrubber
@@ -25,6 +26,8 @@ class ScrubJob(Struct):
     is_metadata: bool = False
     is_untraced: bool = False
     """Its items are of no run, so each can be scrubbed apart from the others."""
+    is_for_a_model: bool = False
+    """It is a text that an agent has screened, in which names, addresses and media stay."""
 
 
 class ScrubResult(Struct):
@@ -53,6 +56,8 @@ def scrub_all(scrubber: "Scrubber", batch: list[ScrubJob], on_error: Callable[[E
 def _scrub(scrubber: "Scrubber", job: ScrubJob) -> ScrubResult:
     if _may_pass(job) and _passes(scrubber, [job]):
         return unchanged(job)
+    if OVERFLOW in job.known:  # any text could repeat a value that is no longer known
+        return withhold(job, "not_remembered")
     serialized, result = scrubber.scrub_serialized(job.requests, job.known)
     removals = [[(kind, rule, number) for (kind, rule), number in each.items()] for each in result.removals]
     return ScrubResult(serialized, removals, result.learned)
@@ -70,12 +75,12 @@ def unchanged(job: ScrubJob) -> ScrubResult:
     return ScrubResult([data for _, data in job.requests], [[]] * len(job.requests), {})
 
 
-def withhold(job: ScrubJob) -> ScrubResult:
+def withhold(job: ScrubJob, why: str = "scrubber_failed") -> ScrubResult:
     """Each span, log record and metric keeps what is not text: its ids, times, status, severity and figures."""
     requests = [
         Envelope().wrap(_without_text(signal, item) for _, item in unwrap(data)) for signal, data in job.requests
     ]
-    return ScrubResult(requests, [[(WITHHELD, "scrubber_failed", 1)] for _ in requests], {})
+    return ScrubResult(requests, [[(WITHHELD, why, 1)] for _ in requests], {})
 
 
 def _without_text(signal: Signal, data: bytes) -> bytes:

@@ -1,11 +1,12 @@
 """Which keys are sensitive, in any spelling."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from enum import Enum, auto
 from functools import lru_cache
 from typing import NamedTuple
 
+from spanward_processors.scrubbing.people.words import FAMILY_NAME, FULL_NAME, GIVEN_NAME, PERSON, STREET_ADDRESS
 from spanward_processors.scrubbing.rules import Rule
 
 
@@ -15,6 +16,7 @@ class Extent(Enum):
     WORD = auto()
     PHRASE = auto()
     LINE = auto()
+    NAME = auto()
 
 
 class KeyRule(NamedTuple):
@@ -26,11 +28,15 @@ class KeyRule(NamedTuple):
 
 PIN = Rule("PASSWORD", "key:pin")
 TOKEN = Rule("SECRET", "key:token")
+AUTHORIZATION = Rule("SECRET", "key:authorization")
+_ADDRESS, _POSTCODE = Rule(STREET_ADDRESS, "key:address"), Rule(STREET_ADDRESS, "key:postcode")
+_LOGIN_OR_NAME = KeyRule(FULL_NAME, Extent.WORD)
 
 # How a sensitive key ends. A space stands for any joint between words, or none.
 _ENDINGS = {
     KeyRule(Rule("PASSWORD", "key:password"), Extent.WORD): (
         "password|passwort|passwd|pass phrase|pass code|pwd|otp|totp|(?:db|user|smtp|mail|admin|ftp|redis|proxy) pass"
+        "|kennwort|mot de passe|contraseña|contrasena|senha|wachtwoord"
     ),
     KeyRule(PIN, Extent.WORD): "pin|pin code",
     KeyRule(Rule("API_KEY", "key:api_key"), Extent.WORD): (
@@ -42,15 +48,34 @@ _ENDINGS = {
         "secret|credential|jwt|basic auth|(?:access|api|auth|bearer|refresh|session) token|secret key base"
     ),
     KeyRule(TOKEN, Extent.WORD): "token",
-    KeyRule(Rule("SECRET", "key:authorization"), Extent.LINE): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
+    KeyRule(AUTHORIZATION, Extent.LINE): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
     KeyRule(Rule("US_SSN", "key:ssn")): "ssn|social security",
-    KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): "date of birth|birth date|birthday|dob",
+    KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): (
+        "date of birth|birth date|birthday|dob|geburtsdatum|geboortedatum|date de naissance|fecha (?:de )?nacimiento"
+        "|data d[ie] nasci(?:ta|mento)"
+    ),
     KeyRule(
         Rule("CREDIT_CARD", "key:card")
     ): "(?:credit|debit) card|(?:card|cc) (?:number|num|no)|cvv|cvc|security code",
     KeyRule(Rule("BANK_ACCOUNT", "key:bank_account")): "(?:account|routing) (?:number|no)",
     KeyRule(Rule("IBAN_CODE", "key:iban")): "iban",
     KeyRule(Rule("ID_NUMBER", "key:id_number")): "passport|(?:national|tax) id|drivers? licen[cs]e",
+    KeyRule(GIVEN_NAME, Extent.NAME): "(?:first|given|fore) name|vorname|prénom|prenom|voornaam|primeiro nome|imię",
+    KeyRule(FAMILY_NAME, Extent.NAME): (
+        "(?:last|family|sur|maiden) name|nachname|familienname|nom de famille|apellido|cognome|achternaam|sobrenome"
+        "|nazwisko"
+    ),
+    KeyRule(FULL_NAME, Extent.NAME): (
+        "(?:full|middle|legal|real|preferred|customer|person|passenger|travell?er|guest|patient|employee|contact"
+        "|recipient|holder|cardholder|applicant|candidate|student|beneficiary|payee) name|name on card|kundenname"
+        "|nom complet|nombre completo|nome completo"
+    ),
+    _LOGIN_OR_NAME: "(?:user|author|owner|sender|member|billing|shipping) name",
+    KeyRule(_ADDRESS): (
+        "address|address line|addr|street|street name|stra(?:ß|ss)e|anschrift|adresse|adres|direcci(?:ó|o)n|calle"
+        "|indirizzo|endere(?:ç|c)o|straat|rue"
+    ),
+    KeyRule(_POSTCODE): "zip|(?:zip|post|postal) code|plz|postleitzahl|code postal|c(?:ó|o)digo postal",
 }
 KEY_TYPES = frozenset(key.rule.type for key in _ENDINGS)
 
@@ -62,6 +87,15 @@ _HARMLESS = re.compile(
     r"|unk|sep|cls|mask|stop|start|end|input|output|prompt|completion|total|unexpected|invalid) token"
     r"|\b(?:prior|pre) authori[sz]ation|\b(?:has|is|use|allow|with|requires?) (?:password|credentials|secret))$"
 )
+_PLACEHOLDER = re.compile(r"(?:Bearer|Basic|Token) (?:\$\{\w+\}?|\$[A-Z_]+|\{+ ?[\w.]+ ?\}+|<[A-Z_ -]+>)")
+_NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f\u0900-\u0eff ,'’-]|\.(?![a-z])){0,99}")
+_NO_NAME = re.compile(r"(?i)str(?:ing)?|null|none|nil|n/a|true|false|unknown|required|text|.*name|user|assistant|tool")
+_STREET_LINE = re.compile(
+    r"(?=[^@/=]{0,200}$)(?!.*::)(?=.*[^\W\d_]{2})"
+    r"(?:.*\d.* |.* .*\d|[^\Wa-z\d_]\w+ [^\Wa-z_]|\w+(?:stra(?:ß|ss)e|weg|straat)).*",
+    re.DOTALL,
+)
+_POSTCODE_FORM = re.compile(r"(?=.*\d)[A-Za-z\d -]{4,10}")
 _JOINT = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z0-9])|(?<=[A-Z])(?=[A-Z][a-z]{2}|[0-9])")
 _LONGEST_KEY = 96
 _SCHEMA_WORD = re.compile(r"type|title|description|format|pattern|anyOf|items|nullable|m..Length|writeOnly|\$ref")
@@ -82,7 +116,8 @@ def words_of(key: str) -> str:
 
 
 class SensitiveKeys:
-    def __init__(self, own: Iterable[str], allowed: Iterable[str]) -> None:
+    def __init__(self, own: Iterable[str], allowed: Iterable[str], kept_types: Collection[str] = ()) -> None:
+        self._kept_types = kept_types
         endings = {KeyRule(Rule("REDACTED", f"key:{key}")): words_of(key) for key in own} | _ENDINGS
         # Tokens in the plural are a model's, unless a word before them says otherwise.
         forms = {key: f"(?:{ending}){'' if ending == 'token' else 's?'}" for key, ending in endings.items()}
@@ -104,6 +139,8 @@ class SensitiveKeys:
         if f" {words}".endswith(self._allowed) or key in ("PWD", "OLDPWD"):
             return None
         found = next((rule for rule, pattern in self._patterns.items() if pattern.search(words)), None)
+        if found and found.rule.type in self._kept_types:
+            return None
         is_guess = found is not None and found.rule.name in ("key:token", "key:authorization", "key:password")
         return None if is_guess and _HARMLESS.search(words) else found
 
@@ -119,4 +156,17 @@ def is_worth_hiding(key: KeyRule, value: str) -> bool:
         return len(value) >= 6 and not value[0].isspace() and not re.fullmatch(r"[0-9]+\.[0-9e-]+", value)
     if key.rule == PIN:  # and not a pin of a chip or a map
         return value.isdigit() and len(value) >= 4
-    return bool(value)
+    if key.rule.type == PERSON:
+        return is_name(value) and (key != _LOGIN_OR_NAME or (" " in value and not value.islower()))
+    if key.rule.type == STREET_ADDRESS:
+        return (_POSTCODE_FORM if key.rule == _POSTCODE else _STREET_LINE).fullmatch(value) is not None
+    return bool(value) and not (key.rule == AUTHORIZATION and _PLACEHOLDER.fullmatch(value))
+
+
+def is_name(value: str) -> bool:
+    return bool(_NAME.fullmatch(value := value.strip())) and not _NO_NAME.fullmatch(value) and value.count(" ") < 7
+
+
+def is_about_people(key: KeyRule) -> bool:
+    """Such a key takes a text only. An object under it is left to its own keys."""
+    return not key.is_exact and key.rule.type in (PERSON, STREET_ADDRESS)

@@ -2,12 +2,22 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import regex
 
 from spanward_processors.scrubbing.encodings import FORM, QUOTED
-from spanward_processors.scrubbing.keys import PIN, TOKEN, Extent, KeyRule, is_schema, is_worth_hiding, words_of
+from spanward_processors.scrubbing.keys import (
+    PIN,
+    TOKEN,
+    Extent,
+    KeyRule,
+    is_about_people,
+    is_schema,
+    is_worth_hiding,
+    words_of,
+)
+from spanward_processors.scrubbing.people.words import NAME, STREET_ADDRESS
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
 from spanward_processors.scrubbing.syntax import Literals, Node, read_values
@@ -22,11 +32,12 @@ _BEFORE_VALUE = re.compile(r""">?\s*+(?:""(?=")|''(?='))?""")  # the tip of `=>`
 _LOGPROB = re.compile(r"""\s*+,\s*+["']?(?:logprob|bytes)["']?[:=]""")
 _GAP = re.compile(r"(?:[>=]|\*\* )?[ \t]*+(?=\S)|\s*+")
 _STRUCTURED = re.compile(r"""[bruf]?["']|[\[{(]\s*+["'{\[]|[A-Za-z_][\w.]{0,63}\((?:[0-9]|["'](?![A-Z_]+["']))""")
-_UNQUOTED = {
+_UNQUOTED: dict[Extent, Any] = {
     Extent.WORD: re.compile(r"""(?:[^\s"'&;,]|[&;,'](?![\w.%\[\]-]{1,64}=|[\s"',)\]}]|$))++"""),
     Extent.PHRASE: re.compile(
         r"""(?:[^\s"'&;,()\[\]{}|]|(?<=\w)'(?=\w)|(?<!\.) (?![\w-]{1,64}[:=])|,(?= \d{4}\b))++"""
     ),
+    Extent.NAME: regex.compile(rf"{NAME}|[^\W\d_]++(?![\w.(\[])"),
     Extent.LINE: re.compile(r"""(?:[^\r\n"'&]|(?<==)"[^\s"]*+")++"""),
 }
 _ELEMENT_TEXT = re.compile(r"<!\[CDATA\[((?:[^\]]|\](?!\]>))++)|([^<]++)(?=</)")
@@ -129,7 +140,7 @@ class Pairs:
             return node
         if node.members is not None:
             keys = (member.key.text if member.key else "" for member in node.members)
-            return None if key.rule == PIN or is_schema(keys) else node
+            return None if key.rule == PIN or is_about_people(key) or is_schema(keys) else node
         if key.rule == TOKEN and _LOGPROB.match(self._text, node.end):  # a word of a model's answer
             return None
         return node if is_worth_hiding(key, node.text) and (node.opening or node.text not in _NO_VALUE) else None
@@ -140,8 +151,9 @@ class Pairs:
         if pair["joint"] == ">":
             element = _ELEMENT_TEXT.match(text, pair.end(), min(limit, pair.end() + _LONGEST_ELEMENT))
             is_tag = text[pair.start() - 1 : pair.start()] in ("<", ":")
-            return _node_of(element, element.lastindex or 0) if element and is_tag else None
-        if pair["joint"] == ":" and (block := _YAML_BLOCK.match(text, pair.end(), limit)):
+            node = _node_of(element, element.lastindex or 0) if element and is_tag else None
+            return node if node and (not is_about_people(key) or is_worth_hiding(key, node.text)) else None
+        if pair["joint"] == ":" and not is_about_people(key) and (block := _YAML_BLOCK.match(text, pair.end(), limit)):
             return _node_of(block, "text")
         gap = _GAP.match(text, pair.end(), limit)
         if not gap or pair["joint"] + gap[0][:1] == "==" or (_is_tight(pair) and gap[0][:1].isspace()):
@@ -156,6 +168,8 @@ class Pairs:
             return None  # on a line of its own it may be a value; with more, it is the next key or sentence
         if not key.is_exact and (_is_prose_or_code(key, pair, opening, after) or not is_worth_hiding(key, opening)):
             return None
+        if key.rule.type == STREET_ADDRESS and pair["joint"] == " is" and " " in opening:
+            return None  # nothing says where it ends, so it is left to be found by its form
         value = self._unquoted(key, start, limit)
         decoded = FORM.decode(value) if text[pair.start() - 1 : pair.start()] in ("?", "&") else value
         return Node(start, start + len(value), text=decoded) if value else None
@@ -183,7 +197,9 @@ def _is_prose_or_code(key: KeyRule, pair: regex.Match[str], value: str, after: s
     if is_own_name or value.lower() in COMMON_WORDS or _CODE.match(value):
         return True
     if _is_tight(pair):
-        return False
+        return key.extent is Extent.NAME and value.islower() and not after.startswith("&") and after[:1] != ""
+    if key.extent is Extent.NAME:
+        return not value[0].isupper() or pair["joint"] == " "
     if pair["joint"] == " ":  # the option of a command
         return value.startswith("-") or "--" not in pair["key"]
     if key.extent is Extent.WORD:

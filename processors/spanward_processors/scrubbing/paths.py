@@ -40,8 +40,10 @@ def by_first_step(targets: Iterable[Target]) -> dict[Step, list[Target]]:
 class Scope:
     """The rules in force for one attribute of one tool."""
 
-    def __init__(self, paths: Sequence[PathRule], keys: SensitiveKeys, finds_names: bool) -> None:
-        self.finds_names = finds_names
+    def __init__(self, paths: Sequence[PathRule], keys: SensitiveKeys, finds_names: bool, reads_prose: bool) -> None:
+        self.reads_prose = reads_prose
+        """False for labels and for the names of tools, agents and models."""
+        self.finds_names = finds_names and reads_prose
         self.queries: list[tuple[JSONPathQuery, Rule]] = []
         self._keys = keys
         # `$..name` is by far the commonest path. As a key rule it needs no parsing, and also works
@@ -87,26 +89,22 @@ class Scope:
 class Scopes:
     def __init__(self, paths: Sequence[PathRule], keys: SensitiveKeys, finds_names: bool) -> None:
         self._paths = paths
-        self._finds_names = finds_names
         self.all_tools = frozenset(path.tool for path in paths if path.tool)
-        self._scope = lru_cache(maxsize=256)(lambda paths, names: Scope(paths, keys, names))
-        varies = finds_names or any(path.tool or path.attribute for path in paths)
-        self._only = None if varies else Scope(paths, keys, finds_names)
+        self._scope = lru_cache(maxsize=256)(lambda paths, reads_prose: Scope(paths, keys, finds_names, reads_prose))
+        self.of: Callable[[frozenset[str], str, bool], Scope] = lru_cache(maxsize=4096)(self._of)
         self.names = [name for path in paths if (name := name_at_any_depth(compile_path(path.path)))]
 
     def tools_like(self, tool: str) -> frozenset[str]:
         """The `tool` patterns of the policy that a tool's name matches."""
         return frozenset(pattern for pattern in self.all_tools if fnmatchcase(tool, pattern))
 
-    def of(self, tools: frozenset[str], attribute: str, is_label: bool) -> Scope:
-        if self._only:
-            return self._only
+    def _of(self, tools: frozenset[str], attribute: str, is_label: bool) -> Scope:
         paths = tuple(
             path
             for path in self._paths
             if (not path.tool or path.tool in tools) and (not path.attribute or fnmatchcase(attribute, path.attribute))
         )
-        return self._scope(paths, self._finds_names and not is_label and not CONVENTION_KEY.fullmatch(attribute))
+        return self._scope(paths, not is_label and not CONVENTION_KEY.fullmatch(attribute))
 
 
 def as_document(text: str, check_time: Callable[[], None], depth: int = 0) -> Any:

@@ -237,6 +237,8 @@ _IPV6 = (
     r"(?<![0-9A-Za-z])(?<![0-9A-Fa-f:]{2}:)(?:[0-9A-Fa-f]{1,4}:|::)(?:[0-9A-Fa-f]{0,4}:){0,7}"
     r"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[0-9A-Fa-f]{1,4}|(?<=::))(?![0-9A-Za-z_])"
 )
+_PIN_OR_HEADING = re.compile(r"(?<![\w.])[a-z][\w.-]*(?<!ip)(?<!addr|host)(?<!src|dst)(?<!address)[=~><]=\Z|# \[\Z")
+_VERSION_AFTER = re.compile(r" (?:is |was )?(?:installed|released)")
 _VERSION_BEFORE = re.compile(
     r"(?:(?<![a-z])(?:versions?|ver|v|release[ds]?|build|firmware|rev|section|chapter|clause|oid)"
     r"(?: is)?[\W_]{0,5}|[a-z][=~<>]=|(?:chrome|safari|firefox|edg|opr)/|(?:upgraded?|bumped) (?:from|to) )$"
@@ -251,7 +253,9 @@ def _ip(match: re.Match[str], passage: Passage) -> Stretch | None:
     if address.is_loopback or address.is_unspecified:
         return None
     if address.version == 4:
-        return None if _VERSION_BEFORE.search(passage.before(match.start())) else match.span()
+        before, after = passage.before(match.start()), passage.after(match.end(), 16)
+        is_version = _VERSION_BEFORE.search(before) or _PIN_OR_HEADING.search(before) or _VERSION_AFTER.match(after)
+        return None if is_version else match.span()
     # Slices and C++ names, such as `[1::2]` and `Face::add`, are addresses too, but in no range in use.
     return match.span() if not address.is_reserved or "." in match[0] or match[0].count(":") > 4 else None
 

@@ -1,9 +1,12 @@
 """Finds many fixed phrases at once: a policy's word lists, and the values already removed from a trace."""
 
 from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
+from spanward_processors.scrubbing.people.repeats import NUMBERED, People, is_written_without_spaces
+from spanward_processors.scrubbing.people.words import PERSON, Words
 from spanward_processors.scrubbing.rules import Edit
 
 SHORTEST_KNOWN = 6
@@ -55,20 +58,33 @@ class Phrases:
 
 
 class Known:
-    """The values that path and key rules have removed from one trace."""
+    """The values that path and key rules have removed from one trace, and its people."""
 
-    def __init__(self, markers: Mapping[str, str]) -> None:
-        self._phrases = Phrases(markers)
-        self._markers = list(markers.values())
+    def __init__(self, markers: Mapping[str, str], words: Words) -> None:
+        names = {name: marker for name, marker in markers.items() if NUMBERED.fullmatch(marker)}
+        values = {value: marker for value, marker in markers.items() if value not in names}
+        for name in filter(is_written_without_spaces, names):
+            values |= dict.fromkeys(
+                [part for part in (*name.split(), name.replace(" ", "")) if len(part) > 1], names[name]
+            )
+        self.people = People(names, words) if names else None
+        self.readings: dict[object, Any] = {}
+        """Of the texts that hold some of the values, since a history repeats them."""
+        self._phrases = Phrases(values) if values else None
+        self._markers = list(values.values())
 
     def occur_in(self, text: str) -> bool:
-        return bool(self._phrases.find(text))
+        return bool((self._phrases and self._phrases.find(text)) or (self.people and self.people.occur_in(text)))
 
     def edits(self, text: str) -> Iterator[Edit]:
-        for index, start, end in self._phrases.find(text):
+        if self.people:
+            yield from self.people.edits(text)
+        for index, start, end in self._phrases.find(text) if self._phrases else ():
             in_longer_number = text[start:end].isdigit() and (
                 text[start - 1 : start].isdigit() or text[end : end + 1].isdigit()
             )
             if not in_longer_number:
                 marker = self._markers[index]
-                yield Edit(start, end, marker, ((marker.strip("<>").partition(":")[0], "repeated"),))
+                yield Edit(
+                    start, end, marker, ((NUMBERED.sub(PERSON, marker).strip("<>").partition(":")[0], "repeated"),)
+                )

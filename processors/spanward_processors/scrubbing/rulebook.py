@@ -4,6 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 
+from spanward_processors.scrubbing import forms, tables
 from spanward_processors.scrubbing.candidates import Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
 from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
@@ -13,21 +14,25 @@ from spanward_processors.scrubbing.layers import LAYER_TRIGGERS
 from spanward_processors.scrubbing.names import NAME_TYPES, NameFinder
 from spanward_processors.scrubbing.pairs import key_trigger
 from spanward_processors.scrubbing.paths import Scopes
+from spanward_processors.scrubbing.people import objects
+from spanward_processors.scrubbing.people.prose import people_detectors
+from spanward_processors.scrubbing.people.words import PERSON, Words
 from spanward_processors.scrubbing.personal import PERSONAL
 from spanward_processors.scrubbing.recognizers import RECOGNIZERS
 from spanward_processors.scrubbing.rules import Markers, Rule, Stretch
 from spanward_processors.scrubbing.settings import ScrubSettings
 
-# Triggers are numbered in this order: layers, keys, detectors.
-KEY_HITS = len(LAYER_TRIGGERS)
-_FIRST_DETECTOR = KEY_HITS + 1
+# Triggers are numbered in this order: layers, keys, the rarer forms of keys, tables, bare names, detectors.
+KEY_HITS, FORM_HITS, TABLE_HITS, NAME_HITS, _FIRST_DETECTOR = range(len(LAYER_TRIGGERS), len(LAYER_TRIGGERS) + 5)
 
 
 class Rulebook:
-    def __init__(self, settings: ScrubSettings, hash_key: bytes, names: NameFinder | None) -> None:
+    def __init__(self, settings: ScrubSettings, hash_key: bytes, names: NameFinder | None, words: Words) -> None:
+        self.words = words
+        self.finds_people = PERSON not in settings.keep_types
         self.settings = settings
         self.names = names
-        keys = SensitiveKeys(settings.keys, settings.allow_keys)
+        keys = SensitiveKeys(settings.keys, settings.allow_keys, settings.keep_types)
         self.scopes = Scopes(settings.paths, keys, finds_names=names is not None)
         self.everywhere = [pattern_detector(pattern) for pattern in settings.patterns]
         recognizers = [name for name in dict.fromkeys(settings.recognizers) if name in RECOGNIZERS]
@@ -35,11 +40,15 @@ class Rulebook:
             *CREDENTIALS,
             *(one for name in recognizers for one in recognizer_detectors(name)),
             *PERSONAL,
+            *people_detectors(words, is_strict=settings.level == "strict"),
         ]
         self.candidates = Candidates(
             [
                 *LAYER_TRIGGERS,
                 key_trigger([keys.spellings, *self.scopes.names]),
+                forms.TRIGGER,
+                tables.TRIGGER,
+                objects.TRIGGER,
                 *(detector.trigger or "" for detector in self._triggered),
             ]
         )
@@ -52,7 +61,7 @@ class Rulebook:
         return bool(self.settings.allow and self._allowed.match(value))
 
     def detect(
-        self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None]
+        self, passage: Passage, hits: dict[int, list[int]], check_time: Callable[[], None], *, reads_prose: bool
     ) -> dict[Stretch, Rule]:
         """What the detectors find. Where two find the same, the one that comes first names it."""
         due: list[tuple[Detector, Sequence[int]]] = []
@@ -60,7 +69,9 @@ class Rulebook:
             due.append((detector, range(0, len(passage.text), detector.reach)))
         for index in sorted(hits):
             if index >= _FIRST_DETECTOR:
-                due.append((self._triggered[index - _FIRST_DETECTOR], hits[index]))
+                kind = (detector := self._triggered[index - _FIRST_DETECTOR]).rule.type
+                if kind not in self.settings.keep_types and (reads_prose or kind != PERSON):
+                    due.append((detector, hits[index]))
         found: dict[Stretch, Rule] = {}
         for detector, positions in due:
             done = 0

@@ -15,6 +15,8 @@ Removal = tuple[str, str]
 """What is counted: a type and the name of a rule. Neither ever comes from the data."""
 
 BLANK = "\0"
+OVERFLOW = "<UNSCRUBBED_REPEATS>"
+"""Among a trace's known values, it says that more were removed than could be remembered."""
 _HASH_DIGITS = 12
 
 
@@ -56,13 +58,13 @@ FAILED = Rule("UNSCRUBBED_ERROR", "error")
 
 
 class Markers:
-    """Writes `<TYPE>` and `<TYPE:hex>`, and knows them again so that a second pass leaves them alone."""
+    """Writes `<TYPE>` and `<TYPE:hex>`. It knows them and `<PERSON_1>` again, so a second pass leaves them alone."""
 
     def __init__(self, hash_key: bytes, types: Iterable[str]) -> None:
         self._hash_key = hash_key
         # Only the policy's own types: a secret in angle brackets must not pass for a marker.
         own = sorted({*types, TOO_LARGE.type, TOO_DEEP.type, TOO_SLOW.type, FAILED.type})
-        self.pattern = re.compile(rf"<({'|'.join(own)})(?::[0-9a-f]{{{_HASH_DIGITS}}})?>")
+        self.pattern = re.compile(rf"<({'|'.join(own)})(?:(?<=PERSON)_[0-9]{{1,6}}|:[0-9a-f]{{{_HASH_DIGITS}}})?>")
 
     def of(self, rule: Rule, value: str) -> str:
         return self._hashed(rule.type, value) if rule.action == "hash" else f"<{rule.type}>"

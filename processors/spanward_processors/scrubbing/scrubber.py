@@ -9,9 +9,11 @@ from spanward_processors.otlp.lazy import distinct_strings
 from spanward_processors.otlp.signals import Request, Signal, signal_of
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.names import NameFinder
+from spanward_processors.scrubbing.people.repeats import numbered
+from spanward_processors.scrubbing.people.words import Words
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rulebook import Rulebook
-from spanward_processors.scrubbing.rules import Removal
+from spanward_processors.scrubbing.rules import OVERFLOW, Removal
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.text import TextReader
 from spanward_processors.scrubbing.values import RemovedValue, Tools
@@ -19,10 +21,9 @@ from spanward_processors.scrubbing.walk import Walk
 
 Serialized = tuple[Signal, bytes]
 
-MOST_KNOWN_VALUES = 2000
-MOST_KNOWN_CHARACTERS = 2**17
+MOST_KNOWN_VALUES = 20_000
+MOST_KNOWN_CHARACTERS = 2**19
 NOT_REMEMBERED: Removal = ("UNSCRUBBED_REPEATS", "not_remembered")
-"""Counts values that were removed, here, but that a later part of the trace may still repeat."""
 
 _MEMORY_BYTES = 4 * 2**20
 
@@ -43,9 +44,11 @@ class Scrubber:
         settings: ScrubSettings,
         hash_key: bytes,
         clock: Callable[[], float],
+        words: Words,
         names: NameFinder | None = None,
     ) -> None:
-        self._reader = TextReader(Rulebook(settings, hash_key, names))
+        self._reader = TextReader(Rulebook(settings, hash_key, names, words))
+        self.names = names
         self._clock = clock
         self._memory: Callable[[Tools], Memory] = lru_cache(maxsize=16)(
             lambda tools: Memory(_MEMORY_BYTES // (16 if tools else 1))
@@ -66,6 +69,7 @@ class Scrubber:
         remembered = _within_bounds(learned, known) if learned else {}
         if len(remembered) < len(learned):
             removals[0][NOT_REMEMBERED] = len(learned) - len(remembered)
+            remembered[OVERFLOW] = OVERFLOW
         return [walk.data for walk in walks], ScrubReport(remembered, removals)
 
     def passes(self, data: bytes) -> bool:
@@ -89,9 +93,12 @@ class Scrubber:
         self, requests: Sequence[Serialized], known: Mapping[str, str], explains: bool = False
     ) -> tuple[list[Walk], dict[str, str]]:
         walks = [self._walk(request, None, explains) for request in requests]
-        learned = {value: marker for walk in walks for value, marker in walk.learned if value not in known}
+        found = [one for walk in walks for one in walk.learned]
+        learned = {value: marker for value, marker in found if value not in known and marker.startswith("<")}
+        if names := [(name, rule) for name, rule in found if not rule.startswith("<")]:
+            learned = numbered(names, known) | learned
         if known or learned:
-            values = Known({**known, **learned})
+            values = Known({**known, **learned}, self._reader.rules.words)
             for index, request in enumerate(requests):
                 if values.occur_in("\n".join(set(walks[index].remains))):
                     # From the original: a marker may already stand in the middle of a known value.

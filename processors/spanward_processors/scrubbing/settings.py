@@ -105,7 +105,15 @@ class ScrubSettings(Settings):
         (), description="More of Presidio's recognizers, by the type they find, such as `UK_NHS`."
     )
     patterns: Annotated[tuple[PatternRule, ...], OneOrMore] = Field((), description="Your own patterns and word lists.")
-    allow: Texts = Field((), description="Values that detectors leave alone, in any case. `*` is a wildcard.")
+    level: Literal["normal", "strict"] = Field(
+        "normal", description="`strict` also takes for a name any two capitalised words that are not ordinary English."
+    )
+    keep_types: Annotated[tuple[MarkerType, ...], OneOrMore] = Field(
+        (), description="Built-in types that are not removed, such as `PERSON`, `STREET_ADDRESS` or `MEDIA`."
+    )
+    allow: Texts = Field(
+        (), description="Names, and values found by their form, that stay, in any case. `*` is a wildcard."
+    )
     allow_keys: Keys = Field((), description="Keys that are not sensitive although they look it.")
     names: NameSettings = Field(NameSettings(), description="Names and places in free text.")
     max_size: Size = Field(ByteSize(4 * 2**20), description="A longer text is replaced whole.")

@@ -14,14 +14,17 @@ from msgspec import Struct
 from spanward_processors.base.cache import Cache, bytes_in
 from spanward_processors.scrubbing.candidates import one_byte_each, to_ascii
 from spanward_processors.scrubbing.detectors import Passage
-from spanward_processors.scrubbing.encodings import PLAIN, QUOTED, Encoding
+from spanward_processors.scrubbing.encodings import COLOURS, PLAIN, QUOTED, Encoding
+from spanward_processors.scrubbing.forms import values_in_forms
 from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layers
 from spanward_processors.scrubbing.names import prose_in
 from spanward_processors.scrubbing.pairs import Chosen, Pairs
 from spanward_processors.scrubbing.paths import Scope, Selection, Target
+from spanward_processors.scrubbing.people.objects import names_at
+from spanward_processors.scrubbing.people.words import NAME_IN_PROSE, NAME_RULES
 from spanward_processors.scrubbing.phrases import Known, is_distinctive
 from spanward_processors.scrubbing.placing import Placer
-from spanward_processors.scrubbing.rulebook import KEY_HITS, Rulebook
+from spanward_processors.scrubbing.rulebook import FORM_HITS, KEY_HITS, NAME_HITS, TABLE_HITS, Rulebook
 from spanward_processors.scrubbing.rules import (
     BLANK,
     TOO_DEEP,
@@ -32,7 +35,8 @@ from spanward_processors.scrubbing.rules import (
     UnscrubbableError,
     applied,
 )
-from spanward_processors.scrubbing.syntax import Literals
+from spanward_processors.scrubbing.syntax import Literals, Node
+from spanward_processors.scrubbing.tables import cells_to_remove
 
 _CACHE_BYTES = 16 * 2**20
 _EDIT_BYTES = 200
@@ -86,7 +90,9 @@ class TextReader:
             reading = self._read(raw, encoding, around, WalkContext(context.check_time) if context.known else context)
             self._readings.put(key, reading, _size(raw, reading))
         if context.known and context.known.occur_in(reading.remains):
-            return self._read(raw, encoding, around, context)
+            if key not in context.known.readings:
+                context.known.readings[key] = self._read(raw, encoding, around, context)
+            reading = context.known.readings[key]
         return reading
 
     def _read(self, raw: str, encoding: Encoding, around: Surroundings, context: WalkContext) -> Reading:
@@ -96,7 +102,10 @@ class TextReader:
             raise UnscrubbableError(TOO_DEEP)
         context.check_time()
         text = encoding.decode(raw)
-        reading = _Scan(self, text, around, context).reading()
+        if encoding is not COLOURS and "\x1b[" in text:
+            reading = self.read(text, around, context, COLOURS)
+        else:
+            reading = _Scan(self, text, around, context).reading()
         if reading.edits and encoding is not PLAIN:
             return Reading(
                 encoding.lift(reading.edits, raw, text), reading.learned, reading.remains, reading.is_crowded
@@ -125,7 +134,7 @@ class _Scan:
         if not (self._text and (hits or self._literals.nested or looks_everywhere)):
             return Reading((), (), self._text)
         placer = Placer(self._literals, self._rules.markers)
-        chosen = self._chosen_by_keys(hits.get(KEY_HITS, ()))
+        chosen = self._chosen_by_keys(hits.get(KEY_HITS, ())) + self._chosen_otherwise(hits)
         inside: dict[int, tuple[Target, ...]] = {}
         if scope.queries:
             selection = Selection(self._text, scope, self._around.targets, self._context.check_time)
@@ -170,6 +179,28 @@ class _Scan:
         pairs = Pairs(self._literals, self._around.scope.rule_for)
         return [*pairs.after(hits, self._context.check_time), *pairs.after_escaped_keys()]
 
+    def _chosen_otherwise(self, hits: dict[int, list[int]]) -> list[Chosen]:
+        text, rule_for, chosen = self._text, self._around.scope.rule_for, list[Chosen]()
+        words = self._rules.words if self._rules.finds_people else None
+        if FORM_HITS in hits:
+            chosen += filter(self._is_at_this_level, values_in_forms(text, hits[FORM_HITS], rule_for))
+        if TABLE_HITS in hits:
+            chosen += cells_to_remove(text, hits[TABLE_HITS], rule_for, words)
+        for hit in hits.get(NAME_HITS, ()) if self._around.scope.reads_prose else ():
+            self._context.check_time()
+            chosen += names_at(text, hit, words) if words else ()
+        return chosen
+
+    def _is_at_this_level(self, chosen: Chosen) -> bool:
+        """And not a part of a literal that is read as a text of its own."""
+        node = chosen.node
+        around = self._literals.literal_around(node.start, node.start)
+        return (
+            not around
+            or (node.start, node.end) == (around.start, around.end)
+            or (not around.is_nested and node.end <= around.end)
+        )
+
     def _edit_for(self, chosen: Chosen) -> Edit | None:
         rule, node, quote, member_start = chosen
         markers, removals = self._rules.markers, ((rule.type, rule.name),)
@@ -177,27 +208,43 @@ class _Scan:
         # Without quotes nothing says where a value ended, other than the marker that took its place.
         if is_scalar and (markers.pattern.fullmatch if node.opening else markers.pattern.match)(node.text):
             return None
+        is_name = rule in NAME_RULES
+        if is_name and self._rules.allows(node.text):
+            return None
         self._learned += learned_from(node.scalars(), rule, self._rules)
         if rule.action == "remove" and member_start is not None:
             return Edit(member_start, node.end, "", removals, is_chosen=True)
-        marker = markers.of(rule, node.text if is_scalar else self._text[node.start : node.end])
+        marker = marker_for(
+            rule, node.text if is_scalar else self._text[node.start : node.end], self._rules, self._context.known
+        )
         if is_scalar and node.opening:
             is_closed = node.end - node.start > 1 and self._text[node.end - 1] == node.opening
-            return Edit(node.start + 1, node.end - is_closed, marker, removals, is_chosen=True)
-        return Edit(node.start, node.end, quote + marker + quote, removals, is_chosen=True)
+            return Edit(node.start + 1, node.end - is_closed, marker, removals, is_chosen=not is_name)
+        return Edit(node.start, node.end, quote + marker + quote, removals, is_chosen=not is_name)
 
     def _found(self, hits: dict[int, list[int]]) -> list[Edit]:
         """What is known or detected at this level."""
         rules, edits = self._rules, []
         if self._context.known:
             edits = [edit for edit in self._context.known.edits(self._text) if self._is_unmarked(edit.start, edit.end)]
-        detected = rules.detect(Passage(self._plain, self._around.lead), hits, self._context.check_time)
+        detected = rules.detect(
+            Passage(self._plain, self._around.lead),
+            hits,
+            self._context.check_time,
+            reads_prose=self._around.scope.reads_prose,
+        )
         if self._around.scope.finds_names:
             for stretch, rule in self._names():
                 detected.setdefault(stretch, rule)
         for (start, end), rule in detected.items():
             if self._is_unmarked(start, end) and not rules.allows(value := self._text[start:end]):
-                edits.append(Edit(start, end, rules.markers.of(rule, value), ((rule.type, rule.name),)))
+                if rule == NAME_IN_PROSE:
+                    if not self._is_at_this_level(Chosen(rule, Node(start, end))) or self._text.startswith("\\", end):
+                        continue
+                    self._learned.append((value, rule.name))
+                edits.append(
+                    Edit(start, end, marker_for(rule, value, rules, self._context.known), ((rule.type, rule.name),))
+                )
                 if self._plain[start - 1 : start] in _VALUE_ENDS or self._plain[end : end + 1] in _VALUE_STARTS:
                     self._is_crowded = True
         return edits
@@ -233,6 +280,14 @@ def _size(raw: str, reading: Reading) -> int:
 
 
 def learned_from(values: Iterator[str], rule: Rule, rules: Rulebook) -> Iterator[tuple[str, str]]:
+    """Each value with its marker; but a name with its rule's name, since its marker depends on the run."""
     for value in values:
-        if is_distinctive(bare := value.strip()) and not rules.markers.pattern.fullmatch(bare):
+        if rule in NAME_RULES:
+            yield value.strip(), rule.name
+        elif is_distinctive(bare := value.strip()) and not rules.markers.pattern.fullmatch(bare):
             yield bare, rules.markers.of(rule, value)
+
+
+def marker_for(rule: Rule, value: str, rules: Rulebook, known: Known | None) -> str:
+    numbered = known.people.marker_of(value) if known and known.people and rule in NAME_RULES else None
+    return numbered or rules.markers.of(rule, value)

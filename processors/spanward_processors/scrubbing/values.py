@@ -3,27 +3,32 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
+from msgspec.structs import replace
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 
+from spanward_processors.scrubbing import media
 from spanward_processors.scrubbing.deadline import Deadline
-from spanward_processors.scrubbing.keys import COUNT_KEY, is_schema, is_worth_hiding
+from spanward_processors.scrubbing.keys import COUNT_KEY, is_about_people, is_schema, is_worth_hiding
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_first_step
+from spanward_processors.scrubbing.people.objects import is_persons
+from spanward_processors.scrubbing.people.words import FULL_NAME, NAME_RULES
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
     FAILED,
     TOO_DEEP,
     TOO_LARGE,
+    Edit,
     Removal,
     Rule,
     UnscrubbableError,
     applied,
 )
-from spanward_processors.scrubbing.text import Reading, Surroundings, TextReader, WalkContext, learned_from
+from spanward_processors.scrubbing.text import Reading, Surroundings, TextReader, WalkContext, learned_from, marker_for
 
 Tools = frozenset[str]
 
-_MOST_PASSES = 8
+_MOST_PASSES, _LONGEST_KEY = 8, 512
 _COMMAND_ARGUMENTS = "process.command_args"
 NO_TOOL: Tools = frozenset()
 
@@ -55,6 +60,7 @@ class ValueScrubber:
         self.remains: list[str] = []
         self._reader = reader
         self._rules = reader.rules
+        self._removes_media = media.MEDIA.type not in self._rules.settings.keep_types
         self._memory_for = memory
         self._deadline = Deadline(clock, self._rules.settings.timeout)
         self._context = WalkContext(self._deadline.check, known)
@@ -67,7 +73,7 @@ class ValueScrubber:
         """Whether an attribute's outcome depends on nothing but its bytes."""
 
     def _scope(self, attribute: str, is_label: bool = False) -> Scope:
-        return self._rules.scopes.of(self._tools, attribute, is_label)
+        return self._rules.scopes.of(self._tools, attribute[-_LONGEST_KEY:], is_label)
 
     def _label(self, label: str) -> str:
         """Scrubs a name or key. These repeat often, so the clean ones are cached."""
@@ -100,10 +106,15 @@ class ValueScrubber:
         if rule := (targets and _path_rule(targets)) or _key_rule(key, value, scope):
             return self._replace(value, rule)
         kind = value.WhichOneof("value")
-        if kind == "kvlist_value":
+        if kind == "bytes_value" and self._removes_media and (media_type := media.type_of(value.bytes_value)):
+            self._note(media.MEDIA, "")
+            value.string_value = media.marker(media_type, len(value.bytes_value))
+        elif kind == "kvlist_value":
             members, onward = value.kvlist_value.values, by_first_step(targets)
             for index, member in reversed(list(enumerate(members))):
-                if self._value(member.key, member.value, scope, onward.get(member.key, ())):
+                if member.key == "name" and self._names_a_person(member.value.string_value, key, members):
+                    self._replace(member.value, FULL_NAME)
+                elif self._value(member.key, member.value, scope, onward.get(member.key, ())):
                     self._rename(member, member.key)
                 else:
                     del members[index]
@@ -121,13 +132,20 @@ class ValueScrubber:
                 value.string_value = scrubbed
         return True
 
+    def _names_a_person(self, name: str, parent: str, members: Sequence[KeyValue]) -> bool:
+        return self._rules.finds_people and is_persons(name, parent, (one.key for one in members), self._rules.words)
+
     def _replace(self, value: AnyValue, rule: Rule) -> bool:
         scalars = list(_scalars(value))
         if len(scalars) == 1 and self._rules.markers.pattern.fullmatch(scalars[0]):
             return True
+        if rule in NAME_RULES:
+            if self._rules.allows(" ".join(scalars)):
+                return True
+            self.remains += scalars
         self._note(rule, " ".join(scalars))
         self.learned += learned_from(iter(scalars), rule, self._rules)
-        value.string_value = self._rules.markers.of(rule, "\n".join(scalars))
+        value.string_value = marker_for(rule, "\n".join(scalars), self._rules, self._known)
         return rule.action != "remove"
 
     def _rename(self, member: KeyValue, key: str) -> None:
@@ -143,6 +161,8 @@ class ValueScrubber:
         self._deadline.restart()
         scrubbed = text
         try:
+            if len(text) >= media.SHORTEST and (inline := list(media.media_in(text))):
+                return self._text_with_media(text, inline, around)
             for _ in range(_MOST_PASSES):
                 reading = self._reader.read(scrubbed, around, self._context)
                 self.remains.append(reading.remains)
@@ -154,6 +174,20 @@ class ValueScrubber:
             raise UnscrubbableError(TOO_DEEP)
         except Exception as error:
             return self._fail_closed(error, text)
+
+    def _text_with_media(self, text: str, inline: list[Edit], around: Surroundings) -> str:
+        """Media that the policy keeps are taken out too, and put back, so that their size costs the text nothing."""
+        if self._removes_media:
+            return self._text(self._edited(text, Reading(inline, (), "")), around)
+        stand_in = f"<KEPT{chr(0xE000)}>"
+        without = applied(
+            text.replace(stand_in, " " * len(stand_in)), [replace(one, replacement=stand_in) for one in inline]
+        )
+        first, *others = (scrubbed := self._text(without, around)).split(stand_in)
+        if len(others) != len(inline):
+            return scrubbed.replace(stand_in, f"<{media.MEDIA.type}>")
+        restored = first + "".join(text[one.start : one.end] + after for one, after in zip(inline, others, strict=True))
+        return text if restored == text else restored
 
     def _edited(self, text: str, reading: Reading) -> str:
         self.learned += reading.learned
@@ -200,6 +234,8 @@ def _key_rule(key: str, value: AnyValue, scope: Scope) -> Rule | None:
     found = scope.rule_for(key)
     if not found or found.is_exact:
         return found.rule if found else None
+    if is_about_people(found) and value.WhichOneof("value") in ("kvlist_value", "array_value"):
+        return None
     if (members := value.kvlist_value.values) and is_schema(member.key for member in members):
         return None
     return found.rule if any(is_worth_hiding(found, scalar) for scalar in _scalars(value)) else None

@@ -1,0 +1,147 @@
+"""Gives each person of a run a numbered marker, and finds their names wherever the run repeats them."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+
+from spanward_processors.scrubbing.people.words import (
+    EVERYDAY_WORDS,
+    FAMILY_NAME,
+    GIVEN_NAME,
+    PARTICLES,
+    PERSON,
+    Words,
+    folded,
+)
+from spanward_processors.scrubbing.rules import Edit
+
+NUMBERED = re.compile(rf"<{PERSON}_(\d+)>")
+_FEW = 24
+"""So many names are searched for one by one more quickly than a text is split into words."""
+_LETTERS = re.compile(r"[^\W\d_]+")
+_NOT_LETTERS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalpha()})
+_NO_NAMES = frozenset([*PARTICLES.split("|"), "mr", "mrs", "ms", "dr", "prof", "jr", "sr", "and"]) - {"ben", "le", "al"}
+_WITHOUT_SPACES = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
+_JOINT = re.compile(rf"[_.+-]|%20|,? (?:(?:\w\.?|{PARTICLES}) ){{0,2}}")
+_SENTENCE_START = re.compile(r"""(?:\A|[.!?:\n*>-])[\s"'*]*\Z|["']\Z""")
+_GOES_ON = re.compile(r" [\w$€£]")
+_LABEL_OR_DATE = re.compile(r"""["'*]*\s*[:=]| \d| \|""")
+_IN_AN_ID = re.compile(r"[_.-]?\d")
+
+
+def parts_of(name: str) -> list[str]:
+    parts = _LETTERS.findall(name.lower())
+    return [part for part in parts if len(part) > 1 and part not in _NO_NAMES] or parts
+
+
+def is_written_without_spaces(name: str) -> bool:
+    return _WITHOUT_SPACES.search(name) is not None
+
+
+def numbered(found: Iterable[tuple[str, str]], known: Mapping[str, str]) -> dict[str, str]:
+    """From names with the rules that found them, in order, to the markers of those that are new."""
+    people: dict[str, set[str]] = {}
+    by_part: dict[str, list[str]] = {}
+
+    def note(marker: str, parts: set[str]) -> None:
+        for part in parts - people.setdefault(marker, set()):
+            by_part.setdefault(part, []).append(marker)
+        people[marker] |= parts
+
+    for name, marker in known.items():
+        if NUMBERED.fullmatch(marker):
+            note(marker, set(parts_of(name)))
+    markers = {}
+    for name in sorted(_whole_names(found), key=lambda name: len(parts_of(name)) < 2):
+        if name not in known and (parts := set(parts_of(name))):
+            sharing = (marker for part in sorted(parts) for marker in by_part.get(part, [])[:50])
+            same = next((one for one in sharing if parts <= people[one] or people[one] <= parts), None)
+            markers[name] = marker = same or f"<{PERSON}_{len(people) + 1}>"
+            note(marker, parts)
+    return markers
+
+
+def _whole_names(found: Iterable[tuple[str, str]]) -> dict[str, None]:
+    """A given name and a family name that stand next to each other are one person's."""
+    names, waiting = list[str](), ""
+    for name, rule in found:
+        if {waiting, rule} == {GIVEN_NAME.name, FAMILY_NAME.name}:
+            names[-1], waiting = f"{names[-1]} {name}" if rule == FAMILY_NAME.name else f"{name} {names[-1]}", ""
+        else:
+            names.append(name)
+            waiting = rule
+    return dict.fromkeys(names)
+
+
+class People:
+    """The people who are known to be in one run."""
+
+    def __init__(self, markers: Mapping[str, str], words: Words) -> None:
+        self._words = words
+        self._by_part: dict[str, list[str]] = {}
+        for name, marker in markers.items():
+            parts = parts_of(name)
+            for part in (*parts, "".join(parts)):
+                for spelling in {part, folded(part)}:
+                    self._by_part.setdefault(spelling, []).append(marker)
+
+    def occur_in(self, text: str) -> bool:
+        return bool(self._parts_in(f" {_only_letters(text)} "))
+
+    def marker_of(self, name: str) -> str | None:
+        return self._marker([part for part in parts_of(name) if part in self._by_part])
+
+    def edits(self, text: str) -> Iterator[Edit]:
+        letters, found = f" {_only_letters(text)} ", []
+        for part in self._parts_in(letters):
+            start = -1
+            while (start := letters.find(f" {part} ", start + 1)) >= 0:
+                found.append((start, start + len(part), part))
+        groups: list[list[tuple[int, int, str]]] = []
+        for one in sorted(found):
+            last = groups[-1] if groups else []
+            if 0 < len(last) < 6 and _JOINT.fullmatch(text, last[-1][1], one[0]) and self._are_one(last[-1][2], one[2]):
+                last.append(one)
+            else:
+                groups.append([one])
+        for group in groups:
+            start, end = group[0][0], group[-1][1]
+            is_a_phrase = text[start:end].islower() and EVERYDAY_WORDS.issuperset(text[start:end].split())
+            if (len(group) > 1 and not is_a_phrase) or self._is_a_name_here(text, start, end):
+                yield Edit(start, end, self._marker([part for _, _, part in group]) or "", ((PERSON, "repeated"),))
+
+    def _parts_in(self, letters: str) -> set[str]:
+        if len(self._by_part) <= _FEW:
+            return {part for part in self._by_part if f" {part} " in letters}
+        return self._by_part.keys() & letters.split()
+
+    def _are_one(self, part: str, other: str) -> bool:
+        return part != other and not set(self._by_part[part]).isdisjoint(self._by_part[other])
+
+    def _marker(self, parts: list[str]) -> str | None:
+        """Of the first person who has all these parts, or else the first."""
+        if not parts:
+            return None
+        if len(parts) == 1:
+            return self._by_part[parts[0]][0]
+        first, *others = (self._by_part[part] for part in parts)
+        return next((marker for marker in first if all(marker in own for own in others)), first[0])
+
+    def _is_a_name_here(self, text: str, start: int, end: int) -> bool:
+        """One word of a name may also be an ordinary word, or lie by chance in a random id."""
+        word, before = text[start:end], text[max(start - 24, 0) : start]
+        if " " in word or len(word) < 2 or (len(word) < 4 and (before[-1:].isdigit() or text[end : end + 1].isdigit())):
+            return False
+        if not self._words.is_ordinary(word):
+            return True
+        if word.lower() not in EVERYDAY_WORDS:
+            return not word.islower() or bool(_IN_AN_ID.match(text, end))
+        if not word.istitle() or _LABEL_OR_DATE.match(text, end):
+            return False
+        return not (_SENTENCE_START.search(before) and _GOES_ON.match(text, end))
+
+
+def _only_letters(text: str) -> str:
+    """In lower case, with a space for everything else. Positions are kept."""
+    if text.isascii():
+        return text.lower().translate(_NOT_LETTERS)
+    return re.sub(r"[\W\d_]", " ", text.replace("\u0130", "i").lower())
