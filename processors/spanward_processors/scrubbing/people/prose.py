@@ -43,7 +43,7 @@ _TYPED_IN_LOWER_CASE = r"(?i:my name is) (?P<name>\p{Ll}{2,20}(?: \p{Ll}{2,20})?
 _PAIR = rf"(?<![\p{{L}}\d_/.-])(?={WORD} )(?=(?P<name>{NAME}))\p{{L}}"
 _ASSISTANTS = frozenset({"claude", "gemini", "alexa", "siri", "cortana", "copilot", "llama", "grok", "mistral", "qwen"})
 _PLACE_OPENINGS = frozenset({"san", "santa", "santo", "sao", "são", "monte", "las", "los", "la", "el", "fort", "saint"})
-_NO_GIVEN_NAMES = _PLACE_OPENINGS | _ASSISTANTS | COMMON_WORDS | {"mr", "mrs", "ms", "dr", "prof", "herr", "frau"}
+_NO_GIVEN_NAMES = _PLACE_OPENINGS | _ASSISTANTS | COMMON_WORDS
 _LIKE_A_NAME = re.compile(
     r"[^\x00-\x7f]| [A-Z]\. |(?:[eo]va?|sk[iay]|sson|sen|ez|cci|vich|enko|oglu|poulos|nen|yan|shvili)$"
 )
@@ -58,6 +58,7 @@ _NAMED_AFTER = re.compile(
     r" (?:algorithm|architecture|method|model|simulation|theorem|test|distance|filter|tree|hash|protocol|licen[cs]e"
     r"|award|prize|airport|university|international|hotel|library|framework|inc|ltd|llc|gmbh)\b"
 )
+_TITLE = re.compile(_TITLES)
 _PARTS = regex.compile(WORD)
 _END_OF_GREETING = re.compile(r"\s*(?:[,!.:;\"'*\n]|$)")
 
@@ -132,7 +133,7 @@ class _NameReader:
     def after_cue(self, match: re.Match[str], passage: Passage) -> Stretch | None:
         words, parts = self._words, list(_PARTS.finditer(match.string, *match.span("name")))
         first, end = parts[0][0], self._end(parts, trusted=2 if match["sure"] else 1)
-        if first.lower() in _ASSISTANTS and end == parts[0].end():
+        if _TITLE.fullmatch(first) or (first.lower() in _ASSISTANTS and end == parts[0].end()):
             return None
         is_given, is_ordinary = words.is_given_name(first), words.is_ordinary(first)
         if match["sure"]:
@@ -158,7 +159,12 @@ class _NameReader:
         words, parts = self._words, list(_PARTS.finditer(match.string, *match.span("name")))
         first, start = parts[0][0], parts[0].start()
         is_given = words.is_given_name(first)
-        if len(parts) < 2 or first.lower() in _NO_GIVEN_NAMES or not self._may_follow(second := parts[1][0]):
+        if (
+            len(parts) < 2
+            or first.lower() in _NO_GIVEN_NAMES
+            or _TITLE.fullmatch(first)
+            or not self._may_follow(second := parts[1][0])
+        ):
             return None
         is_rare = not words.is_ordinary(second)
         if _BIRTH_DATE.match(match.string, parts[1].end()):
