@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from spanward_collector.errors import UserError, describe_safely
+from spanward_collector.scrubbing.cache import cached_on_disk
 from spanward_collector.scrubbing.word_lists import load_word_lists
 from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult, scrub_all
 from spanward_processors.scrubbing.media import MEDIA
@@ -21,9 +22,8 @@ def build_scrubber(settings: ScrubSettings, hash_key: bytes, like: "Scrubber | N
     from spanward_processors.scrubbing.scrubber import Scrubber
 
     try:
-        return Scrubber(
-            settings, hash_key, time.thread_time, Words(load_word_lists), like.names if like else load_names(settings)
-        )
+        names = like.names if like else load_names(settings)
+        return Scrubber(settings, hash_key, time.thread_time, Words(load_word_lists), names, cached_on_disk)
     except ValueError as error:
         raise UserError(f"the scrubber cannot start: {error}") from None
 

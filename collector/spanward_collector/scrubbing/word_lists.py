@@ -5,34 +5,27 @@ kept in the user's cache folder.
 """
 
 import importlib
-import os
 import pkgutil
 import subprocess
 import sys
-from contextlib import suppress
 from functools import cache
 from importlib.metadata import version
-from pathlib import Path
 
 import msgspec
 
+from spanward_collector.scrubbing.cache import cached_on_disk
 from spanward_processors.scrubbing.people.words import packed
 
 _FORMAT = 1
-_decode = msgspec.msgpack.Decoder(list[bytes]).decode
 
 
 @cache
 def load_word_lists() -> list[bytes]:
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"), "spanward")  # noqa: PTH111
-    file = folder / f"words-{_FORMAT}-{version('faker')}-{version('english-words')}-{sys.byteorder}"
-    with suppress(OSError, msgspec.DecodeError):
-        return _decode(file.read_bytes())
-    data = subprocess.run([sys.executable, "-P", "-m", __name__], capture_output=True, check=True).stdout
-    with suppress(OSError):  # a service may have no home, and a file that is cut short does not decode
-        folder.mkdir(parents=True, exist_ok=True)
-        file.write_bytes(data)
-    return _decode(data)
+    def pack() -> bytes:
+        return subprocess.run([sys.executable, "-P", "-m", __name__], capture_output=True, check=True).stdout
+
+    key = f"words {_FORMAT} {version('faker')} {version('english-words')} {sys.byteorder}"
+    return msgspec.msgpack.decode(cached_on_disk(key, pack), type=list[bytes])
 
 
 def _main() -> None:

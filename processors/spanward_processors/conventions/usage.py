@@ -14,6 +14,7 @@ _COUNTS: tuple[Field, ...] = (
     "input_tokens", "uncached_tokens", "cached_tokens", "cache_write_tokens", "output_tokens", "reasoning_tokens",
     "total_tokens",
 )  # fmt: skip
+_BEYOND_INPUT_AND_OUTPUT = frozenset({*_COUNTS, "usage", "cost"} - {"input_tokens", "output_tokens"})
 _NAMES: tuple[tuple[Field, re.Pattern[str]], ...] = (
     ("cache_write_tokens", re.compile(r"cache(creation|write)(input)?(tokens?|tokencount)?$")),
     ("cached_tokens", re.compile(r"cache(d|read|dcontent|hit)(input)?(tokens?|tokencount)?$")),
@@ -29,6 +30,9 @@ _DEEPEST, _MOST_COST = 5, 1e6
 
 
 def usage_of(found: Found) -> Usage:
+    if _BEYOND_INPUT_AND_OUTPUT.isdisjoint(found):  # as in most spans
+        read, written = count(found.get("input_tokens")), count(found.get("output_tokens"))
+        return Usage(read, written) if read or written else NO_USAGE
     counts = {field: count(found[field]) for field in _COUNTS if field in found}
     if "usage" in found:
         counts = _counts_in(from_repr(structured(found["usage"]))) | {key: n for key, n in counts.items() if n}

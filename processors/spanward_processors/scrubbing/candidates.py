@@ -4,10 +4,13 @@ import re
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
-from functools import lru_cache
+from collections.abc import Callable, Sequence
+from functools import lru_cache, partial
 
 import hyperscan
+
+BuildCache = Callable[[str, Callable[[], bytes]], bytes]
+"""Given a key and a function, returns what that function returned for that key before, or else calls it."""
 
 _LOOKALIKES = re.compile(r"[\u00a0\u2000-\u200a\u202f\u3000\u2010-\u2013\u2212\uff01-\uff5e]|(?![0-9])\d")
 
@@ -34,17 +37,25 @@ def _note(trigger: int, _start: int, end: int, _flags: int, hits: dict[int, list
     hits[trigger].append(end)
 
 
-@lru_cache(maxsize=8)  # compiling takes a third of a second, and many policies have the same triggers
-def _database_of(*triggers: str) -> hyperscan.Database:
+def _compiled(triggers: Sequence[str]) -> bytes:
     database = hyperscan.Database()
     patterns = [trigger.encode() for trigger in triggers]
     database.compile(patterns, ids=list(range(len(patterns))), flags=hyperscan.HS_FLAG_PREFILTER)
-    return database
+    return hyperscan.dumpb(database)
+
+
+@lru_cache(maxsize=8)  # compiling takes half a second, and many policies have the same triggers
+def _database_of(triggers: tuple[str, ...], cache: BuildCache) -> hyperscan.Database:
+    # A database is made for one version of Hyperscan and one kind of processor, both of which it names.
+    (sample := hyperscan.Database()).compile([b"a"])
+    return hyperscan.loadb(
+        cache(repr((sample.info(), triggers)), partial(_compiled, triggers)), hyperscan.HS_MODE_BLOCK
+    )
 
 
 class Candidates:
-    def __init__(self, triggers: Sequence[str]) -> None:
-        self._database = _database_of(*triggers)
+    def __init__(self, triggers: Sequence[str], cache: BuildCache) -> None:
+        self._database = _database_of(tuple(triggers), cache)
         self._per_thread = threading.local()
 
     def scan(self, data: bytes) -> dict[int, list[int]]:

@@ -5,7 +5,7 @@ import re
 from collections.abc import Callable, Sequence
 
 from spanward_processors.scrubbing import forms, tables
-from spanward_processors.scrubbing.candidates import Candidates
+from spanward_processors.scrubbing.candidates import BuildCache, Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
 from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
 from spanward_processors.scrubbing.detectors import Detector, Passage
@@ -27,7 +27,9 @@ KEY_HITS, FORM_HITS, TABLE_HITS, NAME_HITS, _FIRST_DETECTOR = range(len(LAYER_TR
 
 
 class Rulebook:
-    def __init__(self, settings: ScrubSettings, hash_key: bytes, names: NameFinder | None, words: Words) -> None:
+    def __init__(
+        self, settings: ScrubSettings, hash_key: bytes, names: NameFinder | None, words: Words, cache: BuildCache
+    ) -> None:
         self.words = words
         self.finds_people = PERSON not in settings.keep_types
         self.settings = settings
@@ -50,7 +52,8 @@ class Rulebook:
                 tables.TRIGGER,
                 objects.TRIGGER,
                 *(detector.trigger or "" for detector in self._triggered),
-            ]
+            ],
+            cache,
         )
         types = [detector.rule.type for detector in self._triggered + self.everywhere]
         types += [path.type for path in settings.paths]

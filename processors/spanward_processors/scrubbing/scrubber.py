@@ -7,6 +7,7 @@ from functools import lru_cache
 
 from spanward_processors.otlp.lazy import distinct_strings
 from spanward_processors.otlp.signals import Request, Signal, signal_of
+from spanward_processors.scrubbing.candidates import BuildCache
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.names import NameFinder
 from spanward_processors.scrubbing.people.repeats import numbered
@@ -46,8 +47,9 @@ class Scrubber:
         clock: Callable[[], float],
         words: Words,
         names: NameFinder | None = None,
+        cache: BuildCache = lambda _, build: build(),
     ) -> None:
-        self._reader = TextReader(Rulebook(settings, hash_key, names, words))
+        self._reader = TextReader(Rulebook(settings, hash_key, names, words, cache))
         self.names = names
         self._clock = clock
         self._memory: Callable[[Tools], Memory] = lru_cache(maxsize=16)(
