@@ -197,3 +197,13 @@ ASKED, ANSWERED = chat_completions("call_1", {}, "Error: gone")
 )
 def test_less_usual_messages_are_read(trace, history):
     assert outcome(model(trace, 2, attributes={"gen_ai.input.messages": json.dumps(history)})) == (1, 1, None, True)
+
+
+@pytest.mark.parametrize("name", ["search", "find"])
+def test_calls_without_spans_count_beside_another_tools_calls_that_have_them(trace, name):
+    spans = conversation(trace, genai, [({"page": 1}, "Error: no such page")] * 2)
+    spans.insert(0, model(trace, 2))
+    for asking in spans[:-1]:
+        asking.attributes.add(key="gen_ai.response.finish_reasons").value.string_value = "tool_calls"
+    spans.insert(1, tool(trace, 3, {"page": 0}, "found", tool_name=name))
+    assert outcome(*spans)[:3] == ((3, 2, "repeated_failures") if name == "search" else (1, 0, None))

@@ -30,7 +30,7 @@ class Spending:
 
     def __init__(self, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent]) -> None:
         self.turns = Turns()
-        self.tool_calls = ToolCalls()
+        self.tool_calls = ToolCalls(self.turns)
         self.callers = Callers(parents, agents, self.tool_calls.by_span, self.turns)
         self.carried = _NOTHING
         """The totals of the run's earlier spans, which have expired from the spool."""

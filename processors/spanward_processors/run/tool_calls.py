@@ -8,6 +8,7 @@ from operator import attrgetter
 from spanward_processors.conventions.info import MessageToolCall, SpanInfo, ToolCall
 from spanward_processors.otlp.values import decoded
 from spanward_processors.run.message_calls import MessageCalls
+from spanward_processors.run.turns import Turns
 
 _start = attrgetter("start")
 _order = attrgetter("start", "span_id")
@@ -15,7 +16,8 @@ _NEIGHBOURS, _MOST_IN_A_TURN = 8, 64
 
 
 class ToolCalls:
-    def __init__(self) -> None:
+    def __init__(self, turns: Turns) -> None:
+        self._turns = turns
         self.in_order: list[ToolCall] = []
         self.by_span: dict[bytes, ToolCall] = {}
         self.failures = 0
@@ -29,6 +31,7 @@ class ToolCalls:
         self._incomplete: dict[ToolCall, str | None] = {}
         """The calls whose spans record no arguments, each with the error that those spans report."""
         self._has_content = False
+        self._told_only = 0
         self._span_names: set[str] = set()
         self._messages: MessageCalls | None = None
         self._without_span: dict[str, list[ToolCall]] = {}
@@ -38,8 +41,13 @@ class ToolCalls:
 
     @property
     def need_messages(self) -> bool:
-        """They are costly to read, and needless where the tool spans record their own arguments."""
-        return not self._has_content or bool(self._incomplete)
+        """They are costly to read, and needless where every call has a span with its own arguments."""
+        return not self._are_spans_enough or bool(self._incomplete)
+
+    @property
+    def _are_spans_enough(self) -> bool:
+        """They record their arguments, and there is one for each turn that has had its tools called."""
+        return self._has_content and len(self.in_order) - self._told_only >= self._turns.followed_by_tools
 
     def index_at(self, start: float) -> int:
         return bisect_left(self.in_order, start, key=_start)
@@ -68,6 +76,7 @@ class ToolCalls:
         self._messages = self._messages or MessageCalls()
         if (call := self._messages.add(mention, source)) and not self._has_spans(call.name):
             self._without_span.setdefault(call.name, []).append(call)
+            self._told_only += 1
             self._insert(call)
         if self._incomplete:
             self._complete_near(mention.at - 1, mention.call_id)
@@ -75,12 +84,13 @@ class ToolCalls:
 
     def _note_spans_of(self, tool: str) -> None:
         self._span_names.add(tool)
-        for name in [name for name in self._without_span if self._has_content or is_same_tool(name, tool)]:
+        for name in [name for name in self._without_span if self._are_spans_enough or is_same_tool(name, tool)]:
             for told in self._without_span.pop(name):
+                self._told_only -= 1
                 self._remove(told)
 
     def _has_spans(self, name: str) -> bool:
-        if self._has_content or name in self._span_names:
+        if self._are_spans_enough or name in self._span_names:
             return True
         return name not in self._without_span and any(is_same_tool(name, other) for other in self._span_names)
 

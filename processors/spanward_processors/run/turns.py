@@ -15,7 +15,7 @@ _LOOKALIKES = 16
 _MOST_DESCRIPTIONS = 16
 
 _source = attrgetter("scope", "span_name")
-_is_bare = attrgetter("is_bare")
+_is_bare, _asks_for_tools = attrgetter("is_bare"), attrgetter("asks_for_tools")
 _start, _end, _agent = attrgetter("start"), attrgetter("end"), attrgetter("agent")
 
 
@@ -75,6 +75,11 @@ class Turns:
         """Spans that show neither are turns only in a run that has no better ones. Otherwise they are wrappers."""
         return self.certain or self._bare
 
+    @property
+    def followed_by_tools(self) -> int:
+        """The turns that asked for tools, but for the latest, whose tools may not have run yet."""
+        return self.asked_for_tools - (bool(self._calls) and self._calls[-1].asks_for_tools)
+
     def in_order(self) -> list[Turn]:
         return sorted(self.latest(), key=lambda turn: (turn.start, turn.calls[0].span_id))
 
@@ -119,7 +124,6 @@ class Turns:
             insort(self._calls, call, key=_start)
         else:
             self._calls.append(call)
-        self.asked_for_tools += call.asks_for_tools
 
         consumer = call.service, call.model
         turn = Turn([call], call.start, call.answered, call.usage, consumer, call.end, call.agent, call.is_bare)
@@ -163,6 +167,7 @@ class Turns:
     def _count(self, turn: Turn, sign: int) -> None:
         self._answered += sign * turn.answered
         self._bare += sign * turn.is_bare
+        self.asked_for_tools += sign * any(map(_asks_for_tools, turn.calls))
         if (usage := turn.usage) is not NO_USAGE:
             before = self.usage_by_consumer.get(turn.consumer, NO_USAGE)
             self.usage_by_consumer[turn.consumer] = before.plus(usage, sign)
