@@ -30,7 +30,7 @@ def test_the_totals_are_the_truth_of_the_recordings(settling):
                 world.send(request)
                 world.wait(0 if settling == "at the end" else 3)
     world.settle()
-    runs, models, tools = world.pipeline.meter.tables()
+    runs, models, tools = world.pipeline.meter.tables
     sources = {
         "runs": (runs, "count"), "model_calls": (models, "turns"), "input_tokens": (models, "input_tokens"),
         "output_tokens": (models, "output_tokens"), "tool_calls": (tools, "count"),
@@ -46,7 +46,7 @@ def test_a_subagent_pays_for_its_own_calls(trace):
     inner = span(trace, 3, agent("researcher")), model(trace, 4, 7, parent=3), tool(trace, 5, parent=3, error="no")
     world.send(model(trace, 2, 100), *inner, root(trace, agent("planner")))
     world.settle()
-    runs, models, tools = world.pipeline.meter.tables()
+    runs, models, tools = world.pipeline.meter.tables
     assert column(models, "cost") == {("planner", "big-model"): 100, ("researcher", "big-model"): 7}
     assert (column(runs, "failures"), column(tools, "failures")) == ({("planner",): 1}, {("researcher", "search"): 1})
     assert (runs["shop", "planner"].buckets.index(1), world.summary(trace)["agent"]) == (4, "planner")
@@ -55,12 +55,12 @@ def test_a_subagent_pays_for_its_own_calls(trace):
 def test_a_late_span_adds_only_itself_even_after_a_restart(world, trace):
     world.send(root(trace, agent("clerk", **{"gen_ai.usage.input_tokens": 300})))
     world.settle()
-    assert column(world.pipeline.meter.tables().models, "input_tokens") == {("clerk", ""): 300}
+    assert column(world.pipeline.meter.tables.models, "input_tokens") == {("clerk", ""): 300}
     world.restart()
     for number in (2, 3, 4, 5):
         world.send(model(trace, number))
         world.settle()
-    runs, models, _ = world.pipeline.meter.tables()
+    runs, models, _ = world.pipeline.meter.tables
     assert (column(runs, "count"), column(models, "turns")) == ({}, {("clerk", "big-model"): 4})
     assert column(models, "input_tokens") == {("clerk", "big-model"): 100}
 
@@ -70,7 +70,7 @@ def test_calls_before_a_lift_are_counted(world, trace):
     control.lift(world.pipeline, trace, "ops", "go on", world.now)
     world.send(model(trace, 20), root(trace))
     world.settle()
-    assert column(world.pipeline.meter.tables().models, "input_tokens") == {("", "big-model"): 1000}
+    assert column(world.pipeline.meter.tables.models, "input_tokens") == {("", "big-model"): 1000}
 
 
 @pytest.mark.parametrize("bound", [{"max_values": 3}, {"max_series": 3}])
@@ -78,7 +78,7 @@ def test_labels_are_bounded_and_the_total_stays_exact(trace, bound):
     world = World(metrics=bound)
     world.send(*(tool(trace, number, tool_name=f"tool-{number}") for number in range(2, 52)), root(trace))
     world.settle()
-    calls = column(world.pipeline.meter.tables().tools, "count")
+    calls = column(world.pipeline.meter.tables.tools, "count")
     assert [count for (_, name), count in calls.items() if name == "<other>"] == [47]
     assert sum(calls.values()) == 50
 

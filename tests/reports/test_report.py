@@ -57,7 +57,7 @@ def test_runs_and_agents_are_those_of_the_metrics(new_world, run):
     world.send(model(trace, 2), model(trace, 3, 7, {"gen_ai.agent.name": "scout"}), root(trace, agent("lead")))
     world.send(root(health_check, name="GET /healthz"))
     world.store()
-    report, tables = json.loads(run("report", world.folder.path, "--json").stdout), world.pipeline.meter.tables()
+    report, tables = json.loads(run("report", world.folder.path, "--json").stdout), world.pipeline.meter.tables
     assert report["total"]["runs"] == sum(series.count for series in tables.runs.values()) == 1
     metered = {key[1]: series.input_tokens for key, series in tables.models.items()}
     assert {row["agent"]: row["input_tokens"] for row in report["usage"]} == metered == {"lead": 100, "scout": 7}

@@ -60,7 +60,6 @@ class Metrics:
         )
 
     async def snapshot(self) -> Iterator[Metric]:
-        self._ingress.gateway.pipeline.meter.tables()  # for the labels of the runs that have just settled
         await self._labels.scrub_new()
         return self.collect()
 
@@ -70,7 +69,7 @@ class Metrics:
         return chain(
             [*self._span_counts(), *self._health(), *self._incidents(), *self._ingress.dispatcher.collect()],
             side_effects(meter.effects, meter.recent_effects(self._ingress.gateway.now())),
-            traffic(*map(self._labels.rows, meter.tables())),
+            traffic(*map(self._labels.rows, meter.tables)),
         )
 
     def _incidents(self) -> Iterator[Metric]:

@@ -58,19 +58,8 @@ def by_agent(tally: Tally, turns: Iterable[Turn], tool_calls: Iterable[ToolCall]
 
 def without(known: Collection[str], name: str) -> str:
     """Returns the name, or `OTHER` if it contains a value that the scrubber removed from the run."""
-    return OTHER if any(value in name for value in known if len(value) > 2 or value in name.split()) else name
-
-
-def calls_without(known: Collection[str], turns: Iterable[Turn], tool_calls: Iterable[ToolCall]) -> Calls:
-    safe: dict[str, str] = {}
-
-    def shown(name: str) -> str:
-        return safe.get(name) or safe.setdefault(name, without(known, name))
-
-    return (
-        [replace(one, agent=shown(one.agent), consumer=tuple(map(shown, one.consumer))) for one in turns],
-        [replace(one, service=shown(one.service), agent=shown(one.agent), name=shown(one.name)) for one in tool_calls],
-    )
+    found = filter(name.__contains__, known)
+    return OTHER if any(len(value) > 2 or value in name.split() for value in found) else name
 
 
 def _within(due: Usage, usages: Iterable[Usage]) -> Iterator[Usage]:

@@ -1,9 +1,7 @@
 """Figures by label, in a bounded number of series."""
 
 from bisect import bisect_left
-from collections.abc import Collection
 from operator import add
-from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import astuple
@@ -37,12 +35,11 @@ class Series(Struct, eq=False):
         figures = map(add, astuple(self)[1:], astuple(other)[1:])
         return Series(list(map(add, self.buckets, other.buckets)), *figures)
 
-    def time(self, timed: Collection[Any]) -> None:
-        """Each has a `start` and an `end`. One whose times make no sense is counted as having taken none."""
-        for one in timed:
-            length = one.end - one.start if 0 < one.end - one.start <= _YEAR else 0
-            self.buckets[bisect_left(_NANOSECONDS, length)] += 1
-            self.nanoseconds += length
+    def time(self, start: int, end: int) -> None:
+        """Times that make no sense are counted as having taken none."""
+        length = end - start if 0 < end - start <= _YEAR else 0
+        self.buckets[bisect_left(_NANOSECONDS, length)] += 1
+        self.nanoseconds += length
 
 
 class Table(dict[tuple[str, ...], Series]):
