@@ -17,13 +17,13 @@ MODEL = "dslim/bert-base-NER"
 PINS = ["fsspec==2026.9.0", "huggingface-hub==2.8.0", "safetensors==0.8.0", "tokenizers==0.23.3"]
 
 SCRUB = """
-import json, sys, time
-from spanward_collector.scrubbing.names import load_names
+import json, sys
 from spanward_collector.scrubbing.building import build_scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.scrubbing.support import scrub_attributes
 
-settings = ScrubSettings(names={"enabled": True, "model": sys.argv[1]}, timeout="5m")
+# With the built-in rules for names off, only the model finds any.
+settings = ScrubSettings(names={"enabled": True, "model": sys.argv[1]}, timeout="5m", keep_types="PERSON")
 scrubber = build_scrubber(settings, b"key")
 print(json.dumps(scrub_attributes(json.loads(sys.argv[2]), scrubber)))
 """
