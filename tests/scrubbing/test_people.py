@@ -10,7 +10,7 @@ from spanward_processors.otlp.signals import Signal
 from spanward_processors.scrubbing.jobs import ScrubJob
 from spanward_processors.scrubbing.rules import OVERFLOW
 from spanward_processors.scrubbing.settings import ScrubSettings
-from tests.scrubbing.support import attributes_in, request_of, scrub, scrub_attributes, scrubber
+from tests.scrubbing.support import SECRET, attributes_in, request_of, scrub, scrub_attributes, scrubber
 
 ONE, TWO, STREET = "<PERSON_1>", "<PERSON_2>", "<STREET_ADDRESS>"
 
@@ -165,3 +165,68 @@ def test_json_stays_valid_and_a_name_is_gone_however_it_is_nested(seed):
         for _ in range(levels):
             left = json.loads(left)["inner"]
         assert "Oduya" not in left["last_name"] + left["note"]
+
+
+@pytest.mark.parametrize(
+    ("first", "last", "repeat"),
+    [
+        ("प्रिया", "शर्मा", "प्रिया शर्मा"),
+        ("İpek", "Y\u0131lmaz", "İPEK YILMAZ"),
+        ("Jürgen", "Groß", "GROSS"),
+        ("Rupa", "Das", "rupa_das"),
+        ("Siobhán", "O'Brien", "O'Brien"),
+        ("伟", "王", "王伟"),
+        ("민준", "김", "김민준"),
+        ("Mia", "Li", "limia"),
+    ],
+)
+def test_a_name_of_any_script_goes_whole_where_it_is_repeated(first, last, repeat):
+    assert in_one_run(customer(first, last), f"for {repeat} today")[0] == [customer(ONE, ONE), f"for {ONE} today"]
+
+
+@pytest.mark.parametrize(
+    ("text", "left"),
+    [
+        ('{"guest_names": ["Xolani Oduya", "Li Na"]}', f'{{"guest_names": ["{ONE}", "{TWO}"]}}'),
+        ('{"passengers": ["Xolani Oduya"]}', f'{{"passengers": ["{ONE}"]}}'),
+        ('{"address": {"line1": "Flat 3 Sunrise"}}', f'{{"address": {{"line1": "{STREET}"}}}}'),
+        ('{"address": "東京都渋谷区1-2-3"}', f'{{"address": "{STREET}"}}'),
+        ('{"user": {"a": {"b": {}}, "name": "Xolani"}}', f'{{"user": {{"a": {{"b": {{}}}}, "name": "{ONE}"}}}}'),
+        ('{"driver": {"name": "Xolani", "rating": 5}}', f'{{"driver": {{"name": "{ONE}", "rating": 5}}}}'),
+        ("last_name: de la Cruz", f"last_name: {ONE}"),
+        ("last_name: ODUYA MBELEKO", f"last_name: {ONE}"),
+        ("id,surname\n1,a,b\n2,**Oduya**\n", f"id,surname\n1,a,b\n2,**{ONE}**\n"),
+        ("my last name is oduya", f"my last name is {ONE}"),
+        ("My name is XOLANI ODUYA", f"My name is {ONE}"),
+        ("Thank you for waiting, Nkechi.", f"Thank you for waiting, {ONE}."),
+        ("to 445 maple drive, suite 394", f"to {STREET}"),
+    ],
+)
+def test_people_go_from_lists_broken_tables_and_hasty_typing(text, left):
+    assert scrub(text) == left
+
+
+@pytest.mark.parametrize("text", ["Last name: Oduya Password: {}", "Address: 4 Elm St API Key: {}"])
+def test_a_name_or_street_does_not_hide_the_key_after_it(text):
+    assert SECRET not in scrub(text.format(SECRET))
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '{"first_name": "The first name of the customer", "last_name": ["This field is required."]}',
+        'fields = ("first_name", "email")',
+        '{"from": {"name": "Paris"}, "user": {"name": "Admin"}}',
+        '[{"name": "Running Jacket", "gender": "men"}, {"name": "Acme Corp", "email": null}]',
+        "Monitoring 5 hosts, as in Chapter 3 Unit 2",
+    ],
+)
+def test_descriptions_fields_and_things_are_no_people(text):
+    assert scrub(text) == text
+
+
+def test_a_table_for_a_model_loses_only_its_secrets():
+    request = request_of({"input.value": f"dob,password\n1990-01-02,{SECRET}\n"})
+    job = ScrubJob([(Signal.TRACES, request.SerializeToString())], {}, is_for_a_model=True)
+    request.ParseFromString(job_scrubber(ScrubSettings(), b"key")([job])[0].requests[0])
+    assert attributes_in(request) == [{"input.value": "dob,password\n1990-01-02,<PASSWORD>\n"}]

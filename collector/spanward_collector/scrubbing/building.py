@@ -17,13 +17,23 @@ if TYPE_CHECKING:
     from spanward_processors.scrubbing.scrubber import Scrubber
 
 
-def build_scrubber(settings: ScrubSettings, hash_key: bytes, like: "Scrubber | None" = None) -> "Scrubber":
+def build_scrubber(
+    settings: ScrubSettings, hash_key: bytes, like: "Scrubber | None" = None, *, is_for_models: bool = False
+) -> "Scrubber":
     from spanward_collector.scrubbing.names import load_names
     from spanward_processors.scrubbing.scrubber import Scrubber
 
     try:
         names = like.names if like else load_names(settings)
-        return Scrubber(settings, hash_key, time.thread_time, Words(load_word_lists), names, cached_on_disk)
+        return Scrubber(
+            settings,
+            hash_key,
+            time.thread_time,
+            Words(load_word_lists),
+            names,
+            cached_on_disk,
+            is_for_models=is_for_models,
+        )
     except ValueError as error:
         raise UserError(f"the scrubber cannot start: {error}") from None
 
@@ -31,7 +41,9 @@ def build_scrubber(settings: ScrubSettings, hash_key: bytes, like: "Scrubber | N
 def job_scrubber(settings: ScrubSettings, hash_key: bytes) -> Callable[[list[ScrubJob]], list[ScrubResult]]:
     kept = (*settings.keep_types, PERSON, STREET_ADDRESS, MEDIA.type)
     for_exports = build_scrubber(settings, hash_key)
-    for_models = build_scrubber(settings.model_copy(update={"keep_types": kept}), hash_key, like=for_exports)
+    for_models = build_scrubber(
+        settings.model_copy(update={"keep_types": kept}), hash_key, like=for_exports, is_for_models=True
+    )
     return lambda batch: scrub_all(for_models if batch and batch[0].is_for_a_model else for_exports, batch, _report)
 
 

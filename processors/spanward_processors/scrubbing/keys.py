@@ -90,9 +90,11 @@ _HARMLESS = re.compile(
 _PLACEHOLDER = re.compile(r"(?:Bearer|Basic|Token) (?:\$\{\w+\}?|\$[A-Z_]+|\{+ ?[\w.]+ ?\}+|<[A-Z_ -]+>)")
 _NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f\u0900-\u0eff ,'’-]|\.(?![a-z])){0,99}")
 _NO_NAME = re.compile(r"(?i)str(?:ing)?|null|none|nil|n/a|true|false|unknown|required|text|.*name|user|assistant|tool")
+_SENTENCE = re.compile(r"(?:^| )(?:[Tt]he|is|of|must|not|cannot|[Yy]our) [a-z]| (?i:inc|corp|ltd|llc|gmbh)\.?$")
+"""A description, an error message or a firm, where a name would stand."""
 _STREET_LINE = re.compile(
     r"(?=[^@/=]{0,200}$)(?!.*::)(?=.*[^\W\d_]{2})"
-    r"(?:.*\d.* |.* .*\d|[^\Wa-z\d_]\w+ [^\Wa-z_]|\w+(?:stra(?:ß|ss)e|weg|straat)).*",
+    r"(?:.*\d.* |.* .*\d|[^\Wa-z\d_]\w+ [^\Wa-z_]|\w+(?:stra(?:ß|ss)e|weg|straat)|.*[\u3040-\u9fff]{3}).*",
     re.DOTALL,
 )
 _POSTCODE_FORM = re.compile(r"(?=.*\d)[A-Za-z\d -]{4,10}")
@@ -164,9 +166,14 @@ def is_worth_hiding(key: KeyRule, value: str) -> bool:
 
 
 def is_name(value: str) -> bool:
-    return bool(_NAME.fullmatch(value := value.strip())) and not _NO_NAME.fullmatch(value) and value.count(" ") < 7
+    value = value.strip()
+    return (
+        bool(_NAME.fullmatch(value))
+        and value.count(" ") < 7
+        and not (_NO_NAME.fullmatch(value) or _SENTENCE.search(value))
+    )
 
 
 def is_about_people(key: KeyRule) -> bool:
-    """Such a key takes a text only. An object under it is left to its own keys."""
+    """Such a key takes a text only. An object under it is left to its own keys, and a list is read item by item."""
     return not key.is_exact and key.rule.type in (PERSON, STREET_ADDRESS)

@@ -17,7 +17,7 @@ from spanward_processors.scrubbing.keys import (
     is_worth_hiding,
     words_of,
 )
-from spanward_processors.scrubbing.people.words import NAME, STREET_ADDRESS
+from spanward_processors.scrubbing.people.words import NAME, PARTICLES, STREET_ADDRESS
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
 from spanward_processors.scrubbing.syntax import Literals, Node, read_values
@@ -37,7 +37,10 @@ _UNQUOTED: dict[Extent, Any] = {
     Extent.PHRASE: re.compile(
         r"""(?:[^\s"'&;,()\[\]{}|]|(?<=\w)'(?=\w)|(?<!\.) (?![\w-]{1,64}[:=])|,(?= \d{4}\b))++"""
     ),
-    Extent.NAME: regex.compile(rf"{NAME}|[^\W\d_]++(?![\w.(\[])"),
+    Extent.NAME: regex.compile(
+        rf"(?:(?:{PARTICLES}) ){{0,2}}{NAME}|\p{{Lu}}{{2,}}+(?:[ '-]\p{{Lu}}{{2,}}+(?![\w:=])){{1,3}}"
+        r"|[^\W\d_]++(?![\w.(\[])"
+    ),
     Extent.LINE: re.compile(r"""(?:[^\r\n"'&]|(?<==)"[^\s"]*+")++"""),
 }
 _ELEMENT_TEXT = re.compile(r"<!\[CDATA\[((?:[^\]]|\](?!\]>))++)|([^<]++)(?=</)")
@@ -46,6 +49,7 @@ _NUMBER = re.compile(r"[0-9]++(?:[ ./-][0-9]++)*+(?![\w:])(?! [A-Z][a-z])")
 _CODE = re.compile(
     r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[A-Za-z_.]+[(\[][A-Za-z_.]*(?:[)\]]|$)"
 )
+_ADDRESS_LINE = re.compile(r"(?i)lines?[ _-]?\d?")
 _LONGEST_ELEMENT = 8192
 _PREVIEW_LENGTH = 80
 _WORD = re.compile(r"[A-Za-z]?[a-z-]*[!?:]?|[0-9]{1,2}")
@@ -81,20 +85,34 @@ class Pairs:
 
     def after(self, hits: Iterable[int], check_time: Callable[[], None]) -> Iterator[Chosen]:
         """The values of the keys that Hyperscan pointed at."""
-        done = 0
+        done = people_done = 0
         for hit in hits:
             check_time()
             pair = _KEY_BEFORE.match(self._text, done, hit) if hit > done else None
-            if pair and (key := self._rule_for(pair["key"].strip())) and (chosen := self._choose(key, pair)):
+            key = self._rule_for(pair["key"].strip()) if pair else None
+            if not (pair and key) or (is_about_people(key) and hit <= people_done):
+                continue
+            if not (chosen := self._choose(key, pair)):
+                continue
+            if not is_about_people(key):
                 done = chosen.node.end
                 yield chosen
+            elif chosen.node.members is None:
+                people_done = chosen.node.end  # a name or street without quotes may run into the next key
+                yield chosen
+            else:
+                yield from _items_in(chosen.node, key)
 
     def after_escaped_keys(self) -> Iterator[Chosen]:
         done = 0
         for literal in self._literals.nested:
             if literal.colon_end and literal.start > done:
                 key = self._rule_for(QUOTED[literal.mark].decode(self._text[literal.start : literal.end]))
-                if key and (node := self._data_value(key, literal.colon_end)):
+                if not key or not (node := self._data_value(key, literal.colon_end)):
+                    continue
+                if node.members is not None and is_about_people(key):
+                    yield from _items_in(node, key)
+                else:
                     done = node.end
                     yield Chosen(key.rule, node, literal.mark, literal.start - 1)
 
@@ -128,6 +146,8 @@ class Pairs:
         node = self._data_value(key, pair.end())
         if not node or (not node.opening and node.text.isidentifier()):  # a variable or a keyword argument
             return None
+        if is_about_people(key) and not is_option and (node.text.islower() or node.members is not None):
+            return None  # the next in a list of fields
         return None if is_option and node.text.startswith("-") else node
 
     def _data_value(self, key: KeyRule, position: int, limit: int | None = None) -> Node | None:
@@ -140,7 +160,7 @@ class Pairs:
             return node
         if node.members is not None:
             keys = (member.key.text if member.key else "" for member in node.members)
-            return None if key.rule == PIN or is_about_people(key) or is_schema(keys) else node
+            return None if key.rule == PIN or is_schema(keys) else node
         if key.rule == TOKEN and _LOGPROB.match(self._text, node.end):  # a word of a model's answer
             return None
         return node if is_worth_hiding(key, node.text) and (node.opening or node.text not in _NO_VALUE) else None
@@ -182,6 +202,17 @@ class Pairs:
         return value if any(bracket in value for bracket in "([{") else value.rstrip(")]}")
 
 
+def _items_in(node: Node, key: KeyRule) -> Iterator[Chosen]:
+    """The texts in a list of names or addresses, and the lines of an address."""
+    for member in node.members or ():
+        if member.key and not _ADDRESS_LINE.fullmatch(member.key.text):
+            continue
+        if member.members is not None:
+            yield from _items_in(member, key) if member.key else ()
+        elif member.opening and is_worth_hiding(key, member.text) and not member.text.endswith("."):
+            yield Chosen(key.rule, member)
+
+
 def _node_of(match: re.Match[str], group: int | str) -> Node:
     return Node(*match.span(group), text=match[group])
 
@@ -199,7 +230,7 @@ def _is_prose_or_code(key: KeyRule, pair: regex.Match[str], value: str, after: s
     if _is_tight(pair):
         return key.extent is Extent.NAME and value.islower() and not after.startswith("&") and after[:1] != ""
     if key.extent is Extent.NAME:
-        return not value[0].isupper() or pair["joint"] == " "
+        return value.islower() or (value[0].islower() and value.isalpha()) or pair["joint"] == " "
     if pair["joint"] == " ":  # the option of a command
         return value.startswith("-") or "--" not in pair["key"]
     if key.extent is Extent.WORD:

@@ -64,8 +64,9 @@ class Known:
         names = {name: marker for name, marker in markers.items() if NUMBERED.fullmatch(marker)}
         values = {value: marker for value, marker in markers.items() if value not in names}
         for name in filter(is_written_without_spaces, names):
+            parts = name.split()
             values |= dict.fromkeys(
-                [part for part in (*name.split(), name.replace(" ", "")) if len(part) > 1], names[name]
+                [one for one in (*parts, "".join(parts), "".join(reversed(parts))) if len(one) > 1], names[name]
             )
         self.people = People(names, words) if names else None
         self.readings: dict[object, Any] = {}

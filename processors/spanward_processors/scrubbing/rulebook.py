@@ -28,9 +28,17 @@ KEY_HITS, FORM_HITS, TABLE_HITS, NAME_HITS, _FIRST_DETECTOR = range(len(LAYER_TR
 
 class Rulebook:
     def __init__(
-        self, settings: ScrubSettings, hash_key: bytes, names: NameFinder | None, words: Words, cache: BuildCache
+        self,
+        settings: ScrubSettings,
+        hash_key: bytes,
+        names: NameFinder | None,
+        words: Words,
+        cache: BuildCache,
+        *,
+        is_for_models: bool = False,
     ) -> None:
         self.words = words
+        self.is_for_models = is_for_models
         self.finds_people = PERSON not in settings.keep_types
         self.settings = settings
         self.names = names

@@ -48,8 +48,10 @@ class Scrubber:
         words: Words,
         names: NameFinder | None = None,
         cache: BuildCache = lambda _, build: build(),
+        *,
+        is_for_models: bool = False,
     ) -> None:
-        self._reader = TextReader(Rulebook(settings, hash_key, names, words, cache))
+        self._reader = TextReader(Rulebook(settings, hash_key, names, words, cache, is_for_models=is_for_models))
         self.names = names
         self._clock = clock
         self._memory: Callable[[Tools], Memory] = lru_cache(maxsize=16)(

@@ -23,6 +23,7 @@ _RULE_LINE = re.compile(r"[\s|+:=-]++")
 _ROWS = re.compile(r"""["'](?:rows|data|values|results?|records)["']: ?(?=\[)""")
 _EMPTY = frozenset({"", "-", "null", "none", "n/a", "nan"})
 _LONGEST_HEADING_WORDS = 4
+_MOST_BROKEN_LINES = 2
 
 
 def cells_to_remove(text: str, hits: Iterable[int], rule_for: RuleFor, words: Words | None) -> Iterator[Chosen]:
@@ -50,22 +51,29 @@ def cells_to_remove(text: str, hits: Iterable[int], rule_for: RuleFor, words: Wo
 
 
 def _lines(text: str, start: int) -> Iterator[Sequence[Node]]:
-    """For as long as they have as many cells as the first. The last may be cut short."""
+    """For as long as they have as many cells as the first, but for a broken row. The last may be cut short."""
     heading = text[start : text.index("\n", start)]
     cell, width = next((pattern for mark, pattern in _CELLS.items() if mark in heading), _CELLS[","]), 0
-    while start < len(text):
+    broken = 0
+    while start < len(text) and broken <= _MOST_BROKEN_LINES:
         end = found if (found := text.find("\n", start)) >= 0 else len(text)
         if not _RULE_LINE.fullmatch(text, start, end):
             row = [_node(match) for match in cell.finditer(text, start, end)]
             width = width or len(row)
-            if len(row) != width and not (1 < len(row) < width and end == len(text)):
+            if len(row) == width or (1 < len(row) < width and end == len(text) and not broken):
+                broken = 0
+                yield row
+            elif len(row) == 1:
                 return
-            yield row
+            else:
+                broken += 1
         start = end + 1
 
 
 def _node(cell: re.Match[str]) -> Node:
     start, value = cell.start(group := cell.lastgroup or 0), cell[group].rstrip()
+    if len(value) > 4 and value[:2] == value[-2:] == "**" and value[2].isalpha():
+        start, value = start + 2, value[2:-2]
     return Node(start, start + len(value), text=value)
 
 

@@ -42,6 +42,7 @@ _CACHE_BYTES = 16 * 2**20
 _EDIT_BYTES = 200
 _VALUE_ENDS = frozenset(string.ascii_letters + string.digits)
 _VALUE_STARTS = _VALUE_ENDS | {"+", "("}
+_SECRET_TYPES = frozenset({"PASSWORD", "API_KEY", "PRIVATE_KEY", "SECRET"})
 _LONGEST_WITH_LEAD = 96
 """Only a short text takes its meaning from its key. A longer one is cached whatever it stands under."""
 
@@ -186,6 +187,8 @@ class _Scan:
             chosen += filter(self._is_at_this_level, values_in_forms(text, hits[FORM_HITS], rule_for))
         if TABLE_HITS in hits:
             chosen += cells_to_remove(text, hits[TABLE_HITS], rule_for, words)
+        if self._rules.is_for_models:  # a model's task may need the rest of a table or a form
+            chosen = [one for one in chosen if one.rule.type in _SECRET_TYPES]
         for hit in hits.get(NAME_HITS, ()) if self._around.scope.reads_prose else ():
             self._context.check_time()
             chosen += names_at(text, hit, words) if words else ()

@@ -10,6 +10,7 @@ from spanward_processors.scrubbing.people.words import (
     EVERYDAY_WORDS,
     NAME,
     NAME_IN_PROSE,
+    PARTICLES,
     STREET_ADDRESS,
     WORD,
     Words,
@@ -19,6 +20,7 @@ from spanward_processors.scrubbing.rules import Rule, Stretch
 
 _INTRODUCTIONS = (
     r"(?:my|his|her|their|the|full|first|last|family|given|middle) name(?: is|'s|’s)|name on the \w+ is|mein name ist"
+    r"|(?:my|his|her) surname is"
     r"|ich hei(?:ß|ss)e|je m['’]appelle|me llamo|mi nombre es|mi chiamo|mijn naam is|ik heet|meu nome é|me chamo"
 )
 _TITLES = r"(?:Mr|Mrs|Ms|Mx|Dr|Prof|Sr|Sra|Mme|Mlle)\.?|Miss|Herrn?|Frau|Monsieur|Madame|Señora?|Signora?"
@@ -31,7 +33,7 @@ _MENTIONS = (
     r"|daughter|kid|child|mother|mom|mum|father|dad|sister|brother|friend|colleague|boss|spouse)(?: is)?"
     r"|says|said"
 )
-_LABELS = r"(?:passenger|customer|patient|guest|travell?er|recipient|cardholder)s?(?: name)?"
+_LABELS = r"(?:passenger|customer|patient|guest|travell?er|recipient|cardholder)s?(?: name)?(?: is)?"
 _POLITENESS = r"(?:[Tt]hanks?|[Ss]orry|[Ww]elcome|apologi[sz]e)[^.,!\n]{1,32},"
 _CUES = (
     rf"(?P<sure>(?i:{_INTRODUCTIONS})|{_TITLES})|(?P<greeting>(?i:{_GREETINGS}))|(?P<label>(?i:{_LABELS}))"
@@ -39,7 +41,9 @@ _CUES = (
 )
 _GAP = r"[,:*]{0,3}\s{1,6}(?:[-*] |\d\. )?\**"
 _AFTER_CUE = rf"(?<![\p{{L}}.])(?:{_CUES}){_GAP}(?:(?:{_TITLES}) )?(?=(?P<name>{NAME}))"
-_TYPED_IN_LOWER_CASE = r"(?i:my name is) (?P<name>\p{Ll}{2,20}(?: \p{Ll}{2,20})?)(?!\w)"
+_MY_NAME_IS = "(?i:my (?:first |last |full |sur)?name is)"
+_IN_ONE_CASE = r"(?:\p{Ll}{2,20}|\p{Lu}{2,20})(?!\w)"
+_TYPED_IN_ONE_CASE = rf"{_MY_NAME_IS} (?P<name>{_IN_ONE_CASE}(?: (?:(?i:{PARTICLES}) ){{0,2}}{_IN_ONE_CASE})?)"
 _PAIR = rf"(?<![\p{{L}}\d_/.-])(?={WORD} )(?=(?P<name>{NAME}))\p{{L}}"
 _ASSISTANTS = frozenset({"claude", "gemini", "alexa", "siri", "cortana", "copilot", "llama", "grok", "mistral", "qwen"})
 _PLACE_OPENINGS = frozenset({"san", "santa", "santo", "sao", "são", "monte", "las", "los", "la", "el", "fort", "saint"})
@@ -68,7 +72,7 @@ _KINDS_OF_STREET = (
 )
 _STREET_ENDINGS = (
     r"stra(?:ß|ss)e|str\.|weg|gasse|platz|allee|damm|straat|laan|gracht|plein|gatan|vägen|gade|vej|veien|vegen|katu"
-    r"|tie|kuja|gata|vei|ring|ufer"
+    r"|[eio]ntie|kuja|gata|vei|[dgklmns-]ring|ufer"
 )
 _STREET_OPENINGS = (
     r"[Rr]ue|[Aa]venue|[Bb]oulevard|[Cc]hemin|[Ii]mpasse|Via|Viale|Corso|Piazza|[Cc]alle|Avenida|Avda?\.|Paseo|Plaza"
@@ -90,7 +94,8 @@ _STREET = (
     rf"|(?:{_CAPITALISED} ){{1,2}}(?:{_STREET_WORDS}) {_NUMBER}"
     rf"|(?:P\.? ?O\.? Box|Postbox|Postfach|Postbus) \d{{1,6}}"
     # Any words with a number will do before a flat's number, or after words that announce an address.
-    rf"|(?:{_ANY_STREET} {_NUMBER}|{_NUMBER} {_ANY_STREET})(?={_UNIT})"
+    rf"|(?:{_ANY_STREET} {_NUMBER}|{_NUMBER} {_ANY_STREET})(?={_UNIT})(?! (?i:unit|floor))"
+    rf"|{_NUMBER} (?:\p{{Ll}}{{2,20}} ){{1,3}}(?i:{_KINDS_OF_STREET})(?={_UNIT})"
     rf"|(?<=(?:{_ADDRESS_CUES}) (?:\d{{1,6}} )?)(?:{_ANY_STREET} {_NUMBER}|{_NUMBER} {_ANY_STREET})"
     rf")(?:{_UNIT}){{0,2}}(?:{_TOWN})?"
 )
@@ -107,7 +112,7 @@ def people_detectors(words: Words, *, is_strict: bool) -> list[Detector]:
     cue = rf"(?i:{_INTRODUCTIONS}|{_GREETINGS}|{_MENTIONS}|{_LABELS})|{_TITLES}"
     forms: list[tuple[str, str, Any]] = [
         (rf"(?:{cue})[,:*]*\s[\s*.\d-]*[A-Z?]|[a-z], [A-Z?][a-z?]+[.!,]", _AFTER_CUE, reader.after_cue),
-        (r"(?i:my name is) [a-z?]", _TYPED_IN_LOWER_CASE, reader.in_lower_case),
+        (rf"{_MY_NAME_IS} (?:[a-z?]|[A-Z][A-Z?])", _TYPED_IN_ONE_CASE, reader.in_one_case),
         (r"[A-Z?][a-z?]+ (?:[A-Z]\.? |[a-z]{1,5} )?[A-Z?]['a-z?]", _PAIR, reader.pair),
     ]
     names = [
@@ -141,14 +146,15 @@ class _NameReader:
         elif match["greeting"] and _END_OF_GREETING.match(match.string, end):
             is_name = first.lower() not in COMMON_WORDS and (is_given or not is_ordinary)
         elif match["polite"] and _END_OF_GREETING.match(match.string, end):
-            is_name = is_given and first.lower() not in COMMON_WORDS
+            is_name = (is_given or not is_ordinary) and first.lower() not in COMMON_WORDS
         else:
             may_be_given = is_given or not is_ordinary or (bool(match["label"]) and len(first) < 5)
             is_name = (is_given and not is_ordinary) or (may_be_given and self._has_surname(parts))
         return (parts[0].start(), end) if is_name and not _NAMED_AFTER.match(passage.after(end, 16)) else None
 
-    def in_lower_case(self, match: re.Match[str], _passage: Passage) -> Stretch | None:
-        first, _, second = match["name"].partition(" ")
+    def in_one_case(self, match: re.Match[str], _passage: Passage) -> Stretch | None:
+        first, *others = match["name"].lower().split()
+        second = others[-1] if others else ""
         if first in EVERYDAY_WORDS or (self._words.is_ordinary(first) and not self._words.is_given_name(first)):
             return None
         is_whole = second and second not in EVERYDAY_WORDS

@@ -3,6 +3,8 @@
 import re
 from collections.abc import Iterable, Iterator, Mapping
 
+import regex
+
 from spanward_processors.scrubbing.people.words import (
     EVERYDAY_WORDS,
     FAMILY_NAME,
@@ -17,11 +19,13 @@ from spanward_processors.scrubbing.rules import Edit
 NUMBERED = re.compile(rf"<{PERSON}_(\d+)>")
 _FEW = 24
 """So many names are searched for one by one more quickly than a text is split into words."""
-_LETTERS = re.compile(r"[^\W\d_]+")
+_NO_LETTER = regex.compile(r"[^\p{L}\p{M}]")
 _NOT_LETTERS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalpha()})
 _NO_NAMES = frozenset([*PARTICLES.split("|"), "mr", "mrs", "ms", "dr", "prof", "jr", "sr", "and"]) - {"ben", "le", "al"}
+_EVERYDAY = EVERYDAY_WORDS | set(PARTICLES.split("|")) - {"ben"}
+_PREFIX = re.compile(r"(?<!\w)[ODNMLodn]['’]\Z")
 _WITHOUT_SPACES = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
-_JOINT = re.compile(rf"[_.+-]|%20|,? (?:(?:\w\.?|{PARTICLES}) ){{0,2}}")
+_JOINT = re.compile(rf"[_.+-]|%20|,? (?:(?:\w\.?|(?i:{PARTICLES})) ){{0,2}}(?:\w['’])?")
 _SENTENCE_START = re.compile(r"""(?:\A|[.!?:\n*>-])[\s"'*]*\Z|["']\Z""")
 _GOES_ON = re.compile(r" [\w$€£]")
 _LABEL_OR_DATE = re.compile(r"""["'*]*\s*[:=]| \d| \|""")
@@ -29,8 +33,11 @@ _IN_AN_ID = re.compile(r"[_.-]?\d")
 
 
 def parts_of(name: str) -> list[str]:
-    parts = _LETTERS.findall(name.lower())
-    return [part for part in parts if len(part) > 1 and part not in _NO_NAMES] or parts
+    """Without initials, titles and particles. At the end, a particle is a surname, such as Das."""
+    parts = _only_letters(name).split()
+    surname = [part for part in parts[-1:] if part in PARTICLES.split("|")]
+    kept = (part for part in parts if part not in _NO_NAMES or part in surname)
+    return [part for part in kept if len(part) > 1 or is_written_without_spaces(part)] or parts
 
 
 def is_written_without_spaces(name: str) -> bool:
@@ -80,8 +87,8 @@ class People:
         self._by_part: dict[str, list[str]] = {}
         for name, marker in markers.items():
             parts = parts_of(name)
-            for part in (*parts, "".join(parts)):
-                for spelling in {part, folded(part)}:
+            for part in {*parts, "".join(parts), "".join(reversed(parts))}:
+                for spelling in {part, folded(part), part.upper().lower()}:
                     self._by_part.setdefault(spelling, []).append(marker)
 
     def occur_in(self, text: str) -> bool:
@@ -105,8 +112,9 @@ class People:
                 groups.append([one])
         for group in groups:
             start, end = group[0][0], group[-1][1]
-            is_a_phrase = text[start:end].islower() and EVERYDAY_WORDS.issuperset(text[start:end].split())
+            is_a_phrase = text[start:end].islower() and _EVERYDAY.issuperset(text[start:end].split())
             if (len(group) > 1 and not is_a_phrase) or self._is_a_name_here(text, start, end):
+                start -= 2 if _PREFIX.search(text, max(start - 2, 0), start) else 0
                 yield Edit(start, end, self._marker([part for _, _, part in group]) or "", ((PERSON, "repeated"),))
 
     def _parts_in(self, letters: str) -> set[str]:
@@ -129,11 +137,13 @@ class People:
     def _is_a_name_here(self, text: str, start: int, end: int) -> bool:
         """One word of a name may also be an ordinary word, or lie by chance in a random id."""
         word, before = text[start:end], text[max(start - 24, 0) : start]
-        if " " in word or len(word) < 2 or (len(word) < 4 and (before[-1:].isdigit() or text[end : end + 1].isdigit())):
+        if " " in word or (len(word) < 4 and (before[-1:].isdigit() or text[end : end + 1].isdigit())):
             return False
-        if not self._words.is_ordinary(word):
-            return True
-        if word.lower() not in EVERYDAY_WORDS:
+        if len(word) < 2:
+            return is_written_without_spaces(word)
+        if word.lower() not in _EVERYDAY:
+            if not self._words.is_ordinary(word):
+                return True
             return not word.islower() or bool(_IN_AN_ID.match(text, end))
         if not word.istitle() or _LABEL_OR_DATE.match(text, end):
             return False
@@ -144,4 +154,4 @@ def _only_letters(text: str) -> str:
     """In lower case, with a space for everything else. Positions are kept."""
     if text.isascii():
         return text.lower().translate(_NOT_LETTERS)
-    return re.sub(r"[\W\d_]", " ", text.replace("\u0130", "i").lower())
+    return _NO_LETTER.sub(" ", text.replace("\u0130", "i").lower())

@@ -69,7 +69,8 @@ class Words:
         if word.lower() in EVERYDAY_WORDS or self._has(2, word):
             return True
         stem = _ENDINGS.sub("", word)
-        is_inflected = len(stem) > 3 and stem != word and any(self._has(2, stem + end) for end in ("", "e", "y"))
+        bases = (stem, f"{stem}e", f"{stem}y", re.sub(r"(.)\1$", r"\1", stem))
+        is_inflected = len(stem) > 3 and stem != word and any(self._has(2, base) for base in bases)
         return is_inflected and not (self.is_given_name(word) or self.is_surname(word))
 
     @cached_property
