@@ -15,7 +15,8 @@ def cached_on_disk(key: str, build: Callable[[], bytes]) -> bytes:
         if (stored := file.read_bytes())[:32] == hashlib.sha256(stored[32:]).digest():
             return stored[32:]
     data = build()
-    with suppress(OSError):  # a service may have no home
-        folder.mkdir(0o700, parents=True, exist_ok=True)
+    with suppress(OSError):
+        for level in (folder.parent.parent, folder.parent, folder):  # not the home itself: a service may have none
+            level.mkdir(0o700, exist_ok=True)
         file.write_bytes(hashlib.sha256(data).digest() + data)
     return data
