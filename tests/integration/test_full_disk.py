@@ -31,7 +31,7 @@ def is_taken(gateway, span):
     return gateway.post("/v1/traces", request(span).SerializeToString())[0] == 200
 
 
-def test_a_gateway_that_fills_its_disk_makes_room_and_keeps_its_violations(gateway):
+def test_a_gateway_that_fills_its_disk_makes_room_and_keeps_its_violations(gateway, tmp_path):
     violation = new_trace()
     gateway.send(root(violation, {"guardrail.action": "block", "input.value": "worth keeping"}))
     for _ in range(300):
@@ -39,6 +39,7 @@ def test_a_gateway_that_fills_its_disk_makes_room_and_keeps_its_violations(gatew
         eventually(lambda: is_taken(gateway, span))  # noqa: B023
     eventually(lambda: gateway.metric("spans_delivered_total", destination="hot/local") == 301, 120)
     assert gateway.metric("evicted_total", what="failure_payloads")
+    assert "database or disk is full" not in (tmp_path / "log").read_text()
     show = [*gateway.program, "show", violation.hex(), "--json", "--data", gateway.data]
     assert b"worth keeping" in subprocess.check_output(show)
 

@@ -119,6 +119,7 @@ class Capacity:
         """Frees a little room if it is short. Returns whether to call it again."""
         store, retention = self._store, self.policy.retention
         if self._measure():
+            await self._eviction.truncate_logs()
             free_bytes = store.committer.free_bytes
             with suppress(apsw.Error):
                 await store.shrink(thoroughly=True)

@@ -5,7 +5,10 @@ import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
+from contextlib import suppress
 from functools import partial
+
+import apsw
 
 from spanward_collector.exporters.local.workspace import LocalWorkspace, RunOutcome
 from spanward_collector.spool.outbox import NOT_OFFERED, REJECTED, SET_ASIDE
@@ -46,6 +49,12 @@ class Eviction:
     def rejected_bytes(self) -> int:
         outbox = self._store.outbox
         return sum(outbox.sizes[queue] for queue in outbox.queues(SET_ASIDE))
+
+    async def truncate_logs(self) -> None:
+        """Emptying a write-ahead log takes as much room again, so on a low disk none may grow long."""
+        for workspace in list(self._workspaces.values()):
+            with suppress(apsw.Error):
+                await workspace.truncate_log()
 
     async def step(self, max_size: int | None, *, keep_failures: bool = False) -> bool:
         """Deletes a little, and returns whether there was anything. With no `max_size`, it is the disk that is full."""

@@ -113,7 +113,10 @@ class LocalWorkspace:
         if await self._in_thread(self._connection.pragma, "freelist_count"):
             while await self._in_thread(self._free_some_pages):
                 pass
-            await self._in_thread(self._connection.wal_checkpoint, None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+            await self.truncate_log()
+
+    async def truncate_log(self) -> None:
+        await self._in_thread(self._connection.wal_checkpoint, None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
 
     def close(self) -> None:
         self._thread.shutdown()
