@@ -1,6 +1,7 @@
 """A tool that is paused, aborted or tripped up by a reply may have written first."""
 
 import contextlib
+import errno
 
 import pytest
 
@@ -22,6 +23,7 @@ class NoSuchPlanError(Refused):
 
 
 STOPS = [NeedsInputError(), Aborted("turns"), KeyError("id"), ValueError("12.50"), OwnError()]
+STOPS += [OSError(number, "a later step") for number in (errno.EACCES, errno.EPERM, errno.ENOENT, errno.EEXIST)]
 
 
 def call(guard, tool, *, then_fail=False):

@@ -227,6 +227,9 @@ class History:
         return abandoned or self.phase in (Phase.ROLLING_BACK, Phase.ROLLED_BACK)
 
 
+_NO_REFUSALS = ("unrecognised", "paused", "builtins.FileNotFoundError", "builtins.FileExistsError")
+
+
 def _advance(action: Action, event: Event) -> None:
     action.attempts += event.state == State.STARTED and action.state is not State.STARTED
     action.state = State(event.state)
@@ -234,7 +237,7 @@ def _advance(action: Action, event: Event) -> None:
     action.cause = Cause(event.facts["cause"]) if "cause" in event.facts else None
     if action.state in (State.CAPTURING, State.HELD):
         action.may_be_captured = action.state is State.CAPTURING
-    if action.writes and action.state is State.FAILED and event.facts.get("rule") in ("unrecognised", "paused"):
+    if action.writes and action.state is State.FAILED and event.facts.get("rule") in _NO_REFUSALS:
         action.facts["presumed"] = True  # stored journals do not always say so
     action.facts |= event.facts
     action.content |= event.content

@@ -11,7 +11,7 @@ from spanward_guard.journal.history import Action, Cause, State
 from spanward_guard.journal.values import is_whole
 from spanward_guard.telemetry import describe_error, mark_failed, prefixed
 from spanward_guard.tools.declaration import Landed, NotLanded, Tool
-from spanward_guard.tools.failures import UNRECOGNISED, Failure, classify_error
+from spanward_guard.tools.failures import Failure, classify_error
 from spanward_guard.tools.job import Job
 from spanward_guard.tools.retry import Backoff
 
@@ -146,7 +146,8 @@ class Attempts:
             await self._land(None, rule="already_deleted")
             return None
         in_doubt = self.action.writes and (was_in_doubt or failure.kind == "ambiguous")
-        may_have_written = self.action.writes and (isinstance(error, Aborted) or failure.rule == UNRECOGNISED)
+        is_cut_short = isinstance(error, Aborted) or (failure.kind == "genuine" and not failure.is_refusal)
+        may_have_written = self.action.writes and is_cut_short
         needs_probe = may_have_written and tool.probe and not tool.snapshot
         if failure.kind != "genuine" and (live := self.job.live.get(self.action.number)) and live.inner_writes:
             failure = Failure("genuine", "inner_writes")  # another attempt would make them again
@@ -158,7 +159,7 @@ class Attempts:
         return failed
 
     async def _after_refusal(self, failed: _Failed) -> None:
-        """An error that nothing recognises may have come after the effect, and an earlier attempt may have landed."""
+        """An error that is no refusal may have come after the effect, and an earlier attempt may have landed."""
         if self.action.state is not State.UNKNOWN:
             return
         if failed.may_have_landed or isinstance(failed.error, Aborted):

@@ -19,7 +19,7 @@ log = logging.getLogger("spanward_guard")
 Kind = Literal["transient", "genuine", "ambiguous"]
 Classify = Callable[[Exception], Kind | None]
 
-UNRECOGNISED = "unrecognised"
+UNRECOGNISED, _FILE_SYSTEM = "unrecognised", "file_system"
 _LONGEST_CHAIN = 8
 
 _BY_CLASS: dict[Kind, set[str]] = {
@@ -39,8 +39,7 @@ _BY_CLASS: dict[Kind, set[str]] = {
         *("requests.ContentDecodingError", "sqlalchemy.DisconnectionError", "asyncio.IncompleteReadError"),
     },
     "genuine": {
-        *("builtins.PermissionError", "builtins.FileExistsError", "builtins.FileNotFoundError"),
-        *("ssl.SSLCertVerificationError", "smtplib.SMTPRecipientsRefused"),
+        *("builtins.PermissionError", "ssl.SSLCertVerificationError", "smtplib.SMTPRecipientsRefused"),
         *("httpx.UnsupportedProtocol", "httpx.LocalProtocolError"),
         *("spanward_guard.JournalError", "spanward_guard.Denied", "spanward_guard.Escalated"),
         *("spanward_guard.Refused", "spanward_guard.IdentityError", "spanward_guard.Conflict"),
@@ -74,9 +73,14 @@ class Failure:
     is_not_found: bool = False
 
     @property
-    def is_refusal(self) -> bool:
-        """An error that nothing recognises is not retried either, but it may have come after the effect."""
+    def is_final(self) -> bool:
+        """Whether another attempt is known to fail too."""
         return self.kind == "genuine" and self.rule != UNRECOGNISED
+
+    @property
+    def is_refusal(self) -> bool:
+        """Whether the error says that nothing changed. Other errors that are not retried may follow the effect."""
+        return self.is_final and self.rule != _FILE_SYSTEM
 
 
 def classify_error(error: Exception, hooks: Sequence[Classify] = ()) -> Failure:
@@ -145,14 +149,25 @@ def _by_caught_error(error: Exception) -> Failure | None:
 def _recognise(error: Any) -> Failure | None:
     # Without digits, urllib3 reads as urllib, psycopg2 as psycopg and httpx2 as httpx.
     names = [f"{kind.__module__.partition('.')[0].rstrip('23')}.{kind.__name__}" for kind in type(error).__mro__]
-    return _http(error) or _grpc(error, names) or _database(error, names) or _smtp(error) or _by_class(names)
+    by_protocol = _http(error) or _grpc(error, names) or _database(error, names) or _smtp(error)
+    return by_protocol or _file_system(error) or _by_class(names)
+
+
+def _file_system(error: BaseException) -> Failure | None:
+    """The system refuses one step, and even `shutil.move` takes several.
+
+    A `PermissionError` with no `errno` is not the system's: it is the tool that says no.
+    """
+    if isinstance(error, FileNotFoundError | FileExistsError) or (isinstance(error, PermissionError) and error.errno):
+        return Failure("genuine", _FILE_SYSTEM, is_not_found=isinstance(error, FileNotFoundError))
+    return None
 
 
 def _by_class(names: list[str]) -> Failure | None:
     for name in names:
         for kind, known in _BY_CLASS.items():
             if name in known:
-                return Failure(kind, name, is_not_found=name == "builtins.FileNotFoundError")
+                return Failure(kind, name)
     return None
 
 

@@ -112,7 +112,7 @@ class _Undo:
                 if failure is _UNCHECKED:  # it has probably worked, and another try or the fallback would do it twice
                     return await self._strand()
                 # An undo is safe to repeat, so only an error that is known to be final ends its attempts.
-                if failure.is_refusal or not await backoff.wait(failure.retry_after):
+                if failure.is_final or not await backoff.wait(failure.retry_after):
                     break
         return await self._strand()
 
