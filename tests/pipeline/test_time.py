@@ -1,11 +1,8 @@
 """Neither a long pause nor a clock that is set back gives a run anything."""
 
-from types import SimpleNamespace
-
 import pytest
 
-from spanward_collector import clock
-from tests.support.spans import model, new_trace, root, tool
+from tests.support.spans import model, new_trace, tool
 from tests.support.world import World
 
 HOUR = 3600
@@ -47,30 +44,6 @@ def test_the_duration_by_the_spans_own_times_outlasts_it_too(trace):
     pause(world)
     world.send(model(trace, 3, at=1_202_000))
     assert world.trip(trace) == "duration"
-
-
-def test_the_gateways_clock_goes_on_when_the_systems_is_set_back_and_then_meets_it(monkeypatch):
-    system = SimpleNamespace(time=lambda: 1e9 + passed + step, monotonic=lambda: passed)
-    monkeypatch.setattr(clock, "time", system)
-    passed = step = 0
-    now = clock.Clock().now
-    passed, step = 7, -9
-    assert now() == pytest.approx(1e9 + 7, abs=0.1)
-    passed = HOUR
-    assert now() == system.time()
-
-
-def test_a_clock_that_is_set_back_during_a_restart_delays_no_run(world, trace):
-    rootless = new_trace()
-    world.send(model(trace, 2), root(trace), model(rootless, 2))
-    world.now -= HOUR
-    world.restart()
-    world.pipeline.set_clock(world.now)
-    world.wait(0)
-    world.settle()
-    assert (world.cold.numbers(trace), world.cold.numbers(rootless)) == ([1, 2], [])
-    world.wait(600)
-    assert world.cold.numbers(rootless) == [2]
 
 
 def test_tokens_from_before_the_clock_was_set_back_leave_a_quota(trace):

@@ -297,3 +297,15 @@ def test_an_agent_named_at_a_checkpoint_keeps_its_budget_with_the_next_worker(tm
     partition.write()
     partition.take_over()
     assert partition.ask(trace) is None
+
+
+def test_a_worker_whose_clock_is_behind_its_predecessors_delays_no_run(tmp_path, cleanup):
+    partition, trace = Partition(tmp_path, cleanup), new_trace()
+    partition.now += 3600
+    partition.produce(model(trace, 2), root(trace))
+    partition.read()
+    partition.write()
+    partition.take_over()
+    partition.now = time.time()
+    partition.finish()
+    assert partition.cold.numbers(trace) == [1, 2]

@@ -9,13 +9,13 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequen
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from itertools import chain
 
-from spanward_collector.clock import Clock
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError, UserError, describe_safely
 from spanward_collector.exporters.destinations import Destinations
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
+from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
 from spanward_processors.export.queues import Priority
 from spanward_processors.metering.gaps import GAPS
@@ -42,7 +42,8 @@ class Gateway:
         self, policy: GatewayPolicy, store: Store, scrubber: ScrubberProcess, spool: Spool | None = None
     ) -> None:
         self.policy = policy
-        self.now = Clock().now
+        self._clock = Clock(store.folder.clock, store.runs.latest_stored_time())
+        self.now, store.runs.ahead = self._clock.now, self._clock.ahead
         self.store = store
         self.scrubber = scrubber
         self.destinations = Destinations(store, lambda: self.capacity.make_room())
@@ -62,7 +63,6 @@ class Gateway:
     @asynccontextmanager
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
         """Yields its loops. Any that are added to them are stopped with them."""
-        self.pipeline.set_clock(self.now())
         self.pipeline.recover(self.store.runs.unfinished())
         loops: list[asyncio.Task[None]] = []
         try:
@@ -205,6 +205,9 @@ class Gateway:
     async def _tick(self) -> None:
         """Settling on a tick, not at each deadline, gives the scrubber and the backends batches."""
         while True:
+            if step := self._clock.follow_system():
+                self.store.runs.ahead = self._clock.ahead
+                self.pipeline.set_back(step)
             now = self.now()
             self.pipeline.advance(taken_until := self._settling_time(now), _RUNS_AT_ONCE)
             expired = list(self.store.runs.expired(now, _RUNS_AT_ONCE))

@@ -39,6 +39,11 @@ class DataFolder:
         return self.path / "spool.key"
 
     @property
+    def clock(self) -> Path:
+        """Exists once the system's clock has been set back."""
+        return self.path / "clock"
+
+    @property
     def control_socket(self) -> Path:
         return self.path / "control.sock"
 

@@ -10,7 +10,7 @@ import msgspec
 from spanward_collector.spool.bloom import BloomFilter
 from spanward_collector.spool.cipher import Cipher, DamagedError
 from spanward_collector.spool.committer import Committer
-from spanward_processors.run.records import DecisionRecord, Record, Telemetry
+from spanward_processors.run.records import DecisionRecord, Record, Telemetry, shifted
 from spanward_processors.run.spool import Retention
 
 log = logging.getLogger(__name__)
@@ -44,6 +44,8 @@ class _Unwritten(msgspec.Struct, gc=False):
 class RunStore:
     def __init__(self, reader: apsw.Connection, committer: Committer, cipher: Cipher) -> None:
         self.observers: list[Callable[[bytes, Record], None]] = []
+        self.ahead = 0.0
+        """How far the stored times are ahead of the pipeline's. See `clock`."""
         self._reader = reader
         self._committer = committer
         self._cipher = cipher
@@ -63,7 +65,14 @@ class RunStore:
     def is_unfinished(self, trace_id: bytes) -> bool:
         return trace_id in self._unfinished
 
+    def latest_stored_time(self) -> float:
+        last = self._reader.execute("SELECT trace_id FROM records WHERE position = ?", (self._position,)).get
+        return max((record.at for _, record in self._stored(last or b"", self._position - 1, "NULL")), default=0)
+
     def append(self, trace_id: bytes, record: Record) -> int:
+        for observe in self.observers:
+            observe(trace_id, record)
+        record = self._as_stored(record)
         # Following the clock keeps positions unique in the workspaces after the spool has been empty.
         self._position = max(self._position + 1, int(record.at * 1e6))
         if isinstance(record, Telemetry):
@@ -80,16 +89,18 @@ class RunStore:
             self._present.add(trace_id)
             self._committer.put("runs", trace_id, None, None, None)
         self._changing(trace_id).records.append((self._committer.batch, self._position, record))
-        for observe in self.observers:
-            observe(trace_id, record)
         return self._position
 
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
+        stored = self._stored(trace_id, after, "payload" if payloads else "NULL")
+        return ((position, self._as_given(record)) for position, record in stored) if self.ahead else stored
+
+    def _stored(self, trace_id: bytes, after: int, payload_column: str) -> Iterator[tuple[int, Record]]:
         if not self._present.may_hold(trace_id):
             return
         unwritten = self._unwritten.get(trace_id) or _Unwritten()
         before = unwritten.records[0][1] if unwritten.records else self._position + 1
-        query = _READ.format("payload" if payloads else "NULL")
+        query = _READ.format(payload_column)
         with closing(self._reader.execute(query, (trace_id, max(after, unwritten.released_upto), before))) as rows:
             for position, body, payload in rows:
                 try:
@@ -106,9 +117,10 @@ class RunStore:
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
             self._changing(trace_id)
-            decision = self._cipher.encrypt(_encode(retention.decision), trace_id) if retention.decision else None
+            kept = retention.decision
+            decision = self._cipher.encrypt(_encode(self._as_stored(kept)), trace_id) if kept else None
             order = 1 if retention.is_success else 2 if retention.decision else None
-            self._committer.put("runs", trace_id, retention.until, order, decision)
+            self._committer.put("runs", trace_id, retention.until + self.ahead, order, decision)
 
     def release(self, trace_id: bytes) -> None:
         if trace_id in self._unwritten:
@@ -122,10 +134,10 @@ class RunStore:
     def expired(self, now: float, most: int) -> Iterator[tuple[bytes, DecisionRecord | None]]:
         """Runs whose retention is over."""
         query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"
-        for trace_id, encrypted in list(self._reader.execute(query, (now, most))):
+        for trace_id, encrypted in list(self._reader.execute(query, (now + self.ahead, most))):
             if trace_id not in self._unwritten:
                 try:
-                    decision = encrypted and _decode(self._cipher.decrypt(encrypted, trace_id))
+                    decision = encrypted and self._as_given(_decode(self._cipher.decrypt(encrypted, trace_id)))
                 except DamagedError:
                     decision = None
                 yield trace_id, decision if isinstance(decision, DecisionRecord) else None
@@ -137,6 +149,12 @@ class RunStore:
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
                 self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
         return found
+
+    def _as_stored(self, record: Record) -> Record:
+        return shifted(record, self.ahead) if self.ahead else record
+
+    def _as_given(self, record: Record) -> Record:
+        return shifted(record, -self.ahead)
 
     def _encrypt(self) -> None:
         rows, self._unencrypted, self._unencrypted_bytes = self._unencrypted, [], 0

@@ -39,6 +39,10 @@ class Runs:
         if cached := self._cached.pop(trace_id, None):
             self.weight -= cached[1]
 
+    def forget_all(self) -> None:
+        self._cached.clear()
+        self.weight = 0
+
     def _rebuild(self, trace_id: bytes) -> Run:
         run = Run(trace_id)
         for position, record in self._spool.read(trace_id):

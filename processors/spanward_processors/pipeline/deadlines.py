@@ -33,6 +33,10 @@ class Deadlines:
         if len(self._heap) > 2 * len(self._due) + 1000:  # mostly entries of runs that settled sooner
             self._heap = sorted((due, trace_id) for trace_id, due in self._due.items())
 
+    def shift(self, seconds: float) -> None:
+        self._due = {trace_id: due + seconds for trace_id, due in self._due.items()}
+        self._heap = [(due + seconds, trace_id) for due, trace_id in self._heap]
+
     def discard(self, trace_id: bytes) -> None:
         self._due.pop(trace_id, None)
 

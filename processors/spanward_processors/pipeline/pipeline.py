@@ -48,7 +48,6 @@ class Pipeline:
         self._spool, self._on_fault, self._cross_run = spool, on_fault, CrossRunState(spool)
         self._changed: dict[bytes, None] = {}
         self._is_draining = False
-        self._clock_set_at = self._latest_time = math.inf
         self.configure(policy, routes)
 
     def configure(self, policy: Policy, routes: Sequence[Route]) -> None:
@@ -71,9 +70,10 @@ class Pipeline:
         for trace_id in unfinished:
             self.deadlines.set(trace_id, 0)
 
-    def set_clock(self, now: float) -> None:
-        """Call at start-up. The clock may have been set back, so records dated in the future count as received now."""
-        self._clock_set_at = self._latest_time = now
+    def set_back(self, seconds: float) -> None:
+        """Call it when the clock has gone back, and the times of the spool's records with it."""
+        self.deadlines.shift(-seconds)
+        self.runs.forget_all()
 
     def accept(
         self, request: RawRequest, now: float, result: AcceptResult | None = None, *, admit: bytes = b""
@@ -211,7 +211,6 @@ class Pipeline:
         with self.charging(run, now):
             if record := take(run, items, result, now):
                 self.runs.record(run, record)
-                self._latest_time = max(self._latest_time, now)
                 self.deadlines.set(run.trace_id, self._deadline(run))
                 self._changed[run.trace_id] = None
 
@@ -220,8 +219,7 @@ class Pipeline:
         self.record(self.runs[own_id], record)
 
     def _deadline(self, run: Run) -> float:
-        sampling = self.policy.sampling
-        since = run.last_received_at if run.last_received_at <= self._latest_time else self._clock_set_at
+        sampling, since = self.policy.sampling, run.last_received_at
         if not run.has_root:
             return since + sampling.idle_timeout
         return since + (0 if self._is_draining else sampling.settle_after)
@@ -229,7 +227,6 @@ class Pipeline:
     def _schedule(self, run: Run, now: float) -> None:
         """Gives a run that may have changed its deadline and its place in the queues, or else its retention."""
         sampling, prices = self.policy.sampling, self.policy.prices
-        self._latest_time = max(self._latest_time, now)
         update_reasons(run, sampling, prices)
         if run.is_open:
             self.deadlines.set(run.trace_id, self._deadline(run))

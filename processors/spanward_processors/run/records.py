@@ -9,7 +9,7 @@ from enum import StrEnum
 from operator import add
 
 from msgspec import Struct
-from msgspec.structs import astuple
+from msgspec.structs import astuple, replace
 
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import Attribute
@@ -232,3 +232,11 @@ Bookkeeping = (
     | AbortUnreported
 )
 Record = Spans | Logs | Reservation | Release | Named | Charged | Trip | AbortReported | Lift | Bookkeeping
+
+
+def shifted(record: Record, seconds: float) -> Record:
+    """With its times by the gateway's clock moved on."""
+    if not isinstance(record, DecisionRecord):
+        return replace(record, at=record.at + seconds)
+    opened_at, lifted_at = (at and at + seconds for at in (record.opened_at, record.lifted_at))
+    return replace(record, at=record.at + seconds, opened_at=opened_at, lifted_at=lifted_at)

@@ -128,7 +128,7 @@ class Feed:
         if not stream.is_read:
             raise BusyError
         with gateway.mirror.reading(PayloadAddress(signal, stream.partition, message.offset() or 0)):
-            gateway.take(decoded.slices[0], result := AcceptResult(), at)
+            gateway.take(decoded.slices[0], result := AcceptResult(), min(at, gateway.now()))
         if result.deferred:
             raise BusyError
         self.outcomes["taken"] += 1

@@ -10,7 +10,7 @@ from spanward_collector.errors import describe_safely
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.otlp.splitting import NO_TRACE
 from spanward_processors.pipeline.intake import Intake
-from spanward_processors.run.records import Delivered, Record, Untraced
+from spanward_processors.run.records import Delivered, Record, Untraced, shifted
 from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
 
@@ -23,7 +23,8 @@ def rebuild(
     """Nothing is evaluated or charged on the way: what was decided is among the entries."""
     (partition, trace_id), pipeline, mirror, local = holder, gateway.pipeline, gateway.mirror, gateway.store.runs
     pipeline.runs.forget(trace_id)
-    run, latest = pipeline.runs[trace_id], 0
+    run, latest, now = pipeline.runs[trace_id], 0, gateway.now()
+    ahead = max([entry.at for entry in entries if entry], default=now) - now
     # The metrics have counted these records once, on whichever worker made them.
     observers, local.observers = local.observers, []
     try:
@@ -36,6 +37,8 @@ def rebuild(
                 elif entry:
                     record = renumbered(entry, lambda count: positions[min(count, len(positions)) - 1] if count else 0)
                 if record:
+                    if record.at > now:  # by another worker's clock, or by one that has been set back since
+                        record = shifted(record, -ahead)
                     run.apply(latest := mirror.append(trace_id, record), record, gateway.policy.prices)
                 if not isinstance(entry, Delivered):
                     positions.append(latest)
