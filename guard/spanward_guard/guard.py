@@ -11,7 +11,14 @@ from typing_extensions import Unpack
 
 from spanward_guard.boundary.wrapping import is_checked
 from spanward_guard.gateway.address import find_address
-from spanward_guard.gateway.checkpoints import CheckpointRequest, Checkpoints, OnUnavailable, Remaining, Step
+from spanward_guard.gateway.checkpoints import (
+    CheckpointRequest,
+    Checkpoints,
+    OnUnavailable,
+    Remaining,
+    Step,
+    run_attributes,
+)
 from spanward_guard.gateway.connection import Connection
 from spanward_guard.journal.database import DEFAULT_URL
 from spanward_guard.journal.store import KEEP_DAYS, LEASE_SECONDS, Journal
@@ -84,6 +91,8 @@ class Guard:
         pause_on: Iterable[type[BaseException]] = (),
         *,
         conversation: str | None = None,
+        user: str | None = None,
+        attributes: Mapping[str, object] | None = None,
     ) -> Run:
         """An exception undoes the run, unless it is one of `pause_on`. The same `id` resumes a run.
 
@@ -91,8 +100,11 @@ class Guard:
         result of each earlier call that still stands, once, if the arguments and branch names are the same. The end of
         the block waits up to `lease_seconds` for writes in flight. A cancelled rollback or commit goes on in the
         background, and a second Ctrl-C leaves the rest to recovery.
+
+        Each checkpoint names `conversation`, `user` and `attributes` to the gateway, for its pools and its index.
         """
-        return Run(self._services, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation)
+        named = run_attributes(user, attributes)
+        return Run(self._services, self._checkpoints, str(goal), str(id) if id else None, pause_on, conversation, named)
 
     def checkpoint(self, step: Step, *, call_id: str | None = None, agent: str | None = None) -> Remaining:
         """Asks for the current run, or else the current trace. Returns what is left, or raises `Aborted`.

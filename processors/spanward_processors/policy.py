@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, field_validator
 
 from spanward_processors.base.limits import Limits
-from spanward_processors.base.matching import AGENT, Condition, matches
+from spanward_processors.base.matching import AGENT, SERVICE, SPAN_NAME, USER, Condition, matches
 from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.pools import Pool
@@ -60,5 +60,10 @@ class Policy(Settings):
         whens = [budget.when for budget in self.budgets] + [rule.when for rule in self.sampling.keep]
         return [condition for when in whens for condition in when.conditions]
 
-    def met_by_agent(self, name: str) -> list[Condition]:
-        return [one for one in self.conditions if one.subject == AGENT and matches(one.patterns, name)]
+    def met_by(self, subject: str, value: str) -> list[Condition]:
+        return [one for one in self.conditions if one.subject == subject and matches(one.patterns, value)]
+
+    @cached_property
+    def kept_attributes(self) -> frozenset[str]:
+        """The keys that are worth remembering when a checkpoint names them."""
+        return frozenset({USER, SERVICE, *(one.subject for one in self.conditions)} - {AGENT, SPAN_NAME})

@@ -57,6 +57,7 @@ def gateway(tmp_path_factory, hot, breaker):
         "access": {"send_tokens": [TOKEN]},
         "budgets": [
             {"name": "research", "when": {"agent": "research & é*"}, "turns": 20},
+            {"name": "trial", "when": {"attributes": {"user.id": "a&b=é", "trial": True}}, "turns": 2},
             {"name": "default", "tool_calls": 50},
         ],
         "pools": [{"conversation": "*", "tokens": 1000}],
@@ -159,6 +160,13 @@ def test_runs_of_one_conversation_share_its_budget(guard, call_model):
                 run.checkpoint("model")
                 call_model(600)
                 run.checkpoint("none")
+
+
+def test_a_run_names_its_user_and_attributes_in_each_checkpoint(guard):
+    with guard.run(user="a&b=é", attributes={"trial": True}), guard.run() as inner:
+        assert inner.checkpoint("none")["turns"] == 2
+    with pytest.raises(ValueError, match="too long"):
+        guard.run(attributes={f"key-{number}": "x" * 200 for number in range(20)})
 
 
 def test_spans_that_another_exporter_sends_as_well_count_once(guard, gateway, provider, call_model):

@@ -206,3 +206,13 @@ def test_a_subagent_that_ends_first_does_not_rule_out_the_budget_of_the_agent_ab
     world.send(root(trace, {"gen_ai.agent.name": "researcher"}))
     world.settle()
     assert world.ask(trace, "none") is None
+
+
+def test_a_checkpoint_names_the_service_and_attributes_before_any_span(trace):
+    world = World(budgets=[{"name": "free", "when": {"service": "shop", "attributes": {"plan": "free"}}, "turns": 1}])
+    named = (("service.name", "shop"), ("plan", "free"), ("user.id", "u-1"), ("unasked", "x"))
+    assert world.ask(trace, "model", attributes=named) is None
+    world.restart()
+    assert world.ask(trace, "model") == "turns"
+    tally = world.pipeline.runs[trace].tally
+    assert (tally.service, tally.user, "unasked" in tally.attributes) == ("shop", "u-1", False)

@@ -27,6 +27,7 @@ from spanward_collector.receivers.ingress import (
     UnauthenticatedError,
     UnsupportedError,
 )
+from spanward_processors.base.matching import USER
 from spanward_processors.breaker.rules import Step
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.control import CheckpointRequest
@@ -125,9 +126,16 @@ def _question(request: web.Request) -> CheckpointRequest:
         raise MalformedError(f"call_id may be at most {_LONGEST_ID} characters")
     tally_id = request.query.get("tally_id", "")
     agents = tuple(name[:_LONGEST_ID] for name in request.query.getall("agent", ()) if name)
+    attributes = {USER: user} if (user := request.query.get("user_id")) else {}
+    for attribute in request.query.getall("attribute", ()):
+        key, equals, value = attribute.partition("=")
+        if not (key and equals):
+            raise MalformedError("attribute must be KEY=VALUE")
+        attributes.setdefault(key, value)
     return CheckpointRequest(
-        bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id, agents
-    )
+        bytes.fromhex(trace_id), cast(Step, step), call_id, conversation[:_LONGEST_ID], tally_id, agents,
+        tuple(attributes.items()),
+    )  # fmt: skip
 
 
 def _decoder(request: web.Request) -> Decoder:

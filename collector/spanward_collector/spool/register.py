@@ -9,7 +9,7 @@ import apsw
 from spanward_collector.database import Schema, open_for_reading
 from spanward_collector.spool.cipher import Cipher
 from spanward_collector.spool.committer import Committer
-from spanward_processors.run.records import Record, Telemetry
+from spanward_processors.run.records import Named, Record, Telemetry
 
 SCHEMA = Schema(
     1,
@@ -21,6 +21,7 @@ SCHEMA = Schema(
     ) WITHOUT ROWID;
     """,
 )
+_ABOUT_PEOPLE = Telemetry | Named
 EVERY_TRACE = b""
 """Stands for the id where a backend gets something of every run, to spare a row for each."""
 
@@ -34,7 +35,7 @@ class Register:
         self._cipher = cipher
 
     def note_subjects(self, trace_id: bytes, record: Record) -> None:
-        for subject in record.subjects if isinstance(record, Telemetry) else ():
+        for subject in record.subjects if isinstance(record, _ABOUT_PEOPLE) else ():
             digest = self._cipher.index_of(subject)
             self._committer.put("subjects", digest, trace_id, record.at)
 

@@ -8,6 +8,7 @@ import secrets
 import threading
 import time
 from collections import deque
+from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Literal, NamedTuple, get_args
@@ -30,7 +31,7 @@ _SKIP_SECONDS = 5.0
 _REMEMBERED_TRACES = 10_000
 _LONGEST_ID = 200
 _MOST_TALLIES = 3
-_LONGEST_AGENTS_QUERY = 3000
+_LONGEST_AGENTS_QUERY, _LONGEST_ATTRIBUTES_QUERY = 3000, 2500
 """Servers refuse a request line of about 8,000 bytes."""
 
 
@@ -41,6 +42,7 @@ class CheckpointRequest:
     call_id: str | None
     conversation: str | None
     agent: str | None = None
+    attributes: tuple[tuple[str, str], ...] = ()
 
     def __post_init__(self) -> None:
         if self.step not in get_args(Step):
@@ -52,7 +54,24 @@ class CheckpointRequest:
         ids = {"call_id": call_id, "conversation_id": self.conversation, "tally_id": tally_id}
         query = {name: _short(str(value)) for name, value in ids.items() if value}
         agents = _agents_query([self.agent, *open_agents] if self.agent else open_agents)
-        return f"/v1/checkpoint?trace_id={self.trace_id:032x}&{urlencode({'next': self.step} | query)}{agents}"
+        named = [("attribute", f"{key}={value}") for key, value in self.attributes]
+        encoded = urlencode([("next", self.step), *query.items(), *named], errors="replace")
+        return f"/v1/checkpoint?trace_id={self.trace_id:032x}&{encoded}{agents}"
+
+
+def run_attributes(user: str | None, attributes: Mapping[str, object] | None) -> dict[str, str]:
+    """As text, in the form that the gateway gives a span's values."""
+    given = {**(attributes or {}), **({} if user is None else {"user.id": user})}
+    texts = {
+        str(key): str(value).lower() if isinstance(value, bool) else str(value)[:_LONGEST_ID]
+        for key, value in given.items()
+        if value is not None
+    }
+    if not all(key and "=" not in key for key in texts):
+        raise ValueError("an attribute's key must not be empty or hold a `=`")
+    if len(urlencode(texts, errors="replace")) > _LONGEST_ATTRIBUTES_QUERY:
+        raise ValueError("the run's attributes are too long; name only those that the gateway's policy asks about")
+    return texts
 
 
 def _agents_query(names: list[str]) -> str:

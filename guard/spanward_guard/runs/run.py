@@ -52,10 +52,11 @@ class Run(Scope):
         run_id: str | None,
         pause_on: Iterable[type[BaseException]],
         conversation: str | None,
+        attributes: dict[str, str],
     ) -> None:
         self._services, self._checkpoints, self._run = services, checkpoints, self
         self._goal, self._id, self._pause_on, self._conversation = goal, run_id, tuple(pause_on), conversation
-        self._trace_id = 0
+        self._attributes, self._trace_id = attributes, 0
         if not all(map(_is_class, self._pause_on)):
             raise TypeError("pause_on must be a list of exception classes, such as [GraphInterrupt]")
 
@@ -104,7 +105,7 @@ class Run(Scope):
         return transaction
 
     def _request(self, step: Step, call_id: str | None, agent: str | None = None) -> CheckpointRequest:
-        return CheckpointRequest(self._trace_id, step, call_id, self._conversation, agent)
+        return CheckpointRequest(self._trace_id, step, call_id, self._conversation, agent, (*self._attributes.items(),))
 
     def _refusal(self) -> Aborted | None:
         return self._checkpoints.refusal(self._trace_id, since=self._opened_at)
@@ -121,6 +122,7 @@ class Run(Scope):
         )  # the harness stands in for it
         if outer and is_same_guard and self._id is None and outer._calls.is_open(outer._branch):
             self._conversation = self._conversation or outer._run._conversation
+            self._attributes = outer._run._attributes | self._attributes
             self._begin_branch(outer._calls, outer._branch, "run")
             self._calls.pause_on += self._pause_on
             return

@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from spanward_processors.base.settings import OneOrMore, Settings
 
-SERVICE = "service.name"
+SERVICE, USER = "service.name", "user.id"
 AGENT = "<agent>"
 SPAN_NAME = "<span>"
 

@@ -62,6 +62,8 @@ class Layout(Struct, eq=False, gc=False):
     """Those that `read_labels` depends on."""
     watched: list[tuple[str, int]]
     """Those that the policy has conditions on."""
+    kept: list[tuple[str, int]]
+    """Those whose values the run keeps."""
     of_guard: list[tuple[str, int]]
     has_usage: bool
     has_verdict: bool
@@ -83,8 +85,10 @@ class Layout(Struct, eq=False, gc=False):
 
 
 class AttributeReader:
-    def __init__(self, table: Table, metadata_keys: Patterns = (), conditions: Iterable[Condition] = ()) -> None:
-        self.table = table
+    def __init__(
+        self, table: Table, metadata_keys: Patterns = (), conditions: Iterable[Condition] = (), kept: Iterable[str] = ()
+    ) -> None:
+        self.table, self._kept = table, kept
         self._is_metadata, self._is_payload = matcher(table.metadata), matcher(table.payload)
         self._is_policy_metadata = matcher(metadata_keys)
         self._by_lengths = Cache[bytes, Layout](_CACHE_BYTES)
@@ -111,6 +115,10 @@ class AttributeReader:
         attributes.extend(metadata)
         return layout, taken
 
+    def is_metadata(self, key: str) -> bool:
+        """Whatever its value."""
+        return self._is_metadata(without_indexes(key)) or self._is_policy_metadata(key)
+
     def outcomes(self, layout: Layout, attributes: Attributes) -> Outcomes:
         """How the attributes meet the policy's conditions."""
         outcomes = []
@@ -133,7 +141,7 @@ class AttributeReader:
         for index, key in enumerate(keys):
             known = table.fields_of(general := without_indexes(key))
             ranked += [(rank, index, field) for rank, field in known]
-            if self._is_metadata(general) or self._is_policy_metadata(key):
+            if self.is_metadata(key):
                 metadata.append(index)
             elif not self._is_payload(general):
                 maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
@@ -149,6 +157,7 @@ class AttributeReader:
         response_ids = [index for index in fields.get("response_id", ()) if not self._is_policy_metadata(keys[index])]
         labels = [index for field in _LABEL_FIELDS for index in fields.get(field, ())]
         single = {field: indexes for field, indexes in fields.items() if field != "tool_definitions"}
+        kept = [(key, places[key]) for key in self._kept if key in places]
         return Layout(
             table,
             keys,
@@ -163,10 +172,11 @@ class AttributeReader:
             maybe_numbers=maybe_numbers,
             labels=_picker(labels + [index for index, _ in kinds]),
             watched=[(key, index) for index, key in enumerate(keys) if key in self.watched],
+            kept=kept,
             of_guard=[(key, places[key]) for key in guard.FIELDS if key in places],
             has_usage=not USAGE_FIELDS.isdisjoint(fields),
             has_verdict=not VERDICT_FIELDS.isdisjoint(fields),
-            names_people="user" in fields or "conversation" in fields,
+            names_people="user" in fields or "conversation" in fields or bool(kept),
             hints=hints,
         )
 

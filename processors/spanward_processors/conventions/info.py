@@ -11,6 +11,11 @@ from msgspec import Struct
 from spanward_processors.base.matching import Condition
 from spanward_processors.otlp.wire import Envelope
 
+Pairs = tuple[tuple[str, str], ...]
+
+USER_KEY = "<user key>"
+"""Beside a run's user, the key of the attribute that named them."""
+
 
 class Usage(Struct, frozen=True, gc=False):
     input: int = 0
@@ -201,6 +206,7 @@ class Origin(Struct, frozen=True, gc=False):
     subjects: tuple[str, ...] = ()
     outcomes: Sequence[tuple[Condition, bool]] = ()
     pruned: Envelope = Envelope()
+    attributes: Pairs = ()
 
 
 class SpanInfo(Struct, gc=False):
@@ -214,6 +220,8 @@ class SpanInfo(Struct, gc=False):
     failed: bool = False
     guardrail: bool = False
     subjects: tuple[str, ...] = ()
+    attributes: Pairs = ()
+    """The user, in whichever convention, and the attributes that the reader was asked to keep."""
     randomness: int | None = None
     conversation: str = ""
     role: Agent | Check | GuardSpan | None = None

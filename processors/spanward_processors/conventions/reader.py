@@ -9,11 +9,11 @@ from msgspec.structs import replace
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.base.cache import Cache
-from spanward_processors.base.matching import AGENT, SPAN_NAME, Condition, Patterns, matches
+from spanward_processors.base.matching import AGENT, SPAN_NAME, USER, Condition, Patterns, matches
 from spanward_processors.conventions import calls, convention, definitions, guard, guardrails, message_calls, messages
 from spanward_processors.conventions.attributes import AttributeReader, Layout
 from spanward_processors.conventions.convention import Convention
-from spanward_processors.conventions.info import NO_USAGE, Agent, Check, Origin, SpanInfo, Total, Usage
+from spanward_processors.conventions.info import NO_USAGE, USER_KEY, Agent, Check, Origin, Pairs, SpanInfo, Total, Usage
 from spanward_processors.conventions.labels import Labels, name_in, read_labels
 from spanward_processors.conventions.table import CONVENTIONS, LONGEST_NAME, Table, kind_named
 from spanward_processors.conventions.usage import usage_of
@@ -46,10 +46,12 @@ class Reader:
         metadata_keys: Patterns = (),
         conditions: Iterable[Condition] = (),
         *,
+        kept: Sequence[str] = (),
         with_content: bool = False,
         with_definitions: bool = False,
     ) -> None:
-        """`conventions` are the policy's own."""
+        """`conventions` are the policy's own. The values of the `kept` keys go into `SpanInfo.attributes`."""
+        self._kept = kept
         self._with_content, self._with_definitions = with_content, with_definitions
         self._conventions, self._metadata_keys, self._conditions = (
             [*conventions, *CONVENTIONS],
@@ -73,7 +75,7 @@ class Reader:
             for one in self._selective
         )
         if not (reader := self._by_selection.get(selection)):
-            reader = AttributeReader(Table(self._conventions, short), self._metadata_keys, self._conditions)
+            reader = AttributeReader(Table(self._conventions, short), self._metadata_keys, self._conditions, self._kept)
             self._by_selection[selection] = reader
         self._by_name.put(name, known := (reader, _MODEL_SPAN.search(short) is not None), len(name))
         return known
@@ -92,6 +94,7 @@ class Reader:
             _subjects_in(layout, attributes),
             self.general.outcomes(layout, attributes),
             replace(envelope, resource=resource.SerializeToString(), scope=scope.SerializeToString()),
+            _pairs_in(layout, attributes),
         )
         self._origins.put(envelope, origin, 2 * envelope.size)
         return origin
@@ -104,7 +107,7 @@ class Reader:
         status, kind = span.status, labels.kind
         info = SpanInfo(
             origin, span.span_id, span.parent_span_id, name, span.start_time_unix_nano, span.end_time_unix_nano,
-            status.code == _ERROR, labels.reports_hit, origin.subjects,
+            status.code == _ERROR, labels.reports_hit, origin.subjects, origin.attributes,
         )  # fmt: skip
         events = self._read_events(span, info) if span.events else _NO_EVENTS
         if span.links:
@@ -156,6 +159,7 @@ class Reader:
         layout, attributes = self.general.take(log.attributes)
         found, is_hit = layout.find(attributes), guardrails.reports_hit(layout, attributes)
         info = SpanInfo(origin, parent_id=log.span_id, start=at, end=at, guardrail=is_hit, subjects=origin.subjects)
+        info.attributes = origin.attributes
         _read_people(info, layout, attributes)
         event = log.event_name or text(found.get("event"))
         if event == _INFERENCE_EVENT:
@@ -209,9 +213,19 @@ def _subjects_in(layout: Layout, attributes: Attributes) -> tuple[str, ...]:
     return tuple(filter(None, (text(user).strip('"') for user in layout.every(attributes, "user"))))
 
 
+def _pairs_in(layout: Layout, attributes: Attributes) -> Pairs:
+    pairs = tuple([(key, value) for key, index in layout.kept if (value := name_in(attributes[index]))])
+    user: Pairs = ()
+    for index in layout.fields.get("user", ()):
+        if (not user or layout.names[index] == USER) and (value := name_in(attributes[index])):
+            user = (USER, value), (USER_KEY, layout.names[index])
+    return user + pairs
+
+
 def _read_people(info: SpanInfo, layout: Layout, attributes: Attributes) -> None:
-    if "user" in layout.fields:
+    if "user" in layout.fields or layout.kept:
         info.subjects += _subjects_in(layout, attributes)
+        info.attributes = _pairs_in(layout, attributes) + info.attributes
     for index in layout.fields.get("conversation", ()):
         info.conversation = info.conversation or name_in(attributes[index])
 

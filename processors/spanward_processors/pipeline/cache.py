@@ -2,6 +2,7 @@
 
 from collections import OrderedDict
 
+from spanward_processors.base.matching import AGENT
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
@@ -58,7 +59,8 @@ class Runs:
     def _apply(self, run: Run, position: int, record: Record) -> None:
         run.apply(position, record, self._policy.prices)
         if isinstance(record, Named):
-            run.tally.outcomes |= {met: True for agent in record.agents for met in self._policy.met_by_agent(agent)}
+            named = [*record.attributes, *((AGENT, agent) for agent in record.agents)]
+            run.tally.outcomes |= {met: True for pair in named for met in self._policy.met_by(*pair)}
 
     def _keep(self, run: Run) -> None:
         _, before = self._cached.pop(run.trace_id, (run, 0))

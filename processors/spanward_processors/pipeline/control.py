@@ -3,8 +3,11 @@
 import secrets
 from dataclasses import dataclass
 
+from spanward_processors.base.matching import AGENT
 from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.rules import Breach, Step
+from spanward_processors.conventions.info import Pairs
+from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.export import spans
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.run import records
@@ -28,6 +31,8 @@ class CheckpointRequest:
     """From an earlier answer, if the agent leaves out unstored spans that were counted then."""
     agents: tuple[str, ...] = ()
     """Those at work in the run, whose spans have not ended."""
+    attributes: Pairs = ()
+    """Of the run, as its spans would have them: `user.id`, `service.name`, and any that the policy asks about."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -44,12 +49,7 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
     tally_id = run.tally.id = run.tally.id or secrets.token_hex(8)
     if question.tally_id not in ("", tally_id) and not run.breaker.trip:
         return CheckpointReply(None, {}, tally_id)  # the agent asks again, with the spans that are missing
-    if question.conversation and not run.tally.conversation:
-        with pipeline.charging(run, now):
-            pipeline.record(run, records.Named(now, question.conversation))
-    for agent in question.agents:
-        if not all(map(run.tally.outcomes.get, pipeline.policy.met_by_agent(agent))):
-            pipeline.record(run, records.Named(now, run.tally.conversation, (agent,)))
+    name(pipeline, question, now)
     is_reserved = question.call_id in run.tally.spending.reservations.call_ids
     if is_reserved and question.step == "none":
         pipeline.record(run, records.Release(now, question.call_id))
@@ -64,6 +64,20 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
     if asking == "model":
         pipeline.record(run, records.Reservation(now, question.call_id))
     return CheckpointReply(None, _remaining(pipeline, run, now), tally_id)
+
+
+def name(pipeline: Pipeline, question: CheckpointRequest, now: float) -> None:
+    """Records what the question says of its run, if that is new."""
+    run, policy = pipeline.runs[question.trace_id], pipeline.policy
+    tally = run.tally
+    given = {key: value[:LONGEST_NAME] for key, value in question.attributes if value and key in policy.kept_attributes}
+    attributes = tuple((key, value) for key, value in given.items() if key not in tally.attributes)
+    if attributes or (question.conversation and not tally.conversation):
+        with pipeline.charging(run, now):
+            pipeline.record(run, records.Named(now, tally.conversation or question.conversation, (), attributes))
+    for agent in question.agents:
+        if not all(map(tally.outcomes.get, policy.met_by(AGENT, agent))):
+            pipeline.record(run, records.Named(now, tally.conversation, (agent,)))
 
 
 def abort(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) -> None:

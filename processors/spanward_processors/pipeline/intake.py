@@ -61,8 +61,12 @@ class Intake:
                 if info.name == _ESCALATION:
                     escalations.append((envelope, data))
             metadata.append(origin.pruned.wrap([span.SerializeToString() for span, _ in spans]))
+        known = run.tally.attributes
         subjects, payload = self._tally(run, infos, result), joined(new)
-        return Spans(now, len(infos), b"".join(metadata), payload, subjects, wrap_all(escalations), len(payload))
+        learned = () if run.tally.attributes is known else tuple(run.tally.attributes.items())
+        return Spans(
+            now, len(infos), b"".join(metadata), payload, subjects, wrap_all(escalations), len(payload), learned
+        )
 
     def take_logs(self, run: Run, items: TraceItems, result: AcceptResult, now: float) -> Logs | None:
         logs = self._logs_within_limits(items, result)
@@ -94,6 +98,7 @@ class Intake:
             for span, _ in spans:
                 tally.spending.add(info := self.reader.read_span(span, self.reader.origin_of(envelope)))
                 tally.read_messages(info)
+                tally.learn(info.attributes)
                 tally.end, tally.conversation = max(tally.end, info.end), tally.conversation or info.conversation
 
     def recount(self, run: Run, signal: Signal, request: bytes) -> None:

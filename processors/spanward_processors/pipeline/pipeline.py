@@ -104,7 +104,7 @@ class Pipeline:
             self.intake.count_only(run, items)
         if self.pools and (after := PoolUsage.of(run)) != before:
             tokens = tuple((*consumer, total) for consumer, total in after.by_consumer.items())
-            self.record(run, records.Charged(now, tokens, run.tally.conversation))
+            self.record(run, records.Charged(now, tokens, run.tally.conversation, tuple(run.tally.attributes.items())))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Evaluates the runs that have changed, and settles up to `most` of those that have gone quiet."""

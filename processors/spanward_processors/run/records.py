@@ -11,6 +11,8 @@ from operator import add
 from msgspec import Struct
 from msgspec.structs import astuple, replace
 
+from spanward_processors.base.matching import USER
+from spanward_processors.conventions.info import Pairs
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.values import Attribute
 
@@ -79,6 +81,8 @@ class Spans(_Record, frozen=True, tag="spans"):
     """Those among the spans with which the guard calls for a person."""
     size: int = 0
     """Of the payload as it came."""
+    attributes: Pairs = ()
+    """The run's, if these spans added to them. The metadata may lack them."""
 
 
 class Logs(_Record, frozen=True, tag="logs"):
@@ -105,10 +109,15 @@ class Release(_Record, frozen=True, tag="release"):
 
 
 class Named(_Record, frozen=True, tag="joined"):
-    """A checkpoint has named the run's conversation, or agents that the policy asks about, before any span did."""
+    """A checkpoint has named the run's conversation, agents or attributes before any span did."""
 
     conversation: str
     agents: tuple[str, ...] = ()
+    attributes: Pairs = ()
+
+    @property
+    def subjects(self) -> tuple[str, ...]:
+        return tuple(value for key, value in self.attributes if key == USER)
 
 
 class Trip(_Record, frozen=True, tag="trip"):
@@ -196,6 +205,7 @@ class DecisionRecord(_Record, frozen=True, tag="remembered"):
     lifted_at: float = 0
     started: int = 0
     """By the spans' clock."""
+    attributes: Pairs = ()
 
 
 class Charge(_Record, frozen=True, tag="charge"):
@@ -211,6 +221,7 @@ class Charged(_Record, frozen=True, tag="charged"):
     tokens: tuple[tuple[str, str, int], ...]
     """Each service and model, with its total."""
     conversation: str = ""
+    attributes: Pairs = ()
 
 
 class DeploymentModels(_Record, frozen=True, tag="served"):

@@ -60,7 +60,7 @@ class Run(Struct, eq=False, gc=False):
             now, gravest_first(self.reasons), spent, tally.has_root, breaker.aborts,
             breaker.trip or breaker.observed_trip, breaker.told, tally.resource, tally.conversation, met,
             self.scrubbing.known, tuple(self.findings.by_name.values()), tuple(tally.spending.reservations),
-            self.opened_at, breaker.lifted_at, tally.first_start,
+            self.opened_at, breaker.lifted_at, tally.first_start, tuple(tally.attributes.items()),
         )  # fmt: skip
 
     def apply(self, position: int, record: Record, prices: Prices) -> None:
@@ -71,6 +71,8 @@ class Run(Struct, eq=False, gc=False):
                 self.metering.payload_bytes += record.size or len(record.payload)
                 self.metering.metadata_bytes += len(record.metadata)
                 export.add_metadata(position, replace(record, payload=b""), len(record.metadata))
+                if record.attributes:
+                    tally.learn(record.attributes)
                 if record.escalations:
                     self.reasons.add(ESCALATION)
                     export.priority_spans.append(parts.PrioritySpans(position, record.escalations, is_copy=True))
@@ -86,8 +88,10 @@ class Run(Struct, eq=False, gc=False):
             case records.Charged():
                 tally.spending.charged = {(service, model): tokens for service, model, tokens in record.tokens}
                 tally.conversation = record.conversation
+                tally.learn(record.attributes)
             case records.Named():
                 tally.conversation = record.conversation or tally.conversation
+                tally.learn(record.attributes)
             case records.Trip(enforced=True):
                 breaker.trip, breaker.told, breaker.is_unheard = record, False, False
                 breaker.aborts += 1
@@ -150,6 +154,7 @@ class Run(Struct, eq=False, gc=False):
         self.opened_at, self.summarized = record.opened_at, (frozenset(record.reasons), record.has_root)
         tally.spending.carried, tally.has_root, tally.start_before = spent, record.has_root, record.started
         tally.resource, tally.conversation = record.resource, record.conversation
+        tally.learn(record.attributes)
         tally.outcomes |= {Condition(*met): True for met in record.conditions_met}
         for call_id in record.reserved:
             tally.spending.reservations.add(call_id)

@@ -2,12 +2,13 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
+from types import MappingProxyType
 
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
-from spanward_processors.base.matching import Condition
-from spanward_processors.conventions.info import Agent, Check, GuardSpan, SpanInfo, Total, Usage
-from spanward_processors.otlp.values import plain_attributes
+from spanward_processors.base.matching import SERVICE, USER, Condition
+from spanward_processors.conventions.info import USER_KEY, Agent, Check, GuardSpan, Pairs, SpanInfo, Total, Usage
+from spanward_processors.otlp.values import key_values, plain_attributes
 from spanward_processors.run.agents import Callers
 from spanward_processors.run.ancestry import Ancestry
 from spanward_processors.run.guard_activity import GuardActivity
@@ -97,6 +98,8 @@ class Tally:
     """The earliest start among the spans that the spool has let go of."""
     id = ""
     """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
+    attributes: Mapping[str, str] = MappingProxyType({})
+    """The first value of the user, and of each attribute that the policy needs. It is replaced, never changed."""
     _other_weight = 0
 
     def __init__(self) -> None:
@@ -139,6 +142,16 @@ class Tally:
             self._add_role(info.span_id, info.role)
         if info.failed or info.guardrail or info.conversation or info.outcomes or info.randomness is not None:
             self._note(info)
+        if info.attributes:
+            self.learn(info.attributes)
+
+    def learn(self, attributes: Pairs) -> None:
+        had_user = USER in self.attributes
+        for key, value in attributes:
+            if key not in self.attributes and not (had_user and key == USER_KEY):
+                self.attributes = {**self.attributes, key: value}
+                if key == SERVICE and not self.resource:
+                    self.resource = Resource(attributes=key_values({key: value})).SerializeToString()
 
     def read_messages(self, info: SpanInfo) -> None:
         spending = self.spending
@@ -187,6 +200,10 @@ class Tally:
     @property
     def service(self) -> str:
         return _service_in(self.resource) if len(self.resource) > _LONGEST_CACHED else _cached_service_in(self.resource)
+
+    @property
+    def user(self) -> str:
+        return self.attributes.get(USER, "")
 
     @property
     def agent(self) -> str:

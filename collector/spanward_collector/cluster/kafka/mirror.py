@@ -20,6 +20,7 @@ from spanward_processors.run.records import (
     Charge,
     DecisionRecord,
     Delivered,
+    Named,
     Record,
     RemovedValues,
     Telemetry,
@@ -273,6 +274,7 @@ class Mirror:
             page.entries.append(raw := Raw(encode(entry)))
             if isinstance(entry, PayloadPointer):
                 page.first[entry.signal] = min(entry.offset, page.first.get(entry.signal, entry.offset))
+            if isinstance(entry, PayloadPointer | Named):
                 page.subjects.update(entry.subjects)
             if (size := size + len(raw)) >= most:
                 break
