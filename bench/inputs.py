@@ -1,20 +1,33 @@
-"""What the most awkward requests within the limits cost: the longest wait of a checkpoint, and the memory."""
+"""What the most awkward requests within the limits cost: the longest wait of a checkpoint, and the memory.
+
+Each goes to a new gateway with the default policy, which is asked for a checkpoint every 20 ms until it has stored the
+request in its local workspaces. Arguments choose the requests whose names contain them.
+"""
 
 import gzip
 import json
 import os
+import sys
 import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
-from spanward_collector.otlp.protocol import JSON, PROTOBUF
+import grpc
+import psutil
+from google.protobuf.message import Message
+
+from spanward_collector.otlp.codec import encode_json
+from spanward_collector.otlp.protocol import GRPC_SERVICES, JSON, PROTOBUF, read_partial_success
+from spanward_processors.otlp.signals import Signal
 from spanward_processors.otlp.wire import Envelope, field
 from tests.support.gateway import Gateway
-from tests.support.spans import new_trace, request, root, span, tool
+from tests.support.spans import logs, model, new_trace, request, root, span, tool
 
-_SETTLING_SECONDS = 3
+_QUIET_SECONDS, _IDLE_SHARE = 2, 0.2
+_GRPC, _MB = "gRPC", 1_000_000
 
 
 def _spans(*spans: bytes) -> bytes:
@@ -33,21 +46,59 @@ def _attributes(count: int) -> bytes:
     return b"".join(field(9, field(1, os.urandom(5).hex().encode())) for _ in range(count))
 
 
-REQUESTS: dict[str, tuple[str, Callable[[], bytes]]] = {
+def _text(size: int) -> str:
+    """It compresses to a little over half."""
+    return os.urandom(size * 4 // 9).hex(" ", 4)
+
+
+def _large(values: int, **more: str) -> Message:
+    return request(root(new_trace(), {f"part{number}": _text(15 * _MB) for number in range(values)}, **more))
+
+
+def _tool(arguments: object, result: str) -> Message:
+    return request(tool(new_trace(), 1, arguments, result))
+
+
+def _messages(count: int, size: int) -> Message:
+    def message(number: int) -> object:
+        call = {"type": "tool_call", "id": str(number), "name": "read", "arguments": {"text": _text(size)}}
+        return {"role": "assistant", "parts": [call]}
+
+    said = json.dumps([message(number) for number in range(count)])
+    return request(model(new_trace(), 1, attributes={"gen_ai.input.messages": said, "gen_ai.output.messages": said}))
+
+
+def _shared_resource(size: int, traces: int) -> Message:
+    return request(*(root(new_trace()) for _ in range(traces)), resource={"host.name": _text(size)})
+
+
+REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
     "2,000,000 empty spans": (PROTOBUF, lambda: field(1, field(2, field(2, b"") * 2_000_000))),
     "2,000,000 empty scopes": (PROTOBUF, lambda: field(1, field(2, b"") * 2_000_000)),
     "a span of 2,000,000 events": (PROTOBUF, lambda: _spans(_valid() + field(11, b"") * 2_000_000)),
     "20 spans of 39,000 events": (PROTOBUF, lambda: _spans(*(_valid() + field(11, b"") * 39_000 for _ in range(20)))),
     "20 spans of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_valid() + _attributes(20_000) for _ in range(20)))),
     "20,000 runs of one span": (PROTOBUF, lambda: _spans(*(_valid() for _ in range(20_000)))),
-    "a tool result of 5,000,000 arrays": (
+    "a resource of 1 MB for 1,000 runs": (PROTOBUF, partial(_shared_resource, _MB, 1000)),
+    "a resource of 15 MB for 100 runs": (PROTOBUF, partial(_shared_resource, 15 * _MB, 100)),
+    "a tool result of 5,000,000 arrays": (PROTOBUF, lambda: _tool({}, f"[{'[],' * 5_000_000}0]")),
+    "tool arguments and a result of 15 MB each": (
         PROTOBUF,
-        lambda: request(tool(new_trace(), 2, {}, f"[{'[],' * 5_000_000}0]")).SerializeToString(),
+        lambda: _tool({"text": _text(15 * _MB)}, json.dumps({"text": _text(15 * _MB)})),
     ),
-    "a span of 60 MB": (
+    "two lists of 9,000 messages": (PROTOBUF, partial(_messages, 9000, 1500)),
+    "two messages of 15 MB": (PROTOBUF, partial(_messages, 1, 15 * _MB)),
+    "a span name of 60 MB": (PROTOBUF, lambda: request(span(new_trace(), 1, name=_text(60 * _MB)))),
+    "a log body of 15 MB": (PROTOBUF, lambda: logs(b"", _text(15 * _MB))),
+    "a span of 15 MB": (PROTOBUF, partial(_large, 1)),
+    "a span of 60 MB": (PROTOBUF, partial(_large, 4)),
+    "a span of 60 MB, kept in full": (PROTOBUF, partial(_large, 4, error="no")),
+    "60 spans of 1 MB, kept in full": (
         PROTOBUF,
-        lambda: request(span(new_trace(), 1, {key: os.urandom(7_500_000).hex() for key in "abcd"})).SerializeToString(),
+        lambda: request(*(root(new_trace(), {"part": _text(_MB)}, error="no") for _ in range(60))),
     ),
+    "gRPC: a span of 60 MB": (_GRPC, partial(_large, 4)),
+    "JSON: a span of 60 MB": (JSON, lambda: encode_json(_large(4))),
     "JSON: a span of 1,000,000 attributes": (
         JSON,
         lambda: _json(json.dumps({"attributes": [{"key": "k", "value": {"intValue": 1}}] * 1_000_000})),
@@ -56,26 +107,58 @@ REQUESTS: dict[str, tuple[str, Callable[[], bytes]]] = {
 }
 
 
-def _peak_megabytes(gateway: Gateway) -> int:
-    lines = Path(f"/proc/{gateway.process.pid}/status").read_text().splitlines()
-    return next(int(line.split()[1]) >> 10 for line in lines if line.startswith("VmHWM"))
+def _peak_megabytes(process: psutil.Process) -> int:
+    lines = Path(f"/proc/{process.pid}/status").read_text().splitlines()
+    return next(int(line.split()[1]) * 1024 // _MB for line in lines if line.startswith("VmHWM"))
+
+
+def _sender(gateway: Gateway, kind: str, signal: Signal, body: bytes) -> Callable[[], int]:
+    """The function sends the body with gzip, and returns how many items were refused."""
+    if kind == _GRPC:
+        export = gateway.channel.unary_unary(f"/{GRPC_SERVICES[signal]}/Export")
+        return lambda: read_partial_success(signal, export(body, compression=grpc.Compression.Gzip))[0]
+    zipped = gzip.compress(body, 1)
+
+    def post() -> int:
+        status, reply, _ = gateway.post(f"/v1/{signal}", zipped, {"Content-Type": kind, "Content-Encoding": "gzip"})
+        assert status == 200, reply
+        if kind == JSON:
+            return int(json.loads(reply).get("partialSuccess", {}).get("rejectedSpans", 0))
+        return read_partial_success(signal, reply)[0]
+
+    return post
+
+
+def _measure(gateway: Gateway, send: Callable[[], int]) -> list[int]:
+    processes = [own := psutil.Process(gateway.process.pid), *own.children()]
+    before, longest, trace = list(map(_peak_megabytes, processes)), 0.0, new_trace()
+
+    def cpu_seconds() -> float:
+        return sum(sum(one.cpu_times()[:2]) for one in processes)
+
+    with ThreadPoolExecutor(1) as pool:
+        reply, is_quiet = pool.submit(send), False
+        while not is_quiet:
+            was_done, cpu, until = reply.done(), cpu_seconds(), time.monotonic() + _QUIET_SECONDS
+            while (began := time.monotonic()) < until:
+                gateway.checkpoint(trace, "none")
+                longest = max(longest, time.monotonic() - began)
+                time.sleep(0.02)
+            is_quiet = was_done and cpu_seconds() - cpu < _IDLE_SHARE * _QUIET_SECONDS
+    more = [_peak_megabytes(one) - was for one, was in zip(processes, before, strict=True)]
+    return [reply.result(), round(longest * 1000), *more]
 
 
 def main() -> None:
-    print("| Request | Size, MB | Longest wait, ms | More memory, MB |\n|---|---|---|---|")
+    print("| Request | Size, MB | Items refused | Longest wait, ms | More memory, MB | In the scrubber, MB |")
+    print("|---|---|---|---|---|---|")
     for name, (kind, make) in REQUESTS.items():
-        body, headers = make(), {"Content-Type": kind, "Content-Encoding": "gzip"}
-        with tempfile.TemporaryDirectory() as folder, Gateway(Path(folder)) as gateway, ThreadPoolExecutor(1) as pool:
-            before, longest, quiet_at = _peak_megabytes(gateway), 0.0, None
-            reply = pool.submit(gateway.post, "/v1/traces", gzip.compress(body, 1), headers)
-            while time.monotonic() < (quiet_at or float("inf")):
-                began = time.monotonic()
-                gateway.checkpoint(new_trace(), "none")
-                longest = max(longest, time.monotonic() - began)
-                quiet_at = quiet_at or (reply.done() and time.monotonic() + _SETTLING_SECONDS)
-                time.sleep(0.02)
-            assert reply.result()[0] == 200, reply.result()
-            print(f"| {name} | {len(body) / 1e6:.0f} | {longest * 1000:.0f} | {_peak_megabytes(gateway) - before} |")
+        if any(word in name for word in sys.argv[1:] or [""]):
+            body = made if isinstance(made := make(), bytes) else made.SerializeToString()
+            signal = Signal.LOGS if "log" in name else Signal.TRACES
+            with tempfile.TemporaryDirectory() as folder, Gateway(Path(folder)) as gateway:
+                figures = [round(len(body) / _MB), *_measure(gateway, _sender(gateway, kind, signal, body))]
+            print(f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
 
 
 if __name__ == "__main__":
