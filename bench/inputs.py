@@ -51,8 +51,9 @@ def _text(size: int) -> str:
     return os.urandom(size * 4 // 9).hex(" ", 4)
 
 
-def _large(values: int, **more: str) -> Message:
-    return request(root(new_trace(), {f"part{number}": _text(15 * _MB) for number in range(values)}, **more))
+def _large(values: int, size: int, spans: int = 1, **more: str) -> Message:
+    parts = {f"part{number}": _text(size) for number in range(values)}
+    return request(*(root(new_trace(), parts, **more) for _ in range(spans)))
 
 
 def _tool(arguments: object, result: str) -> Message:
@@ -77,28 +78,26 @@ REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
     "2,000,000 empty scopes": (PROTOBUF, lambda: field(1, field(2, b"") * 2_000_000)),
     "a span of 2,000,000 events": (PROTOBUF, lambda: _spans(_valid() + field(11, b"") * 2_000_000)),
     "20 spans of 39,000 events": (PROTOBUF, lambda: _spans(*(_valid() + field(11, b"") * 39_000 for _ in range(20)))),
+    "20 spans of 19,000 events with an attribute": (
+        PROTOBUF,
+        lambda: _spans(*(_valid() + field(11, field(3, field(1, b"key"))) * 19_000 for _ in range(20))),
+    ),
     "20 spans of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_valid() + _attributes(20_000) for _ in range(20)))),
     "20,000 runs of one span": (PROTOBUF, lambda: _spans(*(_valid() for _ in range(20_000)))),
     "a resource of 1 MB for 1,000 runs": (PROTOBUF, partial(_shared_resource, _MB, 1000)),
     "a resource of 15 MB for 100 runs": (PROTOBUF, partial(_shared_resource, 15 * _MB, 100)),
-    "a tool result of 5,000,000 arrays": (PROTOBUF, lambda: _tool({}, f"[{'[],' * 5_000_000}0]")),
-    "tool arguments and a result of 15 MB each": (
-        PROTOBUF,
-        lambda: _tool({"text": _text(15 * _MB)}, json.dumps({"text": _text(15 * _MB)})),
-    ),
-    "two lists of 9,000 messages": (PROTOBUF, partial(_messages, 9000, 1500)),
-    "two messages of 15 MB": (PROTOBUF, partial(_messages, 1, 15 * _MB)),
-    "a span name of 60 MB": (PROTOBUF, lambda: request(span(new_trace(), 1, name=_text(60 * _MB)))),
-    "a log body of 15 MB": (PROTOBUF, lambda: logs(b"", _text(15 * _MB))),
-    "a span of 15 MB": (PROTOBUF, partial(_large, 1)),
-    "a span of 60 MB": (PROTOBUF, partial(_large, 4)),
-    "a span of 60 MB, kept in full": (PROTOBUF, partial(_large, 4, error="no")),
-    "60 spans of 1 MB, kept in full": (
-        PROTOBUF,
-        lambda: request(*(root(new_trace(), {"part": _text(_MB)}, error="no") for _ in range(60))),
-    ),
-    "gRPC: a span of 60 MB": (_GRPC, partial(_large, 4)),
-    "JSON: a span of 60 MB": (JSON, lambda: encode_json(_large(4))),
+    "a tool result of 2,500,000 arrays": (PROTOBUF, lambda: _tool({}, f"[{'[],' * 2_500_000}0]")),
+    "tool arguments of 8 MB": (PROTOBUF, lambda: _tool({"text": _text(8 * _MB)}, "done")),
+    "two lists of 2,500 messages": (PROTOBUF, partial(_messages, 2500, 1500)),
+    "two messages of 4 MB": (PROTOBUF, partial(_messages, 1, 4 * _MB)),
+    "a span name of 8 MB": (PROTOBUF, lambda: request(span(new_trace(), 1, name=_text(8 * _MB)))),
+    "a log body of 8 MB": (PROTOBUF, lambda: logs(b"", _text(8 * _MB))),
+    "a span of 8 MB, kept in full": (PROTOBUF, partial(_large, 8, _MB, error="no")),
+    "7 spans of 8 MB, kept in full": (PROTOBUF, partial(_large, 8, _MB, 7, error="no")),
+    "60 spans of 1 MB, kept in full": (PROTOBUF, partial(_large, 1, _MB, 60, error="no")),
+    "a span of 60 MB, kept in full": (PROTOBUF, partial(_large, 60, _MB, error="no")),
+    "gRPC: a span of 60 MB": (_GRPC, partial(_large, 4, 15 * _MB)),
+    "JSON: a span of 60 MB": (JSON, lambda: encode_json(_large(4, 15 * _MB))),
     "JSON: a span of 1,000,000 attributes": (
         JSON,
         lambda: _json(json.dumps({"attributes": [{"key": "k", "value": {"intValue": 1}}] * 1_000_000})),

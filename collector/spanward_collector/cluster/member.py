@@ -118,7 +118,7 @@ class Member(Dispatcher, ABC):
             case Export():
                 return await self.accept_from_peer(asked)
             case Checkpoint():
-                ended = await decode_aside(decode_protobuf, Signal.TRACES, asked.ended)
+                ended = await decode_aside(decode_protobuf, Signal.TRACES, asked.ended, self.gateway.policy)
                 answer, stored = await self.answer(asked.question, ended.slices)
                 return answer, stored and not ended.rejected
             case ControlRequest() if asked.operation not in _CONTROLS:

@@ -45,7 +45,7 @@ class StaticMember(Member):
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         with self.gateway.capacity.receiving() as hold:
             hold(len(asked.data))
-            decoded = await decode_aside(decode_protobuf, asked.signal, asked.data)
+            decoded = await decode_aside(decode_protobuf, asked.signal, asked.data, self.gateway.policy)
             for one in decoded.slices:
                 self._must_own(by_trace(one))
             return dict((await self.gateway.accept(decoded.slices)).rejected + decoded.rejected)

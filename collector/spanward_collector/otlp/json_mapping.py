@@ -52,14 +52,14 @@ def spellings(field: Field) -> tuple[str, ...]:
     return field.json_name, field.name, *FORMER_NAMES.get(field.name, ())
 
 
-def to_protobuf(kind: Any, node: object, depth: int) -> bytes:
-    """A JSON object as a serialized message that lies `depth` below the request."""
+def to_protobuf(kind: Any, node: object, depth: int, data: wire.Writer) -> wire.Writer:
+    """Writes a JSON object as a serialized message that lies `depth` below the request."""
     if not isinstance(node, LargeObject):
-        return GetMessageClass(kind)(**_read_fields(kind, node, depth)).SerializeToString()
+        data.write(GetMessageClass(kind)(**_read_fields(kind, node, depth)).SerializeToString())
+        return data
     if depth > MAX_DEPTH:
         raise MalformedError(_TOO_DEEP)
-    data = bytearray()  # two messages, one after the other, read as their merger
-    for key, value in node.items():
+    for key, value in node.items():  # two messages, one after the other, read as their merger
         if (reader := _readers(kind).get(key)) is None:
             continue
         is_list = reader.repeated and isinstance(value, LargeArray)
@@ -67,10 +67,10 @@ def to_protobuf(kind: Any, node: object, depth: int) -> bytes:
             if count > MOST_VALUES:
                 raise MalformedError(f"more than {MOST_VALUES:,} values")
             if reader.inner and isinstance(one, LargeObject) and is_list == reader.repeated:
-                data += wire.field(reader.number, to_protobuf(reader.inner, one, depth + 1))
+                data.write_field(reader.number, to_protobuf(reader.inner, one, depth + 1, wire.Writer()))
             else:
-                data += to_protobuf(kind, {key: [one] if is_list else one}, depth)
-    return bytes(data)
+                to_protobuf(kind, {key: [one] if is_list else one}, depth, data)
+    return data
 
 
 def _read_fields(kind: Descriptor, node: object, depth: int) -> dict[str, Any]:

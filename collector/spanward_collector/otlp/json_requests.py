@@ -19,7 +19,7 @@ def signals_in(document: object) -> list[Signal]:
     return list(dict.fromkeys(signal for key, signal in REQUEST_KEYS.items() if key in keys))
 
 
-def to_request(signal: Signal, document: object) -> tuple[bytes, Counter[str]]:
+def to_request(signal: Signal, document: object) -> tuple[wire.Writer, Counter[str]]:
     """Also the items that were left out, by cause."""
     rejected, found = Counter[str](), list[Signal]()
 
@@ -36,16 +36,16 @@ def to_request(signal: Signal, document: object) -> tuple[bytes, Counter[str]]:
     return request, rejected
 
 
-def _group(kind: Any, node: object, path: tuple[str, ...], rejected: Counter[str]) -> tuple[bytes, int]:
+def _group(kind: Any, node: object, path: tuple[str, ...], rejected: Counter[str]) -> tuple[wire.Writer, int]:
     """A request, resource or scope whose children are in the field `path[0]`, and how many items it holds."""
     field, depth = kind.fields_by_name[path[0]], 3 - len(path)
     if not isinstance(node, dict | LargeObject):
         raise MalformedError(f"what should hold {field.json_name} is not a JSON object")
-    data, items, has_children, fault = bytearray(), 0, False, ""
+    data, items, has_children, fault = wire.Writer(), 0, False, ""
     for key, value in node.items():
         if key not in spellings(field):
             try:
-                data += to_protobuf(kind, LargeObject(iter([(key, value)])), depth)
+                to_protobuf(kind, LargeObject(iter([(key, value)])), depth, data)
             except MalformedError as error:
                 fault = str(error)
         elif not isinstance(value, list | LargeArray | None):
@@ -54,18 +54,19 @@ def _group(kind: Any, node: object, path: tuple[str, ...], rejected: Counter[str
             for child in value or ():
                 if child is not None:
                     content, count = _child(field.message_type, child, path[1:], rejected)
-                    data += wire.field(field.number, content) if count else b""
+                    if count:
+                        data.write_field(field.number, content)
                     items, has_children = items + count, True
     if fault and items:
         rejected[fault] += items
-    return (b"", 0) if fault else (bytes(data), items)
+    return (wire.Writer(), 0) if fault else (data, items)
 
 
-def _child(kind: Any, node: object, path: tuple[str, ...], rejected: Counter[str]) -> tuple[bytes, int]:
+def _child(kind: Any, node: object, path: tuple[str, ...], rejected: Counter[str]) -> tuple[wire.Writer, int]:
     if path:
         return _group(kind, node, path, rejected)
     try:
-        return to_protobuf(kind, node, depth=3), 1
+        return to_protobuf(kind, node, 3, wire.Writer()), 1
     except MalformedError as error:
         rejected[str(error)] += 1
-        return b"", 0
+        return wire.Writer(), 0

@@ -29,7 +29,7 @@ _RESPONSES: dict[Signal, tuple[type[_Response], str]] = {
 def export_response(signal: Signal, rejected: int, why: str) -> Message:
     kind, count_field = _RESPONSES[signal]
     response = kind()
-    if rejected:
+    if rejected or why:  # with nothing rejected it is a warning
         setattr(response.partial_success, count_field, rejected)
         response.partial_success.error_message = why
     return response

@@ -89,7 +89,8 @@ async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
     question = _question(request)
     with ingress.gateway.capacity.receiving(is_checkpoint=True) as hold:
         body = await _read_body(ingress, request, hold)
-        ended = await decode_aside(_decoder(request), Signal.TRACES, body) if body else Decoded(Signal.TRACES)
+        policy = ingress.gateway.policy
+        ended = await decode_aside(_decoder(request), Signal.TRACES, body, policy) if body else Decoded(Signal.TRACES)
         answer, stored = await ingress.dispatcher.checkpoint(question, ended.slices)
     stored &= not ended.rejected
     ingress.requests["checkpoint", "accepted"] += 1

@@ -15,10 +15,12 @@ from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
 from spanward_processors.conventions.events import spans_of_events
 from spanward_processors.otlp.signals import Signal
+from spanward_processors.scrubbing.rules import TOO_LARGE
 
 log = logging.getLogger(__name__)
 
 UPLOAD_SECONDS = 60
+_REPLACED = f"the largest values of an item or a resource that is too large were replaced by <{TOO_LARGE.type}>"
 
 
 class UnauthenticatedError(Exception):
@@ -69,7 +71,7 @@ class Ingress:
 
     async def export(self, signal: Signal, decode: Decoder, reading: Awaitable[bytes]) -> Message:
         """The body is read here, so that nothing holds on to it once it is in slices."""
-        decoded = await decode_aside(decode, signal, await reading)
+        decoded = await decode_aside(decode, signal, await reading, self.gateway.policy)
         for logs in decoded.slices if signal is Signal.LOGS else ():
             async with self.gateway.in_turn():
                 spans = spans_of_events(self.gateway.pipeline.intake.reader, logs)
@@ -79,7 +81,9 @@ class Ingress:
         rejected = (await self.dispatcher.accept(decoded.slices)).rejected + decoded.rejected
         self.requests[signal, "accepted"] += 1
         self.refused_items[signal] += rejected.total()
-        return export_response(signal, rejected.total(), "; ".join(rejected))
+        if decoded.replaced:
+            self.gateway.removals[TOO_LARGE.type, TOO_LARGE.name] += decoded.replaced
+        return export_response(signal, rejected.total(), "; ".join([*rejected, *[_REPLACED] * bool(decoded.replaced)]))
 
     def refusal(self, what: str, error: Exception) -> Exception:
         """Counts the error, and returns it as one of `REFUSALS`, whose messages are fit for the sender."""

@@ -23,3 +23,7 @@ class Limits(Settings):
     )
     drain_time: Duration = Field(10, description="How long a stopping gateway goes on delivering.")
     disk: Size = Field(ByteSize(8 << 30), description="Disk space for the spool, apart from backlogs.")
+
+
+def value_too_large(largest: int) -> str:
+    return f"a value is larger than {largest:,} bytes (limits.attribute_size)"

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 from functools import cache
+from operator import attrgetter
 
 import orjson
 from msgspec.structs import replace
@@ -183,7 +184,7 @@ class Reader:
 
     def _read_events(self, span: LazySpan, info: SpanInfo) -> calls.Events:
         events: calls.Events = {}
-        for event in span.events[:]:
+        for event in filter(attrgetter("attributes"), span.events):
             layout, attributes = self.general.take(event.attributes)
             if layout.fields:
                 events[event.name] = layout.find(attributes)

@@ -18,8 +18,8 @@ _ERROR_TEXT = re.compile(
 _OPENING = re.compile(rb"(?:[^,\n]{0,45}[,\n]){3}")
 _EXIT_CODE = re.compile(r"^Process exited with code [1-9]", re.MULTILINE)
 _PLACEHOLDER = re.compile(
-    r'"?([<\[(_*]+[\w ]*(redacted|masked|hidden|omitted|scrubbed|not specified|not serializable)[\w \':-]*[>\])_*]+'
-    r'|(?-i:REDACTED|MASKED)|\*{3,})"?',
+    r'"?([<\[(_*]+[\w ]*(redacted|masked|hidden|omitted|scrubbed|too_large|not specified|not serializable)'
+    r'[\w \':-]*[>\])_*]+|(?-i:REDACTED|MASKED)|\*{3,})"?',
     re.I,
 )
 _LONGEST_PLACEHOLDER = 60

@@ -5,6 +5,7 @@ Traces, logs and metrics number their fields alike, and joined requests are one 
 
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
@@ -15,9 +16,12 @@ _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _EIGHT_BYTES = FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FIXED64
 _PRINTABLE = bytes(range(32, 256))
 _WEIGHED_AT_ONCE = 4 << 20
-_LARGEST_CACHED = 4000
+_LARGEST_CACHED = _LARGEST_COPIED = 4000
 _LISTED_CHILDREN = 2000
 """More would take memory out of all proportion if they were tiny, so they are looked for a second time instead."""
+
+Bytes = bytes | memoryview
+_Data = TypeVar("_Data", bytes, memoryview)
 
 
 class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
@@ -48,9 +52,32 @@ Item = tuple[Envelope, bytes]
 """A span, log record or metric."""
 
 
-def unwrap(request: bytes) -> Iterator[Item]:
+class Writer:
+    """Gathers serialized fields. A large one is not copied until the end, and other threads run while it is."""
+
+    def __init__(self) -> None:
+        self._parts: list[bytes] = []
+        self._small, self._size = bytearray(), 0
+
+    def write(self, data: bytes) -> None:
+        self._size += len(data)
+        if len(data) <= _LARGEST_COPIED:
+            self._small += data
+        else:
+            self._parts += bytes(self._small), data
+            self._small.clear()
+
+    def write_field(self, number: int, content: "Writer") -> None:
+        for part in prefix(number, content._size), *content._parts, bytes(content._small):
+            self.write(part)
+
+    def joined(self) -> bytes:
+        return b"".join([*self._parts, bytes(self._small)])
+
+
+def unwrap(request: _Data) -> Iterator[tuple[Envelope, _Data]]:
     """One at a time, and unparsed. Raises `DecodeError` where the request's own framing is broken."""
-    for number, start, end in _fields(request, 0, len(request)):
+    for number, start, end in fields(request, 0, len(request)):
         if number == _HEAD:
             resource, resource_schema, scopes = _group(request, start, end)
             for scope_start, scope_end in scopes:
@@ -93,20 +120,20 @@ def weight(data: bytes) -> int:
     return sum([len(data[start : start + _WEIGHED_AT_ONCE].translate(None, _PRINTABLE)) for start in starts])
 
 
-def has_more_values(kind: Descriptor, data: bytes, most: int) -> bool:
+def has_more_values(kind: Descriptor, data: Bytes, most: int) -> bool:
     """Whether a message holds more than `most` messages and items of lists, at any depth. It stops counting there."""
     if len(data) <= most:
         return False
-    unread = [(kind, _fields(data, 0, len(data), numbers_too=True))]
+    unread = [(kind, fields(data, 0, len(data), numbers_too=True))]
     while unread and most >= 0:
-        kind, fields = unread[-1]
-        if (found := next(fields, None)) is None:
+        kind, rest = unread[-1]
+        if (found := next(rest, None)) is None:
             unread.pop()
         elif known := kind.fields_by_number.get(found[0]):
             _, start, end = found
             if known.message_type:
                 most -= 1
-                unread.append((known.message_type, _fields(data, start, end, numbers_too=True)))
+                unread.append((known.message_type, fields(data, start, end, numbers_too=True)))
             elif known.is_repeated:  # numbers, packed or alone; a varint may be as short as a byte
                 most -= max((end - start) // (8 if known.type in _EIGHT_BYTES else 1), 1)
     return most < 0
@@ -121,23 +148,23 @@ def _headings(envelope: Envelope) -> list[bytes]:
 _cached_headings = lru_cache(maxsize=256)(_headings)
 
 
-def _group(data: bytes, start: int, end: int) -> tuple[bytes, bytes, Iterable[tuple[int, int]]]:
+def _group(data: Bytes, start: int, end: int) -> tuple[bytes, bytes, Iterable[tuple[int, int]]]:
     """The resource or scope, the schema URL, and where each child is."""
     head = schema_url = b""
     children: list[tuple[int, int]] = []
-    for number, first, last in _fields(data, start, end):
+    for number, first, last in fields(data, start, end):
         if number == _HEAD:
-            head = data[first:last]
+            head = bytes(data[first:last])
         elif number == _SCHEMA_URL:
-            schema_url = data[first:last]
+            schema_url = bytes(data[first:last])
         elif number == _CHILD and len(children) <= _LISTED_CHILDREN:
             children.append((first, last))
     if len(children) <= _LISTED_CHILDREN:
         return head, schema_url, children
-    return head, schema_url, (found[1:] for found in _fields(data, start, end) if found[0] == _CHILD)
+    return head, schema_url, (found[1:] for found in fields(data, start, end) if found[0] == _CHILD)
 
 
-def _fields(data: bytes, at: int, end: int, *, numbers_too: bool = False) -> Iterator[tuple[int, int, int]]:
+def fields(data: Bytes, at: int, end: int, *, numbers_too: bool = False) -> Iterator[tuple[int, int, int]]:
     """The number, start and end of each field that is a message, a string or bytes."""
     while at < end:
         tag, at = _varint(data, at, end)
@@ -155,7 +182,7 @@ def _fields(data: bytes, at: int, end: int, *, numbers_too: bool = False) -> Ite
             yield number, start, at
 
 
-def _varint(data: bytes, at: int, end: int) -> tuple[int, int]:
+def _varint(data: Bytes, at: int, end: int) -> tuple[int, int]:
     value = shift = 0
     while at < end and shift < 70:
         byte, at = data[at], at + 1

@@ -7,7 +7,7 @@ from typing import Any
 
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
-from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_ENTRIES
+from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_ENTRIES, value_too_large
 from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.findings.schemas import Schemas
@@ -181,5 +181,5 @@ class Intake:
         if size > largest:
             values = [KeyValue.FromString(one).value for one in chain(*lists) if len(one) > largest]
             if any(value.ByteSize() > largest for value in values + ([item.body] if is_log else [])):
-                return f"a value is larger than {largest:,} bytes (limits.attribute_size)"
+                return value_too_large(largest)
         return ""

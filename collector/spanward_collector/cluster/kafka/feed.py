@@ -116,12 +116,12 @@ class Feed:
         """Returns what was wrong with some of its items, if anything was."""
         signal, data, gateway = stream.signal, message.value() or b"", self._gateway
         is_json = data.removeprefix(b"\xef\xbb\xbf").lstrip(b" \t\r").startswith(b"{")
-        decoded = await decode_aside(decode_json if is_json else decode_protobuf, signal, data)
+        decoded = await decode_aside(decode_json if is_json else decode_protobuf, signal, data, gateway.policy)
         if data and not (decoded.slices or decoded.rejected):
             raise MalformedError(f"it holds no OTLP {signal}")
         traces = by_trace(decoded.slices[0]).keys() - {NO_TRACE} if decoded.slices else set()
         is_misplaced = any(partition_of(one, gateway.mirror.partitions) != stream.partition for one in traces)
-        if is_json or is_misplaced or decoded.rejected or len(decoded.slices) != 1:
+        if is_json or is_misplaced or decoded.rejected or decoded.replaced or len(decoded.slices) != 1:
             self._pass_on(decoded)
             return "; ".join(decoded.rejected)
         await self._restorer.restore((stream.partition, trace_id) for trace_id in traces)
