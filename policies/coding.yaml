@@ -7,7 +7,7 @@ sampling:
 budgets:
   - name: coding
     turns: 100
-    tokens: 10000000      # cache reads count in full here; `cost` with `prices` weighs them fairly
+    tokens: 10000000      # cache reads count in full here; `cost` weighs them fairly
     repeated_failures: 3
     no_progress: 4
     loops:

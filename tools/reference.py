@@ -20,7 +20,7 @@ PAGE, SCHEMA = ROOT / "docs" / "reference" / "policy.md", ROOT / "docs" / "polic
 # A link definition shows nothing, in the console too, where an HTML comment would be printed.
 MARK = "[//]: # (The rest of this page is written by `make docs`, from the settings.)"
 _PAGES = {
-    "sampling": "sampling", "budgets": "budgets", "pools": "budgets", "prices": "budgets", "findings": "findings",
+    "sampling": "sampling", "budgets": "budgets", "pools": "budgets", "prices": "cost", "findings": "findings",
     "metrics": "alerts", "metadata": "sampling", "scrub": "scrubbing", "limits": "operations", "alerts": "alerts",
     "conventions": "conventions",
     "workspaces": "backends", "retention": "security", "access": "security", "cluster": "scaling", "kafka": "scaling",

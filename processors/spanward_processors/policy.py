@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, field_validator
+from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from spanward_processors.base.limits import Limits
 from spanward_processors.base.matching import AGENT, SERVICE, SPAN_NAME, USER, Condition, matches
@@ -14,6 +14,7 @@ from spanward_processors.conventions.convention import Convention
 from spanward_processors.conventions.table import MetadataSettings
 from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.metering.settings import MetricsSettings
+from spanward_processors.run.list_prices import CURRENCY
 from spanward_processors.run.prices import Prices
 from spanward_processors.sampling.settings import SamplingSettings
 from spanward_processors.scrubbing.settings import ScrubSettings
@@ -35,7 +36,12 @@ class Policy(Settings):
         "`conversation` with `tokens`. For each service, model and conversation, the first that matches applies.",
     )
     prices: Prices = Field(
-        Prices(), description="A map from a model's name or a pattern to the price of a million tokens."
+        Prices(),
+        description="A map from a model's name or a pattern to the price of a million tokens, in the currency that "
+        "the top-level key `currency` names (by default USD). These come before the built-in prices.",
+    )
+    currency: Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3,12}$", to_upper=True)] = Field(
+        CURRENCY, description="Of `prices` and of every cost. Built-in prices and reported costs apply only with USD."
     )
     findings: FindingsSettings = Field(
         FindingsSettings(), description="The checks for runs that went wrong without an error."

@@ -15,7 +15,7 @@ import apsw
 import pytest
 
 from spanward_collector.errors import UserError
-from spanward_collector.exporters.local import index
+from spanward_collector.exporters.local import upgrading
 from spanward_collector.exporters.local import workspace as local
 from spanward_collector.exporters.local.reading import latest_runs, read_run
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
@@ -25,6 +25,7 @@ from spanward_collector.spool.outbox import SET_ASIDE
 from spanward_collector.spool.store import SCHEMA, open_store
 from spanward_processors.export.pending import Workspace
 from tests.support.backend import Backend
+from tests.support.commands import spanward_here
 from tests.support.gateway import Gateway, eventually
 from tests.support.spans import PAYLOAD, logs, model, root, span, tool, turns
 
@@ -126,8 +127,24 @@ def test_what_format_2_set_aside_is_offered_again_only_if_that_is_safe(reason, q
         assert store.outbox.queues(SET_ASIDE) == [("breaker/otlp", queue)]
 
 
+@pytest.mark.parametrize("version", range(1, LATEST + 1))
+def test_stored_runs_get_their_user_and_model_in_the_upgrade(version, tmp_path, monkeypatch):
+    unpack(version, tmp_path)
+    monkeypatch.setattr(os, "environ", os.environ | KEY)
+    assert (
+        "start the gateway on them once"
+        in spanward_here("traces", "--user", "u-1", "--data", tmp_path, check=False).stderr
+    )
+    for name in Workspace:
+        LocalWorkspace(DataFolder(tmp_path).workspace(name)).close()
+    run = json.loads(spanward_here("traces", "--user", "u-1", "--json", "--data", tmp_path).stdout)
+    assert (run["trace_id"], run["cost"]) == (SUCCESS.hex(), None)
+    by_model = json.loads(spanward_here("traces", "--by", "model", "--json", "--data", tmp_path).stdout)
+    assert (by_model["model"], by_model["cost"], by_model["runs"]) == ("big-model", None, by_model["unpriced_runs"])
+
+
 def contents(folder):
-    runs = latest_runs(folder, 100, None, None, None)
+    runs = [run | {"user": None} for run in latest_runs(folder, Query(), 100)]  # the upgrade finds those
     return runs, [read_run(folder, run["trace_id"]) for run in runs]
 
 
@@ -137,7 +154,7 @@ def test_local_workspaces_of_format_1_read_the_same_before_and_after_their_upgra
     before = contents(folder)
     assert {STOPPED, SUCCESS} <= {run["trace_id"] for run in before[0]}
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(index, "astuple", Mock(side_effect=KeyboardInterrupt))
+        patch.setattr(upgrading, "astuple", Mock(side_effect=KeyboardInterrupt))
         LocalWorkspace(folder.workspace("cold"))
     assert contents(folder) == before
 
@@ -162,7 +179,7 @@ def test_a_newer_format_is_refused_and_left_as_it_is(name, tmp_path, monkeypatch
             database.pragma("user_version", 99)
     before = (tmp_path / name).read_bytes()
     with pytest.raises(UserError, match=f"{name} has format 99"), open_store(DataFolder(tmp_path), None):
-        latest_runs(DataFolder(tmp_path), 1, None, None, None)
+        latest_runs(DataFolder(tmp_path), Query(), 1)
     assert (tmp_path / name).read_bytes() == before
 
 

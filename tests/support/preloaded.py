@@ -7,4 +7,5 @@ from spanward_collector.logs import start_logging
 
 start_logging()  # before gRPC is imported, as in `spanward serve`
 importlib.import_module("spanward_collector.server")
+importlib.import_module("genai_prices.data")
 gc.freeze()  # a collection in a forked child copies every page

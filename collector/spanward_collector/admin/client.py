@@ -11,7 +11,9 @@ from spanward_collector.errors import BusyError, UserError
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import OPERATIONS, Json
+from spanward_collector.service.users import user_hashes
 from spanward_collector.spool.folder import DataFolder
+from spanward_collector.spool.keyring import unlock
 from spanward_collector.spool.store import open_store
 
 
@@ -30,6 +32,16 @@ def ask_gateway_or_folder(folder: DataFolder, policy: str | None, name: str, **a
         return ask_gateway(folder, name, **arguments)
     except NotRunningError:
         return asyncio.run(_operate(folder, policy, name, arguments))
+
+
+def hashes_of_user(folder: DataFolder, policy_name: str | None, user: str) -> list[str]:
+    """Leaves the spool closed, so that a gateway can start meanwhile."""
+    try:
+        return list(ask_gateway(folder, "hash_user", user=user)["hashes"])
+    except NotRunningError:
+        policy = load_policy(find_policy(policy_name))
+        cipher = unlock(folder.keyring, policy.access.spool_key_file or folder.default_key_file, has_data=True)
+        return user_hashes(policy, cipher, user)
 
 
 async def _post(folder: DataFolder, name: str, arguments: Json) -> Json:

@@ -66,10 +66,11 @@ class Metrics:
     def collect(self) -> Iterator[Metric]:
         """Copies the figures now, so that another thread may iterate over the result."""
         meter = self._ingress.gateway.pipeline.meter
+        runs, models, tools = map(self._labels.rows, meter.tables)
         return chain(
             [*self._span_counts(), *self._health(), *self._incidents(), *self._ingress.dispatcher.collect()],
             side_effects(meter.effects, meter.recent_effects(self._ingress.gateway.now())),
-            traffic(*map(self._labels.rows, meter.tables)),
+            traffic(runs, models, tools, meter.currency),
         )
 
     def _incidents(self) -> Iterator[Metric]:

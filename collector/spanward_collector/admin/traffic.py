@@ -20,7 +20,7 @@ _OUTCOMES: dict[str, Callable[[Series], float]] = {
 }
 
 
-def traffic(runs: Rows, models: Rows, tools: Rows) -> Iterator[Metric]:
+def traffic(runs: Rows, models: Rows, tools: Rows, currency: str) -> Iterator[Metric]:
     outcomes = {(*key, name): of(series) for key, series in runs.items() for name, of in _OUTCOMES.items()}
     yield counter("agent_runs", "Runs of agents.", outcomes, *_RUN, "outcome")
     yield _durations("agent_run", "The length of runs.", runs, _RUN)
@@ -32,7 +32,9 @@ def traffic(runs: Rows, models: Rows, tools: Rows) -> Iterator[Metric]:
     }
     yield counter("turns", "Model calls that answered.", _column(models, "turns"), *_MODEL)
     yield counter("tokens", "Tokens used.", tokens, *_MODEL, "type")
-    yield counter("cost", "At the policy's prices, or else as reported.", _column(models, "cost"), *_MODEL)
+    costs = {(*key, currency): series.cost for key, series in models.items() if series.priced_tokens}
+    yield counter("cost", "Of the calls whose cost is known.", costs, *_MODEL, "currency")
+    yield counter("unpriced_tokens", "Tokens whose cost is unknown.", _column(models, "unpriced_tokens"), *_MODEL)
     yield counter("model_failures", "Model calls that did not answer.", _column(models, "failures"), *_MODEL)
     yield _durations("model", "The length of model calls.", models, _MODEL)
 

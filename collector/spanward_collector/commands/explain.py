@@ -46,7 +46,7 @@ def explain(
         tree = list(
             depth_first([span for one in requests for span in spans_in(ExportTraceServiceRequest.FromString(one))])
         )
-        totals, is_empty = run.tally.totals(pipeline.policy.prices), False
+        totals, is_empty = run.tally.totals(), False
         blind += pipeline.breaker.blind_rules(run)
         if not as_json:
             spent = (

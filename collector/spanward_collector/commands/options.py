@@ -28,7 +28,9 @@ PolicyName = Annotated[
 ]
 KeyPolicy = Annotated[
     str | None,
-    typer.Option("--policy", metavar="FILE", help="The gateway's policy, if it sets access.spool_key_file."),
+    typer.Option(
+        "--policy", metavar="FILE", help="A stopped gateway's policy, if it has its own key file or a cluster."
+    ),
 ]
 Data = Annotated[Path, typer.Option(metavar="DIR", help="The gateway's data folder.")]
 Grpc = Annotated[str, typer.Option(metavar="HOST:PORT", help="Listen here for OTLP/gRPC.")]
@@ -52,6 +54,13 @@ Until = Annotated[
 ]
 Service = Annotated[str | None, typer.Option(metavar="NAME", help="Only this service's runs. * is a wildcard.")]
 Agent = Annotated[str | None, typer.Option(metavar="NAME", help="Only runs that this agent took part in.")]
+User = Annotated[
+    str | None,
+    typer.Option(metavar="ID", callback=must_be_utf8, help="Only this user's runs: their id, or its hash as shown."),
+]
+Conversation = Annotated[
+    str | None, typer.Option(metavar="ID", callback=must_be_utf8, help="Only this conversation's runs.")
+]
 TraceId = Annotated[str, typer.Argument(metavar="TRACE_ID", help="All 32 hex digits of the run's id.")]
 Reason = Annotated[str, typer.Option(metavar="TEXT", callback=must_be_utf8, help="Why, for the record.")]
 By = Annotated[

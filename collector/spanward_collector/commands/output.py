@@ -75,6 +75,14 @@ def clock_time(seconds: float) -> str:
     return datetime.fromtimestamp(seconds).strftime("%Y-%m-%d %H:%M:%S")
 
 
+def money(cost: float | None, at_least: float = 0, currency: str = "") -> Figure:
+    """`at_least` is the part of an unknown cost that is known."""
+    amount = at_least if cost is None else cost
+    digits = f"{amount:,.4f}" if amount >= 0.00005 else f"{amount:.7f}"
+    digits = f"{digits} {currency}".rstrip() if amount else "0"
+    return Figure(digits if cost is not None else f">{digits}" if at_least else "?")
+
+
 def duration(nanoseconds: int) -> str:
     seconds = max(nanoseconds, 0) / 1e9
     if seconds < 1:

@@ -9,6 +9,7 @@ from spanward_collector.commands.options import AsJson, Files, PolicyName
 from spanward_collector.commands.output import (
     blind_rule_notes,
     gap_notes,
+    money,
     print_json,
     print_notes,
     print_table,
@@ -20,6 +21,8 @@ from spanward_collector.history.dry_run import DryRun
 from spanward_processors.base.wording import counted
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import gravest_first
+
+_COUNTS = ("turns", "input_tokens", "output_tokens", "tool_calls", "tool_failures")
 
 
 def replay(
@@ -51,11 +54,14 @@ def replay(
 
 def _report(dry_run: DryRun, run: Run) -> dict[str, Any]:
     pipeline = dry_run.pipeline
-    totals, trip = run.tally.totals(pipeline.policy.prices), run.breaker.trip or run.breaker.observed_trip
+    totals, trip = run.tally.totals(), run.breaker.trip or run.breaker.observed_trip
     return {
         "trace_id": run.trace_id.hex(),
         "spans": len(run.tally.parents),
-        **{name: getattr(totals, name) for name in totals.__struct_fields__},
+        **{name: getattr(totals, name) for name in _COUNTS},
+        "cost": totals.known_cost,
+        "min_cost": totals.cost,
+        "currency": pipeline.policy.currency,
         "trip": trip.rule if trip else None,
         "reasons": gravest_first(run.reasons),
         "blind": pipeline.breaker.blind_rules(run),
@@ -69,11 +75,12 @@ def _print_for_people(reports: list[dict[str, Any]]) -> None:
         [
             one["trace_id"], one["spans"], "?" if "turns" in one["blind"] else one["turns"],
             one["input_tokens"] + one["output_tokens"] or ("?" if "tokens" in one["blind"] else 0),
+            money(one["cost"], one["min_cost"], one["currency"]),
             one["tool_calls"], one["tool_failures"], one["trip"], ",".join(one["reasons"]),
         ]
         for one in reports
     ]  # fmt: skip
-    print_table(["trace", "spans", "turns", "tokens", "tools", "failed", "trip", "reasons"], rows)
+    print_table(["trace", "spans", "turns", "tokens", "cost", "tools", "failed", "trip", "reasons"], rows)
     if found := [(one["trace_id"], name, attrs) for one in reports for name, attrs in one["evidence"].items()]:
         print()
         for trace_id, name, attrs in found:

@@ -7,15 +7,16 @@ import orjson
 import typer
 
 from spanward_collector.commands import options, spreadsheet
-from spanward_collector.commands.output import Cell, Figure, print_notes, print_table, printable, write_out
+from spanward_collector.commands.output import Cell, Figure, money, print_notes, print_table, printable, write_out
 from spanward_collector.history.periods import between
-from spanward_collector.history.sources import Selection, open_source, policy_for
+from spanward_collector.history.sources import Selection, Source, Stored, open_source, policy_for
 from spanward_processors.base.wording import counted
+from spanward_processors.reports.spending import priced_expenses
 from spanward_processors.reports.tables import Table, Tables, Value
 
 Section = Literal["usage", "bursts", "failures", "pruning", "total"]
 
-_GROUPS = ("service", "agent", "model")
+_GROUPS = ("service", "agent", "model", "user", "conversation")
 _TITLES = {
     "total": "Total",
     "usage": "Cost and tokens",
@@ -32,7 +33,11 @@ def report(
     until: options.Until = None,
     service: options.Service = None,
     agent: options.Agent = None,
-    by: Annotated[str, typer.Option(metavar="NAMES", help="What to split cost and tokens by.")] = ",".join(_GROUPS),
+    user: options.User = None,
+    conversation: options.Conversation = None,
+    by: Annotated[
+        str, typer.Option(metavar="NAMES", help=f"What to split cost and tokens by: some of {', '.join(_GROUPS)}.")
+    ] = "service,agent,model",
     section: Annotated[
         Section | None, typer.Option(help="Only this table. For CSV the default is usage.", case_sensitive=False)
     ] = None,
@@ -57,11 +62,12 @@ def report(
     groups = list(dict.fromkeys(by.lower().replace(",", " ").split()))
     if not groups or not set(groups) <= set(_GROUPS):
         raise typer.BadParameter(f"expected some of {','.join(_GROUPS)}", param_hint="--by")
-    selection, settings = Selection(between(since, until, datetime.now()), service, agent), policy_for(policy)
+    period, settings = between(since, until, datetime.now()), policy_for(policy)
     source = open_source(files, data, settings)
-    sums, beyond_cold = Tables(groups, settings.prices, source.scrubbed_name), 0
+    selection = Selection(period, service, agent, None if user is None else _hashes(source, policy, user), conversation)
+    sums, beyond_cold, pricer = Tables(groups, source.scrubbed_name), 0, source.intake.pricer
     for past in source.runs(selection):
-        sums.add(past)
+        sums.add(past, priced_expenses(past, pricer, as_recorded=not settings.prices.root))
         beyond_cold += not past.source_has_every_run and past.is_summarized
     is_complete = source.has_cold and not beyond_cold
     notes = list(_notes(sums, is_complete=is_complete))
@@ -71,14 +77,26 @@ def report(
         write_out(spreadsheet.as_csv(table.columns, table.rows[:limit]), out)
     elif as_json:
         objects = {name: table.as_objects()[:limit] for name, table in tables.items()}
-        whole = {**objects, "total": sums.total().as_objects()[0], "complete": is_complete, "notes": notes}
+        whole: dict[str, object] = {
+            **objects,
+            "total": sums.total().as_objects()[0],
+            "complete": is_complete,
+            "notes": notes,
+        }
+        whole["currency"] = pricer.currency
         write_out(orjson.dumps(whole, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE), out)
     else:
         for name, table in tables.items():
-            _print_for_people(_TITLES[name], table, limit or _ROWS_SHOWN)
+            _print_for_people(_TITLES[name], table, limit or _ROWS_SHOWN, pricer.currency)
     print_notes(notes)
     if source.problems:
         raise typer.Exit(1)
+
+
+def _hashes(source: Source, policy: str | None, user: str) -> list[str]:
+    from spanward_collector.admin.client import hashes_of_user
+
+    return hashes_of_user(source.folder, policy, user) if isinstance(source, Stored) else [user]
 
 
 def _notes(sums: Tables, *, is_complete: bool) -> Iterator[str]:
@@ -97,19 +115,22 @@ def _notes(sums: Tables, *, is_complete: bool) -> Iterator[str]:
         yield f"The bytes saved leave out {counted(sums.unmeasured_runs, 'run')} with no size on record."
 
 
-def _print_for_people(title: str, table: Table, most: int) -> None:
+def _print_for_people(title: str, table: Table, most: int, currency: str) -> None:
     more = f" ({most} of {len(table.rows):,})" if len(table.rows) > most else ""
     print(f"{title}{more}" if table.rows else f"{title}: none")
     if table.rows:
         headings = [column.removesuffix("_tokens").replace("_", " ") for column in table.columns]
+        headings = [f"cost ({currency})" if heading == "cost" else heading for heading in headings]
         print_table(headings, ([*map(_cell, table.columns, row)] for row in table.rows[:most]))
     print()
 
 
 def _cell(column: str, value: Value) -> Cell:
     match value:
+        case float() | None if column == "cost":
+            return money(value)
         case float():
-            return Figure(f"{value:,.4f}" if column == "cost" else f"{value:,.1f}")
+            return Figure(f"{value:,.1f}")
         case datetime():
             return value.astimezone().strftime("%Y-%m-%d %H:%M")
         case str():

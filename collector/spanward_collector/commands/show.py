@@ -7,7 +7,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from rich.text import Text
 
 from spanward_collector.commands.options import DEFAULT_DATA, Data, hex_id
-from spanward_collector.commands.output import clock_time, console, duration, printable
+from spanward_collector.commands.output import clock_time, console, duration, money, printable
 from spanward_collector.exporters.local.reading import StoredRun, find_trace, read_run
 from spanward_collector.history.span_tree import depth_first
 from spanward_collector.otlp.codec import encode_json
@@ -15,6 +15,7 @@ from spanward_collector.spool.folder import DataFolder
 from spanward_processors.base.wording import counted
 from spanward_processors.conventions.reader import describe
 from spanward_processors.export import spans as own_spans
+from spanward_processors.export.people import people_in
 from spanward_processors.findings.catalogue import SEVERITIES
 from spanward_processors.metering.gaps import GAPS
 from spanward_processors.otlp.signals import spans_in
@@ -78,6 +79,17 @@ def _verdict(summary: dict[str, Any] | None, run: StoredRun) -> Iterator[str]:
     turns = "Turns unknown" if "turns" in blind else counted(totals["turns"], "turn")
     tokens = "tokens unknown" if "tokens" in blind else f"{read:,} tokens in, {written:,} out"
     yield f"{turns}, {tokens}, {counted(totals['tool_calls'], 'tool call')} ({totals['tool_failures']} failed)"
+    cost, at_least = own_spans.cost_in(summary), totals.get("min_cost", 0)
+    if cost is None:
+        known = f", and at least {money(at_least, currency=totals.get('currency', ''))}" if at_least else ""
+        yield f"The cost is unknown{known}: a call had no price or no token counts."
+    elif totals["turns"] or read or written:
+        yield f"It cost {money(cost, currency=totals.get('currency', ''))}."
+    people = people_in(summary)
+    if named := [
+        f"{what} {one}" for what, one in (("user", people.user), ("conversation", people.conversation)) if one
+    ]:
+        yield f"It belongs to {' and '.join(named)}."
     if gap := GAPS.get(totals.get("gap", "")):
         yield f"{gap.title}. {gap.advice}"
     if reasons := summary["spanward.reasons"]:

@@ -19,6 +19,7 @@ from spanward_collector.errors import BusyError, UserError
 from spanward_collector.net.listening import Addresses
 from spanward_collector.net.ring import Ring
 from spanward_collector.service.dispatcher import Dispatcher
+from spanward_collector.service.users import user_hashes
 from spanward_processors.policy import Policy
 
 log = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class Api:
             "/open-runs": self._open_runs,
             "/filters": self._filters,
             "/runs": self._runs,
+            "/spend": self._spend,
             "/runs/{trace}": self._run,
             "/runs/{trace}/spans": self._spans,
             "/runs/{trace}/spans/{span}": self._span,
@@ -63,7 +65,9 @@ class Api:
     def _sources(self) -> Sources:
         policy = self._gateway.policy
         local = tuple(name for one in policy.workspaces.destinations() if one.is_local for name in one.route.workspaces)
-        counting = Policy.model_construct(budgets=policy.budgets, prices=policy.prices, sampling=policy.sampling)
+        counting = Policy.model_construct(
+            budgets=policy.budgets, prices=policy.prices, currency=policy.currency, sampling=policy.sampling
+        )
         return Sources(self._gateway.store.folder, local, counting)
 
     async def _overview(self, request: web.Request) -> bytes:
@@ -81,7 +85,15 @@ class Api:
         return await self.views.ask(listing.filters, self._sources)
 
     async def _runs(self, request: web.Request) -> bytes:
-        return await self.views.ask(listing.runs, self._sources, parse(parameters.Search, request.query))
+        search = parse(parameters.Search, request.query)
+        return await self.views.ask(listing.runs, self._sources, search, self._hashes_of(search.user))
+
+    async def _spend(self, request: web.Request) -> bytes:
+        asked = parse(parameters.Spend, request.query)
+        return await self._slow_views.ask(listing.spend, self._sources, asked, self._hashes_of(asked.user))
+
+    def _hashes_of(self, user: str | None) -> list[str]:
+        return user_hashes(self._gateway.policy, self._gateway.store.cipher, user) if user else []
 
     async def _run(self, request: web.Request) -> bytes:
         trace_id, live = await self._find(request)

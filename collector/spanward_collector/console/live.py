@@ -99,7 +99,7 @@ class LiveView:
         gateway, run, summary, after = self._gateway, Run(trace_id), b"", 0
         while some := list(islice(gateway.store.runs.read(trace_id, after, payloads=False), _AT_ONCE)):
             for after, record in some:
-                run.apply(after, record, gateway.policy.prices)
+                run.apply(after, record)
                 if isinstance(record, records.Settle):
                     summary = record.summary or summary
             await asyncio.sleep(_PAUSE_SECONDS)
@@ -107,8 +107,11 @@ class LiveView:
 
     def _summary(self, run: Run) -> bytes:
         """Builds the summary span that the run would get if it settled now."""
-        budget, totals = self._gateway.pipeline.breaker.budget_of(run), run.tally.totals(self._gateway.policy.prices)
-        return spans.summary_span(run, totals, budget.name if budget else "", (), ())
+        pipeline = self._gateway.pipeline
+        budget, currency = pipeline.breaker.budget_of(run), pipeline.policy.currency
+        return spans.summary_span(
+            run, run.tally.totals(), currency, pipeline.people_of(run), budget.name if budget else ""
+        )
 
     def _allowance(self, run: Run) -> list[Json]:
         usage = self._gateway.pipeline.breaker.usage(run, self._gateway.now(), conclusive=False)

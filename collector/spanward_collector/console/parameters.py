@@ -10,6 +10,7 @@ from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, Valid
 
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.exporters.local.index import END_OF_TIME
+from spanward_collector.exporters.local.ranking import By
 from spanward_processors.base.settings import Count, parse_duration
 
 
@@ -58,11 +59,24 @@ class PageOfRuns(Period):
     after: Cursor | None = None
 
 
-class Search(PageOfRuns):
+class Filters(Period):
+    agent: str | None = None
+    model: str | None = None
+    user: str | None = None
+    conversation: str | None = None
     reason: str | None = None
     rule: str | None = None
     finding: str | None = None
     tool: str | None = None
+
+
+class Search(PageOfRuns, Filters):
+    pass
+
+
+class Spend(Filters):
+    by: By = "service"
+    limit: int = Field(50, ge=1, le=500)
 
 
 class WhatIf(PageOfRuns):

@@ -4,7 +4,7 @@ import os
 import secrets
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import chain
@@ -29,6 +29,7 @@ from spanward_processors.export import spans
 from spanward_processors.export.pending import Route, Workspace
 from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import REQUEST_TYPES, AcceptResult, RawRequest, Signal, spans_in
+from spanward_processors.otlp.values import key_values, plain_attributes
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.policy import Policy
@@ -103,6 +104,10 @@ class DryRun:
     def scrubbed_name(self, name: str) -> str:
         request = Envelope().wrap([Span(name=name).SerializeToString()])
         return next(_spans_in_last(self.scrubbed([(Signal.TRACES, request)]))).name
+
+    def scrubbed_attributes(self, attributes: Mapping[str, str]) -> dict[str, Any]:
+        request = Envelope().wrap([Span(attributes=key_values(attributes)).SerializeToString()])
+        return plain_attributes(next(_spans_in_last(self.scrubbed([(Signal.TRACES, request)]))).attributes)
 
     def scrubbed_findings(self, run: Run) -> dict[str, dict[str, Any]]:
         """Returns the findings of a settled run, as they appear in its scrubbed summary."""

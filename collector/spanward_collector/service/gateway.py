@@ -15,6 +15,7 @@ from spanward_collector.exporters.destinations import Destinations
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
+from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
 from spanward_processors.export.queues import Priority
@@ -23,6 +24,7 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.run import list_prices
 from spanward_processors.run.records import DecisionRecord
 from spanward_processors.run.spool import Spool
 
@@ -47,7 +49,8 @@ class Gateway:
         self.store = store
         self.scrubber = scrubber
         self.destinations = Destinations(store, lambda: self.capacity.make_room())
-        self.pipeline = Pipeline(policy, [one.route for one in policy.destinations()], spool or store.runs, _log_fault)
+        routes, hash_key = [one.route for one in policy.destinations()], hash_keys(policy, store.cipher)[0]
+        self.pipeline = Pipeline(policy, routes, spool or store.runs, _log_fault, hash_key)
         self.eviction = Eviction(store, self.destinations.local, lambda: Intake(self.policy).prune)
         self.capacity: Capacity = Capacity(store, policy, self.eviction)
         self.removals = Counter[tuple[str, str]]()
@@ -67,7 +70,7 @@ class Gateway:
         loops: list[asyncio.Task[None]] = []
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)
-            upkeep = [self._tick(), self.capacity.watch(), self.scrubber.supervise()]
+            upkeep = [self._tick(), self.capacity.watch(), self.scrubber.supervise(), _load_prices()]
             loops += map(tasks.create_task, [*upkeep, *map(self._export, Priority)])
             yield loops
         finally:
@@ -255,6 +258,11 @@ class Gateway:
                 # A small export costs nearly as much as a large one, so the busier the loop, the more is gathered.
                 cpu_before, cpu = cpu, time.thread_time()
                 await asyncio.sleep(min(cpu - cpu_before, _LONGEST_LINGER_SECONDS))
+
+
+async def _load_prices() -> None:
+    """While the scrubber starts, so that the first checkpoint does not wait for them."""
+    await asyncio.to_thread(list_prices.providers)
 
 
 def _log_fault(trace_id: bytes, error: Exception) -> None:

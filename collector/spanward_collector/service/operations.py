@@ -9,6 +9,7 @@ from spanward_collector.errors import UserError
 from spanward_collector.exporters.base import Rejected
 from spanward_collector.exporters.batching import by_signal, spans_in
 from spanward_collector.service.gateway import Gateway
+from spanward_collector.service.users import user_hashes
 from spanward_collector.spool.outbox import HELD, SET_ASIDE, WAITING
 from spanward_collector.spool.register import EVERY_TRACE
 from spanward_collector.spool.store import Store
@@ -26,6 +27,10 @@ async def _control(act: Callable[..., None], gateway: Gateway, trace: str, by: s
     gateway.wake()
     await gateway.store.committer.caught_up()
     return {}
+
+
+async def hash_user(gateway: Gateway, user: str) -> Json:
+    return {"hashes": user_hashes(gateway.policy, gateway.store.cipher, user)}
 
 
 async def list_rejected(gateway: Gateway) -> Json:
@@ -145,5 +150,5 @@ async def _erase_from_queue(store: Store, destination: str, queue: str, trace_id
 OPERATIONS: dict[str, Callable[..., Awaitable[Json]]] = {
     "abort": partial(_control, control.abort),
     "lift": partial(_control, control.lift),
-    **{operation.__name__: operation for operation in (list_rejected, settle_rejected, erase)},
+    **{operation.__name__: operation for operation in (hash_user, list_rejected, settle_rejected, erase)},
 }

@@ -20,7 +20,7 @@ class Cipher:
     """Encrypts with the last of the data keys, and decrypts with any. For the event loop's thread only."""
 
     def __init__(self, hash_secret: bytes, data_keys: Sequence[bytes]) -> None:
-        self.scrub_key, self._index_key = (hmac.digest(hash_secret, use, "sha256") for use in (b"scrub", b"index"))
+        self.scrub_key, self.index_key = (hmac.digest(hash_secret, use, "sha256") for use in (b"scrub", b"index"))
         self._ciphers = [AESGCM(key) for key in data_keys]
         self._generation = (len(self._ciphers) - 1).to_bytes(_GENERATION)
         # Counting on from a random start is safe for far more messages than a random nonce for each.
@@ -48,4 +48,4 @@ class Cipher:
             raise DamagedError from None
 
     def index_of(self, subject: str) -> bytes:
-        return hmac.digest(self._index_key, subject.encode(errors="replace"), "sha256")[:16]
+        return hmac.digest(self.index_key, subject.encode(errors="replace"), "sha256")[:16]

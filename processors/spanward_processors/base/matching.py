@@ -11,7 +11,7 @@ from pydantic import BeforeValidator, Field, model_validator
 
 from spanward_processors.base.settings import OneOrMore, Settings
 
-SERVICE, USER = "service.name", "user.id"
+SERVICE, USER, CONVERSATION = "service.name", "user.id", "gen_ai.conversation.id"
 AGENT = "<agent>"
 SPAN_NAME = "<span>"
 

@@ -8,7 +8,6 @@ from msgspec.structs import replace
 
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.rules import RULES, Breach, RuleInput, Step
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.state import Run
 
 
@@ -18,9 +17,8 @@ class TripDecision(Struct, frozen=True):
 
 
 class Breaker:
-    def __init__(self, budgets: Sequence[Budget], prices: Prices) -> None:
+    def __init__(self, budgets: Sequence[Budget]) -> None:
         self._budgets = budgets
-        self._prices = prices
 
     def budget_of(self, run: Run) -> Budget | None:
         for budget in self._budgets:
@@ -85,10 +83,8 @@ class Breaker:
             run.tally.spending,
             round(now * 1e9) if now else run.tally.end or round(run.last_received_at * 1e9),
         )
-        totals = spending.totals(self._prices, conclusive=conclusive)
-        return RuleInput(
-            spending, totals, self._prices, run.seconds_spent(now), at, conclusive, run.tally.misses_model_calls
-        )
+        totals = spending.totals(conclusive=conclusive)
+        return RuleInput(spending, totals, run.seconds_spent(now), at, conclusive, run.tally.misses_model_calls)
 
 
 def _decision(budget: Budget, breaches: list[Breach]) -> TripDecision | None:

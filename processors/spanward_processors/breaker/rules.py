@@ -4,7 +4,6 @@ Where a run breaks two rules at the same moment, the one that stands first here 
 """
 
 from collections.abc import Callable
-from itertools import starmap
 from operator import attrgetter
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -14,7 +13,6 @@ from pydantic import Field, PositiveFloat
 from spanward_processors.base.settings import Count, Duration
 from spanward_processors.breaker.loops import no_progress_loop, repeated_failure
 from spanward_processors.breaker.settings import LoopSettings, Repeats
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Spending
 from spanward_processors.run.turns import Turn
@@ -38,7 +36,6 @@ class RuleInput(Struct, frozen=True):
 
     spending: Spending
     totals: Totals
-    prices: Prices
     seconds: float = 0
     now: int = 0
     """In nanoseconds. Use it for `Breach.at` where no one span crossed the limit."""
@@ -182,16 +179,12 @@ class RunDuration(Rule):
 
 class Cost(Rule):
     name, needs = "cost", "usage or price"
-    setting = Annotated[PositiveFloat | None, Field(default=None, description="The cost, by `prices` or as reported.")]
+    setting = Annotated[PositiveFloat | None, Field(default=None, description="The cost, in `currency`.")]
 
     def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:
         if run.totals.cost <= limit:
             return None
-
-        def cost_of(turn: Turn) -> float:
-            return run.prices.cost([(turn.consumer[1], turn.usage)])
-
-        observed, at = _first_above(run, limit, run.spending.carried.cost, cost_of, run.totals.cost)
+        observed, at = _first_above(run, limit, run.spending.carried.cost, attrgetter("usage.cost"), run.totals.cost)
         message = f"A cost of {observed:.4g} is over the limit of {limit:g}."
         return Breach(self.name, limit, round(observed, 6), at, message)
 
@@ -199,7 +192,7 @@ class Cost(Rule):
         return run.totals.cost
 
     def is_blind(self, run: RuleInput) -> bool:
-        return _has_no_usage(run) or not all(starmap(run.prices.covers, run.spending.usage_by_model(conclusive=True)))
+        return _has_no_usage(run) or bool(run.totals.unpriced)
 
 
 RULES = {rule.name: rule() for rule in Rule.__subclasses__()}

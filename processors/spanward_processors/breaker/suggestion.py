@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 
 from spanward_processors.breaker.breaker import Breaker
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.state import Run
 
 _SPARED, _HEADROOM = 0.99, 1.25
@@ -36,7 +35,7 @@ class Suggestion(NamedTuple):
 
 
 def suggest_budget(runs: Sequence[Run]) -> Suggestion:
-    breaker = Breaker((), prices := Prices())
+    breaker = Breaker(())
     failed = _failed(runs, breaker)
     successes, failures = [run for run in runs if run not in failed], [run for run in runs if run in failed]
     to_spare = successes or failures
@@ -45,14 +44,14 @@ def suggest_budget(runs: Sequence[Run]) -> Suggestion:
         budget = Budget.only(**limits)
         return Stops(sum(bool(breaker.all_breaches(run, budget)) for run in among), len(among))
 
-    totals = [run.tally.totals(prices) for run in to_spare]
+    totals = [run.tally.totals() for run in to_spare]
     limits: dict[str, Any] = dict.fromkeys(Budget().limits) | {
         "turns": _with_headroom([total.turns for total in totals]),
         "tokens": _with_headroom([total.tokens for total in totals]),
     }
     for choices in _STRICTEST_FIRST:
         limits |= next((one for one in choices if stops(one, successes).stopped <= (1 - _SPARED) * len(successes)), {})
-    blind = [rule for run in runs for rule in Breaker([Budget()], prices).blind_rules(run)]
+    blind = [rule for run in runs for rule in Breaker([Budget()]).blind_rules(run)]
     return Suggestion(limits, stops(limits, successes), stops(limits, failures), blind)
 
 

@@ -27,7 +27,7 @@ USAGE_FIELDS: frozenset[Field] = frozenset(
     {"input_tokens", "uncached_tokens", "output_tokens", "total_tokens", "usage"}
 )
 _LABEL_FIELDS: tuple[Field, ...] = (
-    *VERDICT_FIELDS, "request_model", "response_model", "tool", "entity", "agent", "host", "invocation",
+    *VERDICT_FIELDS, "request_model", "response_model", "tool", "entity", "agent", "host", "invocation", "provider",
     "status", "succeeded", "failed", "error_type", "http_status",
 )  # fmt: skip
 _SPREAD_KEY = re.compile(r"(.+?)\.(\d{1,6})\.(.+)")

@@ -49,7 +49,7 @@ def read_model_call(info: SpanInfo, layout: Layout, found: Found, labels: Labels
         info.span_id, info.parent_id, info.start, info.end,
         info.origin.scope, info.name[:LONGEST_NAME], info.origin.service, model, response_id, usage, answered,
         labels.agent, labels.deployment, labels.served_by,
-        shows_nothing and not response_id, wants_tools, may_be_poll,
+        shows_nothing and not response_id, wants_tools, may_be_poll, labels.provider,
     )  # fmt: skip
 
 

@@ -23,17 +23,24 @@ class Usage(Struct, frozen=True, gc=False):
     cached: int = 0
     """The part of `input` that was read from a cache."""
     cost: float = 0
-    """As the instrumentation reports it, for `costed` of the tokens."""
+    """For `costed` of the tokens: in a span as it reports it, and in a run's tally at the price that applies."""
     costed: int = 0
+    cache_writes: int = 0
+    """The part of `input` that was written to a cache."""
 
     @property
     def tokens(self) -> int:
         return self.input + self.output
 
+    @property
+    def known_cost(self) -> float | None:
+        return round(self.cost, 9) if self.costed >= self.tokens else None
+
     def plus(self, other: Self, sign: int = 1) -> "Usage":
         return Usage(
             self.input + sign * other.input, self.output + sign * other.output, self.cached + sign * other.cached,
             self.cost + sign * other.cost, self.costed + sign * other.costed,
+            self.cache_writes + sign * other.cache_writes,
         )  # fmt: skip
 
     __add__ = plus
@@ -83,6 +90,7 @@ class ModelCall(Call, gc=False):
     asks_for_tools: bool = False
     may_be_poll: bool = False
     """It shows no prompt, no usage and no answer."""
+    provider: str = ""
     was_throttled: bool = False
     is_repeat: bool = False
     """Another span has told of the same call, and of its usage if this one does."""

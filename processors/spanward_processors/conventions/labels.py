@@ -32,6 +32,7 @@ class Labels(Struct, frozen=True, gc=False):
     asks_for_tools: bool
     deployment: Deployment
     served_by: str
+    provider: str
 
 
 def read_labels(layout: Layout, attributes: Attributes) -> Labels:
@@ -65,6 +66,7 @@ def read_labels(layout: Layout, attributes: Attributes) -> Labels:
         any(map(asks_for_tools, words("finish_reason"))),
         Deployment(requested or served_by, host[1] if host else ""),
         served_by if requested and _bare(served_by) != _bare(requested) else "",
+        name_in(found.get("provider")).lower(),
     )
 
 

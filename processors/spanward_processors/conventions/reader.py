@@ -238,7 +238,8 @@ def _calls_model_api(span: LazySpan, layout: Layout, attributes: Attributes) -> 
 
 def _as_attributes(model: str, usage: Usage) -> list[bytes]:
     """For the metadata of a span that has these only inside its payload."""
-    counts = orjson.dumps({"input": usage.input, "output": usage.output, "cached": usage.cached}).decode()
+    writes = {"cache_write": usage.cache_writes} if usage.cache_writes else {}
+    counts = orjson.dumps({"input": usage.input, "output": usage.output, "cached": usage.cached, **writes}).decode()
     return [one.SerializeToString() for one in key_values({"spanward.model": model or None, "spanward.usage": counts})]
 
 

@@ -56,7 +56,7 @@ def _completed(counts: Mapping[Field, int], cost: float | None) -> Usage:
     """Adds the cache and the reasoning where the figures show that they were left out, and only there."""
     read, written, total = counts.get("input_tokens", 0), counts.get("output_tokens", 0), counts.get("total_tokens", 0)
     cached, reasoning = counts.get("cached_tokens", 0), counts.get("reasoning_tokens", 0)
-    cache = cached + counts.get("cache_write_tokens", 0)
+    cache = cached + (cache_writes := counts.get("cache_write_tokens", 0))
     if not read:
         read = counts["uncached_tokens"] + cache if "uncached_tokens" in counts else max(total - written, cache)
     elif cache > read or total - read - written >= cache > 0 != total - read - written - reasoning:
@@ -67,7 +67,7 @@ def _completed(counts: Mapping[Field, int], cost: float | None) -> Usage:
         written = total - read
     if not (read or written):
         return NO_USAGE
-    return Usage(read, written, cached) if cost is None else Usage(read, written, cached, cost, read + written)
+    return Usage(read, written, cached, cost or 0, 0 if cost is None else read + written, cache_writes)
 
 
 def _counts_in(usage: Any) -> dict[Field, int]:

@@ -2,14 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.breaker.rules import Breach
-from spanward_processors.otlp.values import Attribute, key_values, plain_attributes, span_attributes
+from spanward_processors.otlp.values import Attribute, as_count, as_text, key_values, plain_attributes, span_attributes
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.run.records import Finding, Totals
 from spanward_processors.run.state import Run
@@ -23,12 +23,15 @@ ABORT, WOULD_ABORT, LIFT, SUMMARY = (
 )
 FINDING = "spanward.finding"
 """An event of the summary."""
+MODEL_USAGE = "spanward.usage"
+"""An event of the summary for each model, if the run used several."""
 
+_MOST_MODELS = 20
 _SCOPE = InstrumentationScope(name="spanward").SerializeToString()
 _NO_SERVICE = Resource(attributes=key_values({"service.name": "unknown_service"})).SerializeToString()
 
 
-def trip_span(run: Run, breach: Breach, *, enforced: bool) -> bytes:
+def trip_span(run: Run, breach: Breach, people: Mapping[str, str], *, enforced: bool) -> bytes:
     attributes: dict[str, Attribute | None] = {
         "spanward.breaker.rule": breach.rule,
         "spanward.breaker.limit": breach.limit,
@@ -38,6 +41,7 @@ def trip_span(run: Run, breach: Breach, *, enforced: bool) -> bytes:
         "spanward.breaker.by": breach.by or None,
     }
     span = _begun(run, ABORT if enforced else WOULD_ABORT, run.breaker.aborts, (breach.at, breach.at))
+    _add_people(span, people)
     if enforced:
         span.status.code, span.status.message = Status.STATUS_CODE_ERROR, breach.message
     return _request(run, span, attributes)
@@ -49,9 +53,20 @@ def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
 
 
 def summary_span(
-    run: Run, totals: Totals, budget: str, crossed: tuple[str, ...], blind: tuple[str, ...], gap: str = ""
+    run: Run,
+    totals: Totals,
+    currency: str,
+    people: Mapping[str, str],
+    budget: str,
+    crossed: tuple[str, ...] = (),
+    blind: tuple[str, ...] = (),
+    gap: str = "",
 ) -> bytes:
     tally, reasons, trip = run.tally, gravest_first(run.reasons), run.breaker.trip or run.breaker.observed_trip
+    by_model = [*tally.usage_by_model().items()] if totals.tokens else []
+    if len(by_model) > 1:
+        by_model.sort(key=lambda item: -item[1].tokens)
+    has_cost = bool(totals.cost or (totals.tokens and not totals.unpriced))
     attributes: dict[str, Attribute | None] = {
         "spanward.reasons": reasons,
         "spanward.findings": tuple(sorted(run.findings.by_name)) if run.findings.by_name else None,
@@ -63,7 +78,8 @@ def summary_span(
         "spanward.run.output_tokens": totals.output_tokens,
         "spanward.run.tool_calls": totals.tool_calls,
         "spanward.run.tool_failures": totals.tool_failures,
-        "spanward.run.cost": totals.cost or None,
+        "spanward.run.model": by_model[0][0] or None if by_model else None,
+        "spanward.run.currency": currency if has_cost else None,
         "spanward.run.gap": gap or None,
         "spanward.breaker.budget": budget or None,
         "spanward.breaker.rule": trip.rule if trip else None,
@@ -74,10 +90,22 @@ def summary_span(
     heard = round(run.last_received_at * 1e9)
     times = tally.start or heard, max(tally.end, tally.start or heard)
     span = _begun(run, SUMMARY, (reasons, run.has_root, tally.start), times)
-    # Sizes seldom recur, so they are kept out of the cache that the other attributes go through.
+    # Sizes, costs and ids seldom recur, so they are kept out of the cache that the other attributes go through.
     add = span.attributes.add
     add(key="spanward.run.payload_bytes").value.int_value = run.metering.payload_bytes
     add(key="spanward.run.metadata_bytes").value.int_value = run.metering.metadata_bytes
+    if has_cost:
+        add(key="spanward.run.min_cost" if totals.unpriced else "spanward.run.cost").value.double_value = totals.cost
+    _add_people(span, people)
+    for model, usage in by_model[:_MOST_MODELS] if len(by_model) > 1 else ():
+        spent: dict[str, Attribute | None] = {
+            "model": model,
+            "input_tokens": usage.input,
+            "output_tokens": usage.output,
+            "cost": usage.known_cost,
+        }
+        described = key_values({f"{MODEL_USAGE}.{key}": value for key, value in spent.items()})
+        span.events.add(name=MODEL_USAGE, time_unix_nano=times[1], attributes=described)
     for _, finding in sorted(run.findings.by_name.items()):
         span.events.add(name=FINDING, time_unix_nano=times[1], attributes=key_values(_described(finding)))
     return _request(run, span, attributes)
@@ -91,6 +119,39 @@ def findings_in(spans: Iterable[Span]) -> dict[str, dict[str, Any]]:
         for event in events
     ]
     return {str(said.pop("name", "unknown")): said for said in told}
+
+
+def cost_in(summary: Mapping[str, Any]) -> float | None:
+    """From a summary's attributes. None if it is unknown; a run that called no model has cost nothing."""
+    if isinstance(cost := summary.get("spanward.run.cost"), int | float):
+        return cost
+    signs_of_a_call = ("turns", "input_tokens", "output_tokens", "gap")
+    return None if any(summary.get(f"spanward.run.{sign}") for sign in signs_of_a_call) else 0
+
+
+class ModelUsage(NamedTuple):
+    input_tokens: int
+    output_tokens: int
+    cost: float | None
+
+
+def models_in(summary: Span, attributes: Mapping[str, Any]) -> dict[str, ModelUsage]:
+    """What a summary, whose attributes these are, says that each model was used for."""
+    told: list[tuple[str, Mapping[str, Any]]] = [
+        (MODEL_USAGE, plain_attributes(event.attributes)) for event in summary.events if event.name == MODEL_USAGE
+    ]
+    models: dict[str, ModelUsage] = {}
+    for prefix, said in told or [("spanward.run", attributes)]:
+        name, cost = as_text(said.get(f"{prefix}.model")), said.get(f"{prefix}.cost")
+        read, written = as_count(said.get(f"{prefix}.input_tokens")), as_count(said.get(f"{prefix}.output_tokens"))
+        if read or written:
+            models[name] = ModelUsage(read, written, cost if isinstance(cost, int | float) else None)
+    return models
+
+
+def _add_people(span: Span, people: Mapping[str, str]) -> None:
+    for key, value in people.items():
+        span.attributes.add(key=key).value.string_value = value
 
 
 def _described(finding: Finding) -> dict[str, Attribute]:

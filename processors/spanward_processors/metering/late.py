@@ -65,6 +65,7 @@ def without(known: Collection[str], name: str) -> str:
 def _within(due: Usage, usages: Iterable[Usage]) -> Iterator[Usage]:
     for usage in usages:
         read, written = min(usage.input, due.input), min(usage.output, due.output)
-        cost = usage.cost * (read + written) / max(usage.tokens, 1)
-        yield (granted := Usage(read, written, min(usage.cached, read), cost) if read or written else NO_USAGE)
+        share = (read + written) / max(usage.tokens, 1)
+        granted = Usage(read, written, min(usage.cached, read), usage.cost * share, round(usage.costed * share))
+        yield granted if read or written else NO_USAGE
         due -= granted

@@ -13,7 +13,6 @@ from spanward_processors.metering import late
 from spanward_processors.metering.gaps import GapFinder
 from spanward_processors.metering.series import OTHER, Series, Table
 from spanward_processors.metering.settings import MetricsSettings
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Counted, EffectCounts, Totals
 from spanward_processors.run.state import Run
 from spanward_processors.run.turns import Turn
@@ -41,12 +40,15 @@ class Meter:
         """By service and gap, the latest run that had it."""
         self._gap_finder = GapFinder()
         self._by_minute = deque[tuple[int, EffectCounts]](maxlen=_MINUTES_RECENT + 1)
-        self._prices = Prices()
+        self.currency = ""
 
-    def configure(self, settings: MetricsSettings, prices: Prices) -> None:
+    def configure(self, settings: MetricsSettings, currency: str) -> None:
         for table in (*self.tables, self.gaps):
             table.bounds = settings
-        self._prices = prices
+        if currency != self.currency:
+            self.currency = currency
+            for series in self.tables.models.values():
+                series.cost = 0
 
     def recent_effects(self, now: float) -> EffectCounts:
         """The counts of side effects in the last hour."""
@@ -104,7 +106,7 @@ class Meter:
         turns, elsewhere = late.reconciled(run, turns, totals)
         for model, usage in elsewhere or [("", Usage())] * bool(logged):
             series = self.tables.models[service, agent, late.without(run.scrubbing.known, model)]
-            self._spend(series, model, usage)
+            _spend(series, usage)
             series.turns, logged = series.turns + logged, 0
         return turns, tool_calls
 
@@ -120,17 +122,11 @@ class Meter:
             series.time(turn.start, turn.end)
             series.turns += turn.answered
             series.failures += not turn.answered
-            self._spend(series, model, turn.usage)
+            _spend(series, turn.usage)
         for call in calls:
             series = self.tables.tools[labels(call.service, call.agent or agent, call.name)]
             series.time(call.start, call.end)
             series.failures += call.error is not None
-
-    def _spend(self, series: Series, model: str, usage: Usage) -> None:
-        series.input_tokens += usage.input
-        series.output_tokens += usage.output
-        if usage.cost or self._prices.root:
-            series.cost += self._prices.cost([(model, usage)])
 
     def _count_effects(self, effects: EffectCounts, before: EffectCounts, now: float) -> EffectCounts:
         highest, minute = _each(max, effects, before), int(now // 60)
@@ -140,6 +136,13 @@ class Meter:
             gained = _each(add, self._by_minute.pop()[1], gained)
         self._by_minute.append((minute, gained))
         return highest
+
+
+def _spend(series: Series, usage: Usage) -> None:
+    series.input_tokens += usage.input
+    series.output_tokens += usage.output
+    series.cost += usage.cost
+    series.priced_tokens += usage.costed
 
 
 def _each(combine: Callable[[int, int], int], one: EffectCounts, other: EffectCounts) -> EffectCounts:

@@ -26,10 +26,15 @@ class Series(Struct, eq=False):
     input_tokens: int = 0
     output_tokens: int = 0
     cost: float = 0
+    priced_tokens: int = 0
 
     @property
     def count(self) -> int:
         return sum(self.buckets)
+
+    @property
+    def unpriced_tokens(self) -> int:
+        return self.input_tokens + self.output_tokens - self.priced_tokens
 
     def __add__(self, other: "Series") -> "Series":
         figures = map(add, astuple(self)[1:], astuple(other)[1:])

@@ -57,7 +57,7 @@ class Runs:
         return run
 
     def _apply(self, run: Run, position: int, record: Record) -> None:
-        run.apply(position, record, self._policy.prices)
+        run.apply(position, record)
         if isinstance(record, Named):
             named = [*record.attributes, *((AGENT, agent) for agent in record.agents)]
             run.tally.outcomes |= {met: True for pair in named for met in self._policy.met_by(*pair)}

@@ -1,6 +1,6 @@
 """Records what the breaker and the detectors make of a run: as its spans arrive, and when it settles."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from msgspec.structs import replace
 
@@ -32,8 +32,10 @@ class Evaluator:
         cross_run: CrossRunState,
         meter: Meter,
         on_fault: OnFault,
+        people_of: Callable[..., Mapping[str, str]],
     ) -> None:
-        self.breaker = Breaker(policy.budgets, policy.prices)
+        self.breaker = Breaker(policy.budgets)
+        self._people_of = people_of
         self._detector = FindingDetector(policy.findings, policy.budgets, cross_run)
         self._policy, self._routes, self._runs, self._meter, self._on_fault = policy, routes, runs, meter, on_fault
 
@@ -60,7 +62,7 @@ class Evaluator:
     def trip(self, run: Run, decision: TripDecision | None, now: float) -> None:
         if decision:
             breach, enforced = decision.breach, decision.enforced
-            span = spans.trip_span(run, breach, enforced=enforced)
+            span = spans.trip_span(run, breach, self._people_of(run, hashed=True), enforced=enforced)
             trip = records.Trip(now, breach.rule, breach.limit, breach.observed, breach.message, enforced, span)
             self._runs.record(run, trip)
 
@@ -72,16 +74,17 @@ class Evaluator:
         run.is_open = False
         findings, effects = self._detector.at_settling(run, now)
         self._note_findings(run, findings)
-        update_reasons(run, self._policy.sampling, self._policy.prices)
+        update_reasons(run, self._policy.sampling)
 
-        totals = run.tally.totals(self._policy.prices)
+        totals = run.tally.totals()
         record = self._without_summary(run, now, self._meter.count(run, totals, effects, now))
         gap = self._meter.count_gap(run)
         if not (run.tally.parents or run.breaker.aborts) or run.summarized == (frozenset(run.reasons), run.has_root):
             return record
         budget, blind = self.breaker.budget_of(run), self.breaker.blind_rules(run)
         crossed = tuple([breach.rule for breach in breaches])
-        summary = spans.summary_span(run, totals, budget.name if budget else "", crossed, blind, gap)
+        currency, people = self._policy.currency, self._people_of(run)
+        summary = spans.summary_span(run, totals, currency, people, budget.name if budget else "", crossed, blind, gap)
         return replace(record, summary=summary, blind=blind, findings=run.findings.unreported)
 
     def _without_summary(self, run: Run, now: float, counted: records.Counted | None = None) -> records.Settle:

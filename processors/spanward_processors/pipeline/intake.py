@@ -16,6 +16,7 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.otlp.splitting import NO_TRACE, TraceItems, by_trace, count_items, joined
 from spanward_processors.otlp.wire import unwrap, wrap_all
 from spanward_processors.policy import Policy
+from spanward_processors.run.prices import Pricer
 from spanward_processors.run.records import Logs, Spans, Untraced
 from spanward_processors.run.state import Run
 
@@ -25,7 +26,7 @@ _ESCALATION = "spanward.escalation"
 
 class Intake:
     def __init__(self, policy: Policy) -> None:
-        self._limits = policy.limits
+        self._limits, self.pricer = policy.limits, Pricer(policy.prices, policy.currency)
         self._safe_size = min(2 * MOST_ATTRIBUTES, policy.limits.attribute_size)
         """An item no larger than this can exceed no limit."""
         wanted = policy.findings.schemas
@@ -96,7 +97,7 @@ class Intake:
         tally = run.tally
         for envelope, spans in self._new_spans(run, items, AcceptResult(), any_size=True).items():
             for span, _ in spans:
-                tally.spending.add(info := self.reader.read_span(span, self.reader.origin_of(envelope)))
+                tally.spending.add(info := self.reader.read_span(span, self.reader.origin_of(envelope)), self.pricer)
                 tally.read_messages(info)
                 tally.learn(info.attributes)
                 tally.end, tally.conversation = max(tally.end, info.end), tally.conversation or info.conversation
@@ -128,7 +129,7 @@ class Intake:
         """Returns the people that the items are about."""
         tally, subjects = run.tally, set[str]()
         for info in infos:
-            tally.add(info)
+            tally.add(info, self.pricer)
             subjects.update(info.subjects)
         # A log record may come before the spans that would show whether it is needed.
         if tally.spending.tool_calls.need_messages or (infos and not infos[0].span_id):

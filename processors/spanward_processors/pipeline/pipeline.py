@@ -8,6 +8,7 @@
 
 import hashlib
 import math
+import secrets
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -17,6 +18,7 @@ from spanward_processors.export import jobs
 from spanward_processors.export.chunks import Chunk
 from spanward_processors.export.jobs import ExportJob
 from spanward_processors.export.pending import PendingExport, Route, pending_priority_spans, pending_telemetry
+from spanward_processors.export.people import people_attributes
 from spanward_processors.export.queues import ExportQueues, Priority
 from spanward_processors.export.withholding import withhold
 from spanward_processors.findings.detector import CrossRunState
@@ -43,7 +45,11 @@ def _raise(_: bytes, error: Exception) -> None:
 
 
 class Pipeline:
-    def __init__(self, policy: Policy, routes: Sequence[Route], spool: Spool, on_fault: OnFault = _raise) -> None:
+    def __init__(
+        self, policy: Policy, routes: Sequence[Route], spool: Spool, on_fault: OnFault = _raise, hash_key: bytes = b""
+    ) -> None:
+        """Users' ids are hashed with the key, or else with one that nobody has."""
+        self.hash_key = hash_key or secrets.token_bytes(32)
         self.deadlines, self.queues, self.meter = Deadlines(), ExportQueues(), Meter()
         self._spool, self._on_fault, self._cross_run = spool, on_fault, CrossRunState(spool)
         self._changed: dict[bytes, None] = {}
@@ -54,9 +60,11 @@ class Pipeline:
         """Runs are rebuilt under the new policy as they are needed. Trips, findings and reasons stand."""
         self.policy, self.routes = policy, routes
         self.intake = Intake(policy)
-        self.meter.configure(policy.metrics, policy.prices)
+        self.meter.configure(policy.metrics, policy.currency)
         self.runs = Runs(policy, self._spool, self.intake)
-        self._evaluator = Evaluator(policy, routes, self.runs, self._cross_run, self.meter, self._on_fault)
+        self._evaluator = Evaluator(
+            policy, routes, self.runs, self._cross_run, self.meter, self._on_fault, self.people_of
+        )
         self.breaker = self._evaluator.breaker
         self.pools = Pools(policy.pools, self._spool, self.runs.__getitem__, policy.sampling.remember)
 
@@ -64,6 +72,10 @@ class Pipeline:
     def is_full(self) -> bool:
         """Traces that have settled count as open while they wait for the scrubber."""
         return len(self.deadlines) + len(self.queues.settled) >= self.policy.limits.open_traces
+
+    def people_of(self, run: Run, *, hashed: bool = False) -> dict[str, str]:
+        """The attributes that name the run's user and conversation. A `hashed` user is so even if they are metadata."""
+        return people_attributes(run.tally, self.hash_key, None if hashed else self.intake.reader.general.is_metadata)
 
     def recover(self, unfinished: Iterable[bytes]) -> None:
         """After a restart, makes the unfinished runs due, so that `advance` evaluates them again."""
@@ -159,7 +171,7 @@ class Pipeline:
         """Returns one batch of jobs for the scrubber. Finish these before starting more of that priority."""
         started, size = list[ExportJob](), 0
         for trace_id in self.queues.take(priority):
-            update_reasons(run := self.runs[trace_id], self.policy.sampling, self.policy.prices)
+            update_reasons(run := self.runs[trace_id], self.policy.sampling)
             if only_settled and run.is_open:  # it is queued again when it changes or settles
                 continue
             if priority is Priority.URGENT:
@@ -226,8 +238,8 @@ class Pipeline:
 
     def _schedule(self, run: Run, now: float) -> None:
         """Gives a run that may have changed its deadline and its place in the queues, or else its retention."""
-        sampling, prices = self.policy.sampling, self.policy.prices
-        update_reasons(run, sampling, prices)
+        sampling = self.policy.sampling
+        update_reasons(run, sampling)
         if run.is_open:
             self.deadlines.set(run.trace_id, self._deadline(run))
         if is_urgent := bool(run.export.priority_spans and pending_priority_spans(run, self.routes)):
@@ -236,6 +248,6 @@ class Pipeline:
             (self.queues.failing if run.reasons - {SAMPLED} else self.queues.settled)[run.trace_id] = None
         elif not (run.is_open or is_urgent):
             self.queues.discard(run.trace_id)  # if it was queued again during its export, it would be rebuilt in vain
-            self._spool.retain(run.trace_id, retention_of(run, sampling, prices, now))
+            self._spool.retain(run.trace_id, retention_of(run, sampling, now))
             if run.settlings <= 1:  # a run that has had a late span stays in memory, since more are likely
                 self.runs.forget(run.trace_id)

@@ -1,6 +1,6 @@
 """A run that is over, from a workspace or a recording: the pipeline's tally, and what a gateway said of it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -11,8 +11,9 @@ from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_processors.export import spans as own_spans
+from spanward_processors.export.people import People
 from spanward_processors.otlp.signals import Signal, spans_in
-from spanward_processors.otlp.values import as_text, plain_attributes
+from spanward_processors.otlp.values import as_count, as_text, plain_attributes
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import BREAKER, ERROR, GUARDRAIL, SAMPLED
@@ -28,6 +29,8 @@ class PastRun:
     """It comes from a place that has every run, as cold does and hot does not."""
     source_has_payloads: bool = True
     """It comes from a place that has the payloads of every sampled run, as hot does and cold does not."""
+    read_people: Callable[[], People] = People
+    """It is called only if they are asked for, since it may need the scrubber."""
 
     @classmethod
     def recounted(cls, intake: Intake, trace_id: bytes, requests: Requests) -> "PastRun":
@@ -44,13 +47,20 @@ class PastRun:
         return [span for message in messages for span in spans_in(message)]
 
     @cached_property
+    def _summary_spans(self) -> list[tuple[Span, dict[str, Any]]]:
+        return [(span, plain_attributes(span.attributes)) for span in self.spans if span.name == own_spans.SUMMARY]
+
+    @cached_property
     def _summaries(self) -> list[dict[str, Any]]:
-        found = (plain_attributes(span.attributes) for span in self.spans if span.name == own_spans.SUMMARY)
-        return [one for one in found if isinstance(one.get("spanward.reasons"), list)]
+        return [one for _, one in self._summary_spans if isinstance(one.get("spanward.reasons"), list)]
 
     @cached_property
     def logs(self) -> list[LogRecord]:
         return [log for signal, data in self.requests if signal is Signal.LOGS for log in logs_in(data)]
+
+    @cached_property
+    def people(self) -> People:
+        return self.read_people()
 
     @property
     def service(self) -> str:
@@ -108,6 +118,15 @@ class PastRun:
         """The highest value of that total in any summary, or zero."""
         values = (one.get(f"spanward.run.{figure}") for one in self._summaries)
         return max((value for value in values if isinstance(value, int | float) and 0 < value < 2**63), default=0)
+
+    @cached_property
+    def fullest_summary(self) -> tuple[Span, dict[str, Any]] | None:
+        """The last of those that count the most tokens, with its attributes."""
+
+        def tokens(summary: tuple[Span, dict[str, Any]]) -> int:
+            return sum(as_count(summary[1].get(f"spanward.run.{kind}_tokens")) for kind in ("input", "output"))
+
+        return max(reversed(self._summary_spans), key=tokens, default=None)
 
     def _listed(self, key: str) -> set[str]:
         return {as_text(name) for one in self._summaries if isinstance(one.get(key), list) for name in one[key]}

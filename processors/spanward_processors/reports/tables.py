@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from statistics import median
 
+from spanward_processors.export.people import People
 from spanward_processors.reports.failures import Cause, causes
 from spanward_processors.reports.past import PastRun
-from spanward_processors.reports.spending import Expense, expenses
-from spanward_processors.run.prices import Prices
+from spanward_processors.reports.spending import Expense
 
 Value = str | int | float | datetime | None
 
 _MINUTE = 60 * 10**9
-_SPENT = ("runs", "turns", "failed_calls", "input_tokens", "cached_tokens", "output_tokens", "cost")
+_SPENT = ("runs", "turns", "failed_calls", "input_tokens", "cached_tokens", "output_tokens", "cost", "unpriced_tokens")
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,8 @@ class _Sum:
     cached_tokens: int = 0
     output_tokens: int = 0
     cost: float | None = None
+    """Of the calls whose cost is known."""
+    unpriced_tokens: int = 0
     heaviest: tuple[int, bytes] = (0, b"")
     """The tokens and the id of the run that used most."""
 
@@ -50,20 +52,23 @@ class _Sum:
             self.input_tokens += one.usage.input
             self.cached_tokens += one.usage.cached
             self.output_tokens += one.usage.output
-            if one.cost is not None:
-                self.cost = (self.cost or 0.0) + one.cost
+            self.unpriced_tokens += one.usage.tokens - one.usage.costed
+            if one.usage.costed:
+                self.cost = (self.cost or 0.0) + one.usage.cost
         self.heaviest = max(self.heaviest, (self.tokens - before, trace_id))
 
     def cells(self) -> tuple[Value, ...]:
-        return (*(getattr(self, name) for name in _SPENT[:-1]), None if self.cost is None else round(self.cost, 9))
+        return tuple(round(self.cost, 9) if name == "cost" and self.cost else getattr(self, name) for name in _SPENT)
 
 
 class Tables:
-    def __init__(self, by: Sequence[str], prices: Prices, scrubbed: Callable[[str], str]) -> None:
-        """`by` has some of service, agent and model. Every name goes through `scrubbed`."""
+    def __init__(self, by: Sequence[str], scrubbed: Callable[[str], str]) -> None:
+        """`by` has some of service, agent, model, user and conversation. Every name goes through `scrubbed`."""
         self._scrubbed = scrubbed
-        self.unpriced_tokens = self.unmeasured_runs = self.unsettled_runs = 0
-        self._by, self._prices, self._total = tuple(by), prices, _Sum()
+        self.unmeasured_runs = self.unsettled_runs = 0
+        self._by, self._total = tuple(by), _Sum()
+        self._users: dict[str, str] = {}
+        """By their hash, those whose id is metadata in some run."""
         self._groups, self._minutes = defaultdict[tuple[str, ...], _Sum](_Sum), defaultdict[int, _Sum](_Sum)
         self._failures = Counter[tuple[str, Cause]]()
         self._latest: dict[tuple[str, Cause], tuple[int, bytes]] = {}
@@ -73,15 +78,23 @@ class Tables:
     def runs(self) -> int:
         return self._total.runs
 
-    def add(self, past: PastRun) -> None:
-        trace_id, service, spent = past.run.trace_id, self._scrubbed(past.service), expenses(past, self._prices)
+    @property
+    def unpriced_tokens(self) -> int:
+        return self._total.unpriced_tokens
+
+    def add(self, past: PastRun, spent: list[Expense]) -> None:
+        trace_id, service = past.run.trace_id, self._scrubbed(past.service)
+        people = past.people if "user" in self._by or "conversation" in self._by else People()
+        of_run = {"user": people.user_hash, "conversation": people.conversation}
+        if people.user != people.user_hash:
+            self._users[people.user_hash] = people.user
         if spent or past.is_agent_run:
             self._total.add_run(trace_id, spent)
         groups, minutes = defaultdict[tuple[str, ...], list[Expense]](list), defaultdict[int, list[Expense]](list)
         for one in spent:
-            groups[tuple(self._scrubbed(getattr(one, name)) for name in self._by)].append(one)
+            names = (of_run[name] if name in of_run else self._scrubbed(getattr(one, name)) for name in self._by)
+            groups[tuple(names)].append(one)
             minutes[one.at // _MINUTE].append(one)
-            self.unpriced_tokens += one.usage.tokens if one.cost is None else 0
         for group, own in groups.items():
             self._groups[group].add_run(trace_id, own)
         for minute, own in minutes.items():
@@ -97,7 +110,8 @@ class Tables:
 
     def usage(self) -> Table:
         ranked = sorted(self._groups.items(), key=lambda item: (-(item[1].cost or 0), -item[1].tokens, item[0]))
-        return Table((*self._by, *_SPENT), [(*group, *spent.cells()) for group, spent in ranked])
+        rows = [(*(self._users.get(name, name) for name in group), *spent.cells()) for group, spent in ranked]
+        return Table((*self._by, *_SPENT), rows)
 
     def bursts(self) -> Table:
         """Every minute in which a model was called, the busiest first."""

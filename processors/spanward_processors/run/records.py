@@ -26,6 +26,13 @@ class Totals(Struct, frozen=True, omit_defaults=True, gc=False):
     tool_calls: int = 0
     tool_failures: int = 0
     cost: float = 0
+    """Of the calls whose cost is known."""
+    unpriced: int = 0
+    """Above zero if there are others."""
+
+    @property
+    def known_cost(self) -> float | None:
+        return None if self.unpriced else round(self.cost, 9)
 
     @property
     def tokens(self) -> int:

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from spanward_processors.base.matching import Condition
 from spanward_processors.run import parts, records
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Counted, DecisionRecord, Record, Totals
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT, gravest_first
@@ -63,7 +62,7 @@ class Run(Struct, eq=False, gc=False):
             self.opened_at, breaker.lifted_at, tally.first_start, tuple(tally.attributes.items()),
         )  # fmt: skip
 
-    def apply(self, position: int, record: Record, prices: Prices) -> None:
+    def apply(self, position: int, record: Record) -> None:
         tally, breaker, export = self.tally, self.breaker, self.export
         match record:
             case records.Spans():
@@ -105,7 +104,7 @@ class Run(Struct, eq=False, gc=False):
                 breaker.told = True
             case records.Lift():
                 breaker.trip, breaker.observed_trip, breaker.lifted_at = None, None, record.at
-                tally.start_afresh(prices)
+                tally.start_afresh()
                 export.priority_spans.append(parts.PrioritySpans(position, record.span))
             case _:
                 self._apply_bookkeeping(position, record)

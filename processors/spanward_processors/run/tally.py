@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from types import MappingProxyType
 
+from msgspec.structs import replace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.base.matching import SERVICE, USER, Condition
@@ -12,7 +13,7 @@ from spanward_processors.otlp.values import key_values, plain_attributes
 from spanward_processors.run.agents import Callers
 from spanward_processors.run.ancestry import Ancestry
 from spanward_processors.run.guard_activity import GuardActivity
-from spanward_processors.run.prices import Prices
+from spanward_processors.run.prices import Pricer
 from spanward_processors.run.records import Totals
 from spanward_processors.run.reservations import Reservations
 from spanward_processors.run.schema_state import SchemaState
@@ -43,10 +44,10 @@ class Spending:
         self.weight = 0
         self._parents = parents
 
-    def add(self, info: SpanInfo) -> None:
+    def add(self, info: SpanInfo, pricer: Pricer) -> None:
         self.weight += _CALL_WEIGHT
         if info.model_call:
-            if self.turns.add(info.model_call):
+            if self.turns.add(info.model_call, pricer):
                 self.reservations.close_oldest(answered=info.model_call.answered)
         elif call := info.tool_call:
             self.tool_calls.add(call)
@@ -54,7 +55,8 @@ class Spending:
         elif info.total and (info.total.is_call or info.total.usage.tokens):
             if info.total.is_call and not self.turns and info.total.id not in self.reported:
                 self.reservations.close_oldest(answered=True)
-            self.reported[info.total.id] = info.total
+            usage = pricer.total(info.total.model, info.total.usage, info.start, is_one_call=info.total.is_call)
+            self.reported[info.total.id] = replace(info.total, usage=usage)
             self.has_logged_calls |= info.total.is_call
 
     @property
@@ -68,16 +70,18 @@ class Spending:
         logged = [total for total in self.reported.values() if total.is_call and total.usage.tokens]
         return [(total.model, total.usage) for total in logged or self._outermost_totals()]
 
-    def totals(self, prices: Prices, *, conclusive: bool = True) -> Totals:
+    def totals(self, *, conclusive: bool = True) -> Totals:
         carried, calls = self.carried, self.tool_calls
         turns = self.turns.answered if conclusive else self.turns.certain
         if conclusive and not turns and not self.turns:
             turns = sum(total.is_call for total in self.reported.values())
-        by_model = self.usage_by_model(conclusive=conclusive)
         read = written = 0
-        for _, usage in by_model:
-            read, written = read + usage.input, written + usage.output
-        own = Totals(turns, read, written, len(calls.in_order), calls.failures, prices.cost(by_model))
+        cost, unpriced = 0.0, self.turns.without_usage if self.turns.tokens else 0
+        for _, usage in self.usage_by_model(conclusive=conclusive):
+            read, written, cost = read + usage.input, written + usage.output, cost + usage.cost
+            unpriced += usage.costed < usage.input + usage.output
+        unpriced = unpriced if read or written else turns
+        own = Totals(turns, read, written, len(calls.in_order), calls.failures, round(cost, 9), unpriced)
         return own if carried is _NOTHING else carried + own
 
     def _outermost_totals(self) -> list[Total]:
@@ -100,6 +104,7 @@ class Tally:
     """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
     attributes: Mapping[str, str] = MappingProxyType({})
     """The first value of the user, and of each attribute that the policy needs. It is replaced, never changed."""
+    _by_model_before_lift: Mapping[str, Usage] = MappingProxyType({})
     _other_weight = 0
 
     def __init__(self) -> None:
@@ -121,7 +126,7 @@ class Tally:
         self.checks: list[Check] = []
         self._has_called_model = False
 
-    def add(self, info: SpanInfo) -> None:
+    def add(self, info: SpanInfo, pricer: Pricer) -> None:
         if info.span_id:
             self.parents[info.span_id] = info.parent_id
             if (awaited := self.spending.callers.awaited) and info.span_id in awaited:
@@ -132,7 +137,7 @@ class Tally:
             if info.start < self.start or info.parent_id in _NO_PARENT or not self.start:
                 self._note_root_and_start(info)
         if info.model_call or info.tool_call or info.total:
-            self.spending.add(info)
+            self.spending.add(info, pricer)
             # A run belongs to the service that calls the model, not to the web server in front of it.
             if not self._has_called_model and info.model_call:
                 self.resource, self._has_called_model = info.origin.pruned.resource, True
@@ -246,12 +251,21 @@ class Tally:
             span_id = self.parents[span_id]
         return span_id
 
-    def totals(self, prices: Prices) -> Totals:
-        spent = self.spending.totals(prices)
+    def totals(self) -> Totals:
+        spent = self.spending.totals()
+        if not (spent.turns or spent.tokens) and self.misses_model_calls:
+            spent = replace(spent, unpriced=1)
         return spent if self.before_lift is _NOTHING else self.before_lift + spent
 
-    def start_afresh(self, prices: Prices) -> None:
-        self.before_lift = self.totals(prices)
+    def usage_by_model(self) -> dict[str, Usage]:
+        """Lifts included. It lacks the spans that the spool has let go of."""
+        by_model = dict(self._by_model_before_lift)
+        for model, usage in self.spending.usage_by_model(conclusive=True):
+            by_model[model] = by_model[model] + usage if model in by_model else usage
+        return by_model
+
+    def start_afresh(self) -> None:
+        self.before_lift, self._by_model_before_lift = self.before_lift + self.spending.totals(), self.usage_by_model()
         self.lifted += (self.spending,)
         self.spending = Spending(self.parents, self.agents)
 

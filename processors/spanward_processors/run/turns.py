@@ -9,6 +9,7 @@ from operator import attrgetter
 from msgspec import Struct
 
 from spanward_processors.conventions.info import NO_USAGE, ModelCall, Usage
+from spanward_processors.run.prices import Pricer
 
 _ID_PREFIX = re.compile(r"[a-z]{3,}[-_]")
 _LOOKALIKES = 16
@@ -34,13 +35,16 @@ class Turn(Struct, eq=False, gc=False):
     is_bare: bool = False
 
 
-def _merged(calls: list[ModelCall], wrappers: Container[bytes]) -> Turn:
+def _merged(calls: list[ModelCall], wrappers: Container[bytes], pricer: Pricer) -> Turn:
     # A wrapper may sum up several attempts, so it speaks only where the spans inside it are silent.
     inner = [call for call in calls if call.span_id not in wrappers] or calls
     answered = any(call.answered for call in inner) or any(call.usage.output for call in calls)
     reporting = [call for call in inner if call.usage.tokens] or (calls if answered else inner)
     usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.costed, usage.cached))
     named = next((call for call in calls if call.model), calls[0])
+    if usage is not NO_USAGE:  # the span that names the model best may not be the one with the usage
+        priced = [pricer.call(call, usage) for call in (named, *calls)]
+        usage = next((one for one in priced if one.costed), priced[0])
     start, end, agent = min(map(_start, inner)), max(map(_end, inner)), max(map(_agent, calls))
     return Turn(calls, start, answered, usage, (named.service, named.model), end, agent, all(map(_is_bare, calls)))
 
@@ -49,6 +53,8 @@ class Turns:
     def __init__(self) -> None:
         self.tokens = self._answered = self._bare = 0
         self.asked_for_tools = 0
+        self.without_usage = 0
+        """The turns that show an answer and no tokens."""
         self.usage_by_consumer: dict[tuple[str, str], Usage] = {}
         self.fresh: list[ModelCall] = []
         """What has been added since this was last emptied."""
@@ -93,7 +99,7 @@ class Turns:
         place = bisect_left(self._calls, time, key=_start)
         return self._calls[max(place - most, 0) : place]
 
-    def add(self, call: ModelCall) -> bool:
+    def add(self, call: ModelCall, pricer: Pricer) -> bool:
         """Whether this is the first that is heard of the call."""
         if call.span_id in self._by_span:
             return False
@@ -126,12 +132,13 @@ class Turns:
             self._calls.append(call)
 
         consumer = call.service, call.model
-        turn = Turn([call], call.start, call.answered, call.usage, consumer, call.end, call.agent, call.is_bare)
+        usage = NO_USAGE if call.usage is NO_USAGE else pricer.call(call, call.usage)
+        turn = Turn([call], call.start, call.answered, usage, consumer, call.end, call.agent, call.is_bare)
         self.fresh.append(call)
         for duplicate in duplicates:
             call.is_repeat |= duplicate.usage is not NO_USAGE or call.usage is NO_USAGE
             self._count(duplicate, -1)
-            turn = _merged(duplicate.calls + turn.calls, self._by_parent)
+            turn = _merged(duplicate.calls + turn.calls, self._by_parent, pricer)
         self._count(turn, +1)
         for described in turn.calls:
             self._by_span[described.span_id] = turn
@@ -172,6 +179,8 @@ class Turns:
             before = self.usage_by_consumer.get(turn.consumer, NO_USAGE)
             self.usage_by_consumer[turn.consumer] = before.plus(usage, sign)
             self.tokens += sign * (usage.input + usage.output)
+        elif turn.answered and not turn.is_bare:
+            self.without_usage += sign
 
 
 def _usage_differs(one: ModelCall, other: ModelCall) -> bool:

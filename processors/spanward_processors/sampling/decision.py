@@ -1,6 +1,5 @@
 """Why a run is kept in full, and for how long the spool keeps it once it has settled."""
 
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
@@ -8,7 +7,7 @@ from spanward_processors.run.verdict import ERROR, GUARDRAIL, SAMPLED
 from spanward_processors.sampling.settings import SamplingSettings
 
 
-def update_reasons(run: Run, sampling: SamplingSettings, prices: Prices) -> None:
+def update_reasons(run: Run, sampling: SamplingSettings) -> None:
     tally = run.tally
     if tally.failed:
         run.reasons.add(ERROR)
@@ -18,22 +17,22 @@ def update_reasons(run: Run, sampling: SamplingSettings, prices: Prices) -> None
         if (
             rule.when.holds(tally.outcomes)
             and (rule.slower_than is None or tally.seconds > rule.slower_than)
-            and (rule.tokens_above is None or _tokens(run, prices) > rule.tokens_above)
+            and (rule.tokens_above is None or _tokens(run) > rule.tokens_above)
         ):
             run.reasons.add(rule.name)
 
 
-def retention_of(run: Run, sampling: SamplingSettings, prices: Prices, now: float) -> Retention:
+def retention_of(run: Run, sampling: SamplingSettings, now: float) -> Retention:
     if run.is_untraced:
         return Retention(now)
     is_success, decision = run.reasons <= {SAMPLED}, None
     if not (is_success and run.has_root):
-        spent = run.tally.spending.totals(prices)
+        spent = run.tally.spending.totals()
         if spent != Totals() or run.tally.spending.reservations or not is_success:
             decision = run.decision(spent, now)
     return Retention(now + sampling.late_window, is_success, decision)
 
 
-def _tokens(run: Run, prices: Prices) -> int:
-    spent = run.tally.spending.totals(prices, conclusive=run.has_root or not run.is_open)
+def _tokens(run: Run) -> int:
+    spent = run.tally.spending.totals(conclusive=run.has_root or not run.is_open)
     return run.tally.before_lift.tokens + spent.tokens

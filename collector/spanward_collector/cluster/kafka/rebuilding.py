@@ -39,7 +39,7 @@ def rebuild(
                 if record:
                     if record.at > now:  # by another worker's clock, or by one that has been set back since
                         record = shifted(record, -ahead)
-                    run.apply(latest := mirror.append(trace_id, record), record, gateway.policy.prices)
+                    run.apply(latest := mirror.append(trace_id, record), record)
                 if not isinstance(entry, Delivered):
                     positions.append(latest)
     finally:

@@ -1,11 +1,11 @@
 """Lists of runs, stored and open, and what they can be filtered by."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
 import apsw
 
-from spanward_collector.console.parameters import Search
+from spanward_collector.console.parameters import Filters, Search, Spend
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import own_steps
@@ -13,6 +13,7 @@ from spanward_collector.console.views.values import Json, names, timestamp
 from spanward_collector.errors import UserError
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import TOTALS, Entry, split, tag
+from spanward_collector.exporters.local.ranking import top_spenders
 from spanward_collector.exporters.local.reading import find_trace
 from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_processors.export.pending import Workspace
@@ -20,18 +21,32 @@ from spanward_processors.export.spans import SUMMARY
 from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import BREAKER, verdict_of
 
-_KINDS = ("service", "reason", "rule", "finding", "tool")
+_KINDS = ("service", "agent", "model", "reason", "rule", "finding", "tool")
 _MOST_CHOICES, _LONGEST_NAME = 200, 200
 
 
-def runs(sources: Sources, search: Search) -> Json:
-    having = {kind: value for kind in _KINDS if (value := getattr(search, kind))}
-    found = find_runs(sources.folder, Query(having, search.since, search.until), search.limit + 1, search.after)
+def runs(sources: Sources, search: Search, user_hashes: Sequence[str] = ()) -> Json:
+    found = find_runs(sources.folder, _query(search, user_hashes), search.limit + 1, search.after)
     page = found[: search.limit]
     return {
         "runs": [row(one.entry, one.workspaces) for one in page],
         "next": cursor(page[-1].entry) if len(found) > len(page) else None,
     }
+
+
+def spend(sources: Sources, asked: Spend, user_hashes: Sequence[str] = ()) -> Json:
+    found, currency = [], sources.policy.currency
+    if sources.widest:
+        with open_workspaces(sources.folder) as connections:
+            query = _query(asked, user_hashes)
+            found = top_spenders(connections[sources.widest], asked.by, query, currency, asked.limit)
+    rows = [one._asdict() | {"name": one.name or None, "last_started": timestamp(one.last_started)} for one in found]
+    return {"counted_in": sources.widest, "currency": currency, "rows": rows}
+
+
+def _query(filters: Filters, user_hashes: Sequence[str]) -> Query:
+    having = {kind: value for kind in (*_KINDS, "conversation") if (value := getattr(filters, kind))}
+    return Query(having | ({"user": user_hashes} if user_hashes else {}), filters.since, filters.until)
 
 
 def row(entry: Entry, workspaces: Collection[Workspace] = ()) -> Json:
@@ -49,6 +64,8 @@ def row(entry: Entry, workspaces: Collection[Workspace] = ()) -> Json:
         "rule": entry.rule,
         "findings": split(entry.findings),
         **{name: getattr(entry, name) for name in TOTALS},
+        "min_cost": entry.min_cost,
+        **{name: getattr(entry, name) or None for name in ("currency", "agent", "user", "conversation")},
     }
 
 

@@ -18,8 +18,8 @@ def overview(sources: Sources, period: Period) -> Json:
     until = max(min(period.until, time.time_ns()), period.since + 1)
     length = (until - period.since) // MINUTE
     minutes = next((one for one in _STEPS_IN_MINUTES if length <= one * _MOST_STEPS), -(-length // _MOST_STEPS))
-    step, source = minutes * MINUTE, sources.widest
-    slices = over_time(sources.folder, source, period.since, until, minutes, period.service) if source else []
+    step, source, currency = minutes * MINUTE, sources.widest, sources.policy.currency
+    slices = over_time(sources.folder, source, period.since, until, minutes, period.service, currency) if source else []
     steps = {start: list[Slice]() for start in range(period.since // step * step, until, step)}
     trips, findings = Counter[tuple[str, bool]](), Counter[str]()
     for one in slices:
@@ -29,6 +29,7 @@ def overview(sources: Sources, period: Period) -> Json:
             trips[one.rule, BREAKER in split(one.reasons)] += one.runs
     return {
         "counted_in": source,
+        "currency": currency,
         "has_runs": bool(slices or find_runs(sources.folder, Query(), 1)),
         "step_seconds": minutes * 60,
         "totals": _totals(slices),
@@ -42,10 +43,13 @@ def _totals(slices: list[Slice]) -> Json:
     verdicts = {one.name.lower(): 0 for one in Verdict}
     for one in slices:
         verdicts[verdict_of(split(one.reasons)).name.lower()] += one.runs
+    cost, unpriced = round(sum(one.cost for one in slices), 9), sum(one.unpriced_runs for one in slices)
     return {
         "runs": sum(verdicts.values()),
         "verdicts": verdicts,
-        **{name: sum(getattr(one, name) for one in slices) for name in ("input_tokens", "output_tokens", "cost")},
+        **{name: sum(getattr(one, name) for one in slices) for name in ("input_tokens", "output_tokens")},
+        "cost": cost if cost or not unpriced else None,
+        "unpriced_runs": unpriced,
         "bytes_received": sum(one.payload_bytes for one in slices),
         "bytes_saved": sum(max(one.payload_bytes - one.metadata_bytes, 0) for one in slices if not one.reasons),
     }

@@ -8,9 +8,12 @@ from spanward_collector.console.views.repeats import repeated_calls
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, names, number, shortened, timestamp
+from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import TOTALS
+from spanward_collector.exporters.local.search import fullest_entry
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.export import spans as own_spans
+from spanward_processors.export.people import people_in
 from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict_of
 
@@ -33,6 +36,7 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         "name": shortened(goal or (tally.name if is_open else run.own("run.name") or tally.name), 200),
         "service": summary.service if summary else tally.service or (trip.service if trip else ""),
         "agent": shortened(run.own("run.agent") or tally.agent, 200) or None,
+        **_people(sources, trace_id, run),
         "started": timestamp(started) if started else None,
         "seconds": max(ended - started, 0) / 1e9,
         "workspaces": run.workspaces,
@@ -79,11 +83,23 @@ def _totals(sources: Sources, run: LoadedRun) -> Json:
     """Uses the summary's totals, which have the prices of that day, unless more spans have arrived since."""
     tally = run.spans.recounted.tally
     if not (run.summary or tally.parents):
-        return dict.fromkeys(TOTALS)
-    totals = tally.totals(sources.policy.prices)
+        return dict.fromkeys((*TOTALS, "min_cost", "currency"))
     if run.summary and number(run.own("run.spans")) >= len(tally.parents):
-        return {name: number(run.own(f"run.{name}")) for name in TOTALS}
-    return {name: len(tally.parents) if name == "spans" else getattr(totals, name) for name in TOTALS}
+        cost = own_spans.cost_in(run.summary.attributes)
+        costs = {"cost": cost, "min_cost": cost or number(run.own("run.min_cost")), "currency": run.own("run.currency")}
+        return {name: number(run.own(f"run.{name}")) for name in TOTALS} | costs
+    totals = tally.totals()
+    costs = {"cost": totals.known_cost, "min_cost": totals.cost, "currency": sources.policy.currency}
+    return {name: len(tally.parents) if name == "spans" else getattr(totals, name) for name in TOTALS} | costs
+
+
+def _people(sources: Sources, trace_id: bytes, run: LoadedRun) -> Json:
+    with open_workspaces(sources.folder) as connections:
+        listed = fullest_entry(connections, trace_id)
+    told = people_in(run.summary.attributes if run.summary else {})
+    return {
+        key: getattr(told, key) or (listed and getattr(listed.entry, key)) or None for key in ("user", "conversation")
+    }
 
 
 def _limits(budget: Budget | None, trip: Step | None) -> Json:
@@ -102,6 +118,7 @@ def _by_turn(run: LoadedRun) -> list[Json]:
             "model": turn.consumer[1],
             "input_tokens": turn.usage.input,
             "output_tokens": turn.usage.output,
+            "cost": turn.usage.known_cost if turn.usage.tokens else None,
             "tokens_so_far": total,
         }
         for turn, total in zip(turns, accumulate(turn.usage.tokens for turn in turns), strict=True)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any
 
+import orjson
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
@@ -84,7 +85,8 @@ def load_run(sources: Sources, trace_id: bytes, live: Live | None) -> LoadedRun:
     steps = own_steps([*ours, *(live.own_spans if live else ())])
     decisions = {step.span.span_id: step for step in steps if step.span.name in _DECISIONS}
     summaries = [step for step in steps if step.span.name == own_spans.SUMMARY]
-    spans = _read(tuple(chunk for chunk in chunks if chunk.content != Content.SUMMARY))
+    prices = sources.policy.model_dump_json(include={"prices", "currency"})
+    spans = _read(tuple(chunk for chunk in chunks if chunk.content != Content.SUMMARY), prices)
     return LoadedRun(spans, list(decisions.values()), summaries, workspaces)
 
 
@@ -93,8 +95,8 @@ def own_steps(requests: Iterable[bytes]) -> list[Step]:
 
 
 @lru_cache(maxsize=2)  # a page asks several times about one run
-def _read(chunks: tuple[StoredChunk, ...]) -> AgentSpans:
-    intake = Intake(Policy.model_validate({"findings": {"disabled": "schema_violation"}}))
+def _read(chunks: tuple[StoredChunk, ...], prices: str) -> AgentSpans:
+    intake = Intake(Policy.model_validate({"findings": {"disabled": "schema_violation"}, **orjson.loads(prices)}))
     run, logs = Run(b""), list[LogRecord]()
     steps: dict[bytes, Step] = {}
     origins: dict[bytes, Origin] = {}

@@ -21,7 +21,6 @@ from spanward_collector.exporters.local.index import Entry, split
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.rules import Breach, RuleInput
 from spanward_processors.export import spans as own_spans
-from spanward_processors.run.prices import Prices
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Spending
 from spanward_processors.run.verdict import BREAKER, ERROR, VIOLATIONS
@@ -79,11 +78,11 @@ def _outcomes(sources: Sources, asked: WhatIf) -> Iterator[tuple[Entry, _Outcome
         SELECT * FROM runs WHERE started >= ?1 AND started < ?2 AND (?3 IS NULL OR service = ?3)
         ORDER BY started DESC, trace_id DESC LIMIT {MOST_RUNS}
     """
-    budget, spending, prices = Budget.only(turns=asked.turns, tokens=asked.tokens), Spending({}, {}), Prices()
+    budget, spending = Budget.only(turns=asked.turns, tokens=asked.tokens), Spending({}, {})
 
     @cache
     def breaches(turns: int, tokens: int) -> list[Breach]:
-        return budget.breaches(RuleInput(spending, Totals(turns, tokens), prices))
+        return budget.breaches(RuleInput(spending, Totals(turns, tokens)))
 
     with open_workspaces(sources.folder) as connections:
         connection = connections[sources.widest]

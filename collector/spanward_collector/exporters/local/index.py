@@ -10,16 +10,17 @@ from typing import Any
 
 import apsw
 import orjson
-import zstandard
 from msgspec import Struct
 from msgspec.structs import astuple
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_processors.conventions.reader import describe
 from spanward_processors.conventions.table import LONGEST_NAME, TABLE
 from spanward_processors.export import spans
 from spanward_processors.export.chunks import Chunk, Content
+from spanward_processors.export.people import people_in
 from spanward_processors.otlp.lazy import string_finder
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import as_text, plain, plain_attributes
@@ -27,42 +28,52 @@ from spanward_processors.run.verdict import gravest_first
 
 TOTALS = ("spans", "turns", "input_tokens", "output_tokens", "tool_calls", "tool_failures", "cost")
 SIZES = ("payload_bytes", "metadata_bytes")
-SUMS = ("turns", "input_tokens", "output_tokens", "cost", *SIZES)
+SUMS = {name: f"coalesce({{0}}.{name}, 0)" for name in ("turns", "input_tokens", "output_tokens", *SIZES)} | {
+    "cost": "{0}.min_cost",
+    "unpriced_runs": "({0}.cost IS NULL)",
+}
+"""The columns of `minutes`, each with what a run adds to it."""
 MINUTE, END_OF_TIME = 60 * 10**9, 2**63 - 1
 
-_GROUP = "minute, service, reasons, rule, findings"
-_GROUP_OF = f"{{0}}.started / {MINUTE}, {{0}}.service, {{0}}.reasons, coalesce({{0}}.rule, ''), {{0}}.findings"
+_GROUP = "minute, service, reasons, rule, findings, currency"
+_GROUP_OF = (
+    f"{{0}}.started / {MINUTE}, {{0}}.service, {{0}}.reasons, coalesce({{0}}.rule, ''), {{0}}.findings, {{0}}.currency"
+)
 TABLES = f"""
     CREATE TABLE runs (
         trace_id BLOB PRIMARY KEY, stored REAL NOT NULL, started INTEGER NOT NULL, ended INTEGER,
         service TEXT NOT NULL, name TEXT NOT NULL, reasons TEXT, rule TEXT, spans INTEGER, turns INTEGER,
         input_tokens INTEGER, output_tokens INTEGER, tool_calls INTEGER, tool_failures INTEGER, cost REAL,
-        agent TEXT NOT NULL, findings TEXT NOT NULL, payload_bytes INTEGER, metadata_bytes INTEGER, tags TEXT NOT NULL
+        agent TEXT NOT NULL, findings TEXT NOT NULL, payload_bytes INTEGER, metadata_bytes INTEGER, tags TEXT NOT NULL,
+        user_hash TEXT NOT NULL, user TEXT NOT NULL, conversation TEXT NOT NULL,
+        min_cost REAL NOT NULL, currency TEXT NOT NULL, models TEXT NOT NULL
     );
     CREATE INDEX runs_by_age ON runs (stored);
     CREATE INDEX runs_by_start ON runs (started, trace_id);
     CREATE TABLE tags (tag TEXT, started INTEGER, trace_id BLOB, PRIMARY KEY (tag, started, trace_id)) WITHOUT ROWID;
     CREATE TABLE minutes (
-        minute INTEGER, service TEXT, reasons TEXT, rule TEXT, findings TEXT, runs INTEGER NOT NULL,
+        minute INTEGER, service TEXT, reasons TEXT, rule TEXT, findings TEXT, currency TEXT, runs INTEGER NOT NULL,
         {", ".join(f"{name} NUMERIC NOT NULL" for name in SUMS)}, PRIMARY KEY ({_GROUP})
     ) WITHOUT ROWID;
     CREATE TRIGGER run_added AFTER INSERT ON runs BEGIN
         INSERT INTO tags SELECT value, new.started, new.trace_id FROM json_each(new.tags);
-        INSERT INTO minutes SELECT {_GROUP_OF.format("new")}, 1, {", ".join(f"coalesce(new.{n}, 0)" for n in SUMS)}
+        INSERT INTO minutes SELECT {_GROUP_OF.format("new")}, 1, {", ".join(SUMS.values()).format("new")}
         WHERE new.reasons IS NOT NULL
         ON CONFLICT DO UPDATE SET runs = runs + 1, {", ".join(f"{n} = {n} + excluded.{n}" for n in SUMS)};
     END;
     CREATE TRIGGER run_removed AFTER DELETE ON runs BEGIN
         DELETE FROM tags
         WHERE tag IN (SELECT value FROM json_each(old.tags)) AND started = old.started AND trace_id = old.trace_id;
-        UPDATE minutes SET runs = runs - 1, {", ".join(f"{n} = {n} - coalesce(old.{n}, 0)" for n in SUMS)}
+        UPDATE minutes SET runs = runs - 1, {", ".join(f"{n} = {n} - {of}" for n, of in SUMS.items()).format("old")}
         WHERE ({_GROUP}) = ({_GROUP_OF.format("old")});
         DELETE FROM minutes WHERE ({_GROUP}) = ({_GROUP_OF.format("old")}) AND runs = 0;
     END;
 """
-_FIGURES = [(name, f"spanward.run.{name}", 0 if name in TOTALS else None) for name in (*TOTALS, *SIZES)]
+_FIGURES = [
+    (name, f"spanward.run.{name}", 0 if name in TOTALS else None) for name in (*TOTALS, *SIZES) if name != "cost"
+]
 _MOST_TOOLS = 100
-_find_tools, _find_entities, _find_agents = (string_finder(TABLE.keys[field]) for field in ("tool", "entity", "agent"))
+_find_tools, _find_entities = (string_finder(TABLE.keys[field]) for field in ("tool", "entity"))
 
 
 class Entry(Struct):
@@ -84,6 +95,7 @@ class Entry(Struct):
     tool_calls: int | None = None
     tool_failures: int | None = None
     cost: float | None = None
+    """Also None if the cost of any call is unknown."""
     agent: str = ""
     findings: str = ""
     """With commas between."""
@@ -91,6 +103,20 @@ class Entry(Struct):
     metadata_bytes: int | None = None
     tags: str = "[]"
     """A JSON array of what `tag` makes."""
+    user_hash: str = ""
+    user: str = ""
+    """The id if that is metadata, or else the hash."""
+    conversation: str = ""
+    min_cost: float = 0
+    """Of the calls whose cost is known."""
+    currency: str = ""
+    """Empty with no cost, and in runs from before format 3, whose cost is in the currency of the policy's prices."""
+    models: str = "{}"
+    """A JSON object: by model, an array as `spans.ModelUsage`."""
+
+    @property
+    def tokens(self) -> int:
+        return (self.input_tokens or 0) + (self.output_tokens or 0)
 
     @property
     def tools(self) -> list[str]:
@@ -99,11 +125,11 @@ class Entry(Struct):
 
 
 # This holds in the trigger too, where a tag may come twice. It also spares SQLite a journal for each statement.
-_ADD = f"INSERT OR IGNORE INTO runs VALUES ({', '.join('?' * len(Entry.__struct_fields__))})"
+ADD_RUN = f"INSERT OR IGNORE INTO runs VALUES ({', '.join('?' * len(Entry.__struct_fields__))})"
 
 
 def tag(kind: str, value: str) -> str:
-    """The kinds are service, reason, rule, finding and tool."""
+    """The kinds are service, agent, model, user (a hash), conversation, reason, rule, finding and tool."""
     return f"{kind}:{value}"
 
 
@@ -120,27 +146,11 @@ def index_chunks(connection: apsw.Connection, chunks: Iterable[Chunk], now: floa
     for trace_id, own in by_run.items():
         entry = known.get(trace_id) or Entry(trace_id)
         entry.stored = now
-        rows.append(astuple(_amended(entry, own)))
-    connection.executemany(_ADD, rows)
+        rows.append(astuple(amended(entry, own)))
+    connection.executemany(ADD_RUN, rows)
 
 
-def upgrade_format_1(connection: apsw.Connection) -> None:
-    """Format 1 had only the columns up to `cost`. It did not record sizes, which stay unknown."""
-    connection.execute(f"DROP INDEX runs_by_age; ALTER TABLE runs RENAME TO former_runs; {TABLES}")
-    decompress = zstandard.ZstdDecompressor().decompress
-    query = "SELECT position, content, data FROM pieces WHERE trace_id = ? AND signal = 'traces' ORDER BY position"
-    for row in connection.execute("SELECT * FROM former_runs ORDER BY rowid"):
-        entry = Entry(*row)
-        chunks = [
-            Chunk(entry.trace_id, position, Signal.TRACES, Content(content), decompress(data))
-            for position, content, data in connection.execute(query, (entry.trace_id,))
-        ]
-        entry.agent = next((name[:LONGEST_NAME] for chunk in chunks for name in _find_agents(chunk.data)), "")
-        connection.execute(_ADD, astuple(_amended(entry, chunks)))
-    connection.execute("DROP TABLE former_runs")
-
-
-def _amended(entry: Entry, chunks: Sequence[Chunk]) -> Entry:
+def amended(entry: Entry, chunks: Sequence[Chunk]) -> Entry:
     tools = dict.fromkeys(entry.tools)
     for chunk in sorted(chunks, key=lambda chunk: chunk.content is not Content.SUMMARY):
         is_own = chunk.content in (Content.SUMMARY, Content.PRIORITY)
@@ -150,6 +160,10 @@ def _amended(entry: Entry, chunks: Sequence[Chunk]) -> Entry:
             tools |= dict.fromkeys(_tools_in(chunk.data))
     values = {
         "service": [entry.service],
+        "agent": [entry.agent] if entry.agent else [],
+        "model": [*filter(None, orjson.loads(entry.models))],
+        "user": [entry.user_hash] if entry.user_hash else [],
+        "conversation": [entry.conversation] if entry.conversation else [],
         "reason": split(entry.reasons),
         "rule": [entry.rule] if entry.rule else [],
         "finding": split(entry.findings),
@@ -165,11 +179,25 @@ def _read_first_span(entry: Entry, chunk: Chunk, *, is_own: bool) -> None:
     started, ended = (min(at, END_OF_TIME) for at in (span.start_time_unix_nano, span.end_time_unix_nano))
     attributes = {pair.key: pair.value.int_value or plain(pair.value) for pair in span.attributes[:]} if is_own else {}
     entry.rule = as_text(attributes.get("spanward.breaker.rule")) or entry.rule
+    user_hash, user, conversation = people_in(attributes)
+    if user_hash and (user_hash == entry.user == entry.user_hash or not entry.user_hash):
+        entry.user_hash, entry.user = user_hash, user
+    entry.conversation = entry.conversation or conversation
     if chunk.content is Content.SUMMARY and span.name == spans.SUMMARY:
+        _read_cost(entry, span, attributes)
         _summarize(entry, attributes, service, started, ended)
     elif entry.reasons is None:
         entry.service, entry.started = entry.service or service, entry.started or started
         entry.name = entry.name or ("" if chunk.content is Content.PRIORITY else span.name)
+
+
+def _read_cost(entry: Entry, summary: Span, attributes: dict[str, Any]) -> None:
+    tokens = attributes.get("spanward.run.input_tokens", 0) + attributes.get("spanward.run.output_tokens", 0)
+    if tokens >= entry.tokens:
+        entry.cost, entry.currency = spans.cost_in(attributes), as_text(attributes.get("spanward.run.currency"))
+        entry.min_cost = entry.cost or attributes.get("spanward.run.min_cost", 0)
+        if models := spans.models_in(summary, attributes):
+            entry.models = orjson.dumps(models, default=list).decode()
 
 
 def _summarize(entry: Entry, attributes: dict[str, Any], service: str, started: int, ended: int) -> None:

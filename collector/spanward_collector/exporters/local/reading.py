@@ -2,16 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
+
+import apsw
 
 from spanward_collector.errors import UserError
 from spanward_collector.exporters.local.chunks import Connections, fullest_chunks, open_workspaces
-from spanward_collector.exporters.local.index import TOTALS
+from spanward_collector.exporters.local.index import TOTALS, Entry
+from spanward_collector.exporters.local.ranking import By, Spender, top_spenders
+from spanward_collector.exporters.local.search import Query
+from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import REQUEST_TYPES, Request
+from spanward_processors.run.list_prices import CURRENCY
+
+_LISTED = (
+    "trace_id", "stored", "started", "ended", "service", "name", "reasons", "rule", *TOTALS,
+    "min_cost", "currency", "user", "conversation",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -30,23 +41,29 @@ def _opened(folder: DataFolder, only: Workspace | None = None) -> Iterator[Conne
         yield chosen
 
 
-def latest_runs(
-    folder: DataFolder, most: int, only: Workspace | None, service: str | None, reason: str | None
-) -> list[dict[str, Any]]:
-    """The newest first, each with the workspaces that have it."""
-    columns = ("trace_id", "stored", "started", "ended", "service", "name", "reasons", "rule", *TOTALS)
-    query = f"""
-        SELECT {", ".join(columns)} FROM runs
-        WHERE (?1 IS NULL OR service = ?1) AND (?2 IS NULL OR instr(',' || reasons || ',', ',' || ?2 || ','))
-        ORDER BY stored DESC, started DESC LIMIT ?3
+def latest_runs(folder: DataFolder, query: Query, most: int, only: Workspace | None = None) -> list[dict[str, Any]]:
+    """The last stored first, each with the workspaces that have it. Service and reason are found in any format."""
+    tagged = {kind: value for kind, value in query.having.items() if kind not in ("service", "reason")}
+    selects, values = replace(query, having=tagged).sql()
+    sql = f"""
+        SELECT * FROM runs WHERE +started >= ?1
+        AND (?2 IS NULL OR service = ?2) AND (?3 IS NULL OR instr(',' || reasons || ',', ',' || ?3 || ','))
+        {f"AND trace_id IN (SELECT trace_id FROM ({selects}))" if tagged else ""}
+        ORDER BY stored DESC, started DESC LIMIT ?
     """
+    wanted: list[Any] = [query.since, *map(query.having.get, ("service", "reason")), *(values if tagged else ()), most]
     runs: dict[bytes, dict[str, Any]] = {}
     with _opened(folder, only) as connections:
-        rows = [row for one in connections.values() for row in one.execute(query, (service, reason, most))]
+        if tagged:
+            must_be_upgraded(connections)
+        rows = [Entry(*row) for one in connections.values() for row in one.execute(sql, wanted)]
     for row in rows:
-        known = runs.setdefault(row[0], dict.fromkeys(columns))
-        is_fuller = known["reasons"] is None
-        known |= {key: value for key, value in zip(columns, row, strict=True) if is_fuller and value is not None}
+        known = runs.setdefault(row.trace_id, dict.fromkeys(_LISTED))
+        if row.tokens and not (row.cost or row.currency):  # formats 1 and 2 have zero for an unknown cost
+            row.cost = None
+        row.min_cost = row.cost or row.min_cost
+        if known["reasons"] is None:
+            known |= {key: value for key in _LISTED if (value := getattr(row, key)) is not None}
     latest = sorted(runs.values(), key=lambda run: (run["stored"], run["started"]), reverse=True)[:most]
     with _opened(folder) as connections:
         for name, connection in connections.items():
@@ -54,6 +71,31 @@ def latest_runs(
                 if connection.execute("SELECT 1 FROM runs WHERE trace_id = ?", (run["trace_id"],)).get:
                     run.setdefault("workspaces", []).append(name)
     return latest
+
+
+def spenders(folder: DataFolder, by: By, query: Query, most: int, only: Workspace | None) -> tuple[list[Spender], str]:
+    """In the workspace that has the most runs, unless one is named. Also returns the currency."""
+    with _opened(folder, only) as connections:
+        must_be_upgraded(connections)
+        connection = connections.get(Workspace.COLD) or next(iter(connections.values()))
+        currency = latest_currency(connections, query.until) or CURRENCY
+        return top_spenders(connection, by, query, currency, most), currency
+
+
+def latest_currency(connections: Connections, until: int) -> str | None:
+    """That of the last run with a cost that started before then."""
+    query = "SELECT started, currency FROM runs WHERE started < ? AND currency != '' ORDER BY started DESC LIMIT 1"
+    found = [row for one in connections.values() if _is_upgraded(one) for row in one.execute(query, (until,))]
+    return str(max(found)[1]) if found else None
+
+
+def must_be_upgraded(connections: Connections) -> None:
+    if not all(map(_is_upgraded, connections.values())):
+        raise UserError("these workspaces have no index of users and conversations yet; start the gateway on them once")
+
+
+def _is_upgraded(connection: apsw.Connection) -> bool:
+    return bool(connection.pragma("user_version") == SCHEMA.version)
 
 
 def find_trace(folder: DataFolder, prefix: str) -> bytes:

@@ -1,17 +1,19 @@
 """Answers from the run index alone, so quickly at any size. The workspaces must have the present format."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
+from typing import Any
 
 import apsw
 
 from spanward_collector.database import open_for_reading
 from spanward_collector.exporters.local.chunks import open_workspaces
-from spanward_collector.exporters.local.index import END_OF_TIME, MINUTE, SUMS, Entry, tag
+from spanward_collector.exporters.local.index import END_OF_TIME, MINUTE, SIZES, Entry, tag
 from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
+from spanward_processors.run.list_prices import CURRENCY
 
 Place = tuple[int, bytes]
 """A run's start and its trace id, by which runs are listed."""
@@ -29,11 +31,24 @@ class Listed:
 
 @dataclass(frozen=True)
 class Query:
-    having: Mapping[str, str] = field(default_factory=dict)
-    """By kind of tag, such as `{"service": "shop", "tool": "refund"}`."""
+    having: Mapping[str, str | Sequence[str]] = field(default_factory=dict)
+    """By kind of tag, a value or several of which one will do, such as `{"service": "shop", "tool": "refund"}`."""
     since: int = 0
     until: int = END_OF_TIME
     """In nanoseconds. A run that starts then is left out."""
+
+    def sql(self, below: Place | None = None) -> tuple[str, list[Any]]:
+        """Selects `started` and `trace_id`. Each tag's runs are in order, so SQLite intersects them as it reads."""
+        within, selects, values = "started >= ? AND (started, trace_id) < (?, ?)", [], list[Any]()
+        bounds = self.since, *(below or (self.until, b""))
+        for kind, wanted in self.having.items():
+            tags = [tag(kind, one) for one in ([wanted] if isinstance(wanted, str) else wanted)]
+            selects.append(
+                f"SELECT started, trace_id FROM tags WHERE tag IN ({', '.join('?' * len(tags))}) AND {within}"
+            )
+            values += [*tags, *bounds]
+        every = f"SELECT started, trace_id FROM runs WHERE {within}"
+        return " INTERSECT ".join(selects) or every, values or [*bounds]
 
 
 @dataclass(frozen=True)
@@ -48,9 +63,12 @@ class Slice:
     turns: int
     input_tokens: int
     output_tokens: int
-    cost: float
     payload_bytes: int
     metadata_bytes: int
+    cost: float
+    """Of the calls whose cost is known."""
+    unpriced_runs: int
+    """Those with other calls, or with a cost in another currency."""
 
 
 def find_runs(folder: DataFolder, query: Query, most: int, after: Place | None = None) -> list[Listed]:
@@ -61,7 +79,7 @@ def find_runs(folder: DataFolder, query: Query, most: int, after: Place | None =
             places = {place for one in connections.values() for place in _places(one, query, below, most)}
             for below in sorted(places, reverse=True)[:most]:
                 # Workspaces can disagree on a start until the run settles, and the fullest row decides.
-                if (listed := _fullest(connections, below[1])) and listed.place == below:
+                if (listed := fullest_entry(connections, below[1])) and listed.place == below:
                     found.append(listed)
             if len(places) < most:
                 break
@@ -69,30 +87,33 @@ def find_runs(folder: DataFolder, query: Query, most: int, after: Place | None =
 
 
 def over_time(
-    folder: DataFolder, workspace: Workspace, since: int, until: int, minutes: int = 1, service: str | None = None
+    folder: DataFolder,
+    workspace: Workspace,
+    since: int,
+    until: int,
+    minutes: int = 1,
+    service: str | None = None,
+    currency: str = CURRENCY,
 ) -> list[Slice]:
     """In steps of so many minutes, counted from 1970. Only cold has every run."""
     query = f"""
         SELECT minute / :step * :step * {MINUTE}, reasons, rule, findings, sum(runs),
-            {", ".join(f"sum({name})" for name in SUMS)}
+            {", ".join(f"sum({name})" for name in ("turns", "input_tokens", "output_tokens", *SIZES))},
+            sum(iif(currency IN ('', :currency), cost, 0)), sum(iif(currency IN ('', :currency), unpriced_runs, runs))
         FROM minutes WHERE minute >= :first AND minute < :end AND (:service IS NULL OR service = :service)
         GROUP BY 1, 2, 3, 4 ORDER BY 1
     """
     values = {"step": minutes, "first": since // MINUTE, "end": -(-until // MINUTE), "service": service}
     with closing(open_for_reading(folder.workspace(workspace), SCHEMA)) as connection:
-        return [Slice(*row) for row in connection.execute(query, values)]
+        return [Slice(*row) for row in connection.execute(query, values | {"currency": currency})]
 
 
 def _places(connection: apsw.Connection, query: Query, below: Place, most: int) -> list[Place]:
-    """Each tag's runs are in order already, so SQLite intersects them as it reads, and stops at the limit."""
-    within = "started >= ?1 AND (started, trace_id) < (?2, ?3)"
-    tags = [tag(kind, value) for kind, value in query.having.items()]
-    sources = [f"tags WHERE tag = ?{number} AND" for number, _ in enumerate(tags, 5)] or ["runs WHERE"]
-    selects = " INTERSECT ".join(f"SELECT started, trace_id FROM {source} {within}" for source in sources)
-    return list(connection.execute(f"{selects} ORDER BY 1 DESC, 2 DESC LIMIT ?4", (query.since, *below, most, *tags)))
+    selects, values = query.sql(below)
+    return list(connection.execute(f"{selects} ORDER BY 1 DESC, 2 DESC LIMIT ?", (*values, most)))
 
 
-def _fullest(connections: Mapping[Workspace, apsw.Connection], trace_id: bytes) -> Listed | None:
+def fullest_entry(connections: Mapping[Workspace, apsw.Connection], trace_id: bytes) -> Listed | None:
     entries = {
         name: Entry(*row)
         for name, connection in connections.items()

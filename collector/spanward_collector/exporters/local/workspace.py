@@ -16,13 +16,14 @@ import zstandard
 from spanward_collector.database import Schema, give_back_free_pages, open_for_writing
 from spanward_collector.exporters.base import Accepted, Outcome, Retry
 from spanward_collector.exporters.local import index
+from spanward_collector.exporters.local.upgrading import rebuild_index
 from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.verdict import SAMPLED, VIOLATIONS
 
 SCHEMA = Schema(
-    2,
+    3,
     f"""
     CREATE TABLE pieces (
         id INTEGER PRIMARY KEY, trace_id BLOB NOT NULL, position INTEGER NOT NULL, signal TEXT NOT NULL,
@@ -31,7 +32,7 @@ SCHEMA = Schema(
     CREATE INDEX pieces_by_age ON pieces (content, stored);
     {index.TABLES}
     """,
-    upgrades=(index.upgrade_format_1,),
+    upgrades=(rebuild_index, rebuild_index),
 )
 
 _ADD_CHUNK = """

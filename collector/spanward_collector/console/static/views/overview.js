@@ -71,7 +71,7 @@ function figures({ totals, trips }) {
     figure(
       "Cost",
       totals.cost ? money(totals.cost) : "–",
-      totals.cost ? "at the policy’s prices, or as reported" : "needs prices in the policy",
+      totals.cost ? (totals.unpriced_runs ? "at least: some calls have no price" : "at known prices") : totals.unpriced_runs ? "no price is known" : "no model was called",
     ),
     figure("Saved by pruning", bytes(saved), `${percent(saved / received || 0)} of ${bytes(received)} received`),
   );
