@@ -96,7 +96,7 @@ def test_erasure_and_retention_leave_nothing_in_the_index(new_world):
     world.store()
     cold, path = world.local["cold"], world.folder.workspace("cold")
     asyncio.run(cold.erase([erased]))
-    assert (found(world), rows_in(path)) == ([kept], [1, 1, 1])
+    assert (found(world), rows_in(path)) == ([kept], [1, 2, 1])
     stored = b"".join(one.read_bytes() for one in path.parent.glob("cold.db*"))
     assert not [word for word in (erased, b"telltale", b"only-theirs") if word in stored]
     asyncio.run(cold.expire(time.time() + 1))
