@@ -10,6 +10,7 @@ import pytest
 
 from spanward_collector.errors import BusyError
 from spanward_collector.exporters.local.reading import latest_runs, read_run
+from spanward_collector.exporters.local.search import Query
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import RawRequest, Signal
@@ -94,11 +95,11 @@ def test_room_is_made_only_when_the_disk_is_nearly_full_and_the_policy_allows(
         async with running(tmp_path, retention={"on_full": on_full}) as gateway:
             await store(gateway, bulky("success"))
             leave_free(monkeypatch, free)
-            await (asyncio.sleep(0.5) if left else until(lambda: not latest_runs(folder, 5, None, None, None)))
+            await (asyncio.sleep(0.5) if left else until(lambda: not latest_runs(folder, Query(), 5)))
 
     folder = DataFolder(tmp_path)
     asyncio.run(scenario())
-    assert len(latest_runs(folder, 5, None, None, None)) == left
+    assert len(latest_runs(folder, Query(), 5)) == left
 
 
 def noise(size):
