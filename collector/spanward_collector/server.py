@@ -20,8 +20,10 @@ from spanward_collector.admin.metrics import Metrics
 from spanward_collector.admin.routes import admin_app, control_app
 from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.config.proxy import Upstreams
 from spanward_collector.console.sign_in import SignIn
 from spanward_collector.net.listening import Addresses
+from spanward_collector.proxy.receiver import Proxy
 from spanward_collector.receivers.grpc import start_grpc_receiver
 from spanward_collector.receivers.http import http_receiver
 from spanward_collector.receivers.ingress import Ingress
@@ -40,12 +42,20 @@ OpenDispatcher = Callable[[GatewayPolicy, Store], Awaitable[Dispatcher]]
 
 
 async def serve(
-    policy_file: Path, folder: DataFolder, addresses: Addresses, announce: Announce, open_dispatcher: OpenDispatcher
+    policy_file: Path,
+    upstreams: Upstreams,
+    folder: DataFolder,
+    addresses: Addresses,
+    announce: Announce,
+    open_dispatcher: OpenDispatcher,
 ) -> None:
-    reloader, stop = Reloader(policy_file), asyncio.Event()
+    def load() -> GatewayPolicy:
+        return load_policy(policy_file).linked_to(addresses.admin).with_upstreams(upstreams)
+
+    reloader, stop = Reloader(policy_file, load), asyncio.Event()
     for number, event in ((signal.SIGTERM, stop), (signal.SIGINT, stop), (signal.SIGHUP, reloader.requested)):
         asyncio.get_running_loop().add_signal_handler(number, event.set)
-    policy = load_policy(policy_file).linked_to(addresses.admin)
+    policy = load()
     addresses.check_access(policy.access)
     _tune_interpreter()
 
@@ -57,8 +67,9 @@ async def serve(
         gateway, tasks = dispatcher.gateway, await stack.enter_async_context(asyncio.TaskGroup())
         loops = await stack.enter_async_context(gateway.running(tasks))
         ingress = Ingress(gateway, dispatcher)
-        metrics = Metrics(ingress)
-        bound, sign_in = await stack.enter_async_context(_listening(ingress, metrics, addresses))
+        proxy = await stack.enter_async_context(contextlib.aclosing(Proxy(dispatcher)))
+        metrics = Metrics(ingress, proxy)
+        bound, sign_in = await stack.enter_async_context(_listening(ingress, proxy, metrics, addresses))
         await gateway.scrubber.use(await gateway.scrubber.spawn(policy.scrub), policy.scrub)
         watching = reloader.watch(gateway, addresses, tasks, metrics.reloads)
         loops += map(tasks.create_task, [keep_retention(gateway), watching, export_metrics(gateway, metrics)])
@@ -66,6 +77,9 @@ async def serve(
         async with dispatcher.running(bound, tasks):
             announce(bound, policy, link)
             await stop.wait()
+            stop.clear()
+            gateway.is_stopping = True
+            await proxy.drain(stop)
             log.info("stopping; delivering for up to %g s first", gateway.policy.limits.drain_time)
         await gateway.drain()
 
@@ -80,7 +94,7 @@ def _tune_interpreter() -> None:
 
 @contextlib.asynccontextmanager
 async def _listening(
-    ingress: Ingress, metrics: Metrics, addresses: Addresses
+    ingress: Ingress, proxy: Proxy, metrics: Metrics, addresses: Addresses
 ) -> AsyncIterator[tuple[Addresses, SignIn]]:
     gateway, tls = ingress.gateway, ingress.gateway.policy.access.tls
     async with contextlib.AsyncExitStack() as stack:
@@ -95,6 +109,7 @@ async def _listening(
             replace(addresses.admin, port=admin.getsockname()[1]),
         )
         ingress.dispatcher.extend(receiver := http_receiver(ingress))
+        receiver.add_routes([proxy.route()])
         sign_in = SignIn(gateway, bound)
         dispatcher, admin_tls = ingress.dispatcher, tls.context(verify_clients=False) if tls else None
         await stack.enter_async_context(_site(receiver, http, tls.context() if tls else None))

@@ -40,7 +40,10 @@ def test_the_schema_takes_values_as_people_write_them(policy, is_valid):
 
 def test_the_documented_metrics_are_the_gateways():
     ingress = MagicMock(**{"gateway.pipeline.meter": Meter()})
-    exposed = {family.name + "_total" * (family.type == "counter") for family in Metrics(ingress).collect()}
+    exposed = {
+        family.name + "_total" * (family.type == "counter")
+        for family in Metrics(ingress, Proxy(ingress.dispatcher)).collect()
+    }
     section = (ROOT / "docs" / "operate" / "alerts.md").read_text().partition("\n## Metrics\n")[2]
     first_cells = " ".join(re.findall(r"^\| (`.*?) \|", section, re.MULTILINE))
     assert set(re.findall(r"`(\w+)`", first_cells)) == exposed

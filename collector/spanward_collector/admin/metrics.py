@@ -13,6 +13,7 @@ from prometheus_client.core import Metric
 from spanward_collector.admin.families import counter, gauge
 from spanward_collector.admin.labels import Labels
 from spanward_collector.admin.traffic import side_effects, traffic
+from spanward_collector.proxy.receiver import Proxy
 from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.spool.ledger import Entry
 from spanward_collector.spool.outbox import SET_ASIDE
@@ -42,9 +43,9 @@ class _Families:
 
 
 class Metrics:
-    def __init__(self, ingress: Ingress) -> None:
+    def __init__(self, ingress: Ingress, proxy: Proxy) -> None:
         self.reloads = Counter[str]({"applied": 0, "refused": 0})
-        self._ingress = ingress
+        self._ingress, self._proxy = ingress, proxy
         self.started = time.time_ns()
         self._runs, self._blind = Counter[str](), Counter[str]()
         self._trips = Counter(dict.fromkeys(product([*RULES, *POOL_RULES, MANUAL], ("enforce", "observe")), 0))
@@ -69,6 +70,7 @@ class Metrics:
         runs, models, tools = map(self._labels.rows, meter.tables)
         return chain(
             [*self._span_counts(), *self._health(), *self._incidents(), *self._ingress.dispatcher.collect()],
+            list(self._proxied()),
             side_effects(meter.effects, meter.recent_effects(self._ingress.gateway.now())),
             traffic(runs, models, tools, meter.currency),
         )
@@ -109,6 +111,12 @@ class Metrics:
         yield counter("evicted", "What was deleted early to make room.", gateway.eviction.evicted, "what")
         are_up = {name: not sender.last_error for name, sender in senders.items()}
         yield gauge("destination_up", "0 while the last attempt has to be made again.", are_up, "destination")
+
+    def _proxied(self) -> Iterator[Metric]:
+        proxy = self._proxy
+        yield counter("proxy_requests", "Requests to the model proxy.", proxy.requests, "upstream", "outcome")
+        yield counter("proxy_gaps", "What the proxy left undone, so as not to fail a model call.", proxy.gaps, "gap")
+        yield gauge("proxy_open_calls", "Requests that the proxy is passing on.", proxy.open_calls)
 
     def _span_counts(self) -> Iterator[Metric]:
         gateway = self._ingress.gateway

@@ -4,7 +4,7 @@ import asyncio
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any, assert_never
+from typing import Any, assert_never, cast
 
 from aiohttp import web
 from prometheus_client.core import Metric
@@ -21,6 +21,8 @@ from spanward_collector.service.operations import Json
 from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.otlp.splitting import by_trace, joined
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
+from spanward_processors.proxy.links import Claim, LinkRequest, Put
+from spanward_processors.run.records import Link
 
 _CONTROLS = ("abort", "lift")
 _RETRY_SECONDS, _CONTROL_SECONDS = 0.1, 30
@@ -43,11 +45,15 @@ class Member(Dispatcher, ABC):
 
     @abstractmethod
     async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
-        """Answers a checkpoint here. This and the next two raise `NotHereError` for a trace that is another's."""
+        """Answers a checkpoint here. This and the next three raise `NotHereError` for a trace that is another's."""
 
     @abstractmethod
     async def control(self, asked: ControlRequest) -> Json:
         """Carries out an abort or a lift here."""
+
+    @abstractmethod
+    async def make_ready(self, trace_id: bytes) -> None:
+        """Puts what is kept under a trace id at hand. The key of one of the proxy's links counts as one."""
 
     async def accept_from_peer(self, asked: Export) -> dict[str, int]:
         """Returns the items that it rejects, by cause."""
@@ -76,6 +82,10 @@ class Member(Dispatcher, ABC):
                 return answer, False
             stored &= not result.rejected
         return answer, stored
+
+    async def link(self, asked: LinkRequest) -> Link | None:
+        found: Link | None = await self._at_owner(asked.key, asked, cast(Any, Link | None), self.settings.timeout)
+        return found
 
     async def operate(self, name: str, arguments: Json) -> Json:
         if name not in _CONTROLS:
@@ -125,5 +135,8 @@ class Member(Dispatcher, ABC):
                 raise UserError("a peer may only abort and lift")
             case ControlRequest():
                 return await self.control(asked)
+            case Claim() | Put():
+                await self.make_ready(asked.key)
+                return self.gateway.link(asked)
             case _:
                 assert_never(asked)

@@ -1,6 +1,6 @@
 """What one gateway asks of another, on its OTLP/HTTP port. The one that is asked never passes it on.
 
-The tags of the three requests are sent to peers, and are the `kind` of `spanward_forwarded_total`.
+The tags of the requests are sent to peers, and are the `kind` of `spanward_forwarded_total`.
 """
 
 from collections.abc import Awaitable, Callable
@@ -19,6 +19,7 @@ from spanward_collector.net.http import post
 from spanward_collector.otlp.errors import MalformedError
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.control import CheckpointRequest
+from spanward_processors.proxy.links import Claim, Put
 
 Reply = TypeVar("Reply")
 
@@ -56,7 +57,7 @@ class ControlRequest(Struct, tag="Steer"):
     reason: str
 
 
-PeerRequest = Export | Checkpoint | ControlRequest
+PeerRequest = Export | Checkpoint | ControlRequest | Claim | Put
 
 _STATUSES: dict[type[Exception], int] = {UserError: 409, NotHereError: 421, BusyError: 503}
 _ERRORS = {status: kind for kind, status in _STATUSES.items()}

@@ -58,6 +58,9 @@ class StaticMember(Member):
         self._must_own([bytes.fromhex(asked.trace)])
         return await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
 
+    async def make_ready(self, trace_id: bytes) -> None:
+        self._must_own([trace_id])
+
     async def _hand_to(self, url: str | None, asked: Export) -> dict[str, int]:
         if url:
             return await self.forward(url, asked, dict[str, int])

@@ -12,14 +12,23 @@ from spanward_collector.commands import options
 from spanward_collector.config.cluster import peer_url
 from spanward_collector.config.loading import find_policy
 from spanward_collector.config.policy import GatewayPolicy
+from spanward_collector.config.proxy import Upstream, upstream_name
 from spanward_collector.errors import UserError
 from spanward_collector.logs import start_logging
+from spanward_collector.net.endpoints import base_url
 from spanward_collector.net.listening import Address, Addresses
 from spanward_collector.spool.folder import DataFolder
+
+_Proxy = Annotated[
+    list[str] | None,
+    typer.Option(metavar="NAME=URL", help="Pass /proxy/NAME on to a provider of models. Repeat it for several."),
+]
+_BASE_URL_VARIABLES = {"azure": "AZURE_OPENAI_ENDPOINT", "anthropic": "ANTHROPIC_BASE_URL"}
 
 
 def serve(
     policy: options.PolicyName = None,
+    proxy: _Proxy = None,
     data: options.Data = options.DEFAULT_DATA,
     grpc: options.Grpc = options.DEFAULT_GRPC,
     http: options.Http = options.DEFAULT_HTTP,
@@ -29,11 +38,12 @@ def serve(
     """Run the gateway."""
     from spanward_collector.cluster.starting import open_gateway
 
-    _run(policy, data, _addresses(grpc, http, admin, allow_unauthenticated), open_gateway)
+    _run(policy, proxy or [], data, _addresses(grpc, http, admin, allow_unauthenticated), open_gateway)
 
 
 def worker(
     policy: options.PolicyName = None,
+    proxy: _Proxy = None,
     data: options.Data = options.DEFAULT_DATA,
     grpc: options.Grpc = options.DEFAULT_GRPC,
     http: options.Http = options.DEFAULT_HTTP,
@@ -56,7 +66,7 @@ def worker(
         url = peer_url(advertise) if advertise else ""
     except ValueError as error:
         raise UserError(f"--advertise: {error}") from None
-    _run(policy, data, addresses, partial(open_worker, url=url, consumes=not receive_only))
+    _run(policy, proxy or [], data, addresses, partial(open_worker, url=url, consumes=not receive_only))
 
 
 def _addresses(grpc: str, http: str, admin: str, allow_unauthenticated: bool) -> Addresses:
@@ -64,12 +74,25 @@ def _addresses(grpc: str, http: str, admin: str, allow_unauthenticated: bool) ->
     return Addresses(*given, allow_unauthenticated)
 
 
-def _run(policy: str | None, data: Path, addresses: Addresses, open_dispatcher: Callable[..., Any]) -> None:
+def _upstream(option: str) -> tuple[str, Upstream]:
+    name, is_pair, url = option.partition("=")
+    if not is_pair:
+        raise UserError("--proxy must be NAME=URL, such as openai=https://api.openai.com/v1")
+    try:
+        return upstream_name(name), Upstream(upstream=base_url(url))
+    except ValueError as error:
+        raise UserError(f"--proxy: {error}") from None
+
+
+def _run(
+    policy: str | None, proxy: list[str], data: Path, addresses: Addresses, open_dispatcher: Callable[..., Any]
+) -> None:
+    upstreams = dict(map(_upstream, proxy))
     start_logging()  # before the server imports gRPC
     from spanward_collector import server
 
-    on_ready = partial(_announce, policy or "default", data)
-    asyncio.run(server.serve(find_policy(policy), DataFolder(data.absolute()), addresses, on_ready, open_dispatcher))
+    on_ready, folder = partial(_announce, policy or "default", data), DataFolder(data.absolute())
+    asyncio.run(server.serve(find_policy(policy), upstreams, folder, addresses, on_ready, open_dispatcher))
 
 
 def _announce(name: str, data: Path, addresses: Addresses, policy: GatewayPolicy, sign_in_link: str) -> None:
@@ -85,9 +108,16 @@ def _announce(name: str, data: Path, addresses: Addresses, policy: GatewayPolicy
         served = ", ".join(destination.route.workspaces)
         lines.append((served, destination.backend.address() if destination.backend else str(data / f"{served}.db")))
     lines += [("alerts", f"{webhook.name} ({webhook.format})") for webhook in policy.alerts.webhooks]
+    lines += [(f"proxy/{name}", upstream.upstream) for name, upstream in policy.proxy.items()]
     width = max(len(label) for label, _ in lines)
     print("Spanward is ready.", *(f"  {label:{width}}  {value}" for label, value in lines), sep="\n")
-    print("Point an agent here (a gRPC exporter takes the first address instead):")
+    if policy.proxy:
+        print("To trace and stop any agent, give it the proxy as its provider's base URL:")
+    token = "/token=SEND_TOKEN" if policy.access.send_tokens else ""
+    for name, upstream in policy.proxy.items():
+        variables = (one for word, one in _BASE_URL_VARIABLES.items() if word in f"{name} {upstream.upstream}")
+        print(f"  export {next(variables, 'OPENAI_BASE_URL')}={scheme}://{addresses.http}/proxy/{name}{token}")
+    print("Point an agent's own spans here (a gRPC exporter takes the first address instead):")
     print(f"  export OTEL_EXPORTER_OTLP_ENDPOINT={scheme}://{addresses.http}", flush=True)
 
 

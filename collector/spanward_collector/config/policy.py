@@ -7,6 +7,7 @@ from pydantic import Field, model_validator
 
 from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.config.kafka import KafkaSettings
+from spanward_collector.config.proxy import Upstreams
 from spanward_collector.exporters.settings import Destination, RetentionSettings, Workspaces
 from spanward_collector.exporters.webhook.settings import AlertSettings
 from spanward_collector.net.access import AccessSettings
@@ -23,6 +24,9 @@ class GatewayPolicy(Policy):
     )
     access: AccessSettings = Field(AccessSettings(), description="Tokens, TLS and the key to the spool.")
     alerts: AlertSettings = Field(AlertSettings(), description="Webhooks for trips, escalations and findings.")
+    proxy: Upstreams = Field(
+        {}, description="A map from a name to a provider of models, which agents then reach at `/proxy/NAME`."
+    )
     cluster: ClusterSettings | None = Field(
         None, description="Joins several gateways or workers. Adding or removing the section takes a restart."
     )
@@ -38,6 +42,14 @@ class GatewayPolicy(Policy):
 
     def destinations(self) -> list[Destination]:
         return [*self.workspaces.destinations(), *self.alerts.destinations()]
+
+    def with_upstreams(self, upstreams: Upstreams) -> Self:
+        """Those of the command line. Where the policy has the same name, only its URL is replaced."""
+        merged = {
+            name: self.proxy.get(name, given).model_copy(update={"upstream": given.upstream})
+            for name, given in upstreams.items()
+        }
+        return self.model_copy(update={"proxy": self.proxy | merged})
 
     def linked_to(self, admin: Address) -> Self:
         """Alerts link to the admin port, unless the policy says how people reach it."""

@@ -44,11 +44,15 @@ async def post(
     """Reads up to `most` bytes of the reply. Raises `aiohttp.ClientError` or `OSError` if there is none."""
     # A redirect would take the data, and the credentials, where the user did not say.
     async with session.post(url, data=aiohttp.BytesPayload(body), headers=headers, allow_redirects=False) as response:
-        try:
-            said = await response.content.readexactly(most)
-        except asyncio.IncompleteReadError as shorter:
-            said = shorter.partial
+        said = await read_up_to(response, most)
     return Reply(response.status, response.content_type, said, _seconds(response.headers.get("Retry-After", "")))
+
+
+async def read_up_to(response: aiohttp.ClientResponse, most: int) -> bytes:
+    try:
+        return await response.content.readexactly(most)
+    except asyncio.IncompleteReadError as shorter:
+        return shorter.partial
 
 
 def _seconds(retry_after: str) -> float:

@@ -12,6 +12,8 @@ from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import OPERATIONS, Json
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
+from spanward_processors.proxy import links
+from spanward_processors.run.records import Link
 
 
 class Dispatcher:
@@ -28,6 +30,9 @@ class Dispatcher:
         self, question: CheckpointRequest, ended: Sequence[RawRequest]
     ) -> tuple[CheckpointReply, bool]:
         return await self.gateway.checkpoint(question, ended)
+
+    async def link(self, asked: links.LinkRequest) -> Link | None:
+        return self.gateway.link(asked)
 
     async def operate(self, name: str, arguments: Json) -> Json:
         """One of `OPERATIONS`."""

@@ -24,8 +24,9 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.proxy import links
 from spanward_processors.run import list_prices
-from spanward_processors.run.records import DecisionRecord
+from spanward_processors.run.records import DecisionRecord, Link
 from spanward_processors.run.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -50,7 +51,8 @@ class Gateway:
         self.scrubber = scrubber
         self.destinations = Destinations(store, lambda: self.capacity.make_room())
         routes, hash_key = [one.route for one in policy.destinations()], hash_keys(policy, store.cipher)[0]
-        self.pipeline = Pipeline(policy, routes, spool or store.runs, _log_fault, hash_key)
+        self._spool = spool or store.runs
+        self.pipeline = Pipeline(policy, routes, self._spool, _log_fault, hash_key)
         self.eviction = Eviction(store, self.destinations.local, lambda: Intake(self.policy).prune)
         self.capacity: Capacity = Capacity(store, policy, self.eviction)
         self.removals = Counter[tuple[str, str]]()
@@ -115,8 +117,13 @@ class Gateway:
                     self.pipeline.count_only(spans, trace_id, self.now())
         reply = control.checkpoint(self.pipeline, question, self.now())
         self.wake()
+        if question.is_proxys:  # nobody would send the spans again, so the model call does not wait for the disk
+            return reply, are_taken
         is_durable = await (commit or self.store.committer.synced_if_possible)()
         return reply, not ended or (are_taken and is_durable)
+
+    def link(self, asked: links.LinkRequest) -> Link | None:
+        return links.carry_out(asked, self._spool, self.now())
 
     async def _take_if_room(self, spans: RawRequest, trace_id: bytes) -> bool:
         if not self.capacity.has_room_for_checkpoints or self.destinations.push_back(Signal.TRACES, is_checkpoint=True):

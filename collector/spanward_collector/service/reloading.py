@@ -4,9 +4,10 @@ import asyncio
 import contextlib
 import logging
 from collections import Counter
+from collections.abc import Callable
 from pathlib import Path
 
-from spanward_collector.config.loading import load_policy
+from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError, describe_safely
 from spanward_collector.net.listening import Addresses
 from spanward_collector.service.gateway import Gateway
@@ -18,9 +19,9 @@ _READ_AT_THE_START = ("access.tls", "access.spool_key_file", "cluster.secret", "
 
 
 class Reloader:
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, load: Callable[[], GatewayPolicy]) -> None:
         self.requested = asyncio.Event()
-        self._path = path
+        self._path, self._load = path, load
         self._loaded = self._fingerprint()
 
     async def watch(
@@ -41,7 +42,7 @@ class Reloader:
         try:
             if not self._loaded or not self._loaded[1]:
                 raise UserError(f"{self._path} is missing or empty")
-            policy = load_policy(self._path).linked_to(addresses.admin)
+            policy = self._load()
             for key in _READ_AT_THE_START:
                 if _value_of(key, policy) != _value_of(key, gateway.policy):
                     raise UserError(f"a change to {key} takes a restart")

@@ -16,6 +16,9 @@ Pairs = tuple[tuple[str, str], ...]
 USER_KEY = "<user key>"
 """Beside a run's user, the key of the attribute that named them."""
 
+PROXY_SCOPE = "spanward.proxy"
+"""Of the spans that the model proxy makes."""
+
 
 class Usage(Struct, frozen=True, gc=False):
     input: int = 0

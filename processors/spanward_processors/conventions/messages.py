@@ -13,9 +13,10 @@ Event = tuple[str, Mapping[str, Any], Any]
 
 _ROLES = {
     "system": "system", "developer": "system", "user": "user", "human": "user",
-    "assistant": "assistant", "ai": "assistant", "aimessagechunk": "assistant", "model": "assistant", "tool": "tool",
+    "assistant": "assistant", "ai": "assistant", "aimessagechunk": "assistant", "model": "assistant",
+    "tool": "tool", "function": "tool",
 }  # fmt: skip
-_CONTENT_KEYS = ("parts", "content", "contents", "tool_calls")
+_CONTENT_KEYS = ("parts", "content", "contents", "tool_calls", "function_call")
 HOLDERS = (
     "messages", "contents", "prompt", "inputs", "input", "kwargs", "question", "query",
     "choices", "candidates", "replies", "generations", "output",
@@ -85,7 +86,7 @@ def read_messages(value: Any, role: str, depth: int = _DEEPEST) -> list[Message]
         elif isinstance(item, dict) and (found := _messages_in(item, role, depth)) is not None:
             messages += found
         elif item not in (None, ""):
-            loose.append(_part(item))
+            loose.append(read_part(item))
     return [*messages, Message(role, loose)] if loose else messages
 
 
@@ -111,7 +112,7 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
         role, parts = _ROLES.get(named, named) or role, list[Part]()
         for content in (_as_parts(item.get(key)) for key in _CONTENT_KEYS):
             parts += [
-                _part(one) for one in (content if isinstance(content, list) else [content]) if one not in (None, "")
+                read_part(one) for one in (content if isinstance(content, list) else [content]) if one not in (None, "")
             ]
         if (
             (role == "tool" or (role == "user" and item.get("tool_call_id")))
@@ -130,7 +131,7 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
                 )
             ]
         return [Message(role, parts, finish_reason)]
-    if not kind and (inner := next(filter(None, map(item.get, HOLDERS)), None)) and _part(item).kind == "other":
+    if not kind and (inner := next(filter(None, map(item.get, HOLDERS)), None)) and read_part(item).kind == "other":
         config = item.get("config")
         system = item.get("system") or (config.get("system_instruction") if isinstance(config, dict) else None)
         return read_messages(system, "system", depth - 1) + read_messages(inner, role, depth - 1)
@@ -141,17 +142,17 @@ def _as_parts(content: Any) -> Any:
     """Parts may come as JSON text, but so may what a user typed."""
     if isinstance(content, str) and content.startswith("[{"):
         parts = decoded(content)
-        if isinstance(parts, list) and any(_part(one).kind != "other" for one in parts if isinstance(one, dict)):
+        if isinstance(parts, list) and any(read_part(one).kind != "other" for one in parts if isinstance(one, dict)):
             return parts
     return content
 
 
-def _part(part: Any) -> Part:
+def read_part(part: Any) -> Part:
     match part:
         case str():
             return Part("text", part)
         case {"message_content": dict(inner)} | {"tool_call": dict(inner)}:
-            return _part(inner)
+            return read_part(inner)
         case (
             {"type": "reasoning", "content": text}
             | {"type": "reasoning", "text": text}
@@ -196,6 +197,13 @@ def _part(part: Any) -> Part:
             return Part("tool_result", value, "", _id_in(call), result.get("error") is True)
         case {"function": {"name": name}} | {"type": "tool_call", "name": name} if call_id := _id_in(part):
             return Part("tool_call", None, as_text(name), call_id)  # its arguments were not recorded
+        # The Responses API's tools that the agent runs, such as `shell_call` and `computer_call`
+        case {"type": str(kind), "call_id": call_id} if kind.endswith("_call"):
+            return Part("tool_call", part.get("action") or part.get("operation"), kind[:-5], as_text(call_id))
+        case {"type": str(kind), "call_id": call_id} if kind.endswith("_call_output"):
+            return Part("tool_result", part.get("output"), "", as_text(call_id), part.get("status") == "failed")
+        case {"type": "mcp_approval_response", "approval_request_id": call_id}:
+            return Part("tool_result", {"approve": part.get("approve")}, "", as_text(call_id))
     return Part("other", part)
 
 

@@ -35,15 +35,15 @@ def usage_of(found: Found) -> Usage:
         return Usage(read, written) if read or written else NO_USAGE
     counts = {field: count(found[field]) for field in _COUNTS if field in found}
     if "usage" in found:
-        counts = _counts_in(from_repr(structured(found["usage"]))) | {key: n for key, n in counts.items() if n}
-    return _completed(counts, _cost_in(value_of(found["cost"])) if "cost" in found else None)
+        counts = counts_in(from_repr(structured(found["usage"]))) | {key: n for key, n in counts.items() if n}
+    return _completed(counts, cost_in(value_of(found["cost"])) if "cost" in found else None)
 
 
 def usage_in_response(response: Any, depth: int = _DEEPEST) -> tuple[Usage, str]:
     """For spans that have it only inside the provider's response. Also returns the model that is named beside it."""
     if isinstance(response, dict):
         for key in _USAGE_KEYS:
-            if (usage := _completed(_counts_in(response.get(key)), None)) is not NO_USAGE:
+            if (usage := _completed(counts_in(response.get(key)), None)) is not NO_USAGE:
                 return usage, model if isinstance(model := response.get("model"), str) else ""
     inside = (
         list(response.values())[:20] if isinstance(response, dict) else response[-1:] if type(response) is list else []
@@ -70,7 +70,7 @@ def _completed(counts: Mapping[Field, int], cost: float | None) -> Usage:
     return Usage(read, written, cached, cost or 0, 0 if cost is None else read + written, cache_writes)
 
 
-def _counts_in(usage: Any) -> dict[Field, int]:
+def counts_in(usage: Any) -> dict[Field, int]:
     counts: dict[Field, int] = {}
     tiers: dict[str, int] = {}
     for name, value in _leaves(usage) if isinstance(usage, dict) else ():
@@ -96,7 +96,7 @@ def _field_named(name: str) -> Field | None:
     return next((field for field, pattern in _NAMES if pattern.search(name.lower().replace("_", ""))), None)
 
 
-def _cost_in(reported: Any) -> float | None:
+def cost_in(reported: Any) -> float | None:
     """From a number, or from an object of costs."""
     if isinstance(reported := decoded(reported), dict):
         parts = [cost for cost in reported.values() if isinstance(cost, int | float)]

@@ -15,6 +15,8 @@ from spanward_processors.run.state import Run
 
 MANUAL = "manual"
 """The rule of an abort by hand."""
+PROXY_CALL = "spanward.proxy."
+"""Begins the `call_id` of the proxy's checkpoints."""
 
 
 class RefusedError(Exception):
@@ -31,6 +33,11 @@ class CheckpointRequest:
     """From an earlier answer, if the agent leaves out unstored spans that were counted then."""
     agents: tuple[str, ...] = ()
     """Those at work in the run, whose spans have not ended."""
+
+    @property
+    def is_proxys(self) -> bool:
+        return self.call_id.startswith(PROXY_CALL)
+
     attributes: Pairs = ()
     """Of the run, as its spans would have them: `user.id`, `service.name`, and any that the policy asks about."""
 
@@ -50,8 +57,14 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
     if question.tally_id not in ("", tally_id) and not run.breaker.trip:
         return CheckpointReply(None, {}, tally_id)  # the agent asks again, with the spans that are missing
     name(pipeline, question, now)
-    is_reserved = question.call_id in run.tally.spending.reservations.call_ids
-    if is_reserved and question.step == "none":
+    reservations = run.tally.spending.reservations
+    is_reserved = question.call_id in reservations.call_ids
+    if question.is_proxys:
+        if question.step == "none":  # it only brings spans, and cannot tell the agent of an abort
+            return CheckpointReply(None, {}, tally_id)
+        # A guard in the agent has reserved this very call.
+        is_reserved |= any(not call_id.startswith(PROXY_CALL) for call_id in reservations)
+    elif is_reserved and question.step == "none":
         pipeline.record(run, records.Release(now, question.call_id))
     asking = "none" if is_reserved and question.step == "model" else question.step
 

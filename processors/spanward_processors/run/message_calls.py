@@ -5,7 +5,7 @@ from operator import attrgetter
 
 from spanward_processors.conventions.info import MessageToolCall, SpanInfo, ToolCall
 
-_SHORTEST_UNIQUE_ID = 13
+SHORTEST_UNIQUE_ID = 13
 """Some models number their calls afresh in each turn."""
 _REMEMBERED = 32
 
@@ -36,7 +36,7 @@ class MessageCalls:
             self._unasked.setdefault(told.call_id, (told, kept))
             return None
         label, scope = told.call_id or asked.name, source.origin.scope
-        is_told_by_place = told.name and len(told.call_id) < _SHORTEST_UNIQUE_ID
+        is_told_by_place = told.name and len(told.call_id) < SHORTEST_UNIQUE_ID
         place = hash((told.task, told.place, told.arguments)) if is_told_by_place else None
         # Two instrumentations number a history differently, so only the first to tell of a call is listened to.
         first_scope, places = self._seen.setdefault(label, (scope, set()))

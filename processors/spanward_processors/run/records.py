@@ -231,6 +231,35 @@ class Charged(_Record, frozen=True, tag="charged"):
     attributes: Pairs = ()
 
 
+class Link(_Record, frozen=True, tag="link"):
+    """A reply that the proxy passed, and its run. Kept under a key that the request which answers it will give."""
+
+    span_id: bytes
+    trace_id: bytes
+    agent_span_id: bytes
+    parent_id: bytes
+    """Of the agent's span. Empty if that is the root."""
+    run_started_at: float
+    conversation: str
+    until: float = 0
+    tools: dict[str, str] = {}
+    """The names of those that it calls, by the call's id."""
+    is_final: bool = False
+    task: int = 0
+    """This and the next are digests of the first and last message of the request that it replied to."""
+    last: int = 0
+    items: int = 0
+    had_words: bool = False
+    """That request had a user's message after its tools' results."""
+    lines: tuple[int, ...] = ()
+    """Digests, if it is a summary that is to stand for the history."""
+    answer: int = 0
+    """A digest of the request that has answered it, if one has."""
+    said: int = 0
+    """A digest of what the user said in that."""
+    is_refused: bool = False
+
+
 class DeploymentModels(_Record, frozen=True, tag="served"):
     """The models that a deployment is known to answer with, the newest last. Kept under the deployment's id."""
 
@@ -245,6 +274,7 @@ Bookkeeping = (
     | Delivered
     | DecisionRecord
     | Charge
+    | Link
     | DeploymentModels
     | Finding
     | AbortUnreported

@@ -130,7 +130,7 @@ class Run(Struct, eq=False, gc=False):
                 self.reasons.add(record.name)
             case records.AbortUnreported():
                 self.breaker.is_unheard = True
-            case records.Charge() | records.DeploymentModels():
+            case records.Charge() | records.Link() | records.DeploymentModels():
                 pass
             case _:
                 assert_never(record)

@@ -103,7 +103,7 @@ class Worker(Member):
             with suppress(BusyError, TimeoutError, TooLargeError):
                 async with asyncio.timeout_at(deadline):
                     produced = await self._produce(spans, result)
-            await self._restore(trace_id)
+            await self.make_ready(trace_id)
             has_room = self.gateway.capacity.has_room_for_checkpoints
             for placed, offset in produced if produced and has_room else ():
                 with self.gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
@@ -113,13 +113,13 @@ class Worker(Member):
             are_in_kafka.append(produced is not None and not result.rejected)
             return are_in_kafka[-1] and has_room
 
-        await self._restore(question.trace_id)
+        await self.make_ready(question.trace_id)
         commit = partial(self._page_writer.written, question.trace_id, _CHECKPOINT_PATIENCE)
         reply, _ = await self.gateway.checkpoint(question, ended, take, commit)
         return reply, all(are_in_kafka)
 
     async def control(self, asked: ControlRequest) -> Json:
-        await self._restore(trace_id := bytes.fromhex(asked.trace))
+        await self.make_ready(trace_id := bytes.fromhex(asked.trace))
         reply = await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
         is_written = await self._page_writer.written(trace_id, _OPERATION_PATIENCE)
         if not is_written or self._partition_of(trace_id) not in self._ownership.ready:
@@ -167,7 +167,7 @@ class Worker(Member):
             raise BusyError(self._refusal[1])
         return list(zip(kept, (offset for offset in sent if isinstance(offset, int)), strict=True))
 
-    async def _restore(self, trace_id: bytes) -> None:
+    async def make_ready(self, trace_id: bytes) -> None:
         self._must_own(trace_id)
         await self._restorer.restore([(self._partition_of(trace_id), trace_id)])
         self._must_own(trace_id)
