@@ -8,6 +8,7 @@ import pytest
 import yaml
 
 from spanward_collector.admin.metrics import Metrics
+from spanward_collector.proxy.receiver import Proxy
 from spanward_processors.metering.meter import Meter
 from tests.docs.pages import ROOT
 from tools.reference import generated

@@ -7,10 +7,10 @@ from typing import Any
 import zstandard
 
 _GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-# Each with the most input at a time, from which no more than 8 MiB can come.
+# Each with the most input at a time, from which no more than 2 MiB can come.
 _CODECS: dict[str, tuple[Callable[[], Any], int]] = {
-    **dict.fromkeys(("gzip", "x-gzip", "deflate"), (lambda: zlib.decompressobj(_GZIP_OR_ZLIB), 8192)),
-    "zstd": (lambda: zstandard.ZstdDecompressor().decompressobj(), 256),
+    **dict.fromkeys(("gzip", "x-gzip", "deflate"), (lambda: zlib.decompressobj(_GZIP_OR_ZLIB), 2048)),
+    "zstd": (lambda: zstandard.ZstdDecompressor().decompressobj(), 64),
 }
 ENCODINGS = frozenset({"identity", *_CODECS})
 

@@ -1,1 +1,1 @@
-"""The model proxy: a receiver that passes an agent's calls on to its provider, and makes spans and checkpoints of them."""
+"""The model proxy: it passes an agent's calls on to its provider, and makes spans and checkpoints of them."""

@@ -97,7 +97,7 @@ class Call:
         if reply.failure or is_cut_short:
             # The agent may try again. If this was its first call, it begins another run by that.
             await self._hand_back(is_refused=False)
-            is_last = not self._is_continued and not reply.calls
+            is_last = not self._is_continued
         else:
             is_last = finding.is_final(self._request, reply) and not finding.is_summary(self._request, reply)
         await self._record([span], reply.failure, is_last=is_last)

@@ -3,7 +3,6 @@
 import asyncio
 import io
 import re
-import zlib
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import cast, get_args
@@ -15,6 +14,7 @@ from google.rpc.code_pb2 import Code
 from google.rpc.status_pb2 import Status
 
 from spanward_collector.errors import BusyError
+from spanward_collector.net.compression import ENCODINGS, CompressionError, Decompressor
 from spanward_collector.otlp.codec import Decoded, Decoder, decode_aside, decode_json, decode_protobuf, encode_json
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.protocol import JSON, PROTOBUF, RETRY_SECONDS
@@ -41,8 +41,6 @@ _STATUSES: dict[type[Exception], tuple[int, int, dict[str, str]]] = {
     InternalError: (500, Code.INTERNAL, {}),
     BusyError: (503, Code.UNAVAILABLE, {"Retry-After": str(RETRY_SECONDS)}),
 }
-_GZIP_OR_ZLIB = 32 + zlib.MAX_WBITS
-_CHUNK_BYTES = 1 << 20
 _LONGEST_ID = 200
 
 Handler = Callable[[web.Request], Awaitable[web.Response]]
@@ -152,35 +150,29 @@ async def _read_body(
     own_limit: Callable[[int], None] = lambda _: None,
 ) -> bytes:
     """Refuses a request as soon as it passes a limit, and not after unzipping all of it."""
-    encoding = request.headers.get("Content-Encoding", "").strip().lower() or "identity"
-    if encoding not in ("identity", "gzip", "x-gzip", "deflate"):
-        raise UnsupportedError("Content-Encoding must be gzip or deflate, or left out")
+    decompressor = Decompressor(request.headers.get("Content-Encoding", ""))
+    if decompressor.encoding not in ENCODINGS:
+        raise UnsupportedError("Content-Encoding must be gzip, deflate or zstd, or left out")
     ingress.check_size(request.content_length or 0)
-    body, size, unzipper = io.BytesIO(), 0, None
+    body, size = io.BytesIO(), 0
     try:
         async with asyncio.timeout(UPLOAD_SECONDS):
             async for received in request.content.iter_any():
-                while received:
-                    chunk, received = received, b""
-                    if encoding != "identity":
-                        unzipper = unzipper if unzipper and not unzipper.eof else zlib.decompressobj(_GZIP_OR_ZLIB)
-                        chunk = unzipper.decompress(chunk, _CHUNK_BYTES)
-                        received = unzipper.unused_data or unzipper.unconsumed_tail
+                for chunk in decompressor.feed(received):
                     ingress.check_size(size := size + len(chunk))
                     own_limit(size)
                     hold(len(chunk))
                     body.write(chunk)
-                    if received:  # one packet can unzip to a great deal
+                    if len(chunk) > len(received):  # one packet can unzip to a great deal
                         await asyncio.sleep(0)
-        body.write(unzipper.flush() if unzipper else b"")
-    except zlib.error:
-        raise MalformedError(f"the body is not valid {encoding}") from None
+    except CompressionError:
+        raise MalformedError(f"the body is not valid {decompressor.encoding}") from None
     except TimeoutError:
         raise BusyError("the request did not arrive in time") from None
     except (OSError, web.RequestPayloadError):
         raise MalformedError("the body did not arrive whole") from None
-    if unzipper and not unzipper.eof:
-        raise MalformedError(f"the body's {encoding} is cut short")
+    if decompressor.is_cut_short:
+        raise MalformedError(f"the body's {decompressor.encoding} is cut short")
     return body.getvalue()
 
 

@@ -29,6 +29,12 @@ GAPS = {
         "Each model call is a trace of its own",
         "A budget applies to a trace, so none can trip. Start one span round the agent's whole run.",
     ),
+    "broken_off": Gap(
+        "A run through the proxy broke off",
+        "The model asked for a tool, and no request answered it. That is harmless if the agent had stopped. If it went "
+        "on with a rewritten history, it got a fresh budget: have it send one `traceparent` for the whole run, or name "
+        "its conversation and give that a pool.",
+    ),
 }
 
 
@@ -44,7 +50,9 @@ class GapFinder:
         turns = tally.spending.turns
         if not turns:
             return ""
-        if turns.answered > 1 or tally.root_id not in turns:
+        if tally.is_proxied and not (tally.has_root or tally.agents) and turns.last and turns.last.asks_for_tools:
+            return "broken_off"
+        if tally.is_proxied or turns.answered > 1 or tally.root_id not in turns:
             if self._lone_calls:
                 self._lone_calls.pop(tally.service, None)
             return ""

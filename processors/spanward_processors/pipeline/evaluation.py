@@ -79,7 +79,11 @@ class Evaluator:
         totals = run.tally.totals()
         record = self._without_summary(run, now, self._meter.count(run, totals, effects, now))
         gap = self._meter.count_gap(run)
-        if not (run.tally.parents or run.breaker.aborts) or run.summarized == (frozenset(run.reasons), run.has_root):
+        # The proxy can only guess at the end of a run, so its runs may well go on after they have settled.
+        is_news = run.summarized != (frozenset(run.reasons), run.has_root) or (
+            run.tally.is_proxied and run.unsettled_spans
+        )
+        if not (is_news and (run.tally.parents or run.breaker.aborts)):
             return record
         budget, blind = self.breaker.budget_of(run), self.breaker.blind_rules(run)
         crossed = tuple([breach.rule for breach in breaches])

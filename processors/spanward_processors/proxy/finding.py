@@ -1,4 +1,4 @@
-"""Finds the run of a request: by the keys that tie it to a reply, and by whether it is the agent or a person who goes on."""
+"""Finds the run of a request: by the reply that it answers, and by whether the agent or a person goes on."""
 
 import hashlib
 import heapq

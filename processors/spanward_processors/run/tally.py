@@ -8,7 +8,17 @@ from msgspec.structs import replace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.base.matching import SERVICE, USER, Condition
-from spanward_processors.conventions.info import USER_KEY, Agent, Check, GuardSpan, Pairs, SpanInfo, Total, Usage
+from spanward_processors.conventions.info import (
+    PROXY_SCOPE,
+    USER_KEY,
+    Agent,
+    Check,
+    GuardSpan,
+    Pairs,
+    SpanInfo,
+    Total,
+    Usage,
+)
 from spanward_processors.otlp.values import key_values, plain_attributes
 from spanward_processors.run.agents import Callers
 from spanward_processors.run.ancestry import Ancestry
@@ -96,7 +106,7 @@ class Tally:
     schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
     """What was spent before each lift. It is kept until the run settles and the metrics count it."""
-    hints_at_model = False
+    hints_at_model = is_proxied = False
     root_end = logs = 0
     start_before = 0
     """The earliest start among the spans that the spool has let go of."""
@@ -230,6 +240,14 @@ class Tally:
     @property
     def is_guarded(self) -> bool:
         return bool(self.spending.reservations or self.guard_activity)
+
+    @property
+    def has_final_answer(self) -> bool:
+        """Only the proxy has told of it, so no root span is to be expected, and its last call asked for nothing."""
+        spending, last = self.spending, self.spending.turns.last
+        calls = len(spending.turns) + len(spending.tool_calls.by_span) + len(self.agents)
+        is_all_told = self.is_proxied and calls >= len(self.parents) and not self.is_guarded
+        return bool(is_all_told and last and last.answered and not last.asks_for_tools)
 
     @property
     def first_start(self) -> int:

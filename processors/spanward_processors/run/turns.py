@@ -86,6 +86,10 @@ class Turns:
         """The turns that asked for tools, but for the latest, whose tools may not have run yet."""
         return self.asked_for_tools - (bool(self._calls) and self._calls[-1].asks_for_tools)
 
+    @property
+    def last(self) -> ModelCall | None:
+        return self._calls[-1] if self._calls else None
+
     def in_order(self) -> list[Turn]:
         return sorted(self.latest(), key=lambda turn: (turn.start, turn.calls[0].span_id))
 
