@@ -22,7 +22,7 @@ MARK = "[//]: # (The rest of this page is written by `make docs`, from the setti
 _PAGES = {
     "sampling": "sampling", "budgets": "budgets", "pools": "budgets", "prices": "cost", "findings": "findings",
     "metrics": "alerts", "metadata": "sampling", "scrub": "scrubbing", "limits": "operations", "alerts": "alerts",
-    "conventions": "conventions",
+    "conventions": "conventions", "proxy": "proxy",
     "workspaces": "backends", "retention": "security", "access": "security", "cluster": "scaling", "kafka": "scaling",
 }  # fmt: skip
 # Groups of keys that recur have a section each.

@@ -44,7 +44,7 @@ def test_a_stopped_run_stays_stopped_and_the_person_goes_on_in_the_same_conversa
     agent = Agent(proxied.base, api)
     assert [agent.run(), agent.run(), agent.run(), agent.say("Try the archive.").run()] == [8, 0, 0, 8]
     assert agent.say("Try the archive.").run() == 8
-    proxied.wait_for("spanward.abort", 3)
+    proxied.wait_for("chat", 24)
     calls = proxied.spans("chat")
     assert len({attributes_of(one)["gen_ai.conversation.id"] for one in calls}) == 1
     assert len({one.trace_id for one in calls}) == 3

@@ -17,7 +17,9 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.proxy.target import Target
 from spanward_collector.service.dispatcher import Dispatcher
+from spanward_processors.base.matching import SERVICE, USER
 from spanward_processors.breaker.rules import Step
+from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.pipeline.control import PROXY_CALL, CheckpointRequest
 from spanward_processors.proxy import finding
 from spanward_processors.proxy.api import Api, Failure, Reply
@@ -47,7 +49,7 @@ class Call:
         self._target, self._api, self._request = target, api, request
         # It is held for as long as the reply takes.
         self._body, self._size = zstandard.compress(body, 1), len(body)
-        self._names = target.names._replace(user=target.names.user or request.user)
+        self._names = target.names._replace(user=target.names.user or request.user[:LONGEST_NAME])
         self._answered: tuple[Claim, Link] | None = None
         self._is_continued = self.is_linked = self.has_ended = False
 
@@ -132,9 +134,12 @@ class Call:
             await self._checkpoint("none", spans)
 
     async def _checkpoint(self, step: Step, spans: list[Span]) -> Trip | None:
-        link, agents = self._link, (self._names.agent,) if self._names.agent else ()
+        link, names = self._link, self._names
+        agents, attributes = (names.agent,) if names.agent else (), ((SERVICE, names.service), (USER, names.user))
         call_id = PROXY_CALL + link.span_id.hex()
-        question = CheckpointRequest(link.trace_id, step, call_id, link.conversation, agents=agents)
+        question = CheckpointRequest(
+            link.trace_id, step, call_id, link.conversation, "", agents, attributes + names.attributes
+        )
         asking = self._dispatcher.checkpoint(question, [self._maker.request_of(spans)] if spans else [])
         if not (answer := await self._attempt("unchecked" if step == "model" else "unstored", asking)):
             return None

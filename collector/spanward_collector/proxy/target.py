@@ -16,7 +16,8 @@ from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.proxy.finding import Names, Parent
 
 OWN_HEADERS = "x-spanward-"
-_KEYS = (*Names._fields, "token")
+_KEYS = ("service", "user", "conversation", "agent", "token")
+_MOST_NAMES = 32
 _SESSION_HEADERS = ("X-Claude-Code-Session-Id", "Session-Id", "Session_Id", "X-Session-Id", "X-LiteLLM-Session-Id")
 _TRACEPARENT = re.compile(r"(?!ff)[0-9a-f]{2}-(?!0{32})([0-9a-f]{32})-(?!0{16})([0-9a-f]{16})-[0-9a-f]{2}(-.*)?")
 _CLIMBS = re.compile(r"[/\\]\.\.+\s*([/\\;?#\0]|\Z)")
@@ -46,12 +47,17 @@ def target_of(request: web.Request, policy: GatewayPolicy) -> Target:
     """From `/proxy/NAME/key=value/…/REST`."""
     name, *segments = request.rel_url.raw_path.split("/")[2:]
     given = {key: request.headers.get(OWN_HEADERS + key, "") for key in _KEYS}
-    while segments and (not segments[0] or "=" in unquote(segments[0])):
-        key, is_pair, value = unquote(segments.pop(0)).partition("=")
-        if is_pair and key.lower() not in given:  # not quoted, since it may be a mistyped token
-            raise RefusalError(400, "malformed", f"the base URL may name only: {', '.join(_KEYS)}")
-        given[key.lower()] = given.get(key.lower()) or value
-    _admit(request, policy, given["token"])
+    pairs = request.headers.getall(OWN_HEADERS + "attribute", [])
+    segments = [segment for segment in segments[:-1] if segment] + segments[-1:]
+    while segments and "=" in unquote(segments[0]):
+        pairs.append(unquote(segments.pop(0)))
+    for key, _, value in (pair.partition("=") for pair in pairs):
+        key = key.lower() if key.lower() in _KEYS else key
+        if not (key in given or "." in key or key in policy.kept_attributes) or len(given) == _MOST_NAMES:
+            # It is not quoted, since it may be a mistyped token.
+            raise RefusalError(400, "malformed", f"the base URL may name only {', '.join(_KEYS)} and attributes")
+        given[key] = given.get(key) or value
+    _admit(request, policy, given.pop("token"))
     if not (upstream := policy.proxy.get(name := name.lower())):
         listed = f"it has {', '.join(policy.proxy)}" if policy.proxy else "start it with --proxy NAME=URL"
         raise RefusalError(404, "unknown_upstream", f"the gateway has no upstream of that name; {listed}")
@@ -65,11 +71,17 @@ def target_of(request: web.Request, policy: GatewayPolicy) -> Target:
 
     given["service"] = given["service"] or name
     given["conversation"] = given["conversation"] or next(filter(None, map(request.headers.get, _SESSION_HEADERS)), "")
-    names = Names(*(given[key][:LONGEST_NAME].encode(errors="replace").decode() for key in Names._fields))
+    given = {_bounded(key): _bounded(value) for key, value in given.items()}
+    own = {key: given.pop(key) for key in _KEYS if key in given}
+    names = Names(**own, attributes=tuple(given.items()))
     found = _TRACEPARENT.fullmatch(request.headers.get("traceparent", "").lower())
     query = request.rel_url.raw_query_string
     url = URL(upstream.upstream + path + (f"?{query}" if query else ""), encoded=True)
     return Target(name, upstream, url, decoded, names, found and Parent(*map(bytes.fromhex, found.group(1, 2))))
+
+
+def _bounded(name: str) -> str:
+    return name[:LONGEST_NAME].encode(errors="replace").decode()
 
 
 def _admit(request: web.Request, policy: GatewayPolicy, token: str) -> None:

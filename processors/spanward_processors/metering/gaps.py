@@ -50,9 +50,9 @@ class GapFinder:
         turns = tally.spending.turns
         if not turns:
             return ""
-        if tally.is_proxied and not (tally.has_root or tally.agents) and turns.last and turns.last.asks_for_tools:
+        if tally.proxied_spans and not (tally.has_root or tally.agents) and turns.last and turns.last.asks_for_tools:
             return "broken_off"
-        if tally.is_proxied or turns.answered > 1 or tally.root_id not in turns:
+        if tally.proxied_spans or turns.answered > 1 or tally.root_id not in turns:
             if self._lone_calls:
                 self._lone_calls.pop(tally.service, None)
             return ""

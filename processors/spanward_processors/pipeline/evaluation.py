@@ -81,7 +81,7 @@ class Evaluator:
         gap = self._meter.count_gap(run)
         # The proxy can only guess at the end of a run, so its runs may well go on after they have settled.
         is_news = run.summarized != (frozenset(run.reasons), run.has_root) or (
-            run.tally.is_proxied and run.unsettled_spans
+            run.tally.proxied_spans and run.unsettled_spans
         )
         if not (is_news and (run.tally.parents or run.breaker.aborts)):
             return record

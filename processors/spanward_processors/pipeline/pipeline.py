@@ -232,7 +232,7 @@ class Pipeline:
 
     def _deadline(self, run: Run) -> float:
         sampling, since = self.policy.sampling, run.last_received_at
-        if not (run.has_root or (run.tally.is_proxied and run.tally.has_final_answer)):
+        if not (run.has_root or (run.tally.proxied_spans and run.has_ended_at_proxy)):
             return since + sampling.idle_timeout
         return since + (0 if self._is_draining else sampling.settle_after)
 

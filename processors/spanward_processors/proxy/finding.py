@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from spanward_processors.conventions.info import Pairs
 from spanward_processors.conventions.messages import Message, Part
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.conventions.tools import canonical_arguments
@@ -34,6 +35,7 @@ class Names(NamedTuple):
     user: str = ""
     conversation: str = ""
     agent: str = ""
+    attributes: Pairs = ()
 
 
 class Parent(NamedTuple):

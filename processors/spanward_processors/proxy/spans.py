@@ -9,6 +9,7 @@ from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
+from spanward_processors.base.matching import SERVICE, USER
 from spanward_processors.conventions import tools
 from spanward_processors.conventions.convention import Field
 from spanward_processors.conventions.info import PROXY_SCOPE
@@ -56,7 +57,7 @@ class SpanMaker:
         self._link, self._names, self._parent, self._largest = link, names, parent, largest
 
     def request_of(self, spans: list[Span]) -> RawRequest:
-        resource = Resource(attributes=key_values({"service.name": self._names.service})).SerializeToString()
+        resource = Resource(attributes=key_values({SERVICE: self._names.service})).SerializeToString()
         return RawRequest(Signal.TRACES, Envelope(resource, _SCOPE).wrap([span.SerializeToString() for span in spans]))
 
     def tool_spans(self, request: Request, answered: Link) -> Iterator[Span]:
@@ -102,7 +103,7 @@ class SpanMaker:
             "gen_ai.usage.cost": reply.cost,
             "server.address": exchange.host,
             "http.response.status_code": exchange.status or None,
-            "spanward.proxy.usage_estimated": tokens != reply.tokens or None,
+            "spanward.proxy.usage_estimated": exchange.is_cut_short or None,
             "spanward.proxy.messages_left_out": left_out or None,
             "gen_ai.system_instructions": self._bounded(instructions or None),
             "gen_ai.input.messages": history,
@@ -135,7 +136,7 @@ class SpanMaker:
         common = {
             "gen_ai.conversation.id": link.conversation or None,
             "gen_ai.agent.name": self._names.agent or None,
-            "user.id": self._names.user or None,
+            USER: self._names.user or None,
             "error.type": failure.kind[:LONGEST_NAME] if failure else None,
         }
         return Span(
@@ -145,7 +146,7 @@ class SpanMaker:
             kind=Span.SPAN_KIND_INTERNAL,
             start_time_unix_nano=round(min(start, end) * 1e9),
             end_time_unix_nano=round(end * 1e9),
-            attributes=key_values({**attributes, **common}),
+            attributes=key_values({**dict(self._names.attributes), **attributes, **common}),
             status=Status(code=Status.STATUS_CODE_ERROR, message=failure.message[:_LONGEST_MESSAGE])
             if failure
             else None,

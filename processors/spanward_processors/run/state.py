@@ -41,6 +41,14 @@ class Run(Struct, eq=False, gc=False):
         return self.tally.has_root
 
     @property
+    def has_ended_at_proxy(self) -> bool:
+        """The agent exports nothing of it, so no root is to be expected, and it has its final answer or its abort."""
+        tally, last = self.tally, self.tally.spending.turns.last
+        if tally.proxied_spans < len(tally.parents) or tally.is_guarded:
+            return False
+        return bool((self.breaker.trip and self.breaker.told) or (last and last.answered and not last.asks_for_tools))
+
+    @property
     def weight(self) -> int:
         """About the bytes that it takes in memory."""
         return self.tally.weight + self.export.metadata_bytes + 2 * parts.ENTRY_WEIGHT * len(self.scrubbing.known)

@@ -106,8 +106,8 @@ class Tally:
     schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
     """What was spent before each lift. It is kept until the run settles and the metrics count it."""
-    hints_at_model = is_proxied = False
-    root_end = logs = 0
+    hints_at_model = False
+    root_end = logs = proxied_spans = 0
     start_before = 0
     """The earliest start among the spans that the spool has let go of."""
     id = ""
@@ -139,6 +139,8 @@ class Tally:
     def add(self, info: SpanInfo, pricer: Pricer) -> None:
         if info.span_id:
             self.parents[info.span_id] = info.parent_id
+            if info.origin.scope == PROXY_SCOPE:
+                self.proxied_spans += 1
             if (awaited := self.spending.callers.awaited) and info.span_id in awaited:
                 calls = self.spending.tool_calls
                 calls.changed_since = min(calls.changed_since, awaited.pop(info.span_id))
@@ -240,14 +242,6 @@ class Tally:
     @property
     def is_guarded(self) -> bool:
         return bool(self.spending.reservations or self.guard_activity)
-
-    @property
-    def has_final_answer(self) -> bool:
-        """Only the proxy has told of it, so no root span is to be expected, and its last call asked for nothing."""
-        spending, last = self.spending, self.spending.turns.last
-        calls = len(spending.turns) + len(spending.tool_calls.by_span) + len(self.agents)
-        is_all_told = self.is_proxied and calls >= len(self.parents) and not self.is_guarded
-        return bool(is_all_told and last and last.answered and not last.asks_for_tools)
 
     @property
     def first_start(self) -> int:
