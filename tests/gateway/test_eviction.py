@@ -14,9 +14,10 @@ from spanward_collector.exporters.local.search import Query
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.otlp.signals import RawRequest, Signal
+from spanward_processors.pipeline.control import CheckpointRequest
 from tests.support.gateway import eventually
 from tests.support.inprocess import running, until
-from tests.support.spans import model, new_trace, request, root
+from tests.support.spans import model, new_trace, request, root, tool
 
 MARKS = {"success": {}, "failure": {"error": "no"}, "violation": {"attributes": {"guardrail.action": "block"}}}
 
@@ -199,3 +200,40 @@ def test_the_register_forgets_only_runs_that_are_not_here(tmp_path):
 
     span, gone = bulky("violation", **{"user.id": "u-1"}), new_trace()
     assert asyncio.run(scenario()) == ([], {span.trace_id})
+
+
+def test_a_large_run_that_checkpoints_keep_open_gives_back_its_room(tmp_path):
+    async def scenario():
+        policy = {"sampling": {"idle_timeout": 1}, "limits": {"disk": "2MB"}, "budgets": {"turns": None}}
+        async with running(tmp_path, **policy) as gateway, asyncio.timeout(30):
+            await gateway.accept([RawRequest.of(request(large))])
+            assert gateway.push_back(Signal.TRACES)
+            while gateway.push_back(Signal.TRACES):
+                await gateway.checkpoint(CheckpointRequest(large.trace_id, "model"), [])
+                await asyncio.sleep(0.05)
+            await until(lambda: gateway.store.ledger.get("delivered", "hot/local"))
+
+    large = model(new_trace(), 2, attributes={"input.value": os.urandom(2_000_000).hex()}, error="no")
+    asyncio.run(scenario())
+    assert state(tmp_path, large) == "full"
+
+
+def test_a_run_that_fills_the_disk_is_moved_to_its_workspace_and_not_copied(tmp_path, monkeypatch):
+    def usage(_):
+        used = sum(file.stat().st_size for file in tmp_path.glob("*.db"))
+        free.append(size - used)
+        return SimpleNamespace(total=50_000_000, free=free[-1])
+
+    async def scenario():
+        async with running(tmp_path, sampling={"idle_timeout": 0.5}) as gateway:
+            for number in range(2, 62):
+                values = {"input.value": os.urandom(200_000).hex()}
+                await gateway.accept([RawRequest.of(request(tool(trace, number, attributes=values)))])
+            await gateway.accept([RawRequest.of(request(root(trace, error="no")))])
+            monkeypatch.setattr(shutil, "disk_usage", usage)
+            await until(lambda: gateway.store.ledger.get("delivered", "hot/local") == 61)
+            await until(lambda: not gateway.push_back(Signal.TRACES))
+
+    trace, size, free = new_trace(), 30_000_000, []
+    asyncio.run(scenario())
+    assert min(free) > 0

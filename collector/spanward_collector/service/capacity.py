@@ -59,6 +59,12 @@ class Capacity:
     def is_disk_full(self) -> bool:
         return self._spare_bytes <= 0
 
+    @property
+    def is_tight(self) -> bool:
+        """Whether the spool gives up the payloads that it keeps only in case they are needed again."""
+        is_disk_low = self._spare_bytes < self._low_disk_bytes
+        return is_disk_low or self._store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.policy.limits.disk
+
     @contextmanager
     def receiving(self, *, is_checkpoint: bool = False) -> Iterator[Callable[[int], None]]:
         """Yields a function to call with the size of each chunk that a request is about to hold in memory."""
@@ -80,6 +86,8 @@ class Capacity:
     async def until_writable(self) -> None:
         """Waits until the outbox can take more batches without them piling up in memory or using up the reserve."""
         store = self._store
+        if store.committer.unwritten_bytes > self._low_disk_bytes / 16:  # only what is written is measured
+            await store.committer.caught_up()
         await self.make_room()
         while store.committer.failure or (self.is_disk_full and store.outbox.queues(WAITING)):  # noqa: ASYNC110
             await asyncio.sleep(_LOOK_SECONDS)
@@ -122,12 +130,14 @@ class Capacity:
             await self._eviction.truncate_logs()
             free_bytes = store.committer.free_bytes
             with suppress(apsw.Error):
-                await store.shrink(thoroughly=True)
+                try:
+                    await store.shrink(thoroughly=True)
+                except apsw.FullError:
+                    store.folder.give_up_ballast()
             if 0 < store.committer.free_bytes < free_bytes:
                 return True
         is_disk_low = self._measure()
-        is_tight = is_disk_low or store.spooled_bytes >= _GIVE_UP_PAYLOADS_AT * self.policy.limits.disk
-        if is_tight and not store.committer.failure and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
+        if self.is_tight and not store.committer.failure and (runs := store.runs.give_up_payloads(_RUNS_AT_ONCE)):
             self.runs_given_up += runs
             await store.committer.synced()
             return True
@@ -141,10 +151,11 @@ class Capacity:
     def _can_eviction_help(self) -> bool:
         """Not if the disk would still be short without all that it can delete, or if it is the spool that fills it.
 
-        The spool empties by itself, so push-back is enough for that, unless emptying it is using up the reserve.
+        The spool empties by itself, so push-back is enough for that, unless emptying it is using up the reserve,
+        or is about to: a large run takes much room at each step.
         """
         rejected = self._eviction.rejected_bytes
         missing = (0 if self.is_disk_full else self._low_disk_bytes) - self._spare_bytes
-        if self._spare_bytes > -self._low_disk_bytes / 2:
+        if self._spare_bytes > (self._low_disk_bytes if self._eviction.large_runs else -self._low_disk_bytes) / 2:
             missing = max(missing, self._store.committer.used_bytes - rejected)
         return self._eviction.stored_bytes + rejected > missing

@@ -36,6 +36,8 @@ class Eviction:
     ) -> None:
         self.evicted = Counter[str]()
         """By its name in the order of `step`."""
+        self.large_runs: set[bytes] = set()
+        """Their payloads may go before they have finished, or they might never find the room to finish."""
         self._store, self._workspaces, self._new_pruner = store, workspaces, new_pruner
         self._quiet_until: dict[str, float] = {}
         self._old_entries: list[tuple[float, bytes]] = []
@@ -81,7 +83,10 @@ class Eviction:
         return False
 
     async def _payloads(self, outcome: RunOutcome) -> int:
-        keep, workspaces = self._store.runs.is_unfinished, list(self._workspaces.values())
+        def keep(trace_id: bytes) -> bool:
+            return self._store.runs.is_unfinished(trace_id) and trace_id not in self.large_runs
+
+        workspaces = list(self._workspaces.values())
         return sum([await one.evict_payloads(outcome, keep, self._new_pruner()) for one in workspaces])
 
     async def _runs(self, outcome: RunOutcome) -> int:

@@ -15,6 +15,7 @@ from spanward_collector.exporters.destinations import Destinations
 from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
+from spanward_collector.service.large_runs import LargeRuns
 from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
@@ -55,6 +56,7 @@ class Gateway:
         self.pipeline = Pipeline(policy, routes, self._spool, _log_fault, hash_key)
         self.eviction = Eviction(store, self.destinations.local, lambda: Intake(self.policy).prune)
         self.capacity: Capacity = Capacity(store, policy, self.eviction)
+        self._large_runs = LargeRuns(store, self.pipeline, self.capacity, self.eviction)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
         self.rearranging = asyncio.Lock()
@@ -220,6 +222,7 @@ class Gateway:
                 self.pipeline.set_back(step)
             now = self.now()
             self.pipeline.advance(taken_until := self._settling_time(now), _RUNS_AT_ONCE)
+            self._large_runs.settle_if_in_the_way(now)
             expired = list(self.store.runs.expired(now, _RUNS_AT_ONCE))
             for trace_id, decision in expired:
                 self._expire(trace_id, decision, now)
@@ -257,6 +260,7 @@ class Gateway:
                 if jobs:
                     results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
                     self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, self.now()))
+                    self._large_runs.note_exported(jobs)
                     for result in results:
                         for kind, rule, count in chain.from_iterable(result.removals):
                             self.removals[kind, rule] += count

@@ -44,11 +44,11 @@ class Committer:
         self._is_urgent = self._is_growing = False
         self._has_work, self._is_awaited = asyncio.Event(), asyncio.Event()
         self._used_bytes, self.free_bytes = self._measure()
-        self._unwritten_bytes = 0
+        self.unwritten_bytes = 0
 
     @property
     def used_bytes(self) -> int:
-        return self._used_bytes + self._unwritten_bytes
+        return self._used_bytes + self.unwritten_bytes
 
     def write(self, sql: str, *parameters: Value) -> None:
         self._close_rows()
@@ -58,7 +58,7 @@ class Committer:
     def put(self, table: str, *row: Value, size: int = 0) -> None:
         """Inserts or replaces a row. `size` is the room that it will take, where that is worth counting."""
         self._rows[table].append(row)
-        self._unwritten_bytes += size
+        self.unwritten_bytes += size
         self._has_work.set()
 
     def expect(self) -> None:
@@ -119,7 +119,7 @@ class Committer:
                 prepare()
             self._close_rows()
             statements, self._statements = self._statements, []
-            batch, size = self.batch, self._unwritten_bytes
+            batch, size = self.batch, self.unwritten_bytes
             self.batch += 1
             self._has_work.clear()
             try:
@@ -131,7 +131,7 @@ class Committer:
                 self._fail(error)
                 await asyncio.sleep(_RETRY_SECONDS)
             else:
-                self._unwritten_bytes -= size
+                self.unwritten_bytes -= size
                 self._succeed(batch)
 
     async def _gather(self) -> None:

@@ -26,6 +26,7 @@ _READ = "SELECT position, body, {} FROM records WHERE trace_id = ? AND position 
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
 )
+_GIVE_UP_EXPORTED = "UPDATE records SET payload = NULL WHERE trace_id = ? AND position <= ? AND payload IS NOT NULL"
 _BYTES_ENCRYPTED_AT_ONCE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -52,6 +53,7 @@ class RunStore:
         self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._unwritten: dict[bytes, _Unwritten] = {}
+        self._exported: dict[bytes, int] = {}
         self._present = BloomFilter(self._every_id)
         self._unencrypted: list[tuple[int, bytes, bytes, bytes]] = []
         """Rows of `records`. Encrypting many in a row takes a good deal less than encrypting each as it comes."""
@@ -116,6 +118,7 @@ class RunStore:
     def retain(self, trace_id: bytes, retention: Retention) -> None:
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
+            self._exported.pop(trace_id, None)
             self._changing(trace_id)
             kept = retention.decision
             decision = self._cipher.encrypt(_encode(self._as_stored(kept)), trace_id) if kept else None
@@ -126,6 +129,7 @@ class RunStore:
         if trace_id in self._unwritten:
             self._encrypt()  # or its last rows would be written after the others were deleted
         self._unfinished.discard(trace_id)
+        self._exported.pop(trace_id, None)
         unwritten = self._changing(trace_id)
         unwritten.released_upto, unwritten.records = self._position, []
         self._committer.write("DELETE FROM records WHERE trace_id = ?", trace_id)
@@ -143,12 +147,20 @@ class RunStore:
                 yield trace_id, decision if isinstance(decision, DecisionRecord) else None
 
     def give_up_payloads(self, runs: int) -> int:
-        """Of retained runs, successes first and the oldest first. Returns how many runs there were."""
+        """Of retained runs, successes first and the oldest first, and then of others. Returns of how many runs."""
         if found := len(self._reader.execute(_FIRST_TO_GIVE_UP, (runs,)).fetchall()):
             self._encrypt()
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
                 self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
+        elif self._exported:
+            self._encrypt()
+            self._committer.write(_GIVE_UP_EXPORTED, *self._exported.popitem())
+            return 1
         return found
+
+    def note_exported(self, trace_id: bytes, upto: int) -> None:
+        """No destination waits for these payloads of an unfinished run, so they may be given up too."""
+        self._exported[trace_id] = upto
 
     def _as_stored(self, record: Record) -> Record:
         return shifted(record, self.ahead) if self.ahead else record

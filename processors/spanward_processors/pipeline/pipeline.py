@@ -172,7 +172,7 @@ class Pipeline:
         started, size = list[ExportJob](), 0
         for trace_id in self.queues.take(priority):
             update_reasons(run := self.runs[trace_id], self.policy.sampling)
-            if only_settled and run.is_open:  # it is queued again when it changes or settles
+            if only_settled and run.is_open and not run.settlings:  # it is queued again when it changes or settles
                 continue
             if priority is Priority.URGENT:
                 job = jobs.for_priority_spans(run, pending_priority_spans(run, self.routes))
