@@ -201,23 +201,34 @@ def _repeats(sink: CountingSink) -> int:
 
 
 def pools() -> None:
-    """What is spent until a pool first stops a run. Each run has one turn, a hair larger than the one before."""
-    limits = [{"conversation": "*", "tokens": POOL}, {"model": "pooled-*", "tokens_per_minute": POOL, "near": 1}]
+    """What is spent until a pool stops every agent. Each run has one turn, of about a hundredth of the limit."""
+    limits = [
+        {"conversation": "*", "tokens": POOL},
+        {"model": "pooled-*", "tokens_per_minute": POOL, "near": 1},
+        {"per": "user.id", "tokens": POOL, "every": "month"},
+    ]
+    keys = {"conversation": "gen_ai.conversation.id", "tokens_per_minute": "gen_ai.request.model", "cap": "user.id"}
     with Site(pools=limits) as site:
-        servers = {"one gateway": site.gateways(1)[0], "three gateways": site.gateways(3)[0]}
-        servers["three workers"] = site.workers(3).running[0]
-        for (name, server), rule in product(servers.items(), ("conversation", "tokens_per_minute")):
-            shares = [_spent_until_stopped(server, rule, f"pooled-{number}") / POOL for number in range(5)]
-            print(f"{rule}, {name}: {min(shares):.2f} to {max(shares):.2f} times the limit")
+        setups = {"one gateway": site.gateways(1), "three gateways": site.gateways(3)}
+        setups["three workers"], numbers = site.workers(3).running, count()
+        for (name, servers), (rule, key), agents in product(setups.items(), keys.items(), (1, 6)):
+            shares = [_spent(servers, {key: f"pooled-{next(numbers)}"}, agents) / POOL for _ in range(5)]
+            print(f"{rule}, {name}, {agents} at once: {min(shares):.2f} to {max(shares):.2f} times the limit")
 
 
-def _spent_until_stopped(server: Gateway, rule: str, pool: str) -> int:
-    key, spent = "gen_ai.conversation.id" if rule == "conversation" else "gen_ai.request.model", 0
-    for tokens in count(POOL // 50):
-        trace, spent = new_trace(), spent + tokens
-        if server.checkpoint(trace, "none", model(trace, 2, tokens - 10, {key: pool}))["abort"]:
-            break
-    return spent
+def _spent(servers: list[Gateway], attributes: dict[str, str], agents: int) -> int:
+    """Each turn is a hair larger than the one before, since a quota stops the heaviest run."""
+    sizes = count(POOL // 100)
+
+    def until_stopped(number: int) -> int:
+        server, spent = servers[number % len(servers)], 0
+        while True:
+            trace, spent = new_trace(), spent + (tokens := next(sizes))
+            if server.checkpoint(trace, "none", model(trace, 2, tokens - 10, attributes))["abort"]:
+                return spent
+
+    with ThreadPoolExecutor(agents) as threads:
+        return sum(threads.map(until_stopped, range(agents)))
 
 
 def membership() -> None:

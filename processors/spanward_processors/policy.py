@@ -9,11 +9,12 @@ from spanward_processors.base.limits import Limits
 from spanward_processors.base.matching import AGENT, SERVICE, SPAN_NAME, USER, Condition, matches
 from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
-from spanward_processors.breaker.pools import Pool
 from spanward_processors.conventions.convention import Convention
 from spanward_processors.conventions.table import MetadataSettings
 from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.metering.settings import MetricsSettings
+from spanward_processors.pools.settings import MODEL, Pool
+from spanward_processors.pools.usage import KEYS_OF_THE_TALLY
 from spanward_processors.run.list_prices import CURRENCY
 from spanward_processors.run.prices import Prices
 from spanward_processors.sampling.settings import SamplingSettings
@@ -33,7 +34,8 @@ class Policy(Settings):
     pools: Annotated[tuple[Pool, ...], OneOrMore] = Field(
         (),
         description="A list of budgets that runs share. A pool has `service` or `model` with `tokens_per_minute`, or "
-        "`conversation` with `tokens`. For each service, model and conversation, the first that matches applies.",
+        "`conversation` with `tokens`, and the first that matches applies. Or it is a [cap](../guide/cost.md#caps), "
+        "with `per`, `every`, and `cost` or `tokens`.",
     )
     prices: Prices = Field(
         Prices(),
@@ -70,6 +72,13 @@ class Policy(Settings):
         return [one for one in self.conditions if one.subject == subject and matches(one.patterns, value)]
 
     @cached_property
+    def cap_keys(self) -> tuple[str, ...]:
+        """The attributes that spans are to be read for. They are read for the user in any case."""
+        return tuple(sorted({pool.per for pool in self.pools if pool.per} - KEYS_OF_THE_TALLY - {USER}))
+
+    @cached_property
     def kept_attributes(self) -> frozenset[str]:
         """The keys that are worth remembering when a checkpoint names them."""
-        return frozenset({USER, SERVICE, *(one.subject for one in self.conditions)} - {AGENT, SPAN_NAME})
+        return frozenset(
+            {USER, SERVICE, MODEL, *self.cap_keys, *(one.subject for one in self.conditions)} - {AGENT, SPAN_NAME}
+        )

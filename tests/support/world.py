@@ -32,6 +32,12 @@ class MemorySpool:
     def retain(self, trace_id, retention):
         self.retained[trace_id] = retention
 
+    def replace(self, key, record, retention):
+        self.records[key], self.retained[key] = [(next(self._positions), record)], retention
+
+    def ids(self, prefix):
+        return iter([one for one in self.records if one.startswith(prefix)])
+
     def release(self, trace_id):
         self.records.pop(trace_id, None)
         self.retained.pop(trace_id, None)
@@ -50,7 +56,9 @@ class World:
         """Forgets all but the spool."""
         self._policy |= policy
         loaded = GatewayPolicy.model_validate(self._policy)
-        self.pipeline = Pipeline(loaded, [one.route for one in loaded.workspaces.destinations()], self.spool)
+        self.pipeline = Pipeline(
+            loaded, [one.route for one in loaded.workspaces.destinations()], self.spool, hash_key=b"key"
+        )
         self.pipeline.recover(self.spool.records.keys() - self.spool.retained.keys())
 
     def send(self, *items, **options):

@@ -1,6 +1,7 @@
 """Gathers the metrics, and counts those of the gateway itself."""
 
 import asyncio
+import logging
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -17,13 +18,15 @@ from spanward_collector.proxy.receiver import Proxy
 from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.spool.ledger import Entry
 from spanward_collector.spool.outbox import SET_ASIDE
-from spanward_processors.breaker.pools import POOL_RULES
 from spanward_processors.breaker.rules import RULES
 from spanward_processors.findings.catalogue import SEVERITIES
 from spanward_processors.otlp.wire import unwrap
 from spanward_processors.pipeline.control import MANUAL
+from spanward_processors.pools.settings import POOL_RULES
 from spanward_processors.run import records
 from spanward_processors.run.verdict import verdict_of
+
+log = logging.getLogger(__name__)
 
 _OUTCOMES: dict[Entry, str] = {
     "delivered": "Spans that the destination has taken.",
@@ -49,7 +52,7 @@ class Metrics:
         self.started = time.time_ns()
         self._runs, self._blind = Counter[str](), Counter[str]()
         self._trips = Counter(dict.fromkeys(product([*RULES, *POOL_RULES, MANUAL], ("enforce", "observe")), 0))
-        self._escalations = self._unheard = 0
+        self._escalations = self._unheard = self._caps_near = 0
         self._labels = Labels(ingress.gateway)
         self._process = ProcessCollector(registry=None)
         ingress.gateway.store.runs.observers.append(self._observe)
@@ -80,6 +83,7 @@ class Metrics:
         findings = {(name, severity): raised[name] for name, severity in SEVERITIES.items()}
         yield counter("findings", "Runs with that finding.", findings, "name", "severity")
         yield counter("trips", "Breaker trips.", self._trips, "rule", "mode")
+        yield counter("caps_near", "Times that a cap has passed its `near`.", self._caps_near)
         yield counter("unheard_aborts", "Aborts that no checkpoint told the agent of.", self._unheard)
         yield counter("escalations", "Escalations from the guard.", self._escalations)
 
@@ -128,7 +132,7 @@ class Metrics:
         waiting = {name: ledger.undecided(name) + gateway.store.outbox.spans[name] for name in names}
         yield gauge("spans_waiting", "Spans in open runs, or in the destination's queue.", waiting, "destination")
 
-    def _observe(self, _: bytes, record: records.Record) -> None:
+    def _observe(self, trace_id: bytes, record: records.Record) -> None:
         if isinstance(record, records.Spans):
             if record.escalations:
                 self._escalations += len(list(unwrap(record.escalations)))
@@ -138,5 +142,8 @@ class Metrics:
             self._runs[verdict_of(record.reasons).name.lower()] += 1
             if record.blind:
                 self._blind.update(record.blind)
+        elif isinstance(record, records.CapNear):
+            self._caps_near += 1
+            log.warning("a cap is near its limit, in run %s. %s", trace_id.hex(), record.message)
         elif isinstance(record, records.AbortUnreported):
             self._unheard += 1

@@ -19,6 +19,7 @@ from spanward_collector.net.http import post
 from spanward_collector.otlp.errors import MalformedError
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.control import CheckpointRequest
+from spanward_processors.pools.sharing import Report
 from spanward_processors.proxy.links import Claim, Put
 
 Reply = TypeVar("Reply")
@@ -26,6 +27,8 @@ Reply = TypeVar("Reply")
 _PATH = "/v1/peer"
 _LONGEST_WAIT_SECONDS = 8
 """Less than the ten after which OTLP exporters give up."""
+_LISTING_SECONDS = 120
+"""The caps of a million users take a minute."""
 _LONGEST_REPLY = 128 << 20
 """An abort comes with its span, and so with the run's resource, however large that is."""
 
@@ -57,7 +60,20 @@ class ControlRequest(Struct, tag="Steer"):
     reason: str
 
 
-PeerRequest = Export | Checkpoint | ControlRequest | Claim | Put
+class PoolReports(Struct, tag="Pools"):
+    member: str
+    reports: list[Report]
+
+
+class ListCaps(Struct, tag="Caps"):
+    """Those that the one who is asked owns."""
+
+    value: str | None
+    per: str | None
+    limit: int
+
+
+PeerRequest = Export | Checkpoint | ControlRequest | PoolReports | ListCaps | Claim | Put
 
 _STATUSES: dict[type[Exception], int] = {UserError: 409, NotHereError: 421, BusyError: 503}
 _ERRORS = {status: kind for kind, status in _STATUSES.items()}
@@ -68,26 +84,36 @@ _decode: Callable[[bytes], PeerRequest] = msgspec.msgpack.Decoder(PeerRequest).d
 class Peers:
     def __init__(self, settings: ClusterSettings) -> None:
         self._token = SecretStr(settings.key_for("peer").hex())
-        self._session = aiohttp.ClientSession(
+        self._session, self._slow_session = (
+            self._new_session(settings, seconds) for seconds in (_LONGEST_WAIT_SECONDS, _LISTING_SECONDS)
+        )
+
+    def _new_session(self, settings: ClusterSettings, seconds: float) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
             # With a limit on connections, those that wait for a silent peer would hold up the others.
             connector=aiohttp.TCPConnector(ssl=settings.tls.context() if settings.tls else True, limit=0),
             headers={"authorization": f"Bearer {self._token.get_secret_value()}"},
-            timeout=aiohttp.ClientTimeout(total=_LONGEST_WAIT_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=seconds, sock_connect=_LONGEST_WAIT_SECONDS),
         )
 
     async def ask(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
         try:
-            reply = await post(self._session, url + _PATH, msgspec.msgpack.encode(asked), most=_LONGEST_REPLY)
+            reply = await post(
+                self._slow_session if isinstance(asked, ListCaps) else self._session,
+                url + _PATH,
+                msgspec.msgpack.encode(asked),
+                most=_LONGEST_REPLY,
+            )
             if reply.status == 200:
                 return msgspec.msgpack.decode(reply.body, type=kind)
         except aiohttp.ClientConnectorError as error:
-            raise NotHereError(f"{url} has the trace, and cannot be reached: {error.os_error}") from None
+            raise NotHereError(f"{url} is the owner, and cannot be reached: {error.os_error}") from None
         except (aiohttp.ClientError, OSError, msgspec.DecodeError):
-            raise BusyError(f"{url} has the trace, and did not answer") from None
+            raise BusyError(f"{url} is the owner, and did not answer") from None
         if reply.status in _ERRORS:
             raise _ERRORS[reply.status](reply.body.decode(errors="replace"))
         cause = _MISMATCHES.get(reply.status, f"it answered {reply.status}")
-        raise BusyError(f"{url} has the trace, and {cause}")
+        raise BusyError(f"{url} is the owner, and {cause}")
 
     def route(
         self, carry_out: Callable[[PeerRequest], Awaitable[Any]], request_size: Callable[[], int]
@@ -107,3 +133,4 @@ class Peers:
 
     async def close(self) -> None:
         await self._session.close()
+        await self._slow_session.close()

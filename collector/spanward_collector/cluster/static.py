@@ -22,6 +22,15 @@ class StaticMember(Member):
     async def owner_of(self, trace_id: bytes) -> str | None:
         return self._urls_of([trace_id])[0]
 
+    def owns(self, pool_id: bytes) -> bool:
+        return self._urls_of([pool_id]) == [None]
+
+    def share_of(self, trace_id: bytes) -> str:
+        return self.settings.name
+
+    async def others(self) -> tuple[set[str], list[str]]:
+        return {url for name, url in self.settings.peers.items() if name != self.settings.name}, []
+
     async def accept(self, requests: Iterable[RawRequest]) -> AcceptResult:
         """Acknowledges only when every owner has. An owner takes once what the sender then repeats."""
         rejected = Counter[str]()

@@ -5,6 +5,7 @@ import sys
 import typer
 
 from spanward_collector.commands import (
+    caps,
     check,
     console,
     control,
@@ -47,6 +48,7 @@ for command in (
     golden.golden,
     control.abort,
     control.lift,
+    caps.caps,
     rejected.rejected,
     erase.erase,
     rotate_key.rotate_key,

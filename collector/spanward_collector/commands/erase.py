@@ -35,7 +35,9 @@ def erase(
         return
     for place, count in report["erased"].items():
         print(f"Erased {counted(count, 'run')} from {place}.")
-    if not report["erased"]:
+    if report["caps"]:
+        print(f"Erased what was spent of {counted(report['caps'], 'cap')}.")
+    elif not report["erased"]:
         print("Nothing was erased: the gateway stores no such run.")
     for backend in report["backends"]:
         if backend["endpoint"].startswith(PREFIX):

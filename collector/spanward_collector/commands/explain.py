@@ -47,7 +47,7 @@ def explain(
             depth_first([span for one in requests for span in spans_in(ExportTraceServiceRequest.FromString(one))])
         )
         totals, is_empty = run.tally.totals(), False
-        blind += pipeline.breaker.blind_rules(run)
+        blind += pipeline.blind_rules(run)
         if not as_json:
             spent = (
                 counted(totals.turns, "turn"),

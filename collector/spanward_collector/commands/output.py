@@ -15,6 +15,7 @@ from spanward_processors.base.wording import counted
 from spanward_processors.breaker.rules import RULES
 from spanward_processors.metering.gaps import GAPS
 from spanward_processors.metering.meter import Meter
+from spanward_processors.pools.settings import SPEND_RULE
 
 Cell = str | int | None
 
@@ -100,4 +101,5 @@ def blind_rule_notes(rules: Iterable[str]) -> Iterator[str]:
     """`rules` has a rule's name once for each run in which it is blind."""
 
     for rule, runs in Counter(rules).items():
-        yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {RULES[rule].needs} recorded."
+        needs = "usage, price, or value for a cap's key" if rule == SPEND_RULE else RULES[rule].needs
+        yield f"The rule {rule} is blind in {counted(runs, 'run')}: no {needs} recorded."

@@ -64,7 +64,7 @@ def _report(dry_run: DryRun, run: Run) -> dict[str, Any]:
         "currency": pipeline.policy.currency,
         "trip": trip.rule if trip else None,
         "reasons": gravest_first(run.reasons),
-        "blind": pipeline.breaker.blind_rules(run),
+        "blind": pipeline.blind_rules(run),
         "findings": sorted(run.findings.by_name),
         "evidence": dry_run.scrubbed_findings(run),
     }

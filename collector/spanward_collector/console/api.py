@@ -7,6 +7,7 @@ import orjson
 from aiohttp import web
 
 from spanward_collector.console import parameters
+from spanward_collector.console.caps import CapsApi
 from spanward_collector.console.in_force import describe_policy
 from spanward_collector.console.live import LiveView
 from spanward_collector.console.parameters import hex_digits, parse
@@ -33,7 +34,7 @@ class Api:
         """Views that read many runs have their own process, so that they never delay the page of one run."""
         self._dispatcher, self._gateway = dispatcher, dispatcher.gateway
         self._addresses, self._sign_in = addresses, sign_in
-        self._live = LiveView(dispatcher.gateway)
+        self._live, self._caps = LiveView(dispatcher.gateway), CapsApi(dispatcher)
         self._described: tuple[Policy, bytes] | None = None
 
     def routes(self) -> list[web.RouteDef]:
@@ -44,6 +45,7 @@ class Api:
             "/filters": self._filters,
             "/runs": self._runs,
             "/spend": self._spend,
+            "/caps": self._caps.list,
             "/runs/{trace}": self._run,
             "/runs/{trace}/spans": self._spans,
             "/runs/{trace}/spans/{span}": self._span,
@@ -55,6 +57,7 @@ class Api:
         return [
             *(web.get(PREFIX + path, _as_json(handler)) for path, handler in reading.items()),
             web.post(PREFIX + "/runs/{trace}/{action:abort|lift}", _as_json(self._act)),
+            web.post(PREFIX + "/caps/lift", _as_json(self._caps.lift)),
         ]
 
     async def close(self) -> None:

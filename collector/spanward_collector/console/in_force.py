@@ -49,7 +49,8 @@ def _rows(key: str, value: Any, field: FieldInfo) -> Iterator[Json]:
 
 def _text(key: str, value: Any, field: FieldInfo) -> str:
     name = key.rpartition(".")[2]
-    if isinstance(value, SecretStr) or (key.startswith("scrub.") and name in _PERSONAL):
+    is_capped_value = key.startswith("pools") and name == "values"  # users' ids, as a rule
+    if isinstance(value, SecretStr) or is_capped_value or (key.startswith("scrub.") and name in _PERSONAL):
         return _HIDDEN
     if isinstance(value, tuple | frozenset):
         return ", ".join(_text(key, item, field) for item in (value if isinstance(value, tuple) else sorted(value)))

@@ -50,7 +50,8 @@ class DryRun:
         limits = policy.limits.model_copy(update={"open_traces": sys.maxsize, "memory": sys.maxsize})
         self._policy, self._spool = policy.model_copy(update={"limits": limits}), ScratchSpool()
         self._now = time.time()
-        self.pipeline = Pipeline(self._policy.model_copy(update={"pools": ()}), _ROUTES, self._spool)
+        self.pipeline = Pipeline(self._policy, _ROUTES, self._spool)
+        self.pipeline.pools.is_on = False
 
     def read(self, names: Iterable[str]) -> None:
         """Reads files, folders of them, or `-`. Unreadable parts are reported on standard error and skipped."""

@@ -3,12 +3,12 @@
 from collections.abc import Iterable, Iterator
 
 from spanward_collector.history.scratch import Extent, ScratchFile, ScratchSpool
-from spanward_processors.breaker.pools import POOL_RULES
 from spanward_processors.otlp.lazy import LAZY_ITEMS
 from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.otlp.wire import unwrap
 from spanward_processors.pipeline.pipeline import Pipeline
 from spanward_processors.policy import Policy
+from spanward_processors.pools.settings import POOL_RULES
 from spanward_processors.run.records import Trip
 
 _SECONDS_BETWEEN_EXPIRIES = 3600

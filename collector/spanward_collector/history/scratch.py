@@ -63,6 +63,14 @@ class ScratchSpool:
     def retain(self, trace_id: bytes, retention: Retention) -> None:
         self.retained_until[trace_id] = retention.until
 
+    def replace(self, key: bytes, record: Record, retention: Retention) -> None:
+        self.release(key)
+        self.append(key, record)
+        self.retain(key, retention)
+
+    def ids(self, prefix: bytes) -> Iterator[bytes]:
+        return iter([one for one in self.extents if one.startswith(prefix)])
+
     def release(self, trace_id: bytes) -> None:
         self.extents.pop(trace_id, None)
         self.retained_until.pop(trace_id, None)

@@ -59,6 +59,8 @@ class Gateway:
         self._large_runs = LargeRuns(store, self.pipeline, self.capacity, self.eviction)
         self.removals = Counter[tuple[str, str]]()
         self.is_stopping = False
+        self.consult_owners: Callable[[bytes], Awaitable[None]] | None = None
+        """In a cluster, it brings a run's pools up to date."""
         self.rearranging = asyncio.Lock()
         """Held by whatever moves or rewrites what is in the outbox, other than its senders."""
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
@@ -117,6 +119,9 @@ class Gateway:
                 if not await (take or self._take_if_room)(spans, trace_id):
                     are_taken = False
                     self.pipeline.count_only(spans, trace_id, self.now())
+        if self.consult_owners and self.pipeline.pools.is_on:
+            control.name(self.pipeline, question, self.now())
+            await self.consult_owners(trace_id)
         reply = control.checkpoint(self.pipeline, question, self.now())
         self.wake()
         if question.is_proxys:  # nobody would send the spans again, so the model call does not wait for the disk

@@ -8,6 +8,7 @@ from typing import Any
 from spanward_collector.errors import UserError
 from spanward_collector.exporters.base import Rejected
 from spanward_collector.exporters.batching import by_signal, spans_in
+from spanward_collector.service.caps import lift_caps, list_caps
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.users import user_hashes
 from spanward_collector.spool.outbox import HELD, SET_ASIDE, WAITING
@@ -71,6 +72,7 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
         await store.committer.synced()
         backends = _backends_sent_to(gateway, trace_ids)
         places = {"the spool": sum(_erase_from_spool(gateway, trace_id) for trace_id in trace_ids)}
+        caps = sum(gateway.pipeline.pools.erase(user_hashes(gateway.policy, store.cipher, one)) for one in subjects)
     # From the spool outwards, so that nothing moves from a place not yet erased to one that is.
     async with gateway.rearranging:
         places |= await _erase_from_outbox(gateway, trace_ids)
@@ -81,7 +83,12 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
     await store.committer.synced()
     await store.wipe_deleted()
     erased = {place: count for place, count in places.items() if count}
-    return {"traces": sorted(trace_id.hex() for trace_id in trace_ids), "erased": erased, "backends": backends}
+    return {
+        "traces": sorted(trace_id.hex() for trace_id in trace_ids),
+        "erased": erased,
+        "caps": caps,
+        "backends": backends,
+    }
 
 
 def _backends_sent_to(gateway: Gateway, trace_ids: set[bytes]) -> list[Json]:
@@ -150,5 +157,8 @@ async def _erase_from_queue(store: Store, destination: str, queue: str, trace_id
 OPERATIONS: dict[str, Callable[..., Awaitable[Json]]] = {
     "abort": partial(_control, control.abort),
     "lift": partial(_control, control.lift),
-    **{operation.__name__: operation for operation in (hash_user, list_rejected, settle_rejected, erase)},
+    **{
+        operation.__name__: operation
+        for operation in (hash_user, list_caps, lift_caps, list_rejected, settle_rejected, erase)
+    },
 }

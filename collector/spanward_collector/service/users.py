@@ -2,7 +2,7 @@
 
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.spool.cipher import Cipher
-from spanward_processors.base.hashing import keyed_hash
+from spanward_processors.base.hashing import is_hash, keyed_hash
 from spanward_processors.conventions.table import LONGEST_NAME
 
 
@@ -13,4 +13,4 @@ def hash_keys(policy: GatewayPolicy, cipher: Cipher) -> list[bytes]:
 
 def user_hashes(policy: GatewayPolicy, cipher: Cipher, user: str) -> list[str]:
     """What to look for. `user` is an id, or a hash as the gateway shows it."""
-    return [user, *(keyed_hash(key, user[:LONGEST_NAME]) for key in hash_keys(policy, cipher))]
+    return [*[user] * is_hash(user), *(keyed_hash(key, user[:LONGEST_NAME]) for key in hash_keys(policy, cipher))]

@@ -135,6 +135,20 @@ class RunStore:
         self._committer.write("DELETE FROM records WHERE trace_id = ?", trace_id)
         self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
 
+    def replace(self, key: bytes, record: Record, retention: Retention) -> None:
+        if self._present.may_hold(key):
+            self.release(key)
+        self.append(key, record)
+        self.retain(key, retention)
+
+    def ids(self, prefix: bytes) -> Iterator[bytes]:
+        unwritten = {one: bool(held.records) for one, held in self._unwritten.items() if one.startswith(prefix)}
+        query, last = "SELECT trace_id FROM runs WHERE trace_id > ? AND trace_id < ? ORDER BY 1 LIMIT 500", prefix
+        yield from (one for one, has_records in unwritten.items() if has_records)
+        while some := [one for (one,) in self._reader.execute(query, (last, prefix + b"\xff" * 32))]:
+            yield from (one for one in some if one not in unwritten)
+            last = some[-1]
+
     def expired(self, now: float, most: int) -> Iterator[tuple[bytes, DecisionRecord | None]]:
         """Runs whose retention is over."""
         query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"

@@ -13,6 +13,7 @@ from pydantic import Field, PositiveFloat
 from spanward_processors.base.settings import Count, Duration
 from spanward_processors.breaker.loops import no_progress_loop, repeated_failure
 from spanward_processors.breaker.settings import LoopSettings, Repeats
+from spanward_processors.conventions.info import Pairs
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Spending
 from spanward_processors.run.turns import Turn
@@ -29,6 +30,8 @@ class Breach(Struct, frozen=True):
     message: str
     budget: str = ""
     by: str = ""
+    attributes: Pairs = ()
+    """More for its span."""
 
 
 class RuleInput(Struct, frozen=True):

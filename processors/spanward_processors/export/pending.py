@@ -36,8 +36,8 @@ class Route:
     """It serves no workspace, and gets only the spans that tell of trips, escalations and findings."""
 
     def takes(self, spans: PrioritySpans, *, is_settled: bool = True) -> bool:
-        if self.is_for_alerts:
-            return True
+        if self.is_for_alerts or spans.is_for_alerts:
+            return self.is_for_alerts
         served = {workspace for workspace, signals in self.workspaces.items() if Signal.TRACES in signals}
         if spans.is_copy:
             return Workspace.BREAKER in served and Workspace.HOT not in served

@@ -21,6 +21,8 @@ ABORT, WOULD_ABORT, LIFT, SUMMARY = (
     "spanward.lift",
     "spanward.summary",
 )
+CAP_NEAR = "spanward.cap_near"
+"""Only alerts are made of it."""
 FINDING = "spanward.finding"
 """An event of the summary."""
 MODEL_USAGE = "spanward.usage"
@@ -32,7 +34,21 @@ _NO_SERVICE = Resource(attributes=key_values({"service.name": "unknown_service"}
 
 
 def trip_span(run: Run, breach: Breach, people: Mapping[str, str], *, enforced: bool) -> bytes:
-    attributes: dict[str, Attribute | None] = {
+    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.breaker.aborts, (breach.at, breach.at))
+    _add_uncached(span, {**people, **dict(breach.attributes)})
+    if enforced:
+        span.status.code, span.status.message = Status.STATUS_CODE_ERROR, breach.message
+    return _request(run, span, _of_breach(breach))
+
+
+def near_span(run: Run, breach: Breach) -> bytes:
+    span = _begun(run, CAP_NEAR, breach.message, (breach.at, breach.at))
+    _add_uncached(span, dict(breach.attributes))
+    return _request(run, span, _of_breach(breach))
+
+
+def _of_breach(breach: Breach) -> dict[str, Attribute | None]:
+    return {
         "spanward.breaker.rule": breach.rule,
         "spanward.breaker.limit": breach.limit,
         "spanward.breaker.observed": breach.observed,
@@ -40,11 +56,6 @@ def trip_span(run: Run, breach: Breach, people: Mapping[str, str], *, enforced: 
         "spanward.breaker.budget": breach.budget or None,
         "spanward.breaker.by": breach.by or None,
     }
-    span = _begun(run, ABORT if enforced else WOULD_ABORT, run.breaker.aborts, (breach.at, breach.at))
-    _add_people(span, people)
-    if enforced:
-        span.status.code, span.status.message = Status.STATUS_CODE_ERROR, breach.message
-    return _request(run, span, attributes)
 
 
 def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
@@ -97,7 +108,7 @@ def summary_span(
     add(key="spanward.run.metadata_bytes").value.int_value = run.metering.metadata_bytes
     if has_cost:
         add(key="spanward.run.min_cost" if totals.unpriced else "spanward.run.cost").value.double_value = totals.cost
-    _add_people(span, people)
+    _add_uncached(span, people)
     for model, usage in by_model[:_MOST_MODELS] if len(by_model) > 1 else ():
         spent: dict[str, Attribute | None] = {
             "model": model,
@@ -150,8 +161,8 @@ def models_in(summary: Span, attributes: Mapping[str, Any]) -> dict[str, ModelUs
     return models
 
 
-def _add_people(span: Span, people: Mapping[str, str]) -> None:
-    for key, value in people.items():
+def _add_uncached(span: Span, attributes: Mapping[str, str]) -> None:
+    for key, value in attributes.items():
         span.attributes.add(key=key).value.string_value = value
 
 

@@ -10,6 +10,7 @@ from spanward_processors.conventions.info import Pairs
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.export import spans
 from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.pools.settings import SPEND_RULE
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
 
@@ -69,7 +70,8 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
     asking = "none" if is_reserved and question.step == "model" else question.step
 
     pipeline.trip(run, pipeline.breaker.at_checkpoint(run, asking, now), now)
-    pipeline.trip(run, pipeline.pools.check_conversation(run, now), now)
+    if pipeline.pools.is_on:
+        pipeline.pools.at_checkpoint(run, now)
     if run.breaker.trip:
         if not run.breaker.told:
             pipeline.record(run, records.AbortReported(now))
@@ -107,8 +109,9 @@ def lift(pipeline: Pipeline, trace_id: bytes, by: str, reason: str, now: float) 
     run = pipeline.runs[trace_id]
     if not run.breaker.trip:
         raise RefusedError(f"the gateway knows no stopped run {trace_id.hex()}")
-    pipeline.pools.reset_conversation(run)
-    pipeline.record(run, records.Lift(now, by, reason, spans.lift_span(run, round(now * 1e9), by, reason)))
+    pipeline.pools.lift_conversation(run, now)
+    span = spans.lift_span(run, round(now * 1e9), by, reason)
+    pipeline.record(run, records.Lift(now, by, reason, span, exempts=run.breaker.trip.rule == SPEND_RULE))
 
 
 def _remaining(pipeline: Pipeline, run: Run, now: float) -> dict[str, float]:

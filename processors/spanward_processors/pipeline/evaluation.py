@@ -11,6 +11,8 @@ from spanward_processors.findings.detector import CrossRunState, FindingDetector
 from spanward_processors.metering.meter import Meter
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.policy import Policy
+from spanward_processors.pools.pools import Pools
+from spanward_processors.pools.settings import SPEND_RULE
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED, gravest_first
@@ -33,9 +35,10 @@ class Evaluator:
         meter: Meter,
         on_fault: OnFault,
         people_of: Callable[..., Mapping[str, str]],
+        pools: Pools,
     ) -> None:
         self.breaker = Breaker(policy.budgets)
-        self._people_of = people_of
+        self._people_of, self._pools = people_of, pools
         self._detector = FindingDetector(policy.findings, policy.budgets, cross_run)
         self._policy, self._routes, self._runs, self._meter, self._on_fault = policy, routes, runs, meter, on_fault
 
@@ -66,6 +69,10 @@ class Evaluator:
             trip = records.Trip(now, breach.rule, breach.limit, breach.observed, breach.message, enforced, span)
             self._runs.record(run, trip)
 
+    def blind_rules(self, run: Run, totals: records.Totals, now: float) -> tuple[str, ...]:
+        blind = self.breaker.blind_rules(run)
+        return (*blind, SPEND_RULE) if self._pools.caps.pools and self._pools.is_blind(run, totals, now) else blind
+
     def _concluded(self, run: Run, now: float) -> records.Settle:
         decision, breaches = self.breaker.at_settling(run)
         self.trip(run, decision, now)
@@ -85,7 +92,7 @@ class Evaluator:
         )
         if not (is_news and (run.tally.parents or run.breaker.aborts)):
             return record
-        budget, blind = self.breaker.budget_of(run), self.breaker.blind_rules(run)
+        budget, blind = self.breaker.budget_of(run), self.blind_rules(run, totals, now)
         crossed = tuple([breach.rule for breach in breaches])
         currency, people = self._policy.currency, self._people_of(run)
         summary = spans.summary_span(run, totals, currency, people, budget.name if budget else "", crossed, blind, gap)

@@ -36,6 +36,7 @@ class Intake:
             policy.conventions,
             policy.metadata.keys,
             policy.conditions,
+            kept=policy.cap_keys,
             with_content=bool(is_on),
             with_definitions=wanted.from_traces,
         )

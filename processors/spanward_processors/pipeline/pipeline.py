@@ -9,12 +9,14 @@
 import hashlib
 import math
 import secrets
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
+from spanward_processors.base.matching import matcher
 from spanward_processors.breaker.breaker import TripDecision
-from spanward_processors.breaker.pools import Pools, PoolUsage
+from spanward_processors.breaker.rules import Breach
 from spanward_processors.export import jobs
+from spanward_processors.export import spans as own_spans
 from spanward_processors.export.chunks import Chunk
 from spanward_processors.export.jobs import ExportJob
 from spanward_processors.export.pending import PendingExport, Route, pending_priority_spans, pending_telemetry
@@ -30,6 +32,10 @@ from spanward_processors.pipeline.deadlines import Deadlines
 from spanward_processors.pipeline.evaluation import Evaluator, OnFault
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
+from spanward_processors.pools.caps import Caps
+from spanward_processors.pools.pools import Pools
+from spanward_processors.pools.sharing import SharedPools
+from spanward_processors.pools.usage import of_model_spans
 from spanward_processors.run import records
 from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
@@ -54,6 +60,7 @@ class Pipeline:
         self._spool, self._on_fault, self._cross_run = spool, on_fault, CrossRunState(spool)
         self._changed: dict[bytes, None] = {}
         self._is_draining = False
+        self.pools = Pools(spool, self)
         self.configure(policy, routes)
 
     def configure(self, policy: Policy, routes: Sequence[Route]) -> None:
@@ -63,10 +70,29 @@ class Pipeline:
         self.meter.configure(policy.metrics, policy.currency)
         self.runs = Runs(policy, self._spool, self.intake)
         self._evaluator = Evaluator(
-            policy, routes, self.runs, self._cross_run, self.meter, self._on_fault, self.people_of
+            policy, routes, self.runs, self._cross_run, self.meter, self._on_fault, self.people_of, self.pools
         )
         self.breaker = self._evaluator.breaker
-        self.pools = Pools(policy.pools, self._spool, self.runs.__getitem__, policy.sampling.remember)
+        user_keys = tuple(self.intake.reader.general.table.keys["user"])
+        caps = Caps(policy.pools, policy.currency, policy.sampling.remember, self.hash_key, matcher(user_keys))
+        self.pools.configure(policy.pools, caps)
+
+    def share_pools(self, member: str, source_of: Callable[[bytes], str]) -> SharedPools:
+        """For one gateway among several, before it takes any input. The caller carries the reports to the owners."""
+        self.pools = pools = SharedPools(self._spool, self, member, source_of)
+        self.configure(self.policy, self.routes)
+        return pools
+
+    def open_run(self, trace_id: bytes) -> Run | None:
+        return self.runs[trace_id] if trace_id in self.deadlines else None
+
+    def known_run(self, trace_id: bytes) -> Run | None:
+        """None if it has been erased or handed over."""
+        run = self.runs[trace_id]
+        return run if run.opened_at or run.summarized else None
+
+    def blind_rules(self, run: Run) -> tuple[str, ...]:
+        return self._evaluator.blind_rules(run, run.tally.totals(), run.last_received_at)
 
     @property
     def is_full(self) -> bool:
@@ -86,6 +112,7 @@ class Pipeline:
         """Call it when the clock has gone back, and the times of the spool's records with it."""
         self.deadlines.shift(-seconds)
         self.runs.forget_all()
+        self.pools.forget_all()
 
     def accept(
         self, request: RawRequest, now: float, result: AcceptResult | None = None, *, admit: bytes = b""
@@ -111,12 +138,13 @@ class Pipeline:
     def count_only(self, spans: RawRequest, trace_id: bytes, now: float) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
         run, items = self.runs[trace_id], self.intake.split(spans, AcceptResult()).get(trace_id, {})
-        before = PoolUsage.of(run)
+        before = of_model_spans(tally := run.tally)
         with self.charging(run, now):
             self.intake.count_only(run, items)
-        if self.pools and (after := PoolUsage.of(run)) != before:
-            tokens = tuple((*consumer, total) for consumer, total in after.by_consumer.items())
-            self.record(run, records.Charged(now, tokens, run.tally.conversation, tuple(run.tally.attributes.items())))
+        if self.pools.is_on and (after := of_model_spans(tally)) != before:
+            tokens = tuple((*consumer, usage.tokens) for consumer, usage in after.items())
+            attributes, costs = tuple(tally.attributes.items()), tuple(usage.cost for usage in after.values())
+            self.record(run, records.Charged(now, tokens, tally.conversation, attributes, costs))
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Evaluates the runs that have changed, and settles up to `most` of those that have gone quiet."""
@@ -149,14 +177,14 @@ class Pipeline:
     @contextmanager
     def charging(self, run: Run, now: float) -> Iterator[None]:
         """Charges the pools for what the run's tally gains meanwhile."""
-        before = PoolUsage.of(run) if self.pools else None
+        before = self.pools.read(run, now) if self.pools.is_on else None
         try:
             yield
         except Exception:
             self.runs.forget(run.trace_id)  # or a retry of spans tallied but not spooled would look like duplicates
             raise
-        for culprit, decision in self.pools.charge(run, before, now) if before else ():
-            self.trip(culprit, decision, now)
+        if before:
+            self.pools.charge(run, before, now)
 
     def record(self, run: Run, record: records.Record) -> None:
         self.runs.record(run, record)
@@ -166,6 +194,9 @@ class Pipeline:
         if decision:
             self._evaluator.trip(run, decision, now)
             self._schedule(run, now)
+
+    def warn(self, run: Run, near: Breach, now: float) -> None:
+        self.record(run, records.CapNear(now, own_spans.near_span(run, near), near.message))
 
     def start_exports(self, priority: Priority, now: float, *, only_settled: bool = False) -> list[ExportJob]:
         """Returns one batch of jobs for the scrubber. Finish these before starting more of that priority."""

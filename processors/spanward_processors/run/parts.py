@@ -21,6 +21,8 @@ class BreakerState(Struct, gc=False):
     """Whether a checkpoint has answered with the abort."""
     is_unheard: bool = False
     lifted_at: float = 0
+    is_exempt: bool = False
+    """From caps."""
     unchecked_since: float = 0
     """The start of the earliest tool call that the rules have not looked at conclusively."""
 
@@ -64,6 +66,8 @@ class PrioritySpans(Struct, frozen=True):
     request: bytes
     is_copy: bool = False
     """Of the agent's own spans, which hot and cold get with the rest."""
+    is_for_alerts: bool = False
+    """No workspace gets it."""
 
 
 class ExportCursor(Struct, gc=False):

@@ -148,6 +148,8 @@ class Lift(_Record, frozen=True, tag="lift"):
     by: str
     reason: str
     span: bytes
+    exempts: bool = False
+    """From caps, since it was one of those that stopped the run."""
 
 
 class Finding(_Record, frozen=True, tag="finding"):
@@ -213,13 +215,47 @@ class DecisionRecord(_Record, frozen=True, tag="remembered"):
     started: int = 0
     """By the spans' clock."""
     attributes: Pairs = ()
+    is_exempt: bool = False
 
 
 class Charge(_Record, frozen=True, tag="charge"):
-    """Tokens that a run took from a pool. Kept under the pool's id, not the run's."""
+    """Tokens that a run took from a quota, or before format 3 from a conversation. Kept under the pool's id."""
 
     trace_id: bytes
     tokens: int
+
+
+class PoolTotal(_Record, frozen=True, tag="total"):
+    """What has been spent of a conversation's pool or a cap. It replaces the last one under the pool's id."""
+
+    lasts: float = 0
+    """For how long after `at`."""
+    home: bytes = b""
+    """The run that added to it, or the pool itself at its owner. On Kafka it is kept in the partition of that id."""
+    shares: dict[str, float] = {}
+    """By gateway or partition."""
+    lifted: float = 0
+    """What had been spent at the last lift."""
+    reviewed: float = 0
+    """What had been spent when its owner last had a report."""
+    label: str = ""
+    matched: tuple[int, ...] = ()
+    """A checksum of each list of `values` that applied, since the value may be known only as a hash."""
+
+    @property
+    def spent(self) -> float:
+        return round(sum(self.shares.values()), 9)
+
+    @property
+    def used(self) -> float:
+        return max(round(self.spent - self.lifted, 9), 0)
+
+
+class CapNear(_Record, frozen=True, tag="near"):
+    """The run has taken a cap past its `near`."""
+
+    span: bytes
+    message: str
 
 
 class Charged(_Record, frozen=True, tag="charged"):
@@ -229,6 +265,8 @@ class Charged(_Record, frozen=True, tag="charged"):
     """Each service and model, with its total."""
     conversation: str = ""
     attributes: Pairs = ()
+    costs: tuple[float, ...] = ()
+    """In the order of `tokens`."""
 
 
 class Link(_Record, frozen=True, tag="link"):
@@ -274,6 +312,8 @@ Bookkeeping = (
     | Delivered
     | DecisionRecord
     | Charge
+    | PoolTotal
+    | CapNear
     | Link
     | DeploymentModels
     | Finding

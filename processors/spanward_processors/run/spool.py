@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import NamedTuple, Protocol
 
-from spanward_processors.run.records import DecisionRecord, Record
+from spanward_processors.run.records import DecisionRecord, PoolTotal, Record
 
 
 class Retention(NamedTuple):
@@ -24,5 +24,11 @@ class Spool(Protocol):
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]: ...
 
     def retain(self, trace_id: bytes, retention: Retention) -> None: ...
+
+    def replace(self, key: bytes, record: PoolTotal, retention: Retention) -> None:
+        """Makes it the only record under that key, in one commit."""
+
+    def ids(self, prefix: bytes) -> Iterator[bytes]:
+        """Those that begin so. The spool may be used between two of them."""
 
     def release(self, trace_id: bytes) -> None: ...

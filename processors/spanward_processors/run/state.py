@@ -6,6 +6,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from spanward_processors.base.matching import Condition
+from spanward_processors.conventions.info import Usage
 from spanward_processors.run import parts, records
 from spanward_processors.run.records import Counted, DecisionRecord, Record, Totals
 from spanward_processors.run.tally import Tally
@@ -67,7 +68,7 @@ class Run(Struct, eq=False, gc=False):
             now, gravest_first(self.reasons), spent, tally.has_root, breaker.aborts,
             breaker.trip or breaker.observed_trip, breaker.told, tally.resource, tally.conversation, met,
             self.scrubbing.known, tuple(self.findings.by_name.values()), tuple(tally.spending.reservations),
-            self.opened_at, breaker.lifted_at, tally.first_start, tuple(tally.attributes.items()),
+            self.opened_at, breaker.lifted_at, tally.first_start, tuple(tally.attributes.items()), breaker.is_exempt,
         )  # fmt: skip
 
     def apply(self, position: int, record: Record) -> None:
@@ -93,7 +94,11 @@ class Run(Struct, eq=False, gc=False):
             case records.Release():
                 tally.spending.reservations.release(record.call_id)
             case records.Charged():
-                tally.spending.charged = {(service, model): tokens for service, model, tokens in record.tokens}
+                costs = record.costs or [0] * len(record.tokens)
+                tally.spending.charged = {
+                    (service, model): Usage(tokens, cost=cost)
+                    for (service, model, tokens), cost in zip(record.tokens, costs, strict=True)
+                }
                 tally.conversation = record.conversation
                 tally.learn(record.attributes)
             case records.Named():
@@ -112,6 +117,7 @@ class Run(Struct, eq=False, gc=False):
                 breaker.told = True
             case records.Lift():
                 breaker.trip, breaker.observed_trip, breaker.lifted_at = None, None, record.at
+                breaker.is_exempt |= record.exempts
                 tally.start_afresh()
                 export.priority_spans.append(parts.PrioritySpans(position, record.span))
             case _:
@@ -138,7 +144,9 @@ class Run(Struct, eq=False, gc=False):
                 self.reasons.add(record.name)
             case records.AbortUnreported():
                 self.breaker.is_unheard = True
-            case records.Charge() | records.Link() | records.DeploymentModels():
+            case records.CapNear():
+                self.export.priority_spans.append(parts.PrioritySpans(position, record.span, is_for_alerts=True))
+            case records.Charge() | records.PoolTotal() | records.Link() | records.DeploymentModels():
                 pass
             case _:
                 assert_never(record)
@@ -165,7 +173,7 @@ class Run(Struct, eq=False, gc=False):
         tally.outcomes |= {Condition(*met): True for met in record.conditions_met}
         for call_id in record.reserved:
             tally.spending.reservations.add(call_id)
-        breaker.aborts, breaker.lifted_at = record.aborts, record.lifted_at
+        breaker.aborts, breaker.lifted_at, breaker.is_exempt = record.aborts, record.lifted_at, record.is_exempt
         breaker.told, breaker.is_unheard = record.told, not record.told
         if record.trip and record.trip.enforced:
             breaker.trip = record.trip

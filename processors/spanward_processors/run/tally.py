@@ -47,8 +47,8 @@ class Spending:
         self.carried = _NOTHING
         """The totals of the run's earlier spans, which have expired from the spool."""
         self.reservations = Reservations()
-        self.charged: dict[tuple[str, str], int] = {}
-        """By service and model, the tokens charged to pools for spans that were counted but not stored."""
+        self.charged: dict[tuple[str, str], Usage] = {}
+        """By service and model, what pools were charged for spans that were counted but not stored."""
         self.reported: dict[bytes, Total] = {}
         self.has_logged_calls = False
         self.weight = 0

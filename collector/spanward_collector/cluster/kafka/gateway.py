@@ -1,6 +1,5 @@
 """The gateway of a worker: the ordinary one, with its spool mirrored and its time taken from the partitions."""
 
-import asyncio
 import math
 from collections.abc import Callable
 
@@ -11,9 +10,7 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import undelivered_spans
 from spanward_collector.spool.store import Store
-from spanward_processors.breaker.pools import Pools
 from spanward_processors.run.records import DecisionRecord
-from spanward_processors.run.state import Run
 
 
 class WorkerGateway(Gateway):
@@ -24,25 +21,10 @@ class WorkerGateway(Gateway):
         self.last_error: Callable[[], str] = lambda: ""
         """Says why the brokers cannot be used, if that is so."""
         store.outbox.observers.append(mirror.note_entry)
-        self.reread_pools()
 
     def not_ready_reason(self) -> str:
         """Whatever holds up this worker, its receivers can go on producing."""
         return "the gateway is stopping" if self.is_stopping else self.last_error()
-
-    async def reconfigure(self, policy: GatewayPolicy, tasks: asyncio.TaskGroup) -> None:
-        await super().reconfigure(policy, tasks)
-        self.reread_pools()
-
-    def reread_pools(self) -> None:
-        def run_of(trace_id: bytes) -> Run:
-            """A run that is not cached has ended, so a pool must not stop it."""
-            if self.mirror.is_cached(trace_id):
-                return self.pipeline.runs[trace_id]
-            (ended := Run(trace_id)).tally.has_root = True
-            return ended
-
-        self.pipeline.pools = Pools(self.policy.pools, self.mirror, run_of, self.policy.sampling.remember)
 
     def empty_spool(self) -> None:
         """Drops what an earlier process left, since its runs may have gone on elsewhere."""

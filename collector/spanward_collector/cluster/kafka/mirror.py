@@ -1,5 +1,6 @@
 """The `Spool` that a worker's pipeline sees: it writes to the local one, and makes pages of what it wrote."""
 
+import heapq
 import math
 import time
 from array import array
@@ -7,6 +8,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from itertools import groupby
 from typing import NamedTuple
 
 from msgspec import Raw, Struct, field
@@ -21,6 +23,7 @@ from spanward_processors.run.records import (
     DecisionRecord,
     Delivered,
     Named,
+    PoolTotal,
     Record,
     RemovedValues,
     Telemetry,
@@ -92,7 +95,7 @@ class Mirror:
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
         if len(trace_id) != _TRACE_ID_BYTES:
             entries = [entry for partition in self.owned for entry in self.entries_of((partition, trace_id))]
-            if charges := [entry for entry in entries if isinstance(entry, Charge)]:
+            if charges := [entry for entry in entries if isinstance(entry, Charge | PoolTotal)]:
                 return enumerate(sorted(charges, key=lambda charge: charge.at), 1)
         return self._local.read(trace_id, after, payloads=payloads)
 
@@ -107,6 +110,17 @@ class Mirror:
             if pool := self._pools.get((partition, trace_id)):
                 pool.retention = retention
         self._local.retain(trace_id, retention)
+
+    def replace(self, key: bytes, record: PoolTotal, retention: Retention) -> None:
+        """A total has one page in each partition that is its `home`, and that page is written over."""
+        if (partition := partition_of(record.home, self.partitions)) in self.owned:
+            self._pools[partition, key] = _Active(partition, unpaged=[record], retention=retention)
+
+    def ids(self, prefix: bytes) -> Iterator[bytes]:
+        unpaged = {key for _, key in self._pools if key.startswith(prefix)}
+        stored = heapq.merge(*(self.page_store.owners(partition, prefix) for partition in self.owned))
+        yield from unpaged
+        yield from (key for key, _ in groupby(stored) if key not in unpaged)
 
     def release(self, trace_id: bytes) -> None:
         self._local.release(trace_id)

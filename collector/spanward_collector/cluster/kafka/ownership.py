@@ -69,7 +69,7 @@ class Ownership:
             gateway.streams.remove(partitions)
             for trace_id, is_unfinished in gateway.mirror.disown(partitions).items():
                 gateway.hand_over(trace_id, is_unfinished=is_unfinished)
-            gateway.reread_pools()
+            gateway.pipeline.pools.forget_all()
         if partitions:
             log.info("%s partitions %s", "handed back" if gracefully else "lost", sorted(partitions))
         return marks_of(streams) if gracefully else {}
@@ -86,7 +86,7 @@ class Ownership:
             await self._read_marks(streams)
             superseded = await self._read_pages(partition)
         unfinished = gateway.mirror.own(partition, superseded)
-        gateway.reread_pools()
+        gateway.pipeline.pools.forget_all()
         self.ready.add(partition)
         await self._feed.start(streams)
         await self._restore([(partition, trace_id) for trace_id in unfinished])

@@ -57,6 +57,16 @@ class PageStore:
         rows = self._run(f"SELECT body FROM pages WHERE {_ITS} ORDER BY number", (partition, owner))
         return [decode_page(self._cipher.decrypt(body, owner)) for (body,) in rows]
 
+    def owners(self, partition: int, prefix: bytes) -> Iterator[bytes]:
+        """Those that begin so, in order. The store may be used between two of them."""
+        query, last = (
+            "SELECT DISTINCT owner FROM pages WHERE part = ? AND owner > ? AND owner < ? ORDER BY 1 LIMIT 500",
+            prefix,
+        )
+        while some := [owner for (owner,) in self._run(query, (partition, last, prefix + b"\xff" * 32))]:
+            yield from some
+            last = some[-1]
+
     def expired(self, now: float, most: int) -> Iterator[tuple[Key, Page]]:
         """The last page of each run whose retention is over."""
         query = "SELECT part, owner, number, body FROM pages WHERE until <= ? ORDER BY until LIMIT ?"

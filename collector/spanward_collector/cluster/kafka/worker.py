@@ -50,7 +50,7 @@ class Worker(Member):
 
     @asynccontextmanager
     async def running(self, bound: Addresses, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
-        url = self._url or f"{'https' if self.gateway.policy.access.tls else 'http'}://{bound.http}"
+        url = self._url = self._url or f"{'https' if self.gateway.policy.access.tls else 'http'}://{bound.http}"
         work = [self._producer.watch()]
         if self._consumes:
             work += [
@@ -61,7 +61,8 @@ class Worker(Member):
             ]
         loops = [tasks.create_task(one) for one in work]
         try:
-            yield
+            async with super().running(bound, tasks):
+                yield
         finally:
             await self._membership.leave()
             for loop in loops:
@@ -86,6 +87,21 @@ class Worker(Member):
         if self.gateway.streams.get(Signal.TRACES, partition := self._partition_of(trace_id)):
             return None
         return await self._directory.url_of(partition)
+
+    def owns(self, pool_id: bytes) -> bool:
+        return self._partition_of(pool_id) in self._ownership.ready
+
+    def share_of(self, trace_id: bytes) -> str:
+        return str(self._partition_of(trace_id))
+
+    async def others(self) -> tuple[set[str], list[str]]:
+        urls, missing = set[str](), []
+        for partition in set(range(self.gateway.mirror.partitions)) - self._ownership.ready:
+            try:
+                urls.add(await self._directory.url_of(partition))
+            except NotHereError as error:
+                missing.append(str(error))
+        return urls - {self._url}, missing
 
     async def forward(self, url: str, asked: PeerRequest, kind: type[Reply]) -> Reply:
         try:

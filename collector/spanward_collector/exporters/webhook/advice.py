@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 from spanward_collector.exporters.webhook.alert import Group, Kind
+from spanward_processors.pools.settings import SPEND_RULE
 
 
 class Advice(NamedTuple):
@@ -21,6 +22,11 @@ _BY_KIND = {
         "The breaker would have stopped a run: {name}",
         "The budget only observes, so the run went on: check that it deserved stopping before you enforce the budget.",
         "alerts#a-run-would-have-been-stopped",
+    ),
+    Kind.CAP_NEAR: Advice(
+        "A cap is nearly used up",
+        "See who is spending with `spanward caps`, and raise the cap if the work is sound.",
+        "alerts#a-cap-is-near",
     ),
     Kind.ESCALATION: Advice(
         "A run needs a person: {name}",
@@ -58,6 +64,8 @@ _BY_FINDING = {
 
 def advice_for(group: Group) -> Advice:
     title, sentence, page = _BY_KIND[group.kind]
+    if group.kind is Kind.ABORT and group.name == SPEND_RULE:
+        sentence = "See who is spending with `spanward caps`; if that is sound, raise the cap or lift it with `--lift`."
     if group.kind is Kind.FINDING:
         sentence = _BY_FINDING.get(group.name, sentence)
     return Advice(title.format(name=group.name), sentence, page.format(name=group.name))

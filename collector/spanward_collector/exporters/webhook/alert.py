@@ -12,6 +12,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_processors.export.chunks import Chunk
 from spanward_processors.export.spans import LIFT, SUMMARY, findings_in
 from spanward_processors.otlp.values import as_text, plain_attributes
+from spanward_processors.pools.caps import POOL, POOL_HASH
 
 Severity = Literal["low", "medium", "high"]
 SEVERITIES: tuple[Severity, ...] = get_args(Severity)
@@ -25,10 +26,14 @@ class Kind(StrEnum):
 
     ABORT = "spanward.abort"
     WOULD_ABORT = "spanward.would_abort"
+    CAP_NEAR = "spanward.cap_near"
     ESCALATION = "spanward.escalation"
     FINDING = "spanward.finding"
     WITHHELD = "spanward.withheld"
     TEST = "spanward.test"
+
+
+_OF_THE_BREAKER: dict[str, Severity] = {Kind.ABORT: "high", Kind.CAP_NEAR: "medium", Kind.WOULD_ABORT: "low"}
 
 
 class Group(Struct, frozen=True):
@@ -64,14 +69,13 @@ def alerts_in(chunk: Chunk, now: float) -> Iterator[Alert]:
 def _told_by(span: Span) -> Iterator[tuple[Kind, Any, Any, Any]]:
     """The kind, name, severity and message of each alert. A rule of the scrubber's may have changed any value."""
     attributes = plain_attributes(span.attributes)
-    if span.name in (Kind.ABORT, Kind.WOULD_ABORT):
-        severity = "high" if span.name == Kind.ABORT else "low"
-        yield (
-            Kind(span.name),
-            attributes.get("spanward.breaker.rule"),
-            severity,
-            attributes.get("spanward.breaker.message"),
-        )
+    if severity := _OF_THE_BREAKER.get(span.name):
+        message = attributes.get("spanward.breaker.message")
+        if key := as_text(attributes.get(POOL)):
+            message = (
+                f"{key} {_one_line(attributes.get(POOL_HASH) or attributes.get(key), _LONGEST_SERVICE)}: {message}"
+            )
+        yield Kind(span.name), attributes.get("spanward.breaker.rule"), severity, message
     elif span.name == Kind.ESCALATION:
         cause, action, record = (
             attributes.get(f"spanward.escalation.{key}") for key in ("cause", "failed_at", "record")

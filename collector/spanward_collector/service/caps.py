@@ -1,0 +1,120 @@
+"""What has been spent of each cap, and lifting one. Each takes and returns plain JSON values."""
+
+import asyncio
+import heapq
+import logging
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+
+from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
+
+from spanward_collector.errors import BusyError, UserError
+from spanward_collector.service.gateway import Gateway
+from spanward_processors.base.hashing import is_hash
+from spanward_processors.conventions.table import LONGEST_NAME
+from spanward_processors.export.people import unless_removed
+from spanward_processors.otlp.signals import Signal, spans_in
+from spanward_processors.otlp.values import key_values, plain_attributes
+from spanward_processors.otlp.wire import Envelope
+from spanward_processors.pools.caps import Account, is_used_up
+from spanward_processors.pools.settings import full_key, period_at
+from spanward_processors.pools.totals import PREFIX
+from spanward_processors.run.records import PoolTotal
+from spanward_processors.scrubbing.jobs import ScrubJob
+
+log = logging.getLogger(__name__)
+
+Json = dict[str, Any]
+
+_AT_ONCE, _PAUSE_SECONDS = 100, 0.001
+
+
+async def list_caps(
+    gateway: Gateway, value: str | None, per: str | None, limit: int, owns: Callable[[bytes], bool] = lambda _: True
+) -> Json:
+    """The fullest first. With no value it reads every total, in short steps."""
+    pools, now, count = gateway.pipeline.pools, gateway.now(), 0
+    fullest: list[tuple[float, bytes, int, Account, PoolTotal]] = []
+    named = {one.id: one for one in accounts_of(gateway, value, per)} if value else {}
+    for number, pool_id in enumerate(named if value else pools.totals.ids(), 1):
+        if number % _AT_ONCE == 0:
+            await asyncio.sleep(_PAUSE_SECONDS)
+        total = pools.totals.stored(pool_id, now) if owns(pool_id) else PoolTotal(now)
+        account = named.get(pool_id) or pools.caps.stored_account(pool_id, total.label, total.matched, now)
+        if total.lasts and account and account.cap and full_key(per or account.cap.per) == account.cap.per:
+            for index, pool in enumerate(account.pools):
+                count += 1
+                add = heapq.heappush if len(fullest) < limit else heapq.heappushpop
+                add(fullest, (total.used / pool.limit, pool_id, index, account, total))
+    fullest.sort(reverse=True)
+    names = await _scrubbed(gateway, [(account, total.label) for *_, account, total in fullest])
+    rows = [
+        _row(account, index, total, name, now)
+        for (_, _, index, account, total), name in zip(fullest, names, strict=True)
+    ]
+    return {"caps": rows, "count": count, "unreachable": []}
+
+
+async def lift_caps(gateway: Gateway, value: str, per: str | None, by: str) -> Json:
+    pools, now = gateway.pipeline.pools, gateway.now()
+    lifted = [
+        account
+        for account in accounts_of(gateway, value, per)
+        if any(is_used_up(account, pool, pools.total_of(account, now).used) for pool in account.pools)
+    ]
+    if not lifted:
+        raise UserError("no cap is used up for that value")
+    for account in lifted:
+        pools.lift(account, account.id, now)
+        log.info("%r has lifted the cap of %s for %s", by, account.pools[0].per, account.hash)
+    await gateway.store.committer.caught_up()
+    return {"lifted": [{"per": one.pools[0].per, "every": one.pools[0].every} for one in lifted]}
+
+
+def accounts_of(gateway: Gateway, value: str, per: str | None) -> list[Account]:
+    """`value` is a value of any cap's key, or its hash as the gateway shows it."""
+    pools, now, accounts = gateway.pipeline.pools, gateway.now(), []
+    for cap in (cap for cap in pools.caps.pools if full_key(per or cap.per) == cap.per):
+        if is_hash(value):
+            total = pools.totals.get(pool_id := PREFIX + value.encode() + cap.suffix(now), now)
+            accounts.append(pools.caps.stored_account(pool_id, total.label, total.matched, now))
+        else:
+            accounts.append(pools.caps.account(cap, value[:LONGEST_NAME], now))
+    return [account for account in accounts if account]
+
+
+def _row(account: Account, index: int, total: PoolTotal, name: str, now: float) -> Json:
+    assert account.cap
+    pool, end = account.pools[index], datetime.fromtimestamp(period_at(account.cap.every, now)[1], UTC)
+    number = float if pool.cost else int
+    return {
+        "per": pool.per,
+        "value": name or account.hash,
+        "hash": account.hash,
+        "every": pool.every,
+        "unit": account.cap.unit,
+        "spent": number(total.spent),
+        "used": number(total.used),
+        "limit": pool.limit,
+        "near": pool.near,
+        "mode": pool.mode,
+        "until": f"{end:%Y-%m-%dT%H:%M:%SZ}",
+    }
+
+
+async def _scrubbed(gateway: Gateway, labelled: Iterable[tuple[Account, str]]) -> list[str]:
+    """Each label is scrubbed as its attribute. It is empty if that removes it, or the scrubber is down."""
+    pairs = [(account.pools[0].per, label) for account, label in labelled]
+    clean, distinct = dict[tuple[str, str], str](), [pair for pair in dict.fromkeys(pairs) if pair[1]]
+    with suppress(BusyError):
+        for start in range(0, len(distinct), _AT_ONCE):
+            some = distinct[start : start + _AT_ONCE]
+            spans = (Span(attributes=key_values(dict([pair]))).SerializeToString() for pair in some)
+            job = ScrubJob([(Signal.TRACES, Envelope().wrap([span])) for span in spans], {})
+            for pair, request in zip(some, (await gateway.scrubber.screen(job)).requests, strict=True):
+                for span in spans_in(ExportTraceServiceRequest.FromString(request)):
+                    clean[pair] = unless_removed(plain_attributes(span.attributes).get(pair[0]))
+    return [clean.get(pair, "") for pair in pairs]

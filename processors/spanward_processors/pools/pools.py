@@ -1,0 +1,174 @@
+"""Charges the pools for what runs use, and holds the runs against them. This is all there is to it on one gateway."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple, Protocol
+
+from msgspec.structs import replace
+
+from spanward_processors.breaker.breaker import TripDecision
+from spanward_processors.breaker.rules import Breach
+from spanward_processors.pools import usage
+from spanward_processors.pools.caps import Account, Cap, Caps, breach, checksum, is_used_up
+from spanward_processors.pools.quotas import MINUTE, Load, Quotas, quota_breach, quotas_for
+from spanward_processors.pools.settings import Pool, period_at
+from spanward_processors.pools.totals import PoolTotals
+from spanward_processors.run.records import Charge, PoolTotal, Totals
+from spanward_processors.run.spool import Spool
+from spanward_processors.run.state import Run
+
+
+class Runs(Protocol):
+    """What pools need of the pipeline."""
+
+    def open_run(self, trace_id: bytes) -> Run | None: ...
+
+    def known_run(self, trace_id: bytes) -> Run | None: ...
+
+    def trip(self, run: Run, decision: TripDecision | None, now: float) -> None: ...
+
+    def warn(self, run: Run, near: Breach, now: float) -> None: ...
+
+
+class Reading(NamedTuple):
+    """What a run has used so far."""
+
+    by_consumer: usage.ByConsumer
+    by_total: dict[tuple[Cap | None, str], float]
+    """By cap and value. A conversation has no cap."""
+
+
+class Pools:
+    def __init__(self, spool: Spool, runs: Runs) -> None:
+        self.totals, self.quotas = PoolTotals(spool), Quotas(spool)
+        self.is_on = False
+        self._runs = runs
+
+    def configure(self, pools: Sequence[Pool], caps: Caps) -> None:
+        self.caps, self.is_on = caps, bool(pools)
+        self._quota_pools = [pool for pool in pools if pool.tokens_per_minute]
+
+    def forget_all(self) -> None:
+        """Makes it read the spool again."""
+        self.totals.forget_all()
+        self.quotas.forget_all()
+
+    def read(self, run: Run, now: float) -> Reading:
+        tally, by_total = run.tally, dict[tuple[Cap | None, str], float]()
+        used = usage.of_model_spans(tally)
+        if tally.conversation and self.caps.of_conversations:
+            by_total[None, tally.conversation] = sum([one.tokens for one in used.values()])
+        for cap in self.caps.pools:
+            recent = usage.in_period(tally, used, period_at(cap.every, now)[0])
+            for value, amount in usage.by_value(tally, recent, cap.per, in_tokens=cap.unit == "tokens").items():
+                by_total[cap, value] = amount
+        return Reading(used, by_total)
+
+    def charge(self, run: Run, before: Reading, now: float) -> None:
+        """The run that this stops may be another one."""
+        after = self.read(run, now)
+        for key in before.by_total | after.by_total:
+            gained = after.by_total.get(key, 0) - before.by_total.get(key, 0)
+            if gained and (account := self.caps.account(*key, now, run.tally.user)):
+                self._add(account, run, gained, now)
+        if _is_an_agents(run):
+            self._hold(run, after, now)
+        if self._quota_pools and run.tally.end / 1e9 > now - MINUTE:  # an exporter's backlog is no burst
+            for consumer, used in after.by_consumer.items():
+                earlier = before.by_consumer.get(consumer)
+                if tokens := used.tokens - (earlier.tokens if earlier else 0):
+                    for name, pool in quotas_for(self._quota_pools, [consumer]).items():
+                        self.quotas.add(name, Charge(now, run.trace_id, tokens))
+                        self._hold_quota(name, pool, run, now)
+
+    def at_checkpoint(self, run: Run, now: float) -> None:
+        self._decide(run, self._accounts(run, self.read(run, now), now), now)
+
+    def is_blind(self, run: Run, totals: Totals, now: float) -> bool:
+        """Whether the run has spent something that a cap could not count."""
+        if not (totals.tokens or totals.unpriced):
+            return False
+        for cap in self.caps.pools:
+            values = usage.by_value(
+                run.tally, usage.in_period(run.tally, usage.of_model_spans(run.tally), 0), cap.per, in_tokens=True
+            )
+            is_unmeasured = not totals.tokens if cap.unit == "tokens" else totals.unpriced
+            if not values or (is_unmeasured and any(self.caps.account(cap, value, now) for value in values)):
+                return True
+        return False
+
+    def total_of(self, account: Account, now: float) -> PoolTotal:
+        return self.totals.get(account.id, now, account.charged_under)
+
+    def lift(self, account: Account, home: bytes, now: float) -> None:
+        """Gives it its whole limit again."""
+        total = self.total_of(account, now)
+        self._store(account, replace(total, home=home, lifted=total.spent), now)
+
+    def lift_conversation(self, run: Run, now: float) -> None:
+        if run.tally.conversation and (account := self.caps.account(None, run.tally.conversation, now)):
+            self.lift(account, run.trace_id, now)
+
+    def erase(self, hashes: Sequence[str]) -> int:
+        """Deletes the totals of the values that have these hashes, and returns how many there were."""
+        return sum(self.totals.erase(one.encode()) for one in hashes)
+
+    def _add(self, account: Account, run: Run, amount: float, now: float) -> None:
+        before = self.total_of(account, now)
+        self._store(account, after := self.totals.added(before, run.trace_id, amount), now)
+        self._warn_if_near(account, run, before.used, after.used, now)
+
+    def _store(self, account: Account, total: PoolTotal, now: float) -> None:
+        matched = tuple([checksum(pool) for pool in account.pools if pool.values])
+        lasts = account.until - now
+        self.totals.store(account.id, replace(total, at=now, lasts=lasts, label=account.label, matched=matched))
+
+    def _hold(self, run: Run, reading: Reading, now: float) -> None:
+        self._decide(run, self._accounts(run, reading, now), now)
+
+    def _hold_quota(self, name: str, pool: Pool, charged: Run, now: float) -> None:
+        if self.quotas.total(name, now) >= pool.near * pool.limit:
+            self._decide_quota(name, pool, Load(), now, charged)
+
+    def _accounts(self, run: Run, reading: Reading, now: float) -> Iterator[Account]:
+        if not run.breaker.trip:
+            keys = (key for key in reading.by_total if not (key[0] and run.breaker.is_exempt))
+            yield from filter(None, (self.caps.account(*key, now, run.tally.user) for key in keys))
+
+    def _decide(self, run: Run, accounts: Iterable[Account], now: float) -> None:
+        over = [
+            (account, pool, used)
+            for account in accounts
+            for pool in account.pools
+            if is_used_up(account, pool, used := self.total_of(account, now).used) and not _is_stopped(run, pool)
+        ]
+        if over:
+            # Of those that stop the run, the one that does so for longest says when the run may try again.
+            account, pool, used = max(over, key=lambda one: (one[1].mode == "enforce", one[0].until))
+            self._runs.trip(run, TripDecision(breach(account, pool, used, now), pool.mode == "enforce"), now)
+
+    def _decide_quota(self, name: str, pool: Pool, elsewhere: Load, now: float, charged: Run | None = None) -> None:
+        own, run = self.quotas.load(name, now, partial(self._stoppable, pool, now, charged))
+        if run and (found := quota_breach(name, pool, own, elsewhere, now)):
+            self._runs.trip(run, TripDecision(found, pool.mode == "enforce"), now)
+
+    def _stoppable(self, pool: Pool, now: float, charged: Run | None, trace_id: bytes) -> Run | None:
+        run = charged if charged and charged.trace_id == trace_id else self._runs.open_run(trace_id)
+        is_over = not run or _is_stopped(run, pool) or run.has_root or run.breaker.lifted_at > now - MINUTE
+        return None if is_over else run
+
+    def _warn_if_near(self, account: Account, run: Run, before: float, after: float, now: float) -> None:
+        for pool in account.pools if account.cap else ():
+            if before < round(pool.near * pool.limit, 9) <= after < pool.limit:
+                self._runs.warn(run, breach(account, pool, after, now), now)
+
+
+def _is_an_agents(run: Run) -> bool:
+    """The same user's or service's ordinary requests are traces too, and there is nothing in them to stop."""
+    tally, spending = run.tally, run.tally.spending
+    has_calls = spending.turns or spending.tool_calls or spending.reported or spending.carried.turns
+    return bool(has_calls or tally.agents or tally.is_guarded)
+
+
+def _is_stopped(run: Run, pool: Pool) -> bool:
+    return bool(run.breaker.trip or (run.breaker.observed_trip and pool.mode == "observe"))

@@ -1,0 +1,123 @@
+"""Pools on three gateways in memory, with reports that get lost, repeated or held up."""
+
+import random
+
+import pytest
+
+from spanward_processors.pipeline import control
+from spanward_processors.pools.quotas import quota_id
+from spanward_processors.run.records import Charge
+from tests.pipeline.test_caps import ADA, AS_ADA, DAILY, CappedWorld
+from tests.support.spans import model, new_trace, root
+
+TALK = {"session.id": "talk"}
+
+
+class Member(CappedWorld):
+    def __init__(self, name, cluster, *pools):
+        self.name, self.cluster, self.is_cut_off = name, cluster, False
+        super().__init__(*pools)
+
+    def restart(self, **policy):
+        super().restart(**policy)
+        self.pools = self.pipeline.share_pools(self.name, lambda _: self.name)
+
+    def exchange(self, questions):
+        owner = self.cluster[0]
+        is_lost = self.is_cut_off or (owner.is_cut_off and owner is not self)
+        replies = [None if is_lost else owner.pools.answer(one.report, self.name, owner.now) for one in questions]
+        self.pools.conclude(zip(questions, replies, strict=True), self.now)
+
+    def wait(self, seconds):
+        self.exchange(self.pools.due(self.now + seconds))
+        super().wait(seconds)
+
+    def ask(self, trace, step, **question):
+        control.name(self.pipeline, control.CheckpointRequest(trace, step, **question), self.now)
+        self.exchange(self.pools.due_for(self.pipeline.runs[trace], self.now))
+        return super().ask(trace, step, **question)
+
+
+def cluster_of(*pools):
+    """The first owns every pool."""
+    cluster = []
+    cluster += [Member(name, cluster, *pools) for name in "abc"]
+    return cluster
+
+
+def wait(cluster, seconds):
+    for _ in range(seconds):
+        for member in cluster:
+            member.wait(1)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_nothing_is_counted_twice_or_lost_whatever_restarts_or_is_cut_off(seed):
+    chance, cluster = random.Random(seed), cluster_of(DAILY | {"cost": 0.61})
+    for _ in range(60):
+        member = chance.choice(cluster)
+        member.is_cut_off = chance.random() < 0.3
+        assert member.spend(10) is None
+        if chance.random() < 0.2:
+            member.restart()
+    for member in cluster:
+        member.is_cut_off = False
+    assert [member.ask(new_trace(), "model", attributes=AS_ADA) for member in cluster] == [None] * 3
+    assert cluster[1].spend(10) == "spend"
+    assert [member.ask(new_trace(), "model", attributes=AS_ADA) for member in cluster] == ["spend"] * 3
+    assert sum(len(member.warnings) for member in cluster) <= 1
+
+
+def test_a_gateway_goes_by_what_it_last_heard_and_reports_once_it_can():
+    owner, one, two = cluster = cluster_of(DAILY)
+    assert [two.spend(500), one.spend(100)] == [None, None]
+    owner.is_cut_off = True
+    assert [one.spend(300), two.spend(300), one.spend(100)] == [None, None, "spend"]
+    owner.is_cut_off = False
+    owner.restart()
+    wait(cluster, 2)
+    assert owner.ask(new_trace(), "model", attributes=AS_ADA) == "spend"
+    assert owner.answer.abort.observed == 1.3
+
+
+def test_only_one_gateway_warns_of_a_cap():
+    cluster = cluster_of(DAILY)
+    for member in cluster * 3:
+        member.spend(110, ADA)
+    assert [len(member.warnings) for member in cluster] == [0, 1, 0]
+
+
+def test_a_conversation_is_lifted_everywhere():
+    _, one, two = cluster_of({"conversation": "*", "tokens": 1000})
+    assert [one.spend(600, TALK), two.spend(600, TALK), one.spend(1, TALK)] == [None, *["conversation_tokens"] * 2]
+    control.lift(one.pipeline, one.last, "ops", "paid for more", one.now)
+    one.wait(0)
+    assert [two.spend(900, TALK), one.spend(100, TALK)] == [None, "conversation_tokens"]
+
+
+def test_the_charges_that_each_gateway_stored_in_format_2_are_added_up():
+    _, one, two = cluster_of({"conversation": "*", "tokens": 1000})
+    for member in (one, two):
+        member.spool.append(quota_id("conversation talk"), Charge(member.now, new_trace(), 480))
+    assert [one.spend(1, TALK), two.spend(1, TALK), one.spend(1, TALK)] == [None, None, None]
+    assert two.spend(1, TALK) == "conversation_tokens"
+
+
+def test_a_quota_stops_the_heaviest_run_wherever_it_is():
+    owner, one, two = cluster = cluster_of({"model": "*", "tokens_per_minute": 10_000})
+    assert one.spend(6000, {}) is None
+    wait(cluster, 20)
+    assert [two.spend(1000, {}), owner.spend(1000, {})] == [None, None]
+    assert one.ask(one.last, "model") == "tokens_per_minute"
+    wait(cluster, 2)
+    assert two.spend(100, {}) is None
+
+
+def test_a_quota_forgets_after_a_minute_and_no_finished_run_shields_another():
+    _, one, two = cluster = cluster_of({"model": "*", "tokens_per_minute": 10_000})
+    one.spend(7000, {})
+    wait(cluster, 61)
+    assert two.spend(2600, {}) is None
+    one.send(*one.dated(model(done := new_trace(), 2, 7000), root(done)))
+    wait(cluster, 2)
+    assert (one.trip(done), two.trip(two.last)) == (None, "tokens_per_minute")
