@@ -12,7 +12,16 @@ from tests.support.gateway import Gateway, eventually
 from tests.support.otelcol import free_addresses, otelcol_program
 
 CONFIGURATIONS = Path(__file__).parents[2] / "deploy" / "collector"
-AGENTS_HALF = {"frameworks", "undo", "phoenix", "console", "test_names.py", "test_packaging.py", "test_screening.py"}
+AGENTS_HALF = {
+    "frameworks",
+    "undo",
+    "phoenix",
+    "console",
+    "proxy",
+    "test_names.py",
+    "test_packaging.py",
+    "test_screening.py",
+}
 NO_TELEMETRY = {"service": {"telemetry": {"metrics": {"level": "none"}}}}
 
 

@@ -98,7 +98,9 @@ class Proxy:
         call = Call(self._dispatcher, target, api, read, plain, self.gaps)
         if trip := await call.begin():
             self.requests[target.name, "aborted"] += 1
-            return _json(400, api.error_body(_ABORT, trip.message, trip.rule), {"X-Should-Retry": "false"})
+            # Claude Code takes any 400 for a feature that is not supported, and tries again three times without some.
+            status = 402 if request.headers.get("User-Agent", "").startswith("claude-cli/") else 400
+            return _json(status, api.error_body(_ABORT, trip.message, trip.rule), {"X-Should-Retry": "false"})
         sent = headers.for_upstream(request.headers, reads_reply=True)
         try:
             if with_usage:
