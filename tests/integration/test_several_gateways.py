@@ -1,5 +1,6 @@
 """Two gateways that list each other, behind the real Collector, whose filters split the traffic by trace id."""
 
+import itertools
 import json
 import secrets
 
@@ -10,6 +11,8 @@ from tests.integration.test_collector import address, send_grpc
 from tests.support.console import Console
 from tests.support.gateway import Gateway, eventually
 from tests.support.otelcol import free_addresses
+from tests.support.provider import Provider
+from tests.support.proxied import Agent
 from tests.support.spans import logs, model, new_trace, request, root, tool, turns
 
 NAMES = ["gateway-0:4317", "gateway-1:4317"]
@@ -119,3 +122,25 @@ def test_no_gateway_stands_in_for_another(pair):
     second.start()
     assert "cluster.secret differs" in refusals()
     assert not first.metric("spans_accepted_total") and not second.metric("spans_accepted_total")
+
+
+def test_a_run_through_the_proxy_is_one_run_on_any_gateway_and_outlives_an_owner(pair, new_backend, backend):
+    provider = new_backend(Provider)
+    for gateway in pair:
+        gateway.set_policy(gateway.policy | {"proxy": {"models": {"upstream": provider.url}}})
+    eventually(lambda: all("reloaded" in gateway.log for gateway in pair))
+    bases = itertools.cycle(f"{gateway.http}/proxy/models" for gateway in pair)
+    agents = [Agent(next(bases), stream=True) for _ in range(6)]
+    for agent in agents:
+        agent.tidy = lambda agent: vars(agent).update(base=next(bases))
+    assert [agent.run() for agent in agents] == [8] * 6
+    eventually(lambda: len(backend.spans(name="spanward.abort")) == 6)
+
+    trace = trace_of(0)
+    agent = Agent(f"{pair[1].http}/proxy/models", headers={"traceparent": f"00-{trace.hex()}-{'1' * 16}-01"})
+    assert agent.run(2) == 2
+    pair[1].command("abort", trace.hex())
+    assert agent.run() == 0
+    pair[1].command("lift", trace.hex())
+    pair[0].kill()
+    assert agent.run(1) == 1 and pair[1].metric("proxy_gaps_total", gap="unchecked") == 1

@@ -9,7 +9,7 @@ import pytest
 from tests.support.gateway import eventually
 from tests.support.provider import APIS, CHAT, MESSAGES, RESPONSES, Turn, looking_up
 from tests.support.proxied import KEY, Agent, ask
-from tests.support.spans import model, new_trace, root, tool
+from tests.support.spans import model, new_trace, request, root, tool
 
 each_way = pytest.mark.parametrize(("api", "stream"), [(api, stream) for api in APIS for stream in (False, True)])
 
@@ -132,6 +132,24 @@ def test_what_the_agent_exports_itself_counts_once(proxied):
         lambda: [one for one in proxied.backend.made(trace, "summary") if one["spanward.run.name"] == "run"]
     )[0]
     assert [summary[f"spanward.run.{name}"] for name in ("turns", "input_tokens", "tool_calls")] == [8, 720, 8]
+
+
+@pytest.mark.parametrize("has_id", [True, False])
+def test_a_call_that_the_agent_exports_in_a_trace_of_its_own_counts_once(proxied, has_id):
+    proxied.provider.script = lambda *_: Turn(tokens=1234)
+    trace, began, agent = new_trace(), time.time_ns(), Agent(proxied.base)
+    agent.run()
+    own = model(trace, 2, 1224, {"gen_ai.response.id": agent.response_id if has_id else None})
+    own.start_time_unix_nano, own.end_time_unix_nano = began, time.time_ns()
+    total = {"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 1224}
+    proxied.gateway.send(request(own, root(trace, total), service=proxied.service))
+    summaries = proxied.wait_for("spanward.summary", 2)
+    assert sorted(one["spanward.run.input_tokens"] for one in summaries) == [0, 1224]
+    assert not any("spanward.run.gap" in one or "spanward.breaker.blind" in one for one in summaries)
+    assert proxied.gateway.metric("tokens_total", service=proxied.service) == 1234
+    assert [one["spanward.counted_in"] for one in proxied.wait_for("chat") if "spanward.counted_in" in one] == [
+        proxied.spans("chat gpt-4o")[0].trace_id.hex()
+    ]
 
 
 def test_a_guard_and_the_proxy_reserve_one_turn_between_them(proxied):

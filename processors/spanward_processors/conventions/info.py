@@ -18,6 +18,8 @@ USER_KEY = "<user key>"
 
 PROXY_SCOPE = "spanward.proxy"
 """Of the spans that the model proxy makes."""
+COUNTED_IN = "spanward.counted_in"
+"""On an agent's own span of a call, the trace in which the proxy has counted that."""
 
 
 class Usage(Struct, frozen=True, gc=False):
@@ -183,6 +185,10 @@ class GuardSpan(Call, gc=False):
     token: int = 0
 
 
+class CountedElsewhere(Struct, frozen=True, gc=False):
+    """A model call that bears `COUNTED_IN`."""
+
+
 class MessageToolCall(Struct, frozen=True, gc=False):
     """A tool call as a model's messages tell it: the request for it, its result, or both."""
 
@@ -235,7 +241,7 @@ class SpanInfo(Struct, gc=False):
     """The user, in whichever convention, and the attributes that the reader was asked to keep."""
     randomness: int | None = None
     conversation: str = ""
-    role: Agent | Check | GuardSpan | None = None
+    role: Agent | Check | GuardSpan | CountedElsewhere | None = None
     """Of a span that is no call."""
     content: ToolContent | None = None
     definitions: Sequence[Definition] = ()

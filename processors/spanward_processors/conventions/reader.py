@@ -14,7 +14,19 @@ from spanward_processors.base.matching import AGENT, SPAN_NAME, USER, Condition,
 from spanward_processors.conventions import calls, convention, definitions, guard, guardrails, message_calls, messages
 from spanward_processors.conventions.attributes import AttributeReader, Layout
 from spanward_processors.conventions.convention import Convention
-from spanward_processors.conventions.info import NO_USAGE, USER_KEY, Agent, Check, Origin, Pairs, SpanInfo, Total, Usage
+from spanward_processors.conventions.info import (
+    COUNTED_IN,
+    NO_USAGE,
+    USER_KEY,
+    Agent,
+    Check,
+    CountedElsewhere,
+    Origin,
+    Pairs,
+    SpanInfo,
+    Total,
+    Usage,
+)
 from spanward_processors.conventions.labels import Labels, name_in, read_labels
 from spanward_processors.conventions.table import CONVENTIONS, LONGEST_NAME, Table, kind_named
 from spanward_processors.conventions.usage import usage_of
@@ -250,6 +262,8 @@ def _read_other(info: SpanInfo, layout: Layout, attributes: Attributes, labels: 
         if text(found.get("inline")).lower() != "false":
             name = (text(found.get("guardrail")) or info.name)[:LONGEST_NAME]
             info.role = Check(info.span_id, info.parent_id, info.start, info.end, name)
+    elif labels.decided_by == COUNTED_IN:
+        info.role = CountedElsewhere()
     elif layout.has_usage and labels.kind != "lookup":
         info.total = Total(info.span_id, labels.model, usage_of(layout.find(attributes)))
     if labels.kind == "agent":

@@ -8,13 +8,15 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_ENTRIES, value_too_large
-from spanward_processors.conventions.info import SpanInfo
+from spanward_processors.conventions.info import COUNTED_IN, PROXY_SCOPE, SpanInfo
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.findings.schemas import Schemas
 from spanward_processors.otlp.lazy import LAZY_ITEMS, lazy_span
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.otlp.splitting import NO_TRACE, TraceItems, by_trace, count_items, joined
+from spanward_processors.otlp.values import span_attributes
 from spanward_processors.otlp.wire import unwrap, wrap_all
+from spanward_processors.pipeline.proxied_calls import ProxiedCalls
 from spanward_processors.policy import Policy
 from spanward_processors.run.prices import Pricer
 from spanward_processors.run.records import Logs, Spans, Untraced
@@ -27,6 +29,7 @@ _ESCALATION = "spanward.escalation"
 class Intake:
     def __init__(self, policy: Policy) -> None:
         self._limits, self.pricer = policy.limits, Pricer(policy.prices, policy.currency)
+        self._proxied = ProxiedCalls()
         self._safe_size = min(2 * MOST_ATTRIBUTES, policy.limits.attribute_size)
         """An item no larger than this can exceed no limit."""
         wanted = policy.findings.schemas
@@ -58,8 +61,17 @@ class Intake:
         infos, metadata, escalations = [], [], []
         for envelope, spans in new.items():
             origin = self.reader.origin_of(envelope)
-            for span, data in spans:
-                infos.append(info := self.reader.read_span(span, origin))  # prunes `span`; `data` stays whole
+            is_proxys = origin.scope == PROXY_SCOPE
+            for index, (span, data) in enumerate(spans):
+                info = self.reader.read_span(span, origin)  # prunes `span`; `data` stays whole
+                if (is_proxys or self._proxied) and (call := info.model_call):
+                    if is_proxys:
+                        self._proxied.add(call, run.trace_id)
+                    elif (counted_in := self._proxied.trace_of(call)) not in (b"", run.trace_id):
+                        marked = data + span_attributes({COUNTED_IN: counted_in.hex()})
+                        spans[index] = lazy_span(marked), marked
+                        info = self.reader.read_span(spans[index][0], origin)
+                infos.append(info)
                 if info.name == _ESCALATION:
                     escalations.append((envelope, data))
             metadata.append(origin.pruned.wrap([span.SerializeToString() for span, _ in spans]))

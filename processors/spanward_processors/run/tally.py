@@ -13,6 +13,7 @@ from spanward_processors.conventions.info import (
     USER_KEY,
     Agent,
     Check,
+    CountedElsewhere,
     GuardSpan,
     Pairs,
     SpanInfo,
@@ -39,6 +40,9 @@ _NO_PARENT = (b"", bytes(8))
 
 class Spending:
     """What a run has spent since it began, or since its last lift."""
+
+    is_counted_elsewhere = False
+    """The proxy has counted its model calls in another run."""
 
     def __init__(self, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent]) -> None:
         self.turns = Turns()
@@ -75,7 +79,7 @@ class Spending:
 
     def usage_by_model(self, *, conclusive: bool) -> list[tuple[str, Usage]]:
         """Totals reported elsewhere count only once no model span with usage is to be expected."""
-        if self.turns.tokens or not conclusive:
+        if self.turns.tokens or self.is_counted_elsewhere or not conclusive:
             return [(model, usage) for (_, model), usage in self.turns.usage_by_consumer.items()]
         logged = [total for total in self.reported.values() if total.is_call and total.usage.tokens]
         return [(total.model, total.usage) for total in logged or self._outermost_totals()]
@@ -177,12 +181,14 @@ class Tally:
             spending.weight += _MENTION_WEIGHT + len(mention.arguments or b"") + len(mention.result or b"")
             self.failed = self.failed or spending.tool_calls.failures > 0
 
-    def _add_role(self, span_id: bytes, role: Agent | Check | GuardSpan) -> None:
+    def _add_role(self, span_id: bytes, role: Agent | Check | GuardSpan | CountedElsewhere) -> None:
         self._other_weight += _CALL_WEIGHT
         if isinstance(role, Agent):
             self.agents[span_id] = role
         elif isinstance(role, Check):
             self.checks.append(role)
+        elif isinstance(role, CountedElsewhere):
+            self.spending.is_counted_elsewhere = True
         else:
             self.guard_activity = self.guard_activity or GuardActivity()
             self.guard_activity.add(role)
@@ -233,7 +239,9 @@ class Tally:
     def misses_model_calls(self) -> bool:
         """It looks like an agent's run, and none of its spans is known as a model call."""
         spending = self.spending
-        if spending.turns or spending.has_logged_calls or spending.carried.turns or self.lifted:
+        if spending.turns or spending.has_logged_calls or spending.is_counted_elsewhere:
+            return False
+        if spending.carried.turns or self.lifted:
             return False
         return bool(
             self.hints_at_model or spending.reported or self.is_guarded or (self.agents and spending.tool_calls)

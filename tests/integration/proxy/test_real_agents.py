@@ -11,7 +11,7 @@ import pytest
 
 from tests.integration.frameworks.environments import NO_PHONING_HOME, environment_of
 from tests.integration.proxy.environment import node_modules, sdks
-from tests.support.gateway import Gateway
+from tests.support.gateway import Gateway, eventually
 from tests.support.provider import Provider, Turn
 
 AGENTS = Path(__file__).with_name("agents")
@@ -143,3 +143,13 @@ def test_the_persons_next_message_to_a_coding_agent_goes_through(place, agent, r
     assert "Turn 9 is over" in getattr(place, agent)()
     assert Turn().text in getattr(place, agent)(*resuming, "Try the archive.")
     assert len(place.provider.sent) == 11
+
+
+def test_calls_that_opentelemetry_instrument_exports_too_count_once(place):
+    place.provider.script = lambda number, _: Turn((lookup(number),), tokens=1000 + number)
+    eventually(lambda: not place.gateway.metric("open_traces"))
+    before = place.gateway.metric("spans_accepted_total"), place.gateway.metric("tokens_total")
+    place.under_opentelemetry_instrument()
+    eventually(lambda: not place.gateway.metric("open_traces"))
+    assert place.gateway.metric("spans_accepted_total") - before[0] >= 17 + 8
+    assert place.gateway.metric("tokens_total") - before[1] == sum(range(1001, 1009))
