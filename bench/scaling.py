@@ -201,7 +201,7 @@ def _repeats(sink: CountingSink) -> int:
 
 
 def pools() -> None:
-    """What is spent until a pool stops every agent. Each run has one turn, of about a hundredth of the limit."""
+    """What is spent until a pool first stops a run, calls in flight included. Each run has one turn, of 1% of it."""
     limits = [
         {"conversation": "*", "tokens": POOL},
         {"model": "pooled-*", "tokens_per_minute": POOL, "near": 1},
@@ -218,14 +218,15 @@ def pools() -> None:
 
 def _spent(servers: list[Gateway], attributes: dict[str, str], agents: int) -> int:
     """Each turn is a hair larger than the one before, since a quota stops the heaviest run."""
-    sizes = count(POOL // 100)
+    sizes, is_over = count(POOL // 100), threading.Event()
 
     def until_stopped(number: int) -> int:
         server, spent = servers[number % len(servers)], 0
-        while True:
+        while not is_over.is_set():
             trace, spent = new_trace(), spent + (tokens := next(sizes))
             if server.checkpoint(trace, "none", model(trace, 2, tokens - 10, attributes))["abort"]:
-                return spent
+                is_over.set()
+        return spent
 
     with ThreadPoolExecutor(agents) as threads:
         return sum(threads.map(until_stopped, range(agents)))

@@ -141,3 +141,18 @@ def test_suggest_takes_a_loop_for_a_failure_and_a_recovery_for_a_success(spanwar
 def test_suggest_spares_an_agent_that_always_waits_by_polling(spanward, tmp_path):
     spans = [one for _ in range(3) for one in run_with(["pending"] * 12 + ["done"])]
     assert "0 of 3 successful runs" in spanward("suggest", recording(tmp_path, spans)).stdout
+
+
+def test_replay_prints_cost_and_applies_caps_by_the_days_of_the_spans(spanward, tmp_path):
+    calls = []
+    for hour, name in ((1, "gpt-4o"), (2, "gpt-4o"), (25, "gpt-4o"), (26, "our-own")):
+        calls.append(call := model(new_trace(), 1, 40_000, {"user.id": "ada", "gen_ai.request.model": name}))
+        call.start_time_unix_nano = call.end_time_unix_nano = (20_000 * 24 + hour) * 3600 * 10**9
+    (file := tmp_path / "runs.json").write_bytes(encode_json(request(*calls)))
+    (policy := tmp_path / "policy.yaml").write_text("pools: {per: user, cost: 0.15, every: day}")
+    runs = map(json.loads, spanward("replay", file, "--policy", policy, "--json").stdout.splitlines())
+    assert [(one["cost"], one["trip"], one["blind"]) for one in runs] == [
+        (0.1001, None, []), (0.1001, "spend", []), (0.1001, None, []), (None, None, ["spend"]),
+    ]  # fmt: skip
+    table = spanward("replay", file, "--policy", policy).stdout
+    assert ("0.1001 USD" in table, " ? " in table, "The rule spend is blind in 1 run" in table) == (True, True, True)

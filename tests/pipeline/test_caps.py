@@ -209,3 +209,9 @@ def test_memory_holds_few_totals_and_the_spool_one_record_for_each(monkeypatch):
 def test_a_cap_that_makes_no_sense_is_refused(pool):
     with pytest.raises(ValueError, match="pools"):
         CappedWorld(pool)
+
+
+def test_a_checkpoint_names_the_user_by_any_conventions_key():
+    world = CappedWorld(DAILY)
+    world.spend(1000)
+    assert world.ask(new_trace(), "model", attributes=(("enduser.id", "ada"),)) == "spend"

@@ -26,7 +26,7 @@ def cluster(tmp_path_factory):
     with ExitStack() as stack:
         gateways = []
         for name, url in peers.items():
-            policy = POLICY | {"cluster": {"secret": secret, "peers": peers, "name": name, "timeout": "10s"}}
+            policy = POLICY | {"cluster": {"secret": secret, "peers": peers, "name": name, "timeout": "4s"}}
             gateways.append(gateway := ForkedGateway(tmp_path_factory.mktemp(name), policy))
             gateway.http = url
             stack.enter_context(gateway)

@@ -180,7 +180,7 @@ class Member(Dispatcher, ABC):
         """Brings this gateway and the owners of the value's caps to agree."""
         now = self.gateway.now()
         questions = [self._pools.question(account, set(), now) for account in accounts_of(self.gateway, value, per)]
-        if not await self._reporter.exchange(questions, self.settings.timeout):
+        if not await self._reporter.exchange(questions):
             raise BusyError(f"the owner of the cap does not answer, so {otherwise}")
 
     async def _at_owner(self, trace_id: bytes, asked: PeerRequest, kind: type[Reply], seconds: float) -> Reply:

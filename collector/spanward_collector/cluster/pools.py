@@ -13,10 +13,9 @@ from spanward_processors.pools.sharing import Question, Report, SharedPools
 
 log = logging.getLogger(__name__)
 
-_ROUND_SECONDS, _PATIENCE_SECONDS = 0.05, 0.5
-_SKIP_SECONDS = 2
-"""For this long, an owner that has kept a checkpoint waiting is not asked again."""
-_LOG_SECONDS = 60
+_ROUND_SECONDS, _LOG_SECONDS = 0.05, 60
+_SHARE_OF_TIMEOUT = 0.25
+"""An owner gets this share of `cluster.timeout` to answer. If it is silent, it is not asked for the whole of that."""
 
 
 class PoolReporter:
@@ -47,26 +46,27 @@ class PoolReporter:
     async def report_on(self, trace_id: bytes) -> None:
         await self.exchange(self._pools.due_for(self._gateway.pipeline.runs[trace_id], self._gateway.now()))
 
-    async def exchange(self, questions: list[Question], seconds: float = _PATIENCE_SECONDS) -> bool:
+    async def exchange(self, questions: list[Question]) -> bool:
         """Returns whether every owner has answered."""
         by_owner: dict[str | None, list[Report]] = {}
         replies: dict[bytes, Report] = {}
-        deadline = asyncio.get_running_loop().time() + seconds
+        assert self._gateway.policy.cluster
+        timeout = self._gateway.policy.cluster.timeout
 
         async def send(url: str | None, reports: list[Report]) -> None:
             if time.monotonic() >= self._skipped_until.get(url, 0):
                 try:
-                    async with asyncio.timeout_at(deadline):
+                    async with asyncio.timeout(_SHARE_OF_TIMEOUT * timeout):
                         answered = await self._ask(url, PoolReports(self._pools.member, reports))
                     replies.update((reply.pool_id, reply) for reply in answered)
                 except TimeoutError:
-                    self._skipped_until[url] = time.monotonic() + _SKIP_SECONDS
+                    self._skipped_until[url] = time.monotonic() + timeout
                 except (NotHereError, BusyError, UserError):
                     pass
 
         try:
             with suppress(TimeoutError):
-                async with asyncio.timeout_at(deadline):
+                async with asyncio.timeout(_SHARE_OF_TIMEOUT * timeout):
                     for question in questions:
                         with suppress(NotHereError):
                             by_owner.setdefault(await self._owner_of(question.report.pool_id), []).append(

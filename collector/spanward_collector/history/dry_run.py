@@ -77,7 +77,7 @@ class DryRun:
         runs = [self.pipeline.runs[trace_id] for trace_id in self.pipeline.deadlines]
         if self._policy.pools:
             requests = chain.from_iterable(self.requests(run.trace_id) for run in runs)
-            for trace_id, trip in pool_trips(self._policy, requests):
+            for trace_id, trip in pool_trips(self._policy, requests, self.pipeline.hash_key):
                 self.pipeline.record(self.pipeline.runs[trace_id], replace(trip, at=self._now))
         for run in sorted(runs, key=lambda run: run.tally.start):
             self.pipeline.settle(run, self._now)

@@ -14,10 +14,12 @@ from spanward_processors.run.records import Trip
 _SECONDS_BETWEEN_EXPIRIES = 3600
 
 
-def pool_trips(policy: Policy, requests: Iterable[tuple[Signal, bytes]]) -> Iterator[tuple[bytes, Trip]]:
+def pool_trips(
+    policy: Policy, requests: Iterable[tuple[Signal, bytes]], hash_key: bytes
+) -> Iterator[tuple[bytes, Trip]]:
     """Every trip of each run that tripped a pool. Budgets apply too, since a run that one has stopped trips no pool."""
     spool = ScratchSpool()
-    pipeline, expired_at = Pipeline(policy, (), spool), 0.0
+    pipeline, expired_at = Pipeline(policy, (), spool, hash_key=hash_key), 0.0
     for now, request in _in_time_order(requests):
         if now >= expired_at + _SECONDS_BETWEEN_EXPIRIES:  # a conversation that has long been quiet starts afresh
             expired_at = now

@@ -39,12 +39,15 @@ async def list_caps(
     pools, now, count = gateway.pipeline.pools, gateway.now(), 0
     fullest: list[tuple[float, bytes, int, Account, PoolTotal]] = []
     named = {one.id: one for one in accounts_of(gateway, value, per)} if value else {}
-    for number, pool_id in enumerate(named if value else pools.totals.ids(), 1):
+    suffixes = tuple(cap.suffix(now) for cap in pools.caps.pools if full_key(per or cap.per) == cap.per)
+    for number, pool_id in enumerate(named if value or not suffixes else pools.totals.ids(), 1):
         if number % _AT_ONCE == 0:
             await asyncio.sleep(_PAUSE_SECONDS)
-        total = pools.totals.stored(pool_id, now) if owns(pool_id) else PoolTotal(now)
+        if not (pool_id.endswith(suffixes) and owns(pool_id)):
+            continue
+        total = pools.totals.stored(pool_id, now)
         account = named.get(pool_id) or pools.caps.stored_account(pool_id, total.label, total.matched, now)
-        if total.lasts and account and account.cap and full_key(per or account.cap.per) == account.cap.per:
+        if total.lasts and account:
             for index, pool in enumerate(account.pools):
                 count += 1
                 add = heapq.heappush if len(fullest) < limit else heapq.heappushpop

@@ -3,10 +3,10 @@
 import secrets
 from dataclasses import dataclass
 
-from spanward_processors.base.matching import AGENT
+from spanward_processors.base.matching import AGENT, USER
 from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.rules import Breach, Step
-from spanward_processors.conventions.info import Pairs
+from spanward_processors.conventions.info import USER_KEY, Pairs
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.export import spans
 from spanward_processors.pipeline.pipeline import Pipeline
@@ -86,6 +86,11 @@ def name(pipeline: Pipeline, question: CheckpointRequest, now: float) -> None:
     run, policy = pipeline.runs[question.trace_id], pipeline.policy
     tally = run.tally
     given = {key: value[:LONGEST_NAME] for key, value in question.attributes if value and key in policy.kept_attributes}
+    if not tally.user and USER not in given:
+        user_keys = pipeline.intake.reader.general.table.keys["user"]
+        for key, value in question.attributes:
+            if value and key in user_keys:
+                given = {USER: value[:LONGEST_NAME], USER_KEY: key} | given
     attributes = tuple((key, value) for key, value in given.items() if key not in tally.attributes)
     if attributes or (question.conversation and not tally.conversation):
         with pipeline.charging(run, now):

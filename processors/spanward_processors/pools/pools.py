@@ -147,10 +147,13 @@ class Pools:
             account, pool, used = max(over, key=lambda one: (one[1].mode == "enforce", one[0].until))
             self._runs.trip(run, TripDecision(breach(account, pool, used, now), pool.mode == "enforce"), now)
 
-    def _decide_quota(self, name: str, pool: Pool, elsewhere: Load, now: float, charged: Run | None = None) -> None:
+    def _decide_quota(self, name: str, pool: Pool, elsewhere: Load, now: float, charged: Run | None = None) -> bool:
+        """Returns whether a run has tripped."""
         own, run = self.quotas.load(name, now, partial(self._stoppable, pool, now, charged))
         if run and (found := quota_breach(name, pool, own, elsewhere, now)):
             self._runs.trip(run, TripDecision(found, pool.mode == "enforce"), now)
+            return True
+        return False
 
     def _stoppable(self, pool: Pool, now: float, charged: Run | None, trace_id: bytes) -> Run | None:
         run = charged if charged and charged.trace_id == trace_id else self._runs.open_run(trace_id)

@@ -44,6 +44,8 @@ class _Quota(Struct):
     decided: int = 0
     """How many of the charges the replies so far have covered."""
     elsewhere: Load = Load()
+    is_stale: bool = False
+    """Its heaviest run has been stopped since the last report."""
 
 
 class Question(Struct):
@@ -82,7 +84,9 @@ class SharedPools(Pools):
             self._loads = {key: loads for key, loads in fresh if loads}
         questions = [self.question(*self._due.pop(pool_id), now) for pool_id in list(islice(self._due, _MOST_AT_ONCE))]
         return questions + [
-            self._about(one, now) for one in list(self._in_use.values()) if is_refresh or one.charges > one.decided
+            self._about(one, now)
+            for one in list(self._in_use.values())
+            if is_refresh or one.is_stale or one.charges > one.decided
         ]
 
     def due_for(self, run: Run, now: float) -> list[Question]:
@@ -147,6 +151,7 @@ class SharedPools(Pools):
 
     def _about(self, quota: _Quota, now: float) -> Question:
         load, _ = self.quotas.load(quota.name, now, partial(self._stoppable, quota.pool, now, None))
+        quota.is_stale = False
         if not load.total:
             del self._in_use[quota.name]
         return Question(Report(quota_id(quota.name), load=load), quota, set(), quota.charges)
@@ -154,7 +159,7 @@ class SharedPools(Pools):
     def _conclude_quota(self, quota: _Quota, charges: int, reply: Report | None, now: float) -> None:
         elsewhere = (reply and reply.load) or Load()
         if charges > quota.decided or elsewhere.total > quota.elsewhere.total:
-            self._decide_quota(quota.name, quota.pool, elsewhere, now)
+            quota.is_stale |= self._decide_quota(quota.name, quota.pool, elsewhere, now)
         quota.decided, quota.elsewhere = max(charges, quota.decided), elsewhere
 
     def _add(self, account: Account, run: Run, amount: float, now: float) -> None:
