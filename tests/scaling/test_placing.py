@@ -76,6 +76,17 @@ def test_an_end_that_was_fetched_during_a_pause_does_not_pass_for_the_present():
     assert streams.horizon(5002) == 5001
 
 
+@pytest.mark.parametrize(("paused", "horizon"), [(Signal.TRACES, 100), (Signal.LOGS, 200), (Signal.METRICS, 200)])
+def test_runs_wait_for_spans_that_are_pushed_back_and_for_no_other_signal(paused, horizon):
+    streams = Streams()
+    for stream in streams.add(0):
+        stream.is_behind = False
+    streams.advance({}, 100)
+    streams.pause(streams.get(paused, 0))
+    streams.advance({}, 200)
+    assert (streams.horizon(200), streams.lag(200)) == (horizon, 100)
+
+
 def test_marks_move_only_past_what_was_read_before_the_pages_were_written():
     streams = Streams()
     spans = streams.add(0)[0]

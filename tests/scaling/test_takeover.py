@@ -17,11 +17,14 @@ from spanward_collector.cluster.kafka import restoring
 from spanward_collector.cluster.kafka.clients import Brokers
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.mirror import Mirror, PayloadAddress
+from spanward_collector.cluster.kafka.page_cipher import PageCipher
+from spanward_collector.cluster.kafka.page_loader import PageLoader
 from spanward_collector.cluster.kafka.page_store import PageStore
 from spanward_collector.cluster.kafka.pages import Key
 from spanward_collector.cluster.kafka.rebuilding import rebuild
 from spanward_collector.cluster.kafka.starting import open_worker
 from spanward_collector.cluster.starting import open_gateway
+from spanward_collector.config.cluster import ClusterSettings
 from spanward_collector.config.kafka import KafkaSettings
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import UserError
@@ -38,11 +41,17 @@ from tests.support.spans import Received, attributes_of, model, new_trace, reque
 POLICY = GatewayPolicy.model_validate({"budgets": [{"name": "research", "when": {"agent": "researcher"}, "turns": 20}]})
 
 
+def cipher_of(secret, *former):
+    kafka = KafkaSettings(brokers="127.0.0.1:1", former_secrets=[one * 32 for one in former])
+    return PageCipher(ClusterSettings(secret=secret * 32), kafka)
+
+
 class Partition:
     """One partition, and whichever worker has it."""
 
     def __init__(self, folder, cleanup, state=(), spans=()):
         self.spans, self.state, self.resume, self.now = list(spans), list(state), len(spans), time.time()
+        self.cipher = cipher_of("first")
         self.got = defaultdict(Received)
         self.hot, self.cold, self.breaker = (self.got[f"{name}/local"] for name in ("hot", "cold", "breaker"))
         self._folders, self._worker = (folder / str(number) for number in count()), contextlib.ExitStack()
@@ -52,15 +61,21 @@ class Partition:
     def take_over(self, restores=True):
         self._worker.close()
         self.store = self._worker.enter_context(open_store(DataFolder(next(self._folders)), None))
-        self.page_store, void = PageStore(self.store.folder.path / "pages.db", self.store.cipher), set()
+        self.page_store = PageStore(self.store.folder.path / "pages.db", self.store.cipher)
         self._worker.callback(self.page_store.close)
         self.mirror = Mirror(self.store.runs, self.page_store, 1)
         self.gateway, self.next = WorkerGateway(POLICY, self.store, None, self.mirror), self.resume
+        loader = PageLoader(self.gateway, self.cipher, 0)
         for key, body in self.state:
-            self.page_store.load(Key.parse(0, key), body, void)
-        unfinished = self.mirror.own(0, void)
+            loader.load(key, body, "a record")
+        loader.check_whole()
+        self.state += [self.record(*write) for writes in loader.outdated() for write in writes]
+        unfinished = self.mirror.own(0, loader.superseded)
         for trace in unfinished if restores else ():
             self.restore(trace)
+
+    def record(self, key, body):
+        return bytes(key), body and self.cipher.encrypt(bytes(key), body)
 
     def restore(self, trace):
         if self.mirror.needs_restoring(holder := (0, trace)):
@@ -110,7 +125,7 @@ class Partition:
     def write(self, survives=lambda: True):
         reached = self.next
         for writes in self.mirror.rounds():
-            landed = [(bytes(key), body) for key, body in writes if survives()]
+            landed = [self.record(*write) for write in writes if survives()]
             self.state += landed
             if len(landed) < len(writes):
                 return self.take_over()
@@ -120,7 +135,7 @@ class Partition:
     def expire(self, seconds):
         for key, body in self.mirror.expire(self.now + seconds, POLICY.sampling.remember, 1000):
             self.gateway.pipeline.runs.forget(key.owner)
-            self.state.append((bytes(key), body))
+            self.state.append(self.record(key, body))
 
     def evict(self, trace):
         if self.mirror.is_cached(trace) and self.mirror.is_retained(trace):
@@ -205,7 +220,7 @@ def test_a_long_run_takes_several_pages(tmp_path, cleanup):
             partition.gateway.pipeline.runs[trace], Reservation(partition.now, f"{number:0200}")
         )
     partition.write()
-    assert len(partition.state) > 2 and max(len(body) for _, body in partition.state) < 300_000
+    assert len(partition.state) > 2 and max(len(partition.cipher.decrypt(*one)) for one in partition.state) < 300_000
     partition.take_over()
     assert len(partition.gateway.pipeline.runs[trace].tally.spending.reservations) == 4000
 
@@ -253,16 +268,45 @@ def test_runs_are_restored_a_few_bytes_at_a_time(runs_that_fit, tmp_path, cleanu
     assert [len(partition.gateway.pipeline.runs[trace].tally.spending.turns) for trace in traces] == [2] * 10
 
 
-def test_pages_of_version_1_are_read_whole(tmp_path, cleanup):
+@pytest.mark.parametrize("takeovers", [0, 1])
+def test_pages_of_version_1_are_read_whole_and_encrypted(tmp_path, cleanup, takeovers):
     stored = json.loads((Path(__file__).parents[1] / "data" / "kafka-state-1.json").read_text())
     state = [(key.encode(), b64decode(body)) for key, body in stored["state"].items()]
     partition = Partition(tmp_path, cleanup, state, list(map(b64decode, stored["spans"])))
+    assert any(b"turns" in body for _, body in partition.state)
+    partition.compact()
+    assert len(partition.state) == len(state) and all(partition.cipher.is_current(body) for _, body in partition.state)
+    assert not any(b"turns" in body for _, body in partition.state)
+    for _ in range(takeovers):
+        partition.take_over()
     stopped, fine, going = (bytes([number] * 9 + [0x20] + [number] * 6) for number in (1, 2, 3))
     assert partition.ask(stopped).rule == "turns"
     assert not partition.ask(going) and partition.ask(going).observed == 9
     partition.produce(tool(fine, 3, error="late"))
     partition.finish()
     assert partition.hot.in_full(fine) == [2] and partition.cold.numbers(fine) == [3]
+
+
+def test_a_new_secret_needs_the_former_one_until_the_pages_are_encrypted_anew(tmp_path, cleanup):
+    partition, trace = Partition(tmp_path, cleanup), new_trace()
+    for _ in range(8):
+        partition.ask(trace)
+        partition.write()
+    partition.cipher = cipher_of("second")
+    with pytest.raises(UserError, match="former_secrets"):
+        partition.take_over()
+    for partition.cipher in cipher_of("second", "first"), cipher_of("second"):
+        partition.take_over()
+    assert partition.ask(trace).observed == 9
+
+
+def test_a_page_that_is_moved_to_another_run_is_passed_over(tmp_path, cleanup):
+    partition, stopped, other = Partition(tmp_path, cleanup), new_trace(), new_trace()
+    assert [partition.ask(stopped) for _ in range(9)][-1]
+    partition.write()
+    partition.state.append((bytes(Key(0, other, 0)), partition.state[0][1]))
+    partition.take_over()
+    assert partition.ask(stopped) and not partition.ask(other)
 
 
 def test_a_worker_and_a_gateway_keep_out_of_each_others_folders(tmp_path):

@@ -5,7 +5,7 @@ import math
 from typing import Annotated, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator, model_validator
+from pydantic import AfterValidator, Field, SecretStr, model_validator
 
 from spanward_collector.net.tls import ClientTls
 from spanward_processors.base.settings import Duration, Settings
@@ -24,10 +24,23 @@ def peer_url(text: str) -> str:
     return f"{url.scheme}://{url.netloc}"
 
 
+def _is_long_enough(secret: SecretStr) -> SecretStr:
+    if len(text := secret.get_secret_value().strip()) < _SHORTEST_SECRET:
+        raise ValueError(f"expected at least {_SHORTEST_SECRET} characters, as from `openssl rand -hex 32`")
+    return SecretStr(text)
+
+
+Secret = Annotated[SecretStr, AfterValidator(_is_long_enough)]
+
+
+def key_for(secret: SecretStr, use: str) -> bytes:
+    return hmac.digest(secret.get_secret_value().encode(), use.encode(), "sha256")
+
+
 class ClusterSettings(Settings):
-    secret: SecretStr = Field(
+    secret: Secret = Field(
         description="At least 32 characters, the same on every member. Members admit each other by it, and derive"
-        " the scrubber's hash key from it. A change takes a restart."
+        " from it the scrubber's hash key and the key of Kafka's state topic. A change takes a restart."
     )
     peers: dict[str, Annotated[str, AfterValidator(peer_url)]] = Field(
         {},
@@ -45,13 +58,6 @@ class ClusterSettings(Settings):
         None, description="Certificates for reaching the other members. A change takes a restart."
     )
 
-    @field_validator("secret")
-    @classmethod
-    def _is_long_enough(cls, secret: SecretStr) -> SecretStr:
-        if len(text := secret.get_secret_value().strip()) < _SHORTEST_SECRET:
-            raise ValueError(f"expected at least {_SHORTEST_SECRET} characters, as from `openssl rand -hex 32`")
-        return SecretStr(text)
-
     @model_validator(mode="after")
     def _is_among_peers(self) -> Self:
         if self.peers and self.name not in self.peers:
@@ -59,4 +65,4 @@ class ClusterSettings(Settings):
         return self
 
     def key_for(self, use: str) -> bytes:
-        return hmac.digest(self.secret.get_secret_value().encode(), use.encode(), "sha256")
+        return key_for(self.secret, use)

@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, ByteSize, Field, SecretStr, field_validator, model_validator
 
+from spanward_collector.config.cluster import Secret
 from spanward_collector.net.tls import ClientTls
 from spanward_processors.base.settings import Count, Duration, OneOrMore, Settings, Size
 from spanward_processors.otlp.signals import Signal
@@ -25,7 +26,7 @@ class Topics(Settings):
     metrics: Topic = Field("otlp_metrics", description="Metrics, unscrubbed.")
     state: Topic = Field(
         "spanward_state",
-        description="The workers' state, compacted and unscrubbed. Each `group` needs its own.",
+        description="The workers' state, compacted and encrypted. Each `group` needs its own.",
     )
     set_aside: Topic = Field(
         "spanward_set_aside", description="Records that could not be read, with the cause in a header."
@@ -69,8 +70,11 @@ class KafkaSettings(Settings):
         10,
         ge=2,
         le=240,
-        description="How long a worker may be silent before it loses its partitions. It stops answering after "
-        "half that time. Brokers usually require 6s or more.",
+        description="How long a worker may be silent before it loses its partitions. Brokers usually require 6s "
+        "or more.",
+    )
+    former_secrets: Annotated[tuple[Secret, ...], OneOrMore] = Field(
+        (), description="Earlier values of `cluster.secret`, until the state topic has been encrypted with the new one."
     )
     tls: ClientTls | None = Field(
         None, description="Connect with TLS. `{}` trusts the usual authorities, and shows no certificate."

@@ -207,6 +207,10 @@ class Gateway:
         """The time up to which all input has been taken. It is earlier than `now` in a Kafka worker that lags."""
         return now
 
+    async def _before_export(self, priority: Priority) -> None:
+        if priority is Priority.BULK:
+            await self.capacity.until_writable()
+
     def _expire(self, trace_id: bytes, decision: DecisionRecord | None, now: float) -> None:
         self.pipeline.release(trace_id, decision, now)
 
@@ -255,8 +259,7 @@ class Gateway:
         cpu = time.thread_time()
         while await self._has_work[priority].wait():
             self._has_work[priority].clear()
-            if priority is Priority.BULK:
-                await self.capacity.until_writable()
+            await self._before_export(priority)
             async with self._exporting[priority]:
                 # An open run stays in the spool, so on a full disk there is no room for a copy of it.
                 only_settled = priority is Priority.BULK and self.capacity.is_disk_full

@@ -1,6 +1,7 @@
 """Workers on a real broker, fed through their own receivers or by hand."""
 
 import json
+import random
 import secrets
 import time
 
@@ -84,7 +85,7 @@ def test_offsets_trail_what_is_needed_and_the_state_is_let_go_of(new_workers, br
 
     def pages():
         latest = {record.key().decode(): record.value() for record in broker.records(workers.topics["state"])}
-        return {key for key, value in latest.items() if value is not None}
+        return {key for key, value in latest.items() if value}
 
     worker.send(root(done))
     worker.send(*turns(still_open, 2))
@@ -162,6 +163,27 @@ def test_a_full_backlog_pauses_reading_and_cuts_no_run_in_two(new_workers, backe
     cold.come_back()
     eventually(lambda: cold.numbers(long) == list(range(1, 10)) and len(cold.spans(name="spanward.summary")) >= 802)
     assert len(cold.made(long, "summary")) == 1
+
+
+def test_logs_that_a_backend_will_not_take_stop_no_traces(new_workers, backends):
+    cold = backends["cold"]
+    workspaces = {name: backend.workspace() for name, backend in backends.items()}
+    workspaces["cold"] |= {"max_backlog": "50kB", "on_full": "push_back"}
+    worker, traces = new_workers({"workspaces": workspaces}, partitions=1).add(), [new_trace() for _ in range(3)]
+    cold.answer = lambda body: 503 if b"line" in body else None
+    worker.send(root(new_trace()))
+    for number in range(30):
+        worker.send(logs(b"", f"line {number}: {' '.join(map(str, random.choices(range(1000), k=3000)))}"))
+        time.sleep(0.1)
+    eventually(lambda: worker.metric("kafka_lag_seconds") > 1)
+    worker.send(logs(b"", "the last line"))
+    for trace in traces:
+        worker.send(model(trace, 2), root(trace))
+        eventually(lambda trace=trace: cold.made(trace, "summary"))
+    assert worker.metric("kafka_records_total") < 35
+    cold.come_back()
+    eventually(lambda: "the last line" in cold)
+    assert all(f"line {number}:" in cold for number in range(30))
 
 
 def test_sasl_over_tls(new_workers, broker, authority, backends):

@@ -9,11 +9,14 @@ it next needs it; and nothing that was decided is decided twice.
 Invariants:
 - A receiver acknowledges only what the broker has.
 - A `Delivered` record gets onto a page only when its destination has taken the batch: the outbox may be lost.
-- A run's page is sent only when the broker has the one before it, and only while the group confirms the ownership.
+- A worker fences a partition's earlier owners before it reads the pages, and writes them only in transactions.
+- A checkpoint lets a run go on only after a transaction of its partition has been committed.
+- After any transaction that fails, the worker forgets the partition. If that is still its own, it reads it afresh.
 - The committed offset is that of the oldest payload that a page points to. Its metadata says where to go on reading:
   every record before that is on a page, or was passed on or set aside.
 - A run is let go of only when the group has been told to go on reading from beyond its records.
 
 Where to read: `worker` wires the parts. `feed` reads records into the pipeline, `mirror` makes pages of what that
-decides, and `page_writer` sends them. `ownership` loads a new partition's pages, and `restoring` makes runs of them.
+decides, and `page_writer` sends them through `fencing`. `ownership` takes a partition over, `page_loader` reads its
+pages, and `restoring` makes runs of them.
 """

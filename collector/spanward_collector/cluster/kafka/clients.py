@@ -23,6 +23,8 @@ Result = TypeVar("Result")
 
 LARGEST_PAGE = 16 << 20
 _QUIET_SECONDS = 30
+_SENDING_SECONDS = 5
+"""Less than an OTLP exporter waits, so that it hears the push-back and tries again."""
 
 
 class Brokers:
@@ -77,11 +79,10 @@ Sent = int | KafkaError
 
 class Producer:
     def __init__(self, brokers: Brokers) -> None:
-        # Ownership is confirmed for half a session, so this keeps a write from landing after a successor has read.
         self._producer = kafka.Producer(
             brokers.config(
                 enable_idempotence=True,
-                message_timeout_ms=round(min(brokers.settings.session_timeout / 2, 8) * 1000),
+                message_timeout_ms=_SENDING_SECONDS * 1000,
                 message_max_bytes=2 * max(brokers.settings.max_record_size, LARGEST_PAGE),
                 batch_size=min(int(brokers.settings.max_record_size), 1_000_000),
                 queue_buffering_max_kbytes=256 << 10,
@@ -144,6 +145,7 @@ class PartitionReader:
             "group_id": brokers.settings.group,
             "enable_auto_commit": False,
             "enable_partition_eof": True,
+            "isolation_level": "read_committed",
             "auto_offset_reset": "earliest",
             "queued_max_messages_kbytes": 16 << 10,
             "fetch_max_bytes": 16 << 20,

@@ -10,7 +10,6 @@ from confluent_kafka import KafkaError, Message, TopicPartition
 
 from spanward_collector.cluster.kafka.clients import Brokers, Outgoing, PartitionReader, Producer, is_end
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
-from spanward_collector.cluster.kafka.group import Membership
 from spanward_collector.cluster.kafka.mirror import PayloadAddress
 from spanward_collector.cluster.kafka.partitioning import partition_of, place
 from spanward_collector.cluster.kafka.restoring import Restorer
@@ -29,30 +28,17 @@ _TURN_SECONDS, _PAUSE_SECONDS, _QUIET_SECONDS = 0.005, 0.1, 30
 
 
 class Feed:
-    def __init__(
-        self, brokers: Brokers, gateway: WorkerGateway, producer: Producer, restorer: Restorer, membership: Membership
-    ) -> None:
+    def __init__(self, brokers: Brokers, gateway: WorkerGateway, producer: Producer, restorer: Restorer) -> None:
         self.outcomes = Counter[str]({"taken": 0, "passed_on": 0, "set_aside": 0})
         self.lost = 0
         """Records that Kafka deleted before they were read."""
         self._brokers, self._gateway, self._producer = brokers, gateway, producer
-        self._restorer, self._membership = restorer, membership
+        self._restorer = restorer
         self._topics = brokers.settings.topics
         self._reader = PartitionReader(brokers, fetch_wait_max_ms=200)
+        self._fetched: set[Stream] = set()
         self._outgoing: list[Outgoing] = []
         self._warned_at = -math.inf
-
-    async def start(self, streams: list[Stream]) -> None:
-        assigning = self._reader.call(self._reader.consumer.incremental_assign, self._places(streams))
-        for stream in streams:
-            stream.is_read = True
-        await assigning
-
-    async def stop(self, streams: list[Stream]) -> None:
-        reading = [stream for stream in streams if stream.is_read]
-        for stream in reading:
-            stream.is_read = False
-        await self._reader.call(self._reader.consumer.incremental_unassign, self._places(reading))
 
     async def close(self) -> None:
         await self._reader.close()
@@ -60,8 +46,8 @@ class Feed:
     async def run(self) -> None:
         streams = self._gateway.streams
         while True:
-            await self._room()
-            reading = {(self._topics.of(one.signal), one.partition): one for one in streams if one.is_read}
+            await self._choose_streams()
+            reading = {(self._topics.of(one.signal), one.partition): one for one in self._fetched}
             asked_at, reached = self._gateway.now(), dict[Stream, int]()
             messages = await self._reader.call(self._reader.consumer.consume, _RECORDS_AT_ONCE, _GATHERING_SECONDS)
             turn_ends = time.monotonic() + _TURN_SECONDS
@@ -89,9 +75,20 @@ class Feed:
             self.lost += missing
             log.error("%s has deleted %d records before they were read: raise its retention", message.topic(), missing)
 
-    async def _room(self) -> None:
-        while any(map(self._gateway.push_back, Signal)) or not self._membership.is_confirmed:  # noqa: ASYNC110
-            await asyncio.sleep(_PAUSE_SECONDS)
+    async def _choose_streams(self) -> None:
+        """A signal that is pushed back is not fetched, and the others go on."""
+        streams, consumer = self._gateway.streams, self._reader.consumer
+        pushed_back = set(filter(self._gateway.push_back, Signal))
+        for stream in streams:
+            if stream.signal in pushed_back:
+                streams.pause(stream)
+            else:
+                stream.is_paused = False
+        before, self._fetched = self._fetched, {one for one in streams if one.is_read and not one.is_paused}
+        if stopped := before - self._fetched:
+            await self._reader.call(consumer.incremental_unassign, self._places(stopped))
+        if started := self._fetched - before:
+            await self._reader.call(consumer.incremental_assign, self._places(started))
 
     async def _take(self, stream: Stream, message: Message) -> bool:
         """False if the partition was given up first."""
@@ -169,5 +166,5 @@ class Feed:
                     log.error("a record is too large for %s, and stays where it is: %s", record.topic, record.headers)
             await asyncio.sleep(_PAUSE_SECONDS if self._outgoing else 0)
 
-    def _places(self, streams: list[Stream]) -> list[TopicPartition]:
+    def _places(self, streams: set[Stream]) -> list[TopicPartition]:
         return [TopicPartition(self._topics.of(one.signal), one.partition, one.next) for one in streams]

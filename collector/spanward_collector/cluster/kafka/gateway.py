@@ -1,7 +1,8 @@
 """The gateway of a worker: the ordinary one, with its spool mirrored and its time taken from the partitions."""
 
+import asyncio
 import math
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 
 from spanward_collector.cluster.kafka.mirror import Mirror
 from spanward_collector.cluster.kafka.streams import Streams
@@ -10,6 +11,7 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.gateway import Gateway
 from spanward_collector.service.operations import undelivered_spans
 from spanward_collector.spool.store import Store
+from spanward_processors.export.queues import Priority
 from spanward_processors.run.records import DecisionRecord
 
 
@@ -20,6 +22,8 @@ class WorkerGateway(Gateway):
         self.streams = Streams()
         self.last_error: Callable[[], str] = lambda: ""
         """Says why the brokers cannot be used, if that is so."""
+        self.confirm: Callable[[bytes], Awaitable[bool]] | None = None
+        """Asks the brokers whether a run is still this worker's."""
         store.outbox.observers.append(mirror.note_entry)
 
     def not_ready_reason(self) -> str:
@@ -49,6 +53,15 @@ class WorkerGateway(Gateway):
             for destination, spans in undelivered_spans(self, trace_id).items():
                 self.store.ledger.add("pruned", spans, destination)
         self.pipeline.release(trace_id, None, 0)
+
+    async def _before_export(self, priority: Priority) -> None:
+        """A worker that has been frozen must not tell of a trip that the run's new owner may never make."""
+        if priority is Priority.URGENT and self.confirm:
+            runs = list(self.pipeline.queues.urgent)
+            for trace_id, is_own in zip(runs, await asyncio.gather(*map(self.confirm, runs)), strict=True):
+                if not is_own:
+                    self.pipeline.queues.discard(trace_id)
+        await super()._before_export(priority)
 
     def _settling_time(self, now: float) -> float:
         # Without room nothing more is read, so only settling can make some.

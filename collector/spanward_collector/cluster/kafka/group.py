@@ -45,9 +45,15 @@ class Membership:
         self._running: asyncio.Future[None] | None = None
 
     @property
-    def is_confirmed(self) -> bool:
-        """Whether the group cannot have given this worker's partitions to another. Only a member may commit."""
-        return time.monotonic() - self._confirmed_at < self._brokers.settings.session_timeout / 2
+    def is_in_touch(self) -> bool:
+        """For the readiness check."""
+        return time.monotonic() - self._confirmed_at < self._brokers.settings.session_timeout
+
+    async def confirmed(self) -> None:
+        """Returns when the group has said again that this worker is a member. Only a member may commit."""
+        asked_at = time.monotonic()
+        while self._confirmed_at < asked_at:  # noqa: ASYNC110
+            await asyncio.sleep(_POLL_SECONDS)
 
     async def keep(self, url: str, owner: PartitionOwner) -> None:
         self._running = asyncio.ensure_future(asyncio.to_thread(self._run, asyncio.get_running_loop(), url, owner))

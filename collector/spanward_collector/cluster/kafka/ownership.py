@@ -5,21 +5,20 @@ import logging
 import time
 from contextlib import suppress
 
-import msgspec
 from confluent_kafka import OFFSET_BEGINNING, KafkaException, Message, TopicPartition
 
 from spanward_collector.cluster.kafka.clients import Brokers, PartitionReader, is_end
-from spanward_collector.cluster.kafka.feed import Feed
+from spanward_collector.cluster.kafka.fencing import FencedWriter, LostError
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
-from spanward_collector.cluster.kafka.group import Marks
+from spanward_collector.cluster.kafka.group import Marks, Membership
 from spanward_collector.cluster.kafka.mirror import Holder
+from spanward_collector.cluster.kafka.page_cipher import PageCipher
+from spanward_collector.cluster.kafka.page_loader import PageLoader
 from spanward_collector.cluster.kafka.page_writer import PageWriter
-from spanward_collector.cluster.kafka.pages import Key
+from spanward_collector.cluster.kafka.pages import PROBE, Key
 from spanward_collector.cluster.kafka.restoring import Restorer
 from spanward_collector.cluster.kafka.streams import Mark, Stream, marks_of
 from spanward_collector.errors import BusyError, UserError
-from spanward_processors.otlp.signals import Signal
-from spanward_processors.run.records import Untraced
 
 log = logging.getLogger(__name__)
 
@@ -29,36 +28,75 @@ _DELIVERY_SECONDS, _WRITING_SECONDS, _PAUSE_SECONDS = 1, 3, 0.05
 
 class Ownership:
     def __init__(
-        self, brokers: Brokers, gateway: WorkerGateway, feed: Feed, restorer: Restorer, page_writer: PageWriter
+        self,
+        brokers: Brokers,
+        gateway: WorkerGateway,
+        cipher: PageCipher,
+        membership: Membership,
+        restorer: Restorer,
+        page_writer: PageWriter,
     ) -> None:
         self.ready: set[int] = set()
         """The partitions that it answers for."""
-        self._brokers, self._gateway, self._page_store = brokers, gateway, gateway.mirror.page_store
-        self._feed, self._restorer, self._page_writer = feed, restorer, page_writer
+        self._brokers, self._gateway, self._cipher = brokers, gateway, cipher
+        self._membership, self._restorer, self._page_writer = membership, restorer, page_writer
+        page_writer.on_lost = self._note_lost
         self._reader, self._reading_state = PartitionReader(brokers, fetch_wait_max_ms=10), asyncio.Lock()
-        self._assigned = asyncio.Queue[int]()
-        self._starting: dict[int, asyncio.Task[None] | None] = {}
+        self._assigned: set[int] = set()
+        self._starting: dict[int, asyncio.Task[None]] = {}
+        self._lost: set[int] = set()
+        self._has_changed, self._changing = asyncio.Event(), asyncio.Lock()
 
     async def run(self) -> None:
         async with asyncio.TaskGroup() as tasks:
-            while True:
-                if (partition := await self._assigned.get()) in self._starting and not self._starting[partition]:
-                    self._starting[partition] = tasks.create_task(self._start(partition))
+            while await self._has_changed.wait():
+                self._has_changed.clear()
+                async with self._changing:
+                    if lost := set(self._lost):
+                        await self._drop(lost, gracefully=False)
+                    for partition in sorted(self._assigned - self._starting.keys()):
+                        if partition in lost:
+                            self._gateway.streams.add(partition)
+                        self._starting[partition] = tasks.create_task(self._start(partition, again=partition in lost))
 
     async def take_over(self, partitions: set[int]) -> None:
-        for partition in sorted(partitions):
+        for partition in partitions:
             self._gateway.streams.add(partition)
-            self._starting[partition] = None
-            self._assigned.put_nowait(partition)
+        self._assigned |= partitions
+        self._has_changed.set()
 
     async def give_up(self, partitions: set[int], *, gracefully: bool) -> Marks:
+        self._assigned -= partitions
+        async with self._changing:
+            return await self._drop(partitions, gracefully=gracefully)
+
+    def _note_lost(self, partition: int, why: str) -> None:
+        """At once, nothing more is answered, read or committed for it."""
+        log.warning(
+            "partition %d cannot be written, and is read afresh if it is still this worker's: %s", partition, why
+        )
+        self._stop_reading({partition})
+        self._stop_writing({partition})
+        for stream in self._gateway.streams.of({partition}):
+            stream.mark = None
+        self._lost.add(partition)
+        self._has_changed.set()
+
+    def _stop_reading(self, partitions: set[int]) -> None:
+        self.ready -= partitions
+        for stream in self._gateway.streams.of(partitions):
+            stream.is_read = False
+
+    def _stop_writing(self, partitions: set[int]) -> None:
+        for partition in partitions & self._page_writer.writers.keys():
+            self._page_writer.writers.pop(partition).close()
+
+    async def _drop(self, partitions: set[int], *, gracefully: bool) -> Marks:
         """A graceful handover delivers and writes first, so that the next owner has little to read or send again."""
         gateway, streams = self._gateway, self._gateway.streams.of(partitions)
-        self.ready -= partitions
-        for partition in partitions:
-            if starting := self._starting.pop(partition, None):
-                starting.cancel()
-        await self._feed.stop(streams)
+        self._stop_reading(partitions)
+        for partition in partitions & self._starting.keys():
+            self._starting.pop(partition).cancel()
         async with gateway.exports_paused():
             if gracefully and streams:
                 with suppress(TimeoutError):
@@ -66,6 +104,8 @@ class Ownership:
                         while gateway.mirror.is_delivering(partitions):  # noqa: ASYNC110
                             await asyncio.sleep(_PAUSE_SECONDS)
                 await self._page_writer.written(None, _WRITING_SECONDS)
+            self._stop_writing(partitions)
+            self._lost -= partitions
             gateway.streams.remove(partitions)
             for trace_id, is_unfinished in gateway.mirror.disown(partitions).items():
                 gateway.hand_over(trace_id, is_unfinished=is_unfinished)
@@ -75,20 +115,28 @@ class Ownership:
         return marks_of(streams) if gracefully else {}
 
     async def close(self) -> None:
+        self._stop_writing(set(self._page_writer.writers))
         await self._reader.close()
 
-    async def _start(self, partition: int) -> None:
+    async def _start(self, partition: int, *, again: bool) -> None:
         gateway, began = self._gateway, time.monotonic()
         if partition >= gateway.mirror.partitions:
             raise UserError("the topic of spans has gained partitions, which moves traces: see docs/operate/scaling.md")
         streams = gateway.streams.of({partition})
         async with self._reading_state:
             await self._read_marks(streams)
-            superseded = await self._read_pages(partition)
+        if again:  # a worker that has been thrown out of the group would fence the partition's new owner
+            await self._membership.confirmed()
+        while True:
+            with suppress(LostError):
+                self._page_writer.writers[partition], superseded = await self._fence_and_load(partition)
+                break
+            await self._membership.confirmed()
         unfinished = gateway.mirror.own(partition, superseded)
         gateway.pipeline.pools.forget_all()
         self.ready.add(partition)
-        await self._feed.start(streams)
+        for stream in streams:
+            stream.is_read = True
         await self._restore([(partition, trace_id) for trace_id in unfinished])
         seconds = time.monotonic() - began
         log.info("took over partition %d, with %d unfinished runs, in %.1f s", partition, len(unfinished), seconds)
@@ -123,9 +171,23 @@ class Ownership:
             stream.next = stream.mark.resume
         self._gateway.streams.publish()
 
-    async def _read_pages(self, partition: int) -> set[Key]:
-        """Loads the partition into the page store. Returns the pages that are superseded and have no tombstone yet."""
-        consumer, superseded = self._reader.consumer, set[Key]()
+    async def _fence_and_load(self, partition: int) -> tuple[FencedWriter, set[Key]]:
+        """Also returns the pages that are superseded and have no tombstone yet."""
+        writer = await FencedWriter.fencing_others(self._brokers, partition)
+        try:
+            self._gateway.mirror.page_store.clear(partition)
+            async with self._reading_state:
+                await self._read_pages(partition, loader := PageLoader(self._gateway, self._cipher, partition))
+            loader.check_whole()
+            for writes in loader.outdated():
+                await writer.write([(PROBE, b""), *self._page_writer.records_of(writes)])
+        except BaseException:
+            writer.close()
+            raise
+        return writer, loader.superseded
+
+    async def _read_pages(self, partition: int, loader: PageLoader) -> None:
+        consumer = self._reader.consumer
 
         def more() -> list[Message]:
             return [] if (first := consumer.poll(0.2)) is None else [first, *consumer.consume(_PAGES_AT_ONCE, 0)]
@@ -136,20 +198,10 @@ class Ownership:
             while True:
                 for message in await self._reader.call(more):
                     if is_end(message):
-                        return superseded
+                        return
                     if error := message.error():
                         self._brokers.note(error)
                     else:
-                        self._store_page(partition, message, superseded)
+                        loader.load(message.key() or b"", message.value(), f"{topic}/{partition}/{message.offset()}")
         finally:
             await self._reader.call(consumer.unassign)
-
-    def _store_page(self, partition: int, message: Message, superseded: set[Key]) -> None:
-        try:
-            page = self._page_store.load(key := Key.parse(partition, message.key() or b""), message.value(), superseded)
-        except (ValueError, msgspec.DecodeError):
-            log.error("%s/%d/%s is no page, and is passed over", message.topic(), partition, message.offset())
-            return
-        if page and page.subjects:  # so that `spanward erase --subject` finds the run here
-            about = Untraced(self._gateway.now(), Signal.TRACES, subjects=tuple(page.subjects))
-            self._gateway.store.register.note_subjects(key.owner, about)

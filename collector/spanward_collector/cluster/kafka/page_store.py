@@ -54,8 +54,11 @@ class PageStore:
         return 0 if last is None else int(last) + 1
 
     def pages(self, partition: int, owner: bytes) -> list[Page]:
-        rows = self._run(f"SELECT body FROM pages WHERE {_ITS} ORDER BY number", (partition, owner))
-        return [decode_page(self._cipher.decrypt(body, owner)) for (body,) in rows]
+        return [decode_page(body) for _, body in self.bodies(partition, owner)]
+
+    def bodies(self, partition: int, owner: bytes) -> list[tuple[Key, bytes]]:
+        rows = self._run(f"SELECT number, body FROM pages WHERE {_ITS} ORDER BY number", (partition, owner))
+        return [(Key(partition, owner, number), self._cipher.decrypt(body, owner)) for number, body in rows]
 
     def owners(self, partition: int, prefix: bytes) -> Iterator[bytes]:
         """Those that begin so, in order. The store may be used between two of them."""

@@ -2,6 +2,9 @@
 
 A key is `1/<owner in hex>/<number>`; the owner is a run or a pool. A page supersedes those of its owner that have a
 higher number and stand before it in the topic, which is how a decision record replaces a run in one write.
+
+Version 2 encrypts the values (see `page_cipher`) and keeps those keys, so that an encrypted page replaces its plain
+form. Its one new key is `PROBE`, at which a worker that knows only version 1 stops.
 """
 
 import re
@@ -16,6 +19,8 @@ from spanward_collector.errors import UserError
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.run.records import DecisionRecord, Delivered, Record, RemovedValues
 
+PROBE = b"2/probe"
+"""Written to learn whether this worker still has the partition."""
 _VERSION = 1
 _VERSIONED, _KEY = re.compile(rb"(\d{1,2})/"), re.compile(rb"%d/([0-9a-f]+)/(\d{1,15})" % _VERSION)
 

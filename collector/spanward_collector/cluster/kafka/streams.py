@@ -43,6 +43,8 @@ class Stream:
     clock: float = -math.inf
     is_behind: bool = True
     is_read: bool = False
+    is_paused: bool = False
+    """Its signal is being pushed back."""
 
 
 class Progress(NamedTuple):
@@ -84,13 +86,24 @@ class Streams:
 
     def time_of(self, stream: Stream, stamped: float, now: float) -> float:
         """The time of receipt of the next record. A producer's clock cannot move it back, or into the future."""
-        since = stream.clock if stream.is_behind else self.listened_at
+        since = self._read_to(stream)
         stream.clock, stream.is_behind = min(max(stamped, since), now), True
         self._latest = max(self._latest, stream.clock)
         return stream.clock
 
+    def pause(self, stream: Stream) -> None:
+        stream.clock, stream.is_behind, stream.is_paused = self._read_to(stream), True, True
+
     def horizon(self, now: float) -> float:
-        return min([now, *(stream.clock if stream.is_behind else self.listened_at for stream in self)])
+        """Runs do not wait for logs or metrics that are pushed back. Those come late, as they do at one gateway."""
+        awaited = (stream for stream in self if stream.signal is Signal.TRACES or not stream.is_paused)
+        return min([now, *map(self._read_to, awaited)])
+
+    def lag(self, now: float) -> float:
+        return now - min([now, *map(self._read_to, self)])
+
+    def _read_to(self, stream: Stream) -> float:
+        return stream.clock if stream.is_behind else self.listened_at
 
     def advance(self, reached: dict[Stream, int], asked_at: float, *, is_all: bool = True) -> None:
         """After a batch of records has been dealt with, which may not be all that the client had fetched.
@@ -109,8 +122,9 @@ class Streams:
 
         def move_marks(oldest_of: Callable[[Stream], int | None]) -> None:
             for stream, resume in reached:
-                oldest = oldest_of(stream)
-                stream.mark = Mark(resume if oldest is None else min(oldest, resume), resume)
+                if stream.mark:  # or its partition has been lost, and the pages with it
+                    oldest = oldest_of(stream)
+                    stream.mark = Mark(resume if oldest is None else min(oldest, resume), resume)
             self.progress = then._replace(marks=marks_of(self))
 
         return move_marks

@@ -5,7 +5,6 @@ import math
 import time
 from collections.abc import AsyncIterator, Iterable, Iterator, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import partial
 
 from confluent_kafka import KafkaError
 from prometheus_client.core import Metric
@@ -17,6 +16,7 @@ from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.group import Directory, Membership
 from spanward_collector.cluster.kafka.mirror import PayloadAddress
 from spanward_collector.cluster.kafka.ownership import Ownership
+from spanward_collector.cluster.kafka.page_cipher import PageCipher
 from spanward_collector.cluster.kafka.page_writer import PageWriter
 from spanward_collector.cluster.kafka.partitioning import Placed, partition_of, place
 from spanward_collector.cluster.kafka.restoring import Restorer
@@ -30,6 +30,8 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline.control import CheckpointReply, CheckpointRequest
 
 _CHECKPOINT_PATIENCE, _OPERATION_PATIENCE = 0.5, 10
+_COMMIT_SHARE = 0.75
+"""Of `cluster.timeout`."""
 _ERROR_SECONDS = 5
 _UNCONFIRMED = "this worker has done it, and Kafka has not confirmed it yet: look again in a while"
 
@@ -42,11 +44,12 @@ class Worker(Member):
         self._brokers, self._url, self._consumes = brokers, url, consumes
         self._producer, self._directory = Producer(brokers), Directory(brokers)
         self._membership, self._restorer = Membership(brokers, gateway.streams), Restorer(brokers, gateway)
-        self._feed = Feed(brokers, gateway, self._producer, self._restorer, self._membership)
-        self._page_writer = PageWriter(brokers, gateway, self._producer, self._membership)
-        self._ownership = Ownership(brokers, gateway, self._feed, self._restorer, self._page_writer)
+        self._feed = Feed(brokers, gateway, self._producer, self._restorer)
+        cipher = PageCipher(self.settings, brokers.settings)
+        self._page_writer = PageWriter(gateway, cipher, self._membership)
+        self._ownership = Ownership(brokers, gateway, cipher, self._membership, self._restorer, self._page_writer)
         self._refusal = -math.inf, ""
-        gateway.last_error = self._last_error
+        gateway.last_error, gateway.confirm = self._last_error, self._confirm
 
     @asynccontextmanager
     async def running(self, bound: Addresses, tasks: asyncio.TaskGroup) -> AsyncIterator[None]:
@@ -111,8 +114,12 @@ class Worker(Member):
             raise
 
     async def answer(self, question: CheckpointRequest, ended: Sequence[RawRequest]) -> tuple[CheckpointReply, bool]:
-        """The spans go to Kafka first, and are then taken ahead of their turn. In their turn they are repeats."""
+        """The spans go to Kafka first, and are then taken ahead of their turn. In their turn they are repeats.
+
+        A run may go on only once Kafka has what was decided, since another worker may own it by now.
+        """
         deadline, are_in_kafka = asyncio.get_running_loop().time() + _CHECKPOINT_PATIENCE, list[bool]()
+        is_written, commit_by = False, time.monotonic() + _COMMIT_SHARE * self.settings.timeout
 
         async def take(spans: RawRequest, trace_id: bytes) -> bool:
             produced, result = None, AcceptResult()
@@ -129,16 +136,24 @@ class Worker(Member):
             are_in_kafka.append(produced is not None and not result.rejected)
             return are_in_kafka[-1] and has_room
 
+        async def commit() -> bool:
+            nonlocal is_written
+            is_written = await self._page_writer.written(question.trace_id, commit_by - time.monotonic())
+            return is_written
+
         await self.make_ready(question.trace_id)
-        commit = partial(self._page_writer.written, question.trace_id, _CHECKPOINT_PATIENCE)
         reply, _ = await self.gateway.checkpoint(question, ended, take, commit)
+        if not is_written:
+            self._must_own(question.trace_id)
+            if not reply.abort:
+                raise BusyError("Kafka has not confirmed the checkpoint in time")
         return reply, all(are_in_kafka)
 
     async def control(self, asked: ControlRequest) -> Json:
         await self.make_ready(trace_id := bytes.fromhex(asked.trace))
         reply = await OPERATIONS[asked.operation](self.gateway, trace=asked.trace, by=asked.by, reason=asked.reason)
-        is_written = await self._page_writer.written(trace_id, _OPERATION_PATIENCE)
-        if not is_written or self._partition_of(trace_id) not in self._ownership.ready:
+        if not await self._page_writer.written(trace_id, _OPERATION_PATIENCE):
+            self._must_own(trace_id)
             raise UserError(_UNCONFIRMED)
         return reply
 
@@ -159,7 +174,7 @@ class Worker(Member):
         yield from super().collect()
         now = self.gateway.now()
         lost = self._restorer.lost + self._feed.lost
-        lag = now - self.gateway.streams.horizon(now)
+        lag = self.gateway.streams.lag(now)
         yield gauge("kafka_partitions", "Partitions that this worker answers for.", len(self._ownership.ready))
         yield gauge("kafka_lag_seconds", "How far behind its slowest partition is read.", lag)
         yield counter("kafka_records", "Records read, by what became of them.", self._feed.outcomes, "outcome")
@@ -188,17 +203,20 @@ class Worker(Member):
         await self._restorer.restore([(self._partition_of(trace_id), trace_id)])
         self._must_own(trace_id)
 
+    async def _confirm(self, trace_id: bytes) -> bool:
+        """False if the run has turned out to be another worker's."""
+        await self._page_writer.written(trace_id, _CHECKPOINT_PATIENCE)
+        return self._partition_of(trace_id) in self._page_writer.writers
+
     def _must_own(self, trace_id: bytes) -> None:
         if (partition := self._partition_of(trace_id)) not in self._ownership.ready:
             raise NotHereError(f"partition {partition} is moving to another worker")
-        if not self._membership.is_confirmed:
-            raise NotHereError(f"Kafka has not confirmed lately who owns partition {partition}")
 
     def _partition_of(self, trace_id: bytes) -> int:
         return partition_of(trace_id, self.gateway.mirror.partitions)
 
     def _last_error(self) -> str:
-        if self._ownership.ready and not self._membership.is_confirmed:
+        if self._ownership.ready and not self._membership.is_in_touch:
             return "Kafka has not confirmed this worker's partitions lately"
         when, why = self._refusal
         return why if time.monotonic() - when < _ERROR_SECONDS else ""
