@@ -42,7 +42,7 @@ integration: $(READY)
 	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup tests/integration $(ARGS)
 
 bench: $(READY)
-	for name in versus latency inputs scrubbing guard console; do $(BIN)/python -m bench.$$name || exit; done
+	for name in versus latency inputs proxy scrubbing guard console; do $(BIN)/python -m bench.$$name || exit; done
 
 # Run it after changing a setting.
 docs: $(READY)

@@ -72,7 +72,7 @@ async def turn(client: aiohttp.ClientSession, url: str, messages: list[Message],
     async with client.post(url + CHAT, data=aiohttp.BytesPayload(body, content_type="application/json")) as reply:
         said, took = await reply.content.readany(), time.perf_counter() - began
         said += await reply.content.read()
-    if reply.status != 200:
+    if reply.status != 200 or b'"call_' not in said:
         raise RuntimeError(f"{url} answered {reply.status}: {said[:300]!r}")
     call_id = "call_" + said.partition(b'"call_')[2].partition(b'"')[0].decode()
     function = {"name": "lookup", "arguments": json.dumps({"order": len(messages)})}

@@ -26,8 +26,8 @@ async def complete(request: web.Request) -> web.StreamResponse:
     token = pieces[0].replace(b'"role": "assistant"', b'"content": "word "')
     await response.write(token)
     await asyncio.sleep(0.02)
-    for _ in range(SLOW_TOKENS if asked["model"] == "slow" else 0):
-        await response.write(token)
+    for number in range(SLOW_TOKENS if asked["model"] == "slow" else 0):
+        await response.write(token.replace(b"word", b"word %d" % number))
         await asyncio.sleep(0.2)
     await response.write(b"".join(pieces))
     return response

@@ -1,4 +1,4 @@
-"""`make demo`: a gateway, two agents and five commands, each in a process of its own."""
+"""`make demo`: a gateway, three agents and five commands, each in a process of its own."""
 
 import subprocess
 import sys
@@ -11,3 +11,4 @@ def test_the_demo_plays_its_runs():
     shown = subprocess.check_output([sys.executable, DEMO], stdin=subprocess.DEVNULL, text=True, timeout=120)
     for words in ("guardrail", "error", "Turn 9 is over the limit", "<EMAIL_ADDRESS>"):
         assert words in shown
+    assert 'search {"page": 8}\nThe model\'s API answered 400: Turn 9 is over the limit' in shown

@@ -89,6 +89,9 @@ async def read_and_pass_back(
         async for chunk in upstream.content.iter_any():
             passed = reader.feed(chunk)
             if stream.has_ended if stream else upstream.content.at_eof():
+                if not stream:
+                    await client.write(passed[:-1])
+                    passed = passed[-1:]
                 await end()
             elif stream and stream.is_complete and not call.is_linked:
                 await call.link(reader.reply())
