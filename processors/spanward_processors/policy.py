@@ -6,18 +6,18 @@ from typing import Annotated, Literal
 from pydantic import BeforeValidator, Field, StringConstraints, field_validator
 
 from spanward_processors.base.limits import Limits
-from spanward_processors.base.matching import AGENT, SERVICE, SPAN_NAME, USER, Condition, matches
+from spanward_processors.base.matching import AGENT, MODEL, SERVICE, SPAN_NAME, USER, Condition, matches
 from spanward_processors.base.settings import OneOrMore, Settings
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.conventions.convention import Convention
 from spanward_processors.conventions.table import MetadataSettings
 from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.metering.settings import MetricsSettings
-from spanward_processors.pools.settings import MODEL, Pool
+from spanward_processors.pools.settings import Pool
 from spanward_processors.pools.usage import KEYS_OF_THE_TALLY
 from spanward_processors.run.list_prices import CURRENCY
 from spanward_processors.run.prices import Prices
-from spanward_processors.sampling.settings import SamplingSettings
+from spanward_processors.sampling.settings import PER_AGENT, SamplingSettings
 from spanward_processors.scrubbing.settings import ScrubSettings
 
 
@@ -65,7 +65,9 @@ class Policy(Settings):
 
     @cached_property
     def conditions(self) -> list[Condition]:
-        whens = [budget.when for budget in self.budgets] + [rule.when for rule in self.sampling.keep]
+        sampling = self.sampling
+        whens = [budget.when for budget in self.budgets] + [rule.when for rule in sampling.keep]
+        whens += [rule.when for rule in sampling.drop] + [rule.when for rule in sampling.rates]
         return [condition for when in whens for condition in when.conditions]
 
     def met_by(self, subject: str, value: str) -> list[Condition]:
@@ -74,7 +76,8 @@ class Policy(Settings):
     @cached_property
     def cap_keys(self) -> tuple[str, ...]:
         """The attributes that spans are to be read for. They are read for the user in any case."""
-        return tuple(sorted({pool.per for pool in self.pools if pool.per} - KEYS_OF_THE_TALLY - {USER}))
+        keys = {pool.per for pool in self.pools if pool.per} | {rule.per for rule in self.sampling.rates} - {PER_AGENT}
+        return tuple(sorted(keys - KEYS_OF_THE_TALLY - {USER}))
 
     @cached_property
     def kept_attributes(self) -> frozenset[str]:

@@ -95,8 +95,12 @@ class Metrics:
             "items_refused", "Invalid or oversize items in accepted requests.", ingress.refused_items, "signal"
         )
         yield counter("runs", "Summaries of runs; a late rise makes another.", self._runs, "verdict")
+        meter = gateway.pipeline.meter
+        dropped_runs = {rule.name: 0 for rule in gateway.policy.sampling.drop} | meter.dropped
+        yield counter("dropped_runs", "Runs that a rule kept from every workspace.", dropped_runs, "rule")
+        yield counter("thinned_errors", "Failed runs that a rate kept from hot.", meter.thinned_out)
         yield counter("blind_runs", "Runs that record too little for a rule to work.", self._blind, "rule")
-        gaps = {key: series.count for key, series in self._labels.rows(gateway.pipeline.meter.gaps).items()}
+        gaps = {key: series.count for key, series in self._labels.rows(meter.gaps).items()}
         yield counter("uncounted_runs", "Agents' runs that their traces leave uncounted.", gaps, "service", "gap")
         yield counter("removals", "Values that the scrubber removed.", gateway.removals, "type", "rule")
         yield counter("scrubber_restarts", "Deaths of the scrubber's process.", gateway.scrubber.restarts)

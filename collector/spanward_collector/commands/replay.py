@@ -64,6 +64,8 @@ def _report(dry_run: DryRun, run: Run) -> dict[str, Any]:
         "currency": pipeline.policy.currency,
         "trip": trip.rule if trip else None,
         "reasons": gravest_first(run.reasons),
+        "dropped_by": None if run.reasons else run.dropped_by or None,
+        "thinned_out": run.is_thinned_out,
         "blind": pipeline.blind_rules(run),
         "findings": sorted(run.findings.by_name),
         "evidence": dry_run.scrubbed_findings(run),
@@ -76,7 +78,7 @@ def _print_for_people(reports: list[dict[str, Any]]) -> None:
             one["trace_id"], one["spans"], "?" if "turns" in one["blind"] else one["turns"],
             one["input_tokens"] + one["output_tokens"] or ("?" if "tokens" in one["blind"] else 0),
             money(one["cost"], one["min_cost"], one["currency"]),
-            one["tool_calls"], one["tool_failures"], one["trip"], ",".join(one["reasons"]),
+            one["tool_calls"], one["tool_failures"], one["trip"], _fate(one),
         ]
         for one in reports
     ]  # fmt: skip
@@ -85,8 +87,17 @@ def _print_for_people(reports: list[dict[str, Any]]) -> None:
         print()
         for trace_id, name, attrs in found:
             print(trace_id, printable(f"{name} ({attrs.get('severity')}): {attrs.get('message')}", 500), sep="  ")
-    kept, trips = sum(bool(one["reasons"]) for one in reports), Counter(one["trip"] for one in reports if one["trip"])
+    kept, trips = (
+        sum(bool(one["reasons"]) and not one["thinned_out"] for one in reports),
+        Counter(one["trip"] for one in reports if one["trip"]),
+    )
     by_rule = f" ({', '.join(f'{rule} {count:,}' for rule, count in trips.most_common())})" if trips else ""
     print(f"\n{counted(len(reports), 'run')}: {kept:,} kept in full, {trips.total():,} over budget{by_rule}.")
     for line in blind_rule_notes(rule for one in reports for rule in one["blind"]):
         print(line)
+
+
+def _fate(report: dict[str, Any]) -> str:
+    if report["dropped_by"]:
+        return f"dropped by {report['dropped_by']}"
+    return ",".join(report["reasons"]) + (" (thinned out)" if report["thinned_out"] else "")

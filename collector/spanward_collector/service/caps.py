@@ -14,13 +14,14 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.service.gateway import Gateway
 from spanward_processors.base.hashing import is_hash
+from spanward_processors.base.matching import full_key
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.export.people import unless_removed
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import key_values, plain_attributes
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pools.caps import Account, is_used_up
-from spanward_processors.pools.settings import full_key, period_at
+from spanward_processors.pools.settings import period_at
 from spanward_processors.pools.totals import PREFIX
 from spanward_processors.run.records import PoolTotal
 from spanward_processors.scrubbing.jobs import ScrubJob

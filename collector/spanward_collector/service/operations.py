@@ -112,7 +112,7 @@ def undelivered_spans(gateway: Gateway, trace_id: bytes) -> dict[str, int]:
         if route.takes_runs:
             cursor = run.export.cursors.get(route.destination)
             had = cursor.upto[Form.METADATA] if cursor else 0
-            accounted = max(had, run.export.passed_over if route.is_sampled else 0)
+            accounted = max(had, route.denied_to(run.export))
             waiting[route.destination] = sum(count for position, count in counts if position > accounted)
     return waiting
 

@@ -12,8 +12,14 @@ from pydantic import BeforeValidator, Field, model_validator
 from spanward_processors.base.settings import OneOrMore, Settings
 
 SERVICE, USER, CONVERSATION = "service.name", "user.id", "gen_ai.conversation.id"
+MODEL = "gen_ai.request.model"
 AGENT = "<agent>"
 SPAN_NAME = "<span>"
+_SHORT_KEYS = {"user": USER, "service": SERVICE, "model": MODEL, "conversation": CONVERSATION}
+
+
+def full_key(per: str) -> str:
+    return _SHORT_KEYS.get(per, per)
 
 
 def _scalar_as_text(value: object) -> object:

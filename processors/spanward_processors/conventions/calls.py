@@ -25,6 +25,7 @@ _THROTTLED = re.compile(
     r"(?<![\w.,-])429(?![\w-]|[.,]\d)|rate.?limit|too.?many.?requests|throttl|resource.?exhausted", re.I
 )
 _EXCEPTION_NAME = re.compile(r"(?:\w+\.)*(\w+)(?:[:(]|\Z)")
+_VARIES = re.compile(r"^(?!\W*[45]\d\d\W*\Z).*[\d@]")
 _OPERATION = re.compile(r".*(?:tools/call|execute_tool) ?")
 
 
@@ -105,3 +106,13 @@ def read_failure(info: SpanInfo, found: Found, status_message: str, pauses: Patt
     if info.failed:
         info.failed = info.name != "spanward.abort"  # another gateway's, and no error of the run's own
         info.guardrail |= guardrails.is_refusal(error)
+        if call := info.tool_call:
+            info.error = error_hash(call.name, call.error or "")
+        else:
+            info.error = error_hash(info.name, f"{text(found.get('error_type'))} {message}")
+
+
+def error_hash(where: str, what: str) -> int:
+    """Without the words that hold ids, times and counts. A status code is part of the error."""
+    words = f"{where[:LONGEST_NAME]} {what[: tools.LONGEST_TEXT]}".split()
+    return hash(tuple([word for word in words if not _VARIES.search(word)]))

@@ -251,5 +251,7 @@ class SpanInfo(Struct, gc=False):
     mentions: Iterable[MessageToolCall] = ()
     """Read only as they are asked for, and only once."""
     outcomes: tuple[tuple[Condition, bool], ...] = ()
+    error: int = 0
+    """Of a failed span, a hash that is equal for two tellings of one error."""
     hints_at_model: bool = False
     """It seems to be about a model, and no convention knows it as a call."""

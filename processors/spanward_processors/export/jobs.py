@@ -31,7 +31,6 @@ class ExportJob(Struct, gc=False):
     reached: int
     """The position up to which the job covers the run's records."""
     reasons: tuple[str, ...] = ()
-    passed_over: int = 0
     is_whole: bool = True
     unscrubbed: list[tuple[Chunk, list[PendingExport]]] = []
     """One for each of the requests in `scrub`, with the exports that take it."""
@@ -85,7 +84,6 @@ def finish(
     """One destination's chunks, and the record that it has had them."""
     is_full, cursor, threshold = pending.form is Form.FULL, pending.cursor, threshold if pending.weighted else 0
     sent_before = cursor.upto[Form.METADATA] if is_full else 0
-    denied_before = job.passed_over if pending.route.is_sampled else 0
     chunks, removals, payloads_lost = [], dict[str, int](), False
     for (chunk, takers), data, removed in zip(job.unscrubbed, result.requests, result.removals, strict=True):
         if pending not in takers or chunk.signal not in pending.signals:
@@ -107,7 +105,7 @@ def finish(
                 marks[f"spanward.removed.{what}"] = count
         if chunk.signal is Signal.TRACES and (marks or threshold):
             data = _marked(data, marks, threshold)
-        new_spans = chunk.new_spans if chunk.position > max(sent_before, denied_before) else 0
+        new_spans = chunk.new_spans if chunk.position > max(sent_before, pending.denied_to) else 0
         chunks.append(replace(chunk, data=data, new_spans=new_spans, threshold=threshold))
     upto, destination = max(min(pending.upto, job.reached), pending.after), pending.route.destination
     return chunks, records.Delivered(now, destination, pending.form, upto, removals, payloads_lost, job.reasons)
@@ -116,7 +114,7 @@ def finish(
 def _gather(run: Run, pending: list[PendingExport], after: int, spool: Spool) -> ExportJob:
     upto, payloads = max([one.upto for one in pending]), Form.FULL in [one.form for one in pending]
     scrub = ScrubJob([], dict(run.scrubbing.known), is_metadata=not payloads, is_untraced=run.is_untraced)
-    job = ExportJob(run.trace_id, pending, scrub, upto, tuple(run.reasons), run.export.passed_over)
+    job = ExportJob(run.trace_id, pending, scrub, upto, tuple(run.reasons))
     in_memory = None if payloads else run.export.metadata
     for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):
         if position > upto:

@@ -11,10 +11,10 @@ from functools import cached_property
 from msgspec import Struct
 
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.run.parts import ExportCursor, PrioritySpans
+from spanward_processors.run.parts import ExportCursor, ExportState, PrioritySpans
 from spanward_processors.run.records import Form
 from spanward_processors.run.state import Run
-from spanward_processors.run.verdict import SAMPLED, WOULD_ABORT, Verdict, verdict_of
+from spanward_processors.run.verdict import ERROR, SAMPLED, WOULD_ABORT, Verdict, verdict_of
 
 _AT_THE_START = ExportCursor()
 _TRACES = frozenset({Signal.TRACES})
@@ -64,6 +64,10 @@ class Route:
         """Whether it gets only the runs that have a reason."""
         return self.takes_runs and Workspace.COLD not in self.workspaces
 
+    def denied_to(self, state: ExportState) -> int:
+        """The position up to which the policy has denied it the run."""
+        return state.passed_over if self.is_sampled else state.dropped
+
 
 class PendingExport(Struct, frozen=True, eq=False, gc=False):
     """What one destination is still to get: the records with `after < position <= upto`."""
@@ -76,6 +80,7 @@ class PendingExport(Struct, frozen=True, eq=False, gc=False):
     signals: frozenset[Signal]
     weighted: bool = False
     """Whether each span stands for all those that were not sampled."""
+    denied_to: int = 0
 
 
 def pending_priority_spans(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
@@ -91,14 +96,19 @@ def pending_priority_spans(run: Run, routes: Iterable[Route]) -> list[PendingExp
 
 
 def pending_telemetry(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
-    if not (run.reasons or run.export.settled):
+    if not run.reasons and (run.dropped_by or not run.export.settled):
         return []
-    pending, state, verdict = [], run.export, verdict_of(run.reasons)
+    pending, state, draw = [], run.export, run.error_draw
+    verdict = Verdict.METADATA if draw and run.is_thinned_out else verdict_of(run.reasons)
     for route in routes:
         hot, cold = route.hot_and_cold
         if hot is not None and verdict >= Verdict.FULL:
             # A destination that also serves cold has every trace, so none there stands for others.
-            form, upto, weighted = Form.FULL, state.latest, run.reasons == {SAMPLED} and cold is None
+            form, upto, weighted = (
+                Form.FULL,
+                state.latest,
+                cold is None and run.reasons <= ({ERROR, SAMPLED} if draw else {SAMPLED}),
+            )
             signals = hot | {one for one in cold or () if one is Signal.TRACES or verdict is Verdict.VIOLATION}
         elif cold is not None and state.settled:
             in_full = run.is_untraced or verdict is Verdict.VIOLATION
@@ -109,11 +119,13 @@ def pending_telemetry(run: Run, routes: Iterable[Route]) -> list[PendingExport]:
         else:
             continue
         cursor = state.cursors.get(route.destination, _AT_THE_START)
-        if upto > cursor.upto[form]:
-            pending.append(PendingExport(route, form, cursor, cursor.upto[form], upto, signals, weighted))
+        if upto > (after := cursor.upto[form]):
+            pending.append(PendingExport(route, form, cursor, after, upto, signals, weighted, route.denied_to(state)))
     return pending
 
 
-def passed_over(reasons: set[str], routes: Iterable[Route]) -> tuple[str, ...]:
+def passed_over(run: Run, routes: Iterable[Route], *, is_dropped: bool) -> tuple[str, ...]:
     """The destinations that do not get the run, because it has no reason to be kept."""
-    return () if reasons else tuple(route.destination for route in routes if route.is_sampled)
+    if run.reasons and not run.is_thinned_out:
+        return ()
+    return tuple(route.destination for route in routes if (route.takes_runs if is_dropped else route.is_sampled))

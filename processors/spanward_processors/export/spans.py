@@ -9,6 +9,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.breaker.rules import Breach
+from spanward_processors.otlp.trace_state import threshold_text
 from spanward_processors.otlp.values import Attribute, as_count, as_text, key_values, plain_attributes, span_attributes
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.run.records import Finding, Totals
@@ -106,6 +107,10 @@ def summary_span(
     add = span.attributes.add
     add(key="spanward.run.payload_bytes").value.int_value = run.metering.payload_bytes
     add(key="spanward.run.metadata_bytes").value.int_value = run.metering.metadata_bytes
+    if (threshold := run.rate_threshold) is not None:
+        add(key="spanward.sampling.threshold").value.string_value = threshold_text(threshold)
+    if run.is_thinned_out:
+        add(key="spanward.sampling.thinned_out").value.bool_value = True
     if has_cost:
         add(key="spanward.run.min_cost" if totals.unpriced else "spanward.run.cost").value.double_value = totals.cost
     _add_uncached(span, people)

@@ -33,6 +33,9 @@ class Meter:
         self.values: dict[str, set[str]] = {}
         """The values that each label has in `tables`."""
         self.findings = Counter[str]()
+        self.dropped = Counter[str]()
+        """Runs, by the rule that dropped them."""
+        self.thinned_out = 0
         self.effects = _NO_EFFECTS
         self.tables = Tables(*(Table(("service", "agent", *more), self.values) for more in ([], ["model"], ["tool"])))
         self.gaps = Table(("service", "gap"), self.values)

@@ -11,6 +11,10 @@ def explicit_randomness(trace_state: str) -> int | None:
     return int(found[1], 16) if found else None
 
 
+def threshold_text(threshold: int) -> str:
+    return f"{threshold:014x}".rstrip("0") or "0"
+
+
 def with_threshold(trace_state: str, threshold: int) -> str:
     """The trace state with `ot=th:` raised to `threshold`, first in the list, and all else kept."""
     entries = [entry.strip() for entry in trace_state.split(",") if entry.strip()]
@@ -19,7 +23,7 @@ def with_threshold(trace_state: str, threshold: int) -> str:
         if incoming := _THRESHOLD.fullmatch(part):
             threshold = max(threshold, int(incoming[1].ljust(14, "0"), 16))
     parts = [
-        f"th:{f'{threshold:014x}'.rstrip('0') or '0'}",
+        f"th:{threshold_text(threshold)}",
         *(part for part in ours if not part.startswith("th:")),
     ]
     return ",".join(["ot=" + ";".join(parts), *(entry for entry in entries if not entry.startswith("ot="))][:32])

@@ -15,8 +15,10 @@ from spanward_processors.pools.pools import Pools
 from spanward_processors.pools.settings import SPEND_RULE
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
-from spanward_processors.run.verdict import SAMPLED, gravest_first
+from spanward_processors.run.verdict import gravest_first
 from spanward_processors.sampling.decision import update_reasons
+from spanward_processors.sampling.rates import Rates
+from spanward_processors.sampling.sampler import Sampler
 
 OnFault = Callable[[bytes, Exception], None]
 """Told when evaluating a run fails. If it returns, the run is delivered as it is."""
@@ -36,7 +38,9 @@ class Evaluator:
         on_fault: OnFault,
         people_of: Callable[..., Mapping[str, str]],
         pools: Pools,
+        rates: Rates,
     ) -> None:
+        self._sampler = Sampler(policy.sampling, rates)
         self.breaker = Breaker(policy.budgets)
         self._people_of, self._pools = people_of, pools
         self._detector = FindingDetector(policy.findings, policy.budgets, cross_run)
@@ -46,6 +50,8 @@ class Evaluator:
         try:
             self.trip(run, self.breaker.on_arrival(run), now)
             self._note_findings(run, self._detector.on_arrival(run, now))
+            if run.tally.errors and (draw := self._sampler.note_errors(run, now)):
+                self._runs.record(run, draw)
         except Exception as error:
             self._on_fault(run.trace_id, error)
         if (trip := run.breaker.trip) and run.last_received_at > trip.at + _SECONDS_TO_HEAR:
@@ -53,8 +59,9 @@ class Evaluator:
 
     def settle(self, run: Run, now: float) -> None:
         """Evaluates the run as complete, and records its trip, findings, reasons and summary."""
-        if self._policy.sampling.in_bucket(run.trace_id, run.tally.randomness):
-            run.reasons.add(SAMPLED)
+        for step in (self._sampler.note_errors, self._sampler.draw_errors) if run.tally.errors else ():
+            if draw := step(run, now):
+                self._runs.record(run, draw)
         try:
             record = self._concluded(run, now)
         except Exception as error:
@@ -90,7 +97,7 @@ class Evaluator:
         is_news = run.summarized != (frozenset(run.reasons), run.has_root) or (
             run.tally.proxied_spans and run.unsettled_spans
         )
-        if not (is_news and (run.tally.parents or run.breaker.aborts)):
+        if record.dropped_by or not (is_news and (run.tally.parents or run.breaker.aborts)):
             return record
         budget, blind = self.breaker.budget_of(run), self.blind_rules(run, totals, now)
         crossed = tuple([breach.rule for breach in breaches])
@@ -99,8 +106,17 @@ class Evaluator:
         return replace(record, summary=summary, blind=blind, findings=run.findings.unreported)
 
     def _without_summary(self, run: Run, now: float, counted: records.Counted | None = None) -> records.Settle:
-        denied = passed_over(run.reasons, self._routes)
-        return records.Settle(now, gravest_first(run.reasons), run.unsettled_spans, denied, counted=counted)
+        dropped_by = self._sampler.drop_rule(run)
+        if not dropped_by:
+            self._sampler.draw(run, now)
+        elif not run.dropped_by:
+            self._meter.dropped[dropped_by] += 1
+        self._meter.thinned_out += run.is_thinned_out and not run.settlings
+        denied = passed_over(run, self._routes, is_dropped=bool(dropped_by))
+        return records.Settle(
+            now, gravest_first(run.reasons), run.unsettled_spans, denied, counted=counted, threshold=run.threshold,
+            dropped_by=dropped_by,
+        )  # fmt: skip
 
     def _note_findings(self, run: Run, findings: list[records.Finding]) -> None:
         for finding in findings:

@@ -40,7 +40,8 @@ from spanward_processors.run import records
 from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED
-from spanward_processors.sampling.decision import retention_of, update_reasons
+from spanward_processors.sampling.decision import retention_of, update_reasons, written_threshold
+from spanward_processors.sampling.rates import Rates
 from spanward_processors.scrubbing.jobs import ScrubResult
 
 _BYTES_AT_ONCE, _RUNS_AT_ONCE = 1 << 20, 300
@@ -58,6 +59,7 @@ class Pipeline:
         self.hash_key = hash_key or secrets.token_bytes(32)
         self.deadlines, self.queues, self.meter = Deadlines(), ExportQueues(), Meter()
         self._spool, self._on_fault, self._cross_run = spool, on_fault, CrossRunState(spool)
+        self._rates = Rates()
         self._changed: dict[bytes, None] = {}
         self._is_draining = False
         self.pools = Pools(spool, self)
@@ -70,7 +72,15 @@ class Pipeline:
         self.meter.configure(policy.metrics, policy.currency)
         self.runs = Runs(policy, self._spool, self.intake)
         self._evaluator = Evaluator(
-            policy, routes, self.runs, self._cross_run, self.meter, self._on_fault, self.people_of, self.pools
+            policy,
+            routes,
+            self.runs,
+            self._cross_run,
+            self.meter,
+            self._on_fault,
+            self.people_of,
+            self.pools,
+            self._rates,
         )
         self.breaker = self._evaluator.breaker
         user_keys = tuple(self.intake.reader.general.table.keys["user"])
@@ -229,9 +239,7 @@ class Pipeline:
             if run.tally.schema_state:
                 withhold(run.tally.schema_state, job, result, self.intake.prune)
             for pending in job.pending:
-                chunks, delivered = jobs.finish(
-                    job, result, pending, 0 if sampling.hash_ids else sampling.threshold, now
-                )
+                chunks, delivered = jobs.finish(job, result, pending, written_threshold(run, sampling), now)
                 self.runs.record(run, delivered)
                 if chunks:
                     finished.append((pending, chunks))

@@ -8,12 +8,11 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from spanward_processors.base.hashing import keyed_hash
-from spanward_processors.base.matching import CONVERSATION, SERVICE, USER, matches
+from spanward_processors.base.matching import CONVERSATION, MODEL, SERVICE, USER, matches
 from spanward_processors.breaker.rules import Breach
 from spanward_processors.conventions.info import Pairs
 from spanward_processors.pools.settings import (
     CONVERSATION_RULE,
-    MODEL,
     SPEND_RULE,
     Every,
     Pool,

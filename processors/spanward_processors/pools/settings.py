@@ -7,16 +7,14 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from spanward_processors.base.matching import CONVERSATION, SERVICE, USER, Patterns
+from spanward_processors.base.matching import Patterns, full_key
 from spanward_processors.base.settings import Count, Settings, Share
 from spanward_processors.breaker.budget import Mode
 
 POOL_RULES = QUOTA_RULE, CONVERSATION_RULE, SPEND_RULE = "tokens_per_minute", "conversation_tokens", "spend"
-MODEL = "gen_ai.request.model"
 
 Every = Literal["hour", "day", "month"]
 
-_SHORT_KEYS = {"user": USER, "service": SERVICE, "model": MODEL, "conversation": CONVERSATION}
 _ABOUT_A_PERSON = re.compile(
     r"user|customer|person|people|member|employee|account|client|caller|subject|owner|author|patient|student|login"
     r"|e.?mail|phone|key|token|(^|[._-])(sub|uid|upn|ip)($|[._-])",
@@ -26,10 +24,6 @@ _KINDS = (
     {"service", "tokens_per_minute"}, {"model", "tokens_per_minute"}, {"conversation", "tokens"},
     *({"per", "every", unit, *more} for unit in ("cost", "tokens") for more in ([], ["values"])),
 )  # fmt: skip
-
-
-def full_key(per: str) -> str:
-    return _SHORT_KEYS.get(per, per)
 
 
 class Pool(Settings):

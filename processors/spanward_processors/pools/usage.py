@@ -1,8 +1,7 @@
 """What a run has used, as pools count it. They are charged the difference between two such readings."""
 
-from spanward_processors.base.matching import CONVERSATION, SERVICE
+from spanward_processors.base.matching import CONVERSATION, MODEL, SERVICE
 from spanward_processors.conventions.info import NO_USAGE, Usage
-from spanward_processors.pools.settings import MODEL
 from spanward_processors.run.records import Totals
 from spanward_processors.run.tally import Tally
 

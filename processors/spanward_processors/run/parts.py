@@ -84,6 +84,8 @@ class ExportState(Struct, gc=False):
     settled: int = 0
     passed_over: int = 0
     """Up to here, the run settled with no reason, so the destinations that serve only hot were denied it."""
+    dropped: int = 0
+    """Up to here, every destination was denied it."""
     priority_spans: list[PrioritySpans] = []
     cursors: dict[str, ExportCursor] = {}
     """By destination."""

@@ -172,6 +172,20 @@ class Settle(_Record, frozen=True, tag="settle"):
     findings: tuple[str, ...] = ()
     """The names that no earlier summary had."""
     counted: Counted | None = None
+    threshold: int | None = None
+    """Of the sample, if a rate has set it."""
+    dropped_by: str = ""
+    """The rule that denies those spans to every workspace."""
+
+
+class ErrorDraw(_Record, frozen=True, tag="drawn"):
+    """A rate applies to the run's errors."""
+
+    errors: int
+    """How many different ones have been counted."""
+    threshold: int
+    is_in: bool
+    """Hot gets the run for its errors."""
 
 
 class RemovedValues(_Record, frozen=True, tag="learned"):
@@ -308,6 +322,7 @@ Telemetry = Spans | Logs | Untraced
 Bookkeeping = (
     Untraced
     | Settle
+    | ErrorDraw
     | RemovedValues
     | Delivered
     | DecisionRecord

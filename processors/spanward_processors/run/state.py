@@ -10,7 +10,7 @@ from spanward_processors.conventions.info import Usage
 from spanward_processors.run import parts, records
 from spanward_processors.run.records import Counted, DecisionRecord, Record, Totals
 from spanward_processors.run.tally import Tally
-from spanward_processors.run.verdict import BREAKER, ESCALATION, WOULD_ABORT, gravest_first
+from spanward_processors.run.verdict import BREAKER, ERROR, ESCALATION, SAMPLED, WOULD_ABORT, gravest_first
 
 
 class Run(Struct, eq=False, gc=False):
@@ -30,6 +30,11 @@ class Run(Struct, eq=False, gc=False):
     unsettled_spans: int = 0
     summarized: tuple[frozenset[str], bool] | None = None
     """The reasons, and whether there was a root, at the last summary."""
+    threshold: int | None = None
+    """Of the sample, if a rate has set it."""
+    error_draw: records.ErrorDraw | None = None
+    dropped_by: str = ""
+    """The rule that dropped it when it last settled. Any reason overrules that."""
 
     breaker: parts.BreakerState = field(default_factory=parts.BreakerState)
     findings: parts.FindingsState = field(default_factory=parts.FindingsState)
@@ -40,6 +45,16 @@ class Run(Struct, eq=False, gc=False):
     @property
     def has_root(self) -> bool:
         return self.tally.has_root
+
+    @property
+    def rate_threshold(self) -> int | None:
+        """The one that decides whether hot gets it, if a rate has set that."""
+        return self.error_draw.threshold if self.error_draw else self.threshold
+
+    @property
+    def is_thinned_out(self) -> bool:
+        """Its errors are part of a storm, and it has no other reason to go to hot."""
+        return bool(self.error_draw and not self.error_draw.is_in and self.reasons <= {ERROR, SAMPLED})
 
     @property
     def has_ended_at_proxy(self) -> bool:
@@ -133,6 +148,8 @@ class Run(Struct, eq=False, gc=False):
                 self.reasons.update(record.reasons)
             case records.Settle():
                 self._settle(position, record)
+            case records.ErrorDraw():
+                self.error_draw = record
             case records.Untraced():
                 self.is_untraced, self.export.latest, self.export.settled = True, position, position
             case records.RemovedValues():
@@ -160,6 +177,9 @@ class Run(Struct, eq=False, gc=False):
         self.export.settled = position
         if record.passed_over:
             self.export.passed_over = position
+        self.threshold, self.dropped_by = record.threshold, record.dropped_by
+        if record.dropped_by:
+            self.export.dropped = position
         if record.summary:
             self.summarized, self.findings.unreported = (frozenset(record.reasons), self.has_root), ()
 

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
 from spanward_processors.base.matching import SERVICE, USER, Condition
+from spanward_processors.conventions.calls import error_hash
 from spanward_processors.conventions.info import (
     PROXY_SCOPE,
     USER_KEY,
@@ -33,7 +34,7 @@ from spanward_processors.run.turns import Turns
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
 _RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4000, 170, 650, 600
-_LONGEST_CACHED = 4000
+_LONGEST_CACHED, _MOST_ERRORS = 4000, 16
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))
 
@@ -110,6 +111,8 @@ class Tally:
     schema_state: SchemaState | None = None
     lifted: tuple[Spending, ...] = ()
     """What was spent before each lift. It is kept until the run settles and the metrics count it."""
+    errors: tuple[int, ...] = ()
+    """The first few that differ, as in `SpanInfo.error`."""
     hints_at_model = False
     root_end = logs = proxied_spans = 0
     start_before = 0
@@ -177,9 +180,17 @@ class Tally:
     def read_messages(self, info: SpanInfo) -> None:
         spending = self.spending
         for mention in info.mentions:
+            failures = spending.tool_calls.failures
             spending.tool_calls.mention(mention, info)
             spending.weight += _MENTION_WEIGHT + len(mention.arguments or b"") + len(mention.result or b"")
+            if spending.tool_calls.failures > failures:
+                self._note_error(error_hash(mention.name, mention.error or ""))
             self.failed = self.failed or spending.tool_calls.failures > 0
+
+    def _note_error(self, error: int) -> None:
+        self.failed = True
+        if error not in self.errors and len(self.errors) < _MOST_ERRORS:
+            self.errors += (error,)
 
     def _add_role(self, span_id: bytes, role: Agent | Check | GuardSpan | CountedElsewhere) -> None:
         self._other_weight += _CALL_WEIGHT
@@ -194,7 +205,8 @@ class Tally:
             self.guard_activity.add(role)
 
     def _note(self, info: SpanInfo) -> None:
-        self.failed |= info.failed
+        if info.failed:
+            self._note_error(info.error)
         self.guardrail |= info.guardrail
         self.conversation = self.conversation or info.conversation
         if self.randomness is None:

@@ -22,6 +22,13 @@ def update_reasons(run: Run, sampling: SamplingSettings) -> None:
             run.reasons.add(rule.name)
 
 
+def written_threshold(run: Run, sampling: SamplingSettings) -> int:
+    """For the trace state of a run that stands for others. Zero is none."""
+    if sampling.hash_ids:
+        return 0
+    return sampling.threshold if run.rate_threshold is None else run.rate_threshold
+
+
 def retention_of(run: Run, sampling: SamplingSettings, now: float) -> Retention:
     if run.is_untraced:
         return Retention(now)

@@ -13,6 +13,7 @@ from spanward_collector.exporters.local.index import Entry
 from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_processors.conventions.reader import EVENT_PREFIX
 from spanward_processors.metering.gaps import GAPS
+from spanward_processors.otlp.trace_state import threshold_text
 from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import SAMPLED
 
@@ -77,7 +78,8 @@ def _gaps_in(entry: Entry, run: LoadedRun, sources: Sources) -> Iterator[str]:
     if _lacks_content(entry, run):
         yield "no_content"
     # The gateway writes its own threshold on the runs that it keeps as a sample.
-    ours = f"{sources.policy.sampling.threshold:014x}".rstrip("0") if entry.reasons == SAMPLED else None
+    fixed = threshold_text(sources.policy.sampling.threshold) if entry.reasons == SAMPLED else None
+    ours = run.own("sampling.threshold") or fixed
     thresholds = (_THRESHOLD.search(step.span.trace_state) for step in steps.values())
     if any(found and found[1] != ours for found in thresholds):
         yield "sampled_upstream"
