@@ -69,6 +69,12 @@ def _messages(count: int, size: int) -> Message:
     return request(model(new_trace(), 1, attributes={"gen_ai.input.messages": said, "gen_ai.output.messages": said}))
 
 
+def _long_run(calls: int) -> Message:
+    trace = new_trace()
+    steps = (tool(trace, n, {"page": n}, f"page {n}") if n % 2 else model(trace, n) for n in range(2, calls + 2))
+    return request(*steps, root(trace))
+
+
 def _shared_resource(size: int, traces: int) -> Message:
     return request(*(root(new_trace()) for _ in range(traces)), resource={"host.name": _text(size)})
 
@@ -84,6 +90,7 @@ REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
     ),
     "20 spans of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_valid() + _attributes(20_000) for _ in range(20)))),
     "20,000 runs of one span": (PROTOBUF, lambda: _spans(*(_valid() for _ in range(20_000)))),
+    "one run of 100,000 calls": (PROTOBUF, partial(_long_run, 100_000)),
     "a resource of 1 MB for 1,000 runs": (PROTOBUF, partial(_shared_resource, _MB, 1000)),
     "a resource of 15 MB for 100 runs": (PROTOBUF, partial(_shared_resource, 15 * _MB, 100)),
     "a tool result of 2,500,000 arrays": (PROTOBUF, lambda: _tool({}, f"[{'[],' * 2_500_000}0]")),

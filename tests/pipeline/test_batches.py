@@ -98,3 +98,11 @@ def test_logs_of_no_trace_are_charged_a_copy_of_their_resource_for_each_person()
         group.scope_logs[0].log_records.add().attributes.add(key="user.id").value.string_value = str(number)
     ((why, count),) = world.pipeline.accept(RawRequest.of(message), world.now).rejected.items()
     assert ("limits.request_size" in why, count) == (True, 9)
+
+
+def test_a_late_span_does_not_have_a_large_run_read_from_the_spool_again(world, trace):
+    world.send(*(model(trace, number, attributes={"notes": "x" * 300_000}) for number in range(2, 6)), root(trace))
+    world.settle()
+    world.spool.read = None
+    world.send(model(trace, 6))
+    assert world.ask(trace, "none") is None and world.answer.remaining["turns"] == 3

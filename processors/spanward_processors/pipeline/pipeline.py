@@ -288,5 +288,6 @@ class Pipeline:
         elif not (run.is_open or is_urgent):
             self.queues.discard(run.trace_id)  # if it was queued again during its export, it would be rebuilt in vain
             self._spool.retain(run.trace_id, retention_of(run, sampling, now))
-            if run.settlings <= 1:  # a run that has had a late span stays in memory, since more are likely
+            # After one late span more are likely, and checkpoints would wait long while a large run is rebuilt.
+            if run.settlings <= 1 and run.metering.payload_bytes < _BYTES_AT_ONCE:
                 self.runs.forget(run.trace_id)

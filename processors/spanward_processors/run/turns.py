@@ -91,7 +91,10 @@ class Turns:
         return self._calls[-1] if self._calls else None
 
     def in_order(self) -> list[Turn]:
-        return sorted(self.latest(), key=lambda turn: (turn.start, turn.calls[0].span_id))
+        turns = list(dict.fromkeys(self._by_span.values()))  # as they arrived, which is nearly sorted
+        if self._bare and self.certain:
+            turns = [turn for turn in turns if not turn.is_bare]
+        return sorted(turns, key=lambda turn: (turn.start, turn.calls[0].span_id))
 
     def latest(self, spans: int | None = None) -> set[Turn]:
         """Those of the spans that arrived last, or all."""
