@@ -143,6 +143,22 @@ def test_stored_runs_get_their_user_and_model_in_the_upgrade(version, tmp_path, 
     assert (by_model["model"], by_model["cost"], by_model["runs"]) == ("big-model", None, by_model["unpriced_runs"])
 
 
+def test_runs_that_3d93285_stored_with_prices_users_and_conversations_are_added_up(tmp_path, serve):
+    unpack("2-users", tmp_path / "data")
+    gateway = serve({"retention": dict.fromkeys(["hot", "breaker", "cold_payloads"], "forever")}, environment=KEY)
+
+    def costs(by, *more):
+        rows = map(json.loads, gateway.command("traces", "--by", by, "--json", *more).stdout.splitlines())
+        return [(one[by], one["runs"], one["cost"]) for one in rows]
+
+    assert costs("conversation", "--user", "u-1") == [("talk", 2, 0.47)]
+    assert costs("model") == [("big-model", 2, 0.28), ("small", 1, 0.19), ("gpt-4o", 1, None)]
+    gateway.send(model(LATER, 2, attributes={"gen_ai.usage.cost": 1.0}), root(LATER, {"user.id": "u-1"}))
+    eventually(lambda: [row[1:] for row in costs("user")] == [(3, 1.47), (1, None)])
+    usage = json.loads(gateway.command("report", "--user", "u-2", "--json").stdout)["usage"]
+    assert [(one["model"], one["cost"]) for one in usage] == [("gpt-4o", 0.000325)]
+
+
 def contents(folder):
     runs = [run | {"user": None} for run in latest_runs(folder, Query(), 100)]  # the upgrade finds those
     return runs, [read_run(folder, run["trace_id"]) for run in runs]
