@@ -14,6 +14,7 @@ from msgspec.structs import astuple
 
 from spanward_collector.database import open_for_writing
 from spanward_collector.exporters.local.index import Entry, tag
+from spanward_collector.exporters.local.reading import spenders
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
 from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
@@ -26,6 +27,7 @@ QUERIES = {
     "service": Query({"service": "shop"}),
     "a rare finding": Query({"finding": "rare"}),
     "service, reason and tool": Query({"service": "shop", "reason": "error", "tool": "shop-2"}),
+    "a user": Query({"user": ["user-7", "an earlier hash"]}),
     "two common tags that never meet": Query({"service": "shop", "tool": "desk-0"}),
 }
 
@@ -38,9 +40,13 @@ def entries(count):
         findings = "rare" * (number % 100_000 == 0)
         tags = [tag("service", service), *(tag("tool", f"{service}-{one}") for one in range(3))]
         tags += [tag(kind, value) for kind, value in (("reason", reasons), ("finding", findings)) if value]
+        user = f"user-{chance.randrange(10_000)}"
+        tags += [tag("user", user), tag("model", "gpt-4o")]
         started = 30 * DAY * number // count
         entry = Entry(chance.randbytes(16), number, started, started, service, "run", reasons, None, 9, 4, 900, 90)
         entry.findings, entry.tags = findings, orjson.dumps(tags).decode()
+        entry.user_hash, entry.user, entry.models = user, user, '{"gpt-4o": [900, 90, 0.00315]}'
+        entry.cost, entry.min_cost, entry.currency = 0.00315, 0.00315, "USD"
         yield astuple(entry)
 
 
@@ -51,11 +57,16 @@ def main(count):
             database.pragma("cache_size", -200_000)
             marks = ", ".join("?" * len(Entry.__struct_fields__))
             database.executemany(f"INSERT INTO runs VALUES ({marks})", entries(count))
+        folder.spool.touch()
         size = folder.workspace("cold").stat().st_size
         print(f"{count:,} runs: {size / count:.0f} bytes each, made in {time.process_time() - began:.0f} s")
         asked = {name: partial(find_runs, folder, query, 50) for name, query in QUERIES.items()}
         asked["a day by the minute"] = partial(over_time, folder, Workspace.COLD, 0, DAY)
         asked["thirty days by the day"] = partial(over_time, folder, Workspace.COLD, 0, 30 * DAY, 1440)
+        for by, days in (("user", 1), ("model", 1), ("user", 30)):
+            asked[f"spend by {by}, {days} of the days"] = partial(
+                spenders, folder, by, Query(until=days * DAY), 50, None
+            )
         for name, ask in asked.items():
             print(f"{name:35}{sorted(repeat(ask, number=1, repeat=5))[2] * 1000:7.1f} ms")
 

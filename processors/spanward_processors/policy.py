@@ -3,7 +3,7 @@
 from functools import cached_property
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field, StringConstraints, field_validator
+from pydantic import AfterValidator, BeforeValidator, Field, field_validator
 
 from spanward_processors.base.limits import Limits
 from spanward_processors.base.matching import AGENT, MODEL, SERVICE, SPAN_NAME, USER, Condition, matches
@@ -19,6 +19,12 @@ from spanward_processors.run.list_prices import CURRENCY
 from spanward_processors.run.prices import Prices
 from spanward_processors.sampling.settings import PER_AGENT, SamplingSettings
 from spanward_processors.scrubbing.settings import ScrubSettings
+
+
+def _currency(name: str) -> str:
+    if not (name.isascii() and name.isalpha() and len(name) <= 12):
+        raise ValueError("expected a currency's code, such as USD or EUR")
+    return name.upper()
 
 
 class Policy(Settings):
@@ -42,7 +48,7 @@ class Policy(Settings):
         description="A map from a model's name or a pattern to the price of a million tokens, in the currency that "
         "the top-level key `currency` names (by default USD). These come before the built-in prices.",
     )
-    currency: Annotated[str, StringConstraints(pattern=r"^[A-Za-z]{3,12}$", to_upper=True)] = Field(
+    currency: Annotated[str, AfterValidator(_currency)] = Field(
         CURRENCY, description="Of `prices` and of every cost. Built-in prices and reported costs apply only with USD."
     )
     findings: FindingsSettings = Field(

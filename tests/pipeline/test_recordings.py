@@ -26,6 +26,8 @@ def test_real_frameworks_are_counted_as_they_ran(recording, order):
     counts = ["input_tokens", "output_tokens", "tool_calls", "tool_failures"]
     assert [summary[name] for name in ["turns", *counts]] == [truth[name] for name in ["model_calls", *counts]]
     assert world.trip(trace) == truth["trip"]
+    if summary.get("model", "").removeprefix("openai/").startswith("gpt-4o"):
+        assert summary["cost"] == pytest.approx((2.5 * truth["input_tokens"] + 10 * truth["output_tokens"]) / 1e6)
     assert ("error" in summary["reasons"], "guardrail" in summary["reasons"]) == (truth["error"], truth["guardrail"])
     assert len(world.cold.spans(trace)) == summary["spans"]
     assert ("ORD-5521" in world.cold or "bicycle shop" in world.cold) <= bool(truth["trip"] or truth["guardrail"])
