@@ -1,7 +1,8 @@
 """What the most awkward requests within the limits cost: the longest wait of a checkpoint, and the memory.
 
 Each goes to a new gateway with the default policy, which is asked for a checkpoint every 20 ms until it has stored the
-request in its local workspaces. Arguments choose the requests whose names contain them.
+request in its local workspaces. On a busy machine a wait is also for a core, so the table has the most CPU time that
+the gateway used during one checkpoint too. Arguments choose the requests whose names contain them.
 """
 
 import gzip
@@ -137,27 +138,28 @@ def _sender(gateway: Gateway, kind: str, signal: Signal, body: bytes) -> Callabl
 
 def _measure(gateway: Gateway, send: Callable[[], int]) -> list[int]:
     processes = [own := psutil.Process(gateway.process.pid), *own.children()]
-    before, longest, trace = list(map(_peak_megabytes, processes)), 0.0, new_trace()
+    before, longest, busiest, trace = list(map(_peak_megabytes, processes)), 0.0, 0.0, new_trace()
 
-    def cpu_seconds() -> float:
-        return sum(sum(one.cpu_times()[:2]) for one in processes)
+    def cpu_seconds(*some: psutil.Process) -> float:
+        return sum(sum(one.cpu_times()[:2]) for one in some)
 
     with ThreadPoolExecutor(1) as pool:
         reply, is_quiet = pool.submit(send), False
         while not is_quiet:
-            was_done, cpu, until = reply.done(), cpu_seconds(), time.monotonic() + _QUIET_SECONDS
+            was_done, cpu, until = reply.done(), cpu_seconds(*processes), time.monotonic() + _QUIET_SECONDS
             while (began := time.monotonic()) < until:
+                used = cpu_seconds(own)
                 gateway.checkpoint(trace, "none")
-                longest = max(longest, time.monotonic() - began)
+                longest, busiest = max(longest, time.monotonic() - began), max(busiest, cpu_seconds(own) - used)
                 time.sleep(0.02)
-            is_quiet = was_done and cpu_seconds() - cpu < _IDLE_SHARE * _QUIET_SECONDS
+            is_quiet = was_done and cpu_seconds(*processes) - cpu < _IDLE_SHARE * _QUIET_SECONDS
     more = [_peak_megabytes(one) - was for one, was in zip(processes, before, strict=True)]
-    return [reply.result(), round(longest * 1000), *more]
+    return [reply.result(), round(longest * 1000), round(busiest * 1000), *more]
 
 
 def main() -> None:
-    print("| Request | Size, MB | Items refused | Longest wait, ms | More memory, MB | In the scrubber, MB |")
-    print("|---|---|---|---|---|---|")
+    print("| Request | MB | Items refused | Longest wait, ms | CPU time, ms | More memory, MB | In the scrubber, MB |")
+    print("|---|---|---|---|---|---|---|")
     for name, (kind, make) in REQUESTS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
             body = made if isinstance(made := make(), bytes) else made.SerializeToString()

@@ -73,7 +73,7 @@ class Ingress:
         """The body is read here, so that nothing holds on to it once it is in slices."""
         decoded = await decode_aside(decode, signal, await reading, self.gateway.policy)
         for logs in decoded.slices if signal is Signal.LOGS else ():
-            async with self.gateway.in_turn():
+            async with self.gateway.pacing.in_turn():
                 spans = spans_of_events(self.gateway.pipeline.intake.reader, logs)
             # The spans go first. If they were refused after the logs were taken, a retry could duplicate the logs.
             if spans:

@@ -16,6 +16,7 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
 from spanward_collector.service.large_runs import LargeRuns
+from spanward_collector.service.pacing import LONG_SECONDS, Pacing
 from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
@@ -36,7 +37,6 @@ _TICK_SECONDS = 0.25
 _LONGEST_LINGER_SECONDS = 0.1
 _RUNS_AT_ONCE = 150
 _REBUILT_TO_WARN_AT = 100
-_LONG_SECONDS, _PAUSE_SHARE = 0.03, 0.25
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.:-]{0,60}")
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
 
@@ -65,7 +65,7 @@ class Gateway:
         """Held by whatever moves or rewrites what is in the outbox, other than its senders."""
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
         self._gaps_warned_of: set[tuple[str, str]] = set()
-        self._turn = asyncio.Lock()
+        self.pacing = Pacing()
         self._has_work = {priority: asyncio.Event() for priority in Priority}
         self._exporting = {priority: asyncio.Lock() for priority in Priority}
 
@@ -90,12 +90,12 @@ class Gateway:
         result, synced_at = AcceptResult(), time.monotonic()
         for request in requests:
             # Wait for the disk now and then, or uncommitted records would pile up and delay a checkpoint's commit.
-            if time.monotonic() - synced_at > _LONG_SECONDS:
+            if time.monotonic() - synced_at > LONG_SECONDS:
                 await self.store.committer.synced()
                 synced_at = time.monotonic()
             if reason := self.push_back(request.signal):
                 raise BusyError(reason)
-            async with self.in_turn():
+            async with self.pacing.in_turn():
                 self.take(request, result, self.now())
         await self.store.committer.synced()
         if result.deferred:
@@ -115,7 +115,7 @@ class Gateway:
         """
         are_taken, trace_id = True, question.trace_id
         for spans in ended:
-            async with nullcontext() if spans is ended[-1] else self.in_turn():
+            async with nullcontext() if spans is ended[-1] else self.pacing.in_turn():
                 if not await (take or self._take_if_room)(spans, trace_id):
                     are_taken = False
                     self.pipeline.count_only(spans, trace_id, self.now())
@@ -124,9 +124,10 @@ class Gateway:
             await self.consult_owners(trace_id)
         reply = control.checkpoint(self.pipeline, question, self.now())
         self.wake()
-        if question.is_proxys:  # nobody would send the spans again, so the model call does not wait for the disk
+        if question.is_proxys and not commit:  # nobody would send the spans again, so it does not wait for the disk
             return reply, are_taken
-        is_durable = await (commit or self.store.committer.synced_if_possible)()
+        with self.pacing.answering():
+            is_durable = await (commit or self.store.committer.synced_if_possible)()
         return reply, not ended or (are_taken and is_durable)
 
     def link(self, asked: links.LinkRequest) -> Link | None:
@@ -180,18 +181,6 @@ class Gateway:
             for priority in (Priority.BULK, Priority.URGENT):  # the urgent one is not held while the other is awaited
                 await stack.enter_async_context(self._exporting[priority])
             yield
-
-    @asynccontextmanager
-    async def in_turn(self) -> AsyncIterator[None]:
-        """Runs work that blocks the event loop one piece at a time, with a pause after a long piece.
-
-        A checkpoint takes a dozen rounds of the loop, and would otherwise wait for such work in each of them.
-        """
-        async with self._turn:
-            began = time.thread_time()
-            yield
-            held = time.thread_time() - began
-            await asyncio.sleep(held * _PAUSE_SHARE if held > _LONG_SECONDS else 0)
 
     def wake(self) -> None:
         for priority, has_work in self._has_work.items():

@@ -18,6 +18,7 @@ def test_runs_go_on_through_any_worker_and_outlive_their_owners(new_workers, bac
         agent.tidy = lambda agent: vars(agent).update(base=next(bases))
     assert [agent.run() for agent in stopped] + [agent.run(5) for agent in going] == [8] * 6 + [5] * 6
     eventually(lambda: len(backends["breaker"].spans(name="spanward.abort")) == 6)
+    assert not any(worker.metric("proxy_gaps_total", gap="unchecked") for worker in workers.running)
 
     assert second.stop() == 0
     workers.lose(second)
