@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache, partial
+from functools import cache
 from itertools import islice
 from pathlib import Path
 
@@ -26,8 +26,6 @@ REQUESTS, SPANS_EACH = 600, 150
 RUN_SECONDS, KILL_AT_SECONDS = 60, 75
 SETTLE_SECONDS, QUIET_SECONDS = 2, 6
 SPANWARD, SAME_JOB, SAMPLER_ALONE = "Spanward", "Collector, same job", "Collector, tail sampling alone"
-MORE_MEMORY = "Spanward, limits.memory 160MiB"
-POLICIES = {SPANWARD: {}, MORE_MEMORY: {"limits": {"memory": "160MiB"}}}
 CONFIGURATIONS = {SAME_JOB: ["tail-sampling.yaml", "same-job.yaml"], SAMPLER_ALONE: ["tail-sampling.yaml"]}
 
 Figures = dict[str, float]
@@ -38,10 +36,10 @@ def running(name: str) -> Iterator[tuple[Driver, Recorder, Recorder]]:
     with contextlib.ExitStack() as stack:
         hot, cold, breaker = (stack.enter_context(contextlib.closing(Recorder())) for _ in range(3))
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        if name in POLICIES:
+        if name == SPANWARD:
             workspaces = {"hot": hot.workspace(), "cold": cold.workspace(), "breaker": breaker.workspace()}
             usual = {"sampling": {"settle_after": f"{SETTLE_SECONDS}s"}, "workspaces": workspaces}
-            server = Gateway(folder, usual | POLICIES[name])
+            server = Gateway(folder, usual)
         else:
             server = Collector(folder, CONFIGURATIONS[name], hot.endpoint, cold.endpoint)
         yield stack.enter_context(Driver(stack.enter_context(server))), hot, cold
@@ -129,14 +127,14 @@ def long_runs(name: str, rate: int = 1000) -> Figures:
 
 
 def many_long_runs(name: str) -> Figures:
-    """Ten times the design load, with about twice as many runs open as the default `limits.memory` holds."""
+    """Ten times the design load, with about 12,500 runs open."""
     return long_runs(name, rate=3330)
 
 
-def compare(measure: Callable[[str], Figures], *spanwards: str) -> None:
+def compare(measure: Callable[[str], Figures]) -> None:
     results: defaultdict[str, defaultdict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
     for _ in range(ROUNDS):
-        for name in (*spanwards, *CONFIGURATIONS):
+        for name in (SPANWARD, *CONFIGURATIONS):
             print(f"{measure.__name__}: {name}", found := measure(name), file=sys.stderr, flush=True)
             for what, figure in found.items():
                 results[what][name].append(figure)
@@ -146,12 +144,8 @@ def compare(measure: Callable[[str], Figures], *spanwards: str) -> None:
             print(f"  {name:32}{statistics.median(figures):8,.0f}  ({min(figures):,.0f} to {max(figures):,.0f})")
 
 
-COMPARISONS = {
-    "flat_out": partial(compare, flat_out, SPANWARD),
-    "long_runs": partial(compare, long_runs, SPANWARD),
-    "many_long_runs": partial(compare, many_long_runs, SPANWARD, MORE_MEMORY),
-}
+COMPARISONS = {measure.__name__: measure for measure in (flat_out, long_runs, many_long_runs)}
 
 if __name__ == "__main__":
     for chosen in sys.argv[1:] or COMPARISONS:
-        COMPARISONS[chosen]()
+        compare(COMPARISONS[chosen])

@@ -115,11 +115,11 @@ def test_a_scrubber_that_dies_is_replaced_and_lets_nothing_through(serve, new_ba
 
 
 def test_requests_in_flight_are_bounded_and_checkpoints_still_get_in(serve):
-    gateway, trace = serve({"limits": {"memory": "15kB"}}), new_trace()
+    gateway, trace = serve({"limits": {"in_flight": "15kB"}}), new_trace()
     body = request(span(trace, 2, {"input.value": "x" * 10_000})).SerializeToString()  # fits one packet
     with closing(HTTPConnection(gateway.http.removeprefix("http://"))) as slow:
         slow.request("POST", "/v1/traces", body[:-1], {"Content-Type": PROTOBUF, "Content-Length": len(body)})
-        eventually(lambda: b"limits.memory" in gateway.post("/v1/traces", body)[1])
+        eventually(lambda: b"limits.in_flight" in gateway.post("/v1/traces", body)[1])
         assert gateway.checkpoint(trace, "model", bulky(trace, 3))["spans_stored"]
         slow.send(body[-1:])
         assert slow.getresponse().status == 200
@@ -142,7 +142,7 @@ def test_a_run_that_keeps_killing_the_scrubber_leaves_without_its_text_and_alone
 
 
 def test_open_runs_that_do_not_fit_in_memory_are_warned_of_and_still_counted(serve):
-    gateway, traces = serve({"limits": {"memory": "100kB"}}), [new_trace() for _ in range(100)]
+    gateway, traces = serve({"limits": {"memory": "20kB"}}), [new_trace() for _ in range(100)]
     for number in range(2, 10):
         gateway.send(*(model(trace, number) for trace in traces))
     eventually(lambda: "raise limits.memory" in gateway.log)

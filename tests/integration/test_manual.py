@@ -18,10 +18,10 @@ from tests.integration.conftest import NO_TELEMETRY
 from tests.integration.test_prometheus import promtool  # noqa: F401
 from tests.support.gateway import eventually
 from tests.support.otelcol import free_addresses
+from tests.support.provider import Provider
 from tests.support.spans import request, root, span
 
 DEFAULT_PORTS = 4317, 4318, 4319
-NOT_RUN = {"make test"}  # CI runs it by itself.
 
 
 @pytest.fixture
@@ -29,14 +29,14 @@ def clone(tmp_path):
     """What the first screen uses of a clone, with the installation done: its inputs are older than any `.venv`."""
     for name in (".venv", "examples", "Makefile"):
         (tmp_path / name).symlink_to(ROOT / name)
-    for name in ("requirements.lock", "pyproject.toml", "guard/pyproject.toml"):
+    for name in ("requirements.lock", "serving.lock", "pyproject.toml", "guard/pyproject.toml"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         os.utime(shutil.copy(ROOT / name, tmp_path / name), (0, 0))
     assert (tmp_path / ".venv" / ".ready").exists(), "Run `make setup` first."
     return tmp_path
 
 
-def test_the_first_screen_of_the_readme_works_as_written(clone, cleanup):
+def test_the_first_screen_of_the_readme_works_as_written(clone, cleanup, new_backend):
     for port in DEFAULT_PORTS:
         try:
             socket.create_server(("127.0.0.1", port)).close()
@@ -44,7 +44,9 @@ def test_the_first_screen_of_the_readme_works_as_written(clone, cleanup):
             pytest.fail(f"The README's commands need port {port}, which is in use. Stop what has it, and try again.")
     blocks = [block for block in blocks_of("README.md", "sh") if block.heading == "Spanward"]
     lines = [shlex.join(shlex.split(line, comments=True)) for block in blocks for line in block.source.splitlines()]
-    serve, *others = [line for line in lines if line not in NOT_RUN]
+    _demo, serve, *others = lines  # the demo has a test of its own
+    provider = new_backend(Provider)
+    serve = re.sub(r"https://[\w.]+", provider.url, serve)
     variables = {name: value for name, value in os.environ.items() if not re.match("OTEL_|SPANWARD_|MAKE|ARGS$", name)}
     shell = {"shell": True, "cwd": clone, "env": variables | {"no_proxy": "*"}, "text": True}
 
@@ -59,14 +61,14 @@ def test_the_first_screen_of_the_readme_works_as_written(clone, cleanup):
         assert done.returncode == 0, f"{line}\n{done.stdout}{done.stderr}"
         return done.stdout
 
-    agent, traces, show, console, export, *rest = others
-    trace_id = run(agent).split()[0]
-    eventually(lambda: re.search(f"{trace_id[:8]}.*turns", run(traces)))
+    openai, anthropic, traces, show, console, export, agent = others
+    assert all(line in log.read_text() for line in (openai, anthropic, export))
+    assert "Turn 9 is over the limit" in run(f"{openai} && .venv/bin/python examples/plain_agent.py 2>&1 || true")
+    trace_id = eventually(lambda: re.search(r"([0-9a-f]{8,}).*turns", run(traces)))[1]
     assert "Turn 9 is over the limit" in run(show.replace("TRACE_ID", trace_id))
     assert run(console).startswith("http://127.0.0.1:4319/")
-    assert export in log.read_text()
-    for line in rest:
-        assert run(f"{export} && {line}")
+    trace_id = run(f"{export} && {agent}").split()[0]
+    eventually(lambda: re.search(f"{trace_id[:8]}.*turns", run(traces)))
 
 
 @each(yaml_blocks("prometheus"))

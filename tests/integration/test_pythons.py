@@ -72,11 +72,11 @@ def test_the_guard_stops_and_undoes_on_its_oldest_python(tmp_path, serve):
 @pytest.fixture
 def make(tmp_path):
     """In a folder whose environment was made with our Python, and is up to date."""
-    for name in ("Makefile", "requirements.lock", "pyproject.toml", "guard/pyproject.toml"):
+    for name in ("Makefile", "requirements.lock", "serving.lock", "pyproject.toml", "guard/pyproject.toml"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
         shutil.copy(ROOT / name, tmp_path / name)
     run(sys.executable, "-m", "venv", "--without-pip", tmp_path / ".venv")
-    for name in ("bin/pip", ".ready"):
+    for name in ("bin/pip", ".serving", ".guarded", ".ready"):
         (tmp_path / ".venv" / name).touch()
     options = {"cwd": tmp_path, "env": {"PATH": os.environ["PATH"]}, "capture_output": True, "text": True}
     return lambda *arguments: subprocess.run(["make", "setup", *arguments], **options)

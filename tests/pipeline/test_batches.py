@@ -1,5 +1,6 @@
 """Many runs in one request go through the pipeline together, and must fare as they would alone."""
 
+import itertools
 import json
 import random
 
@@ -7,8 +8,11 @@ import pytest
 
 from spanward_processors.export import spans as own_spans
 from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.lazy import lazy_span
 from spanward_processors.otlp.signals import RawRequest
+from spanward_processors.otlp.wire import unwrap
 from spanward_processors.pipeline.pipeline import Pipeline
+from tests.recordings import recordings
 from tests.support.spans import logs, model, new_trace, request, root, span, tool, turns
 from tests.support.world import World
 
@@ -17,7 +21,7 @@ def outcome(world):
     return [sorted(one.SerializeToString() for one in got.requests) for got in (world.hot, world.cold, world.breaker)]
 
 
-@pytest.mark.parametrize("memory", ["64MiB", "100kB", 1000])
+@pytest.mark.parametrize("memory", ["64MiB", "500kB", "50kB", 1000])
 def test_runs_that_share_requests_fare_as_if_each_came_alone(memory):
     chance, traces = random.Random(1), [new_trace(sampled=number % 9 == 0) for number in range(70)]
     starts = [
@@ -33,7 +37,7 @@ def test_runs_that_share_requests_fare_as_if_each_came_alone(memory):
         world.settle()
     assert outcome(together) == outcome(alone)
     assert together.breaker.requests
-    assert bool(together.pipeline.runs.rebuilt) == (memory != "64MiB")
+    assert bool(together.pipeline.runs.rebuilt) == (memory not in ("64MiB", "500kB"))
 
 
 def test_a_run_that_cannot_be_summed_up_costs_its_neighbours_nothing(monkeypatch):
@@ -106,3 +110,19 @@ def test_a_late_span_does_not_have_a_large_run_read_from_the_spool_again(world, 
     world.spool.read = None
     world.send(model(trace, 6))
     assert world.ask(trace, "none") is None and world.answer.remaining["turns"] == 3
+
+
+def test_recorded_runs_that_are_packed_between_their_spans_fare_as_if_they_were_not():
+    requests = (one for recording in recordings() for one in recording.requests() if type(one) is type(request()))
+    by_trace = {}
+    for envelope, data in (item for one in requests for item in unwrap(one.SerializeToString())):
+        by_trace.setdefault(lazy_span(data).trace_id, []).append(envelope.wrap([data]))
+    roomy, tight = World(), World(limits={"memory": "1200kB"})
+    tight.now = roomy.now
+    for world in (roomy, tight):
+        for same_place in itertools.zip_longest(*by_trace.values()):
+            world.send(type(request()).FromString(b"".join(filter(None, same_place))))
+        assert bool(world.pipeline.runs._snapshots) == (world is tight)
+        world.wait(700)
+    assert not tight.pipeline.runs.rebuilt
+    assert outcome(tight) == outcome(roomy)

@@ -72,9 +72,9 @@ class Capacity:
 
         def hold(size: int) -> None:
             nonlocal held
-            others, most = self._receiving - held, self.policy.limits.memory * (2 if is_checkpoint else 1)
+            others, most = self._receiving - held, self.policy.limits.in_flight * (2 if is_checkpoint else 1)
             if others and self._receiving + size > most and not (is_checkpoint and held + size < 1 << 20):
-                raise BusyError("too much is being received at once (limits.memory)")
+                raise BusyError("too much is being received at once (limits.in_flight)")
             held += size
             self._receiving += size
 

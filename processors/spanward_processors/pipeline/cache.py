@@ -1,14 +1,19 @@
-"""Keeps the runs last used in memory, up to a weight, and rebuilds any other from the spool."""
+"""Keeps runs in memory up to a weight, first whole and then as snapshots, and rebuilds any other from the spool."""
 
-from collections import OrderedDict
+from collections import OrderedDict, deque
 
 from spanward_processors.base.matching import AGENT
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
+from spanward_processors.pipeline.snapshots import Snapshots
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Named, Record, Spans
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
+
+_LEAST_SHARE_WHOLE, _HEAVIEST_PACKED = 0.25, 2 << 20
+_UNPACKED_KEPT = 500
+"""More than one request's slice holds, so that a run is not packed again before it has been evaluated."""
 
 
 class Runs:
@@ -21,12 +26,15 @@ class Runs:
         self._spool = spool
         self._intake = intake
         self._cached: OrderedDict[bytes, tuple[Run, int]] = OrderedDict()
+        self._snapshots, self._unpacked = Snapshots(), deque[bytes](maxlen=2 * _UNPACKED_KEPT)
 
     def __getitem__(self, trace_id: bytes) -> Run:
         if cached := self._cached.get(trace_id):
             self._cached.move_to_end(trace_id)
             return cached[0]
-        self._keep(run := self._rebuild(trace_id))
+        if run := self._snapshots.take(trace_id):
+            self._unpacked.append(trace_id)
+        self._keep(run := run or self._rebuild(trace_id))
         return run
 
     def in_memory(self, trace_id: bytes) -> Run | None:
@@ -39,10 +47,12 @@ class Runs:
     def forget(self, trace_id: bytes) -> None:
         if cached := self._cached.pop(trace_id, None):
             self.weight -= cached[1]
+        else:
+            self._snapshots.discard(trace_id)
 
     def forget_all(self) -> None:
         self._cached.clear()
-        self.weight = 0
+        self.weight, self._snapshots = 0, Snapshots()
 
     def _rebuild(self, trace_id: bytes) -> Run:
         run = Run(trace_id)
@@ -63,10 +73,25 @@ class Runs:
             run.tally.outcomes |= {met: True for pair in named for met in self._policy.met_by(*pair)}
 
     def _keep(self, run: Run) -> None:
-        _, before = self._cached.pop(run.trace_id, (run, 0))
+        if not (cached := self._cached.pop(run.trace_id, None)):
+            self._snapshots.discard(run.trace_id)  # it was packed while its caller still held it
         # Counted in full, a very long run would be pushed out, and rebuilt, at every request.
-        self._cached[run.trace_id] = run, (weight := min(run.weight, self._most // 4))
-        self.weight += weight - before
-        while self.weight > self._most:
+        self._cached[run.trace_id] = run, (weight := min(run.weight, self._most // 8))
+        self.weight += weight - (cached[1] if cached else 0)
+        while self.weight + self._snapshots.weight > self._most:
+            self._make_room(run.trace_id)
+
+    def _make_room(self, in_use: bytes) -> None:
+        if self.weight <= _LEAST_SHARE_WHOLE * self._most:
             self._has_overflowed = True
-            self.forget(next(iter(self._cached)))
+            self._snapshots.discard_oldest()
+            return
+        # Spans come to the open runs in turn, so the one used longest ago is the next to be needed.
+        trace_id = self._unpacked.popleft() if len(self._unpacked) > _UNPACKED_KEPT else next(iter(self._cached))
+        if trace_id != in_use and (run := self.in_memory(trace_id)):
+            self.forget(trace_id)
+            # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
+            if run.is_open and run.weight <= _HEAVIEST_PACKED and not run.tally.schema_state:
+                self._snapshots.put(run)
+            else:
+                self._has_overflowed |= run.is_open

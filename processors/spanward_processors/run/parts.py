@@ -8,7 +8,7 @@ from spanward_processors.run import records
 from spanward_processors.run.records import Counted, Finding, Form, Record, Trip
 
 ENTRY_WEIGHT = 150
-_MOST_METADATA_BYTES, _MOST_METADATA_RECORDS = 64 << 10, 6
+_MOST_METADATA_BYTES, _MOST_METADATA_RECORDS = 64 << 10, 3
 
 
 class BreakerState(Struct, gc=False):

@@ -66,12 +66,12 @@ def environment_of(framework: str) -> Environment:
     return Environment(folder / "bin" / "python")
 
 
-def locked(name: str, lock: Path) -> Environment:
+def locked(name: str, lock: Path, *options: str) -> Environment:
     """An environment with just what the lock file pins."""
 
     def build(folder: Path) -> None:
         _uv("venv", "--python", sys.executable, folder)
-        _uv("pip", "install", "--python", folder, "--requirement", lock)
+        _uv("pip", "install", "--python", folder, "--requirement", lock, *options)
 
     return Environment(cached(name, f"{sys.base_prefix} {sys.version} {lock.read_text()}", build) / "bin" / "python")
 
