@@ -9,11 +9,13 @@ import sys
 import time
 from collections.abc import Iterable
 from functools import partial
+from itertools import zip_longest
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from bench.rig import MEGABYTE, Rig, rig
-from bench.traffic import Batch, batches
+from bench.traffic import Batch, batches, runs
+from spanward_processors.otlp.wire import Item, unwrap, wrap_all
 from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, root, span, tool
 
@@ -67,6 +69,33 @@ def open_traces() -> str:
         return f"{count:,.0f} open at once, peak {max(running.memory):.0f} MB; all {running.sent:,} spans arrived"
 
 
+def open_runs() -> str:
+    """The CPU time of a span while 1,000 or 100,000 recorded runs are open, each of which gets one span in turn.
+
+    Each case plays the same 100,000 runs, and of each the first five spans and the root. Settling and export count too.
+    """
+    figures = []
+    for count in (1000, 100_000):
+        with rig() as running:
+            fresh, before = runs(), running.cpu_seconds()
+            for _ in range(100_000 // count):
+                spans = [_first_spans_and_root(next(fresh)) for _ in range(count)]
+                for place in zip_longest(*spans):
+                    for start in range(0, count, 100):
+                        if items := [*filter(None, place[start : start + 100])]:
+                            running.send(Batch(wrap_all(items), len(items)))
+            running.await_delivery()
+            each = (running.cpu_seconds() - before) / running.sent * 1e6
+            figures.append(f"{count:,} open: {each:.0f} µs a span, peak {max(running.memory):.0f} MB")
+    return "; ".join(figures)
+
+
+def _first_spans_and_root(run: Batch) -> list[Item]:
+    spans = [(Span.FromString(item[1]), item) for item in unwrap(run.body)]
+    spans.sort(key=lambda pair: (not pair[0].parent_span_id, pair[0].end_time_unix_nano))
+    return [item for _, item in [*spans[:-1][:5], spans[-1]]]
+
+
 def outage() -> str:
     with rig() as running:
         running.cold.go_down()
@@ -101,7 +130,7 @@ def restart() -> str:
 SCENARIOS = {
     "design_load": partial(steady, DESIGN_LOAD),
     "tenfold_load": partial(steady, 10 * DESIGN_LOAD),
-    **{scenario.__name__: scenario for scenario in (long_trace, open_traces, outage, restart)},
+    **{scenario.__name__: scenario for scenario in (long_trace, open_traces, open_runs, outage, restart)},
 }
 
 if __name__ == "__main__":

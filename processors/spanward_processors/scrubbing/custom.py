@@ -10,6 +10,7 @@ from spanward_processors.scrubbing.candidates import to_ascii
 from spanward_processors.scrubbing.detectors import Detector, Find, Passage, any_word, matching
 from spanward_processors.scrubbing.jsonpath import compile_regex
 from spanward_processors.scrubbing.phrases import Phrases
+from spanward_processors.scrubbing.presidio import recognizer_class
 from spanward_processors.scrubbing.recognizers import RECOGNIZERS
 from spanward_processors.scrubbing.rules import Rule, Stretch
 from spanward_processors.scrubbing.settings import PatternRule
@@ -26,9 +27,7 @@ def _has_context(words: re.Pattern[str], passage: Passage, stretch: Stretch) -> 
 
 
 def recognizer_detectors(name: str) -> Iterator[Detector]:
-    from presidio_analyzer import predefined_recognizers  # slow, and most policies name none
-
-    recognizer = getattr(predefined_recognizers, RECOGNIZERS[name])()
+    recognizer = recognizer_class(RECOGNIZERS[name])()
     for pattern in recognizer.patterns:
         yield _presidio_detector(name, recognizer, pattern.regex, pattern.score)
 

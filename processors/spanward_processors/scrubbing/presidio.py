@@ -1,4 +1,4 @@
-"""The parts of Presidio that every policy needs, without the package round them.
+"""The parts of Presidio that the scrubber needs, without the package round them.
 
 Importing the package loads spaCy and every recognizer, which takes 1.5 s and 70 MB that the scrubber has no use for.
 This depends on how its files are laid out, which is why pyproject.toml allows only one release.
@@ -9,7 +9,8 @@ import re
 from collections.abc import Sequence
 from functools import cache
 from importlib.machinery import PathFinder
-from importlib.util import find_spec, module_from_spec
+from importlib.util import find_spec, module_from_spec, resolve_name
+from pathlib import Path
 from types import ModuleType, SimpleNamespace
 from typing import Any
 
@@ -20,6 +21,21 @@ _WORD_START = re.compile(r"(?<!^)(?=[A-Z])")
 def recognizer_module(name: str) -> ModuleType:
     """By its name under `predefined_recognizers`."""
     return _alone(f"{_PACKAGE}.predefined_recognizers.{name}")
+
+
+def recognizer_class(name: str) -> Any:
+    return getattr(recognizer_module(_modules_by_class()[name]), name)
+
+
+@cache
+def _modules_by_class() -> dict[str, str]:
+    spec = find_spec(_PACKAGE)
+    folder = Path((spec and spec.origin) or "").with_name("predefined_recognizers")
+    return {
+        name: ".".join(path.relative_to(folder).with_suffix("").parts)
+        for path in folder.rglob("*.py")
+        for name in re.findall(r"^class (\w+)", path.read_text("utf-8"), re.MULTILINE)
+    }
 
 
 @cache
@@ -36,6 +52,8 @@ def _alone(name: str) -> ModuleType:
 
 
 def _import(name: str, globals_: Any = None, locals_: Any = None, wanted: Sequence[str] = (), level: int = 0) -> Any:
+    if level:
+        return _alone(resolve_name("." * level + name, globals_["__package__"]))
     if name == _PACKAGE:  # each of its classes has a module of the same name
         modules = {one: _alone(f"{name}.{_WORD_START.sub('_', one).lower()}") for one in wanted}
         return SimpleNamespace(**{one: getattr(module, one) for one, module in modules.items()})
