@@ -7,7 +7,7 @@ This depends on how its files are laid out, which is why pyproject.toml allows o
 import builtins
 import re
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from importlib.machinery import PathFinder
 from importlib.util import find_spec, module_from_spec, resolve_name
 from pathlib import Path
@@ -46,14 +46,16 @@ def _alone(name: str) -> ModuleType:
     if not (spec and spec.loader):
         raise ModuleNotFoundError(name)
     module = module_from_spec(spec)
-    vars(module)["__builtins__"] = vars(builtins) | {"__import__": _import}
+    vars(module)["__builtins__"] = vars(builtins) | {"__import__": partial(_import, name.rpartition(".")[0])}
     spec.loader.exec_module(module)
     return module
 
 
-def _import(name: str, globals_: Any = None, locals_: Any = None, wanted: Sequence[str] = (), level: int = 0) -> Any:
+def _import(
+    package: str, name: str, globals_: Any = None, locals_: Any = None, wanted: Sequence[str] = (), level: int = 0
+) -> Any:
     if level:
-        return _alone(resolve_name("." * level + name, globals_["__package__"]))
+        return _alone(resolve_name("." * level + name, package))
     if name == _PACKAGE:  # each of its classes has a module of the same name
         modules = {one: _alone(f"{name}.{_WORD_START.sub('_', one).lower()}") for one in wanted}
         return SimpleNamespace(**{one: getattr(module, one) for one, module in modules.items()})
