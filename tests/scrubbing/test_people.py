@@ -121,7 +121,8 @@ def test_a_policy_can_keep_a_type_allow_a_name_or_remove_more():
     text = '{"last_name": "Oduya", "note": "ask Xolani Mbeleko at 9 Old Mill Road"}'
     assert scrub(text, keep_types=["PERSON", "STREET_ADDRESS"]) == text
     assert ("Oduya" in scrub(text), "Oduya" in scrub(text, allow=["oduya"])) == (False, True)
-    assert ("Mbeleko" in scrub(text), "Mbeleko" in scrub(text, level="strict")) == (True, False)
+    lone = "It went to Priya, with Kubernetes in Hong Kong"
+    assert (scrub(lone), scrub(lone, level="strict")) == (lone, lone.replace("Priya", ONE))
 
 
 def test_a_text_for_a_model_keeps_its_people_and_a_run_past_its_memory_is_withheld():

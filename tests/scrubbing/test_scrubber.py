@@ -169,9 +169,9 @@ def test_names_come_from_the_finder_and_its_failure_fails_closed():
         return [(at, at + 3, "PERSON")] if (at := text.find("Ann")) >= 0 else []
 
     naming = Scrubber(ScrubSettings(), b"key", lambda: 0.0, WORDS, find)
-    before = {"a": '{"Ann": "ask Ann", "b": "{\\"c\\": \\"Ann\\"}"}', "gen_ai.agent.name": "Ann", "b": "boom boom"}
+    before = {"a": '{"Ann": "see Ann", "b": "{\\"c\\": \\"Ann\\"}"}', "gen_ai.agent.name": "Ann", "b": "boom boom"}
     assert scrub_attributes(before, naming) == before | {
-        "a": '{"Ann": "ask <PERSON>", "b": "{\\"c\\": \\"<PERSON>\\"}"}',
+        "a": '{"Ann": "see <PERSON>", "b": "{\\"c\\": \\"<PERSON>\\"}"}',
         "b": "<UNSCRUBBED_ERROR>",
     }
 

@@ -33,6 +33,11 @@ def one_byte_each(text: str) -> bytes:
     return text.encode("ascii", "replace")
 
 
+def in_one_byte_each(pattern: str) -> str:
+    """The pattern for such a text, which has a question mark for every character outside ASCII."""
+    return re.sub(r"[^\x00-\x7f]", r"\\?", pattern)
+
+
 def _note(trigger: int, _start: int, end: int, _flags: int, hits: dict[int, list[int]]) -> None:
     hits[trigger].append(end)
 

@@ -4,7 +4,9 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import Any
 
+import regex
 from msgspec import Struct
 
 from spanward_processors.scrubbing.candidates import to_ascii
@@ -64,9 +66,9 @@ def _value(match: re.Match[str], _passage: Passage) -> Stretch:
     return match.span(match.lastgroup or 0)
 
 
-def matching(pattern: str | re.Pattern[str], select: MatchFilter = _value) -> Find:
+def matching(pattern: "str | re.Pattern[str] | regex.Pattern[str]", select: MatchFilter = _value) -> Find:
     """Finds a pattern. `select` returns the part of a match to remove, if any. The default is its named group."""
-    compiled = re.compile(pattern) if isinstance(pattern, str) else pattern
+    compiled: Any = re.compile(pattern) if isinstance(pattern, str) else pattern
 
     def find(passage: Passage, start: int, stop: int) -> Iterator[Stretch]:
         text = passage.text

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from spanward_processors.scrubbing.keys import is_worth_hiding
 from spanward_processors.scrubbing.pairs import Chosen
 from spanward_processors.scrubbing.syntax import Node
-from spanward_processors.scrubbing.tables import RuleFor
+from spanward_processors.scrubbing.tables.columns import RuleFor
 
 _KEY = r"(?P<key>[\w .-]{1,64}+)"
 _QUOTED = r"""(?P<mark>["'])(?P<value>(?:(?!(?P=mark))[^\\\n]|\\.){1,512}+)(?P=mark)"""
@@ -15,10 +15,11 @@ _FORMS = (
     r"""<(?:\w++:)?(?P<key>[\w.-]{1,64}+) [^<>]{1,200}+>(?P<value>[^<]{1,512}+)</""",
     rf"[“‘„]{_KEY}[”’“] ?[:=] ?[“‘„](?P<value>[^”’“\n]{{1,512}}+)",
     rf"(?:(?P<key>PASSWORD|with password)|IDENTIFIED BY|identified by) (?='){_QUOTED}",
+    r"(?P<key>\w{1,64}+)\)? (?i:i?like) '%?(?P<value>[^'%\n]{1,512}+)",
     rf"""[vV]alue["']?\s*+[:=]\s*+{_QUOTED},?\s*+["']?(?:[nN]ame|[kK]ey)["']?\s*+[:=]\s*+["']{_KEY}["']""",
 )
 TRIGGER = (
-    r"""["']>[^<\s]|\w\? ?[:=] ?\?|(?i:password|identified by) '"""
+    r"""["']>[^<\s]|\w\? ?[:=] ?\?|(?i:password|identified by|like) '"""
     r"""|[vV]alue["']?\s*[:=]\s*["'][^"'\n]*["'],?\s*["']?(?:[nN]ame|[kK]ey)"""
 )
 _PATTERNS = [re.compile(form) for form in _FORMS]

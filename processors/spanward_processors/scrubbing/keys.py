@@ -31,6 +31,8 @@ TOKEN = Rule("SECRET", "key:token")
 AUTHORIZATION = Rule("SECRET", "key:authorization")
 _ADDRESS, _POSTCODE = Rule(STREET_ADDRESS, "key:address"), Rule(STREET_ADDRESS, "key:postcode")
 _LOGIN_OR_NAME = KeyRule(FULL_NAME, Extent.WORD)
+_NAME_OR_FILE = KeyRule(GIVEN_NAME, Extent.WORD)
+_BORN_IN_OTHER_LANGUAGES = KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth_translated"))
 
 # How a sensitive key ends. A space stands for any joint between words, or none.
 _ENDINGS = {
@@ -50,9 +52,10 @@ _ENDINGS = {
     KeyRule(TOKEN, Extent.WORD): "token",
     KeyRule(AUTHORIZATION, Extent.LINE): "authori[sz]ation|cookie|(?:seed|recovery) phrase",
     KeyRule(Rule("US_SSN", "key:ssn")): "ssn|social security",
-    KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): (
-        "date of birth|birth date|birthday|dob|geburtsdatum|geboortedatum|date de naissance|fecha (?:de )?nacimiento"
-        "|data d[ie] nasci(?:ta|mento)"
+    KeyRule(Rule("DATE_OF_BIRTH", "key:date_of_birth")): "date of birth|birth date|birthday|dob",
+    _BORN_IN_OTHER_LANGUAGES: (
+        "geburtsdatum|geboortedatum|date de naissance|fecha (?:de )?nacimiento|data d[ie] nasci(?:ta|mento)"
+        "|data urodzenia|födelsedatum|fødselsdato"
     ),
     KeyRule(
         Rule("CREDIT_CARD", "key:card")
@@ -60,20 +63,24 @@ _ENDINGS = {
     KeyRule(Rule("BANK_ACCOUNT", "key:bank_account")): "(?:account|routing) (?:number|no)",
     KeyRule(Rule("IBAN_CODE", "key:iban")): "iban",
     KeyRule(Rule("ID_NUMBER", "key:id_number")): "passport|(?:national|tax) id|drivers? licen[cs]e",
-    KeyRule(GIVEN_NAME, Extent.NAME): "(?:first|given|fore) name|vorname|prénom|prenom|voornaam|primeiro nome|imię",
+    KeyRule(GIVEN_NAME, Extent.NAME): (
+        "(?:first|given|fore) name|first nm|vorname|prénom|prenom|voornaam|primeiro nome|primer nombre"
+        "|imię|imie|förnamn|fornavn|etunimi|jméno|keresztnév|prenume"
+    ),
     KeyRule(FAMILY_NAME, Extent.NAME): (
         "(?:last|family|sur|maiden) name|nachname|familienname|nom de famille|apellido|cognome|achternaam|sobrenome"
-        "|nazwisko"
+        "|nazwisko|last nm|lname|efternamn|e[ft]ternavn|sukunimi|příjmení|vezetéknév|soyad"
     ),
     KeyRule(FULL_NAME, Extent.NAME): (
         "(?:full|middle|legal|real|preferred|customer|person|passenger|travell?er|guest|patient|employee|contact"
-        "|recipient|holder|cardholder|applicant|candidate|student|beneficiary|payee) name|name on card|kundenname"
-        "|nom complet|nombre completo|nome completo"
+        "|recipient|holder|cardholder|applicant|candidate|student|beneficiary|payee|cust|pax|spouse) name"
+        "|mname|name on card|kundenname|nom complet|nombre completo|nome completo"
     ),
+    _NAME_OR_FILE: "fname|nick name",
     _LOGIN_OR_NAME: "(?:user|author|owner|sender|member|billing|shipping) name",
     KeyRule(_ADDRESS): (
-        "address|address line|addr|street|street name|stra(?:ß|ss)e|anschrift|adresse|adres|direcci(?:ó|o)n|calle"
-        "|indirizzo|endere(?:ç|c)o|straat|rue"
+        "address|address line|addr|street|street name|street line|stra(?:ß|ss)e|anschrift|adresse|adres"
+        "|direcci(?:ó|o)n|calle|indirizzo|endere(?:ç|c)o|straat|rue"
     ),
     KeyRule(_POSTCODE): "zip|(?:zip|post|postal) code|plz|postleitzahl|code postal|c(?:ó|o)digo postal",
 }
@@ -112,14 +119,18 @@ CONVENTION_KEY = re.compile(
 """Attributes that describe a run rather than its content. `$..name` does not mean `tool.name`."""
 
 
+@lru_cache(maxsize=2048)
 def words_of(key: str) -> str:
     """`x-api-key`, `X_API_KEY` and `xApiKey` are all `x api key`."""
     return _JOINT.sub(" ", key).strip().lower()
 
 
 class SensitiveKeys:
-    def __init__(self, own: Iterable[str], allowed: Iterable[str], kept_types: Collection[str] = ()) -> None:
+    def __init__(
+        self, own: Iterable[str], allowed: Iterable[str], kept_types: Collection[str], *, is_for_models: bool
+    ) -> None:
         self._kept_types = kept_types
+        self._is_for_models = is_for_models
         endings = {KeyRule(Rule("REDACTED", f"key:{key}")): words_of(key) for key in own} | _ENDINGS
         # Tokens in the plural are a model's, unless a word before them says otherwise.
         forms = {key: f"(?:{ending}){'' if ending == 'token' else 's?'}" for key, ending in endings.items()}
@@ -141,7 +152,9 @@ class SensitiveKeys:
         if f" {words}".endswith(self._allowed) or key in ("PWD", "OLDPWD"):
             return None
         found = next((rule for rule, pattern in self._patterns.items() if pattern.search(words)), None)
-        if found and found.rule.type in self._kept_types:
+        if found and (
+            found.rule.type in self._kept_types or (self._is_for_models and found == _BORN_IN_OTHER_LANGUAGES)
+        ):
             return None
         is_guess = found is not None and found.rule.name in ("key:token", "key:authorization", "key:password")
         return None if is_guess and _HARMLESS.search(words) else found
@@ -159,6 +172,8 @@ def is_worth_hiding(key: KeyRule, value: str) -> bool:
     if key.rule == PIN:  # and not a pin of a chip or a map
         return value.isdigit() and len(value) >= 4
     if key.rule.type == PERSON:
+        if key == _NAME_OR_FILE:
+            return is_name(value) and not value.islower()
         return is_name(value) and (key != _LOGIN_OR_NAME or (" " in value and not value.islower()))
     if key.rule.type == STREET_ADDRESS:
         return (_POSTCODE_FORM if key.rule == _POSTCODE else _STREET_LINE).fullmatch(value) is not None

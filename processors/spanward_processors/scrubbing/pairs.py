@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import regex
 
+from spanward_processors.scrubbing.candidates import in_one_byte_each
 from spanward_processors.scrubbing.encodings import FORM, QUOTED
 from spanward_processors.scrubbing.keys import (
     PIN,
@@ -49,7 +50,8 @@ _NUMBER = re.compile(r"[0-9]++(?:[ ./-][0-9]++)*+(?![\w:])(?! [A-Z][a-z])")
 _CODE = re.compile(
     r"\$[{(]?[A-Z_]+[})]?$|\$?\{|%[s(]|[*.x]+$|(?:self|os|args|config|settings|process)\.|[A-Za-z_.]+[(\[][A-Za-z_.]*(?:[)\]]|$)"
 )
-_ADDRESS_LINE = re.compile(r"(?i)lines?[ _-]?\d?")
+_ITEM_KEY = re.compile(r"(?i)lines?[ _-]?\d?|\d+")
+"""Of an address's lines, or of a column's rows as pandas writes them."""
 _LONGEST_ELEMENT = 8192
 _PREVIEW_LENGTH = 80
 _WORD = re.compile(r"[A-Za-z]?[a-z-]*[!?:]?|[0-9]{1,2}")
@@ -71,8 +73,7 @@ class Chosen(NamedTuple):
 
 def key_trigger(keys: Iterable[str]) -> str:
     """For Hyperscan: matches up to the joint between one of these keys, as patterns, and its value."""
-    # The scanned text has a question mark for every letter outside ASCII.
-    key = re.sub(r"[^\x00-\x7f]", "[?]", "|".join(keys))
+    key = in_one_byte_each("|".join(keys))
     joint = r"""(?:\*\*)?\]?["']?\]?\s*[:=]|["'],|>| is:? |(?:["'] |["']?\r?\n *)value"""
     return rf"(?i)(?:{key})(?:{joint})|--[\w-]*(?:{key}) "
 
@@ -205,7 +206,7 @@ class Pairs:
 def _items_in(node: Node, key: KeyRule) -> Iterator[Chosen]:
     """The texts in a list of names or addresses, and the lines of an address."""
     for member in node.members or ():
-        if member.key and not _ADDRESS_LINE.fullmatch(member.key.text):
+        if member.key and not _ITEM_KEY.fullmatch(member.key.text):
             continue
         if member.members is not None:
             yield from _items_in(member, key) if member.key else ()

@@ -1,7 +1,7 @@
 """Finds many fixed phrases at once: a policy's word lists, and the values already removed from a trace."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
-from typing import Any
 
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
@@ -69,17 +69,17 @@ class Known:
                 [one for one in (*parts, "".join(parts), "".join(reversed(parts))) if len(one) > 1], names[name]
             )
         self.people = People(names, words) if names else None
-        self.readings: dict[object, Any] = {}
-        """Of the texts that hold some of the values, since a history repeats them."""
+        self.digest = hashlib.blake2b(repr(markers).encode(), digest_size=16).digest()
         self._phrases = Phrases(values) if values else None
         self._markers = list(values.values())
 
     def occur_in(self, text: str) -> bool:
         return bool((self._phrases and self._phrases.find(text)) or (self.people and self.people.occur_in(text)))
 
-    def edits(self, text: str) -> Iterator[Edit]:
+    def edits(self, text: str, own: str) -> Iterator[Edit]:
+        """`own` is the text without its nested literals. A value, unlike a name, may run across their quotes."""
         if self.people:
-            yield from self.people.edits(text)
+            yield from self.people.edits(own)
         for index, start, end in self._phrases.find(text) if self._phrases else ():
             in_longer_number = text[start:end].isdigit() and (
                 text[start - 1 : start].isdigit() or text[end : end + 1].isdigit()

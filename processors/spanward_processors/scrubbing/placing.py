@@ -25,13 +25,16 @@ class Placer:
         self._literals = literals
         self._text = literals.text
         self._markers = markers
+        self._has_quotes = '"' in self._text or "'" in self._text
         self._in_values: set[int] = set()
         """Where edits start that are known not to be in a key."""
 
     def fit(self, edits: Iterable[Edit]) -> Iterator[Edit]:
         """Places edits that were found without regard to syntax."""
         for edit in edits:
-            if literal := self._literals.literal_around(edit.start, edit.end):
+            if not self._has_quotes and not self._literals.is_json:
+                yield edit
+            elif literal := self._literals.literal_around(edit.start, edit.end):
                 if not literal.colon_end:
                     self._in_values.add(edit.start)
                 if not literal.is_nested:  # which is read decoded, as a text of its own
@@ -50,6 +53,8 @@ class Placer:
         return edits
 
     def finish(self, edits: list[Edit]) -> list[Edit]:
+        if not self._has_quotes:
+            return merged(edits)
         return [edit if edit.start in self._in_values else self._distinct(edit) for edit in merged(edits)]
 
     @cached_property

@@ -4,7 +4,7 @@ import fnmatch
 import re
 from collections.abc import Callable, Sequence
 
-from spanward_processors.scrubbing import forms, tables
+from spanward_processors.scrubbing import forms
 from spanward_processors.scrubbing.candidates import BuildCache, Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
 from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
@@ -15,15 +15,21 @@ from spanward_processors.scrubbing.names import NAME_TYPES, NameFinder
 from spanward_processors.scrubbing.pairs import key_trigger
 from spanward_processors.scrubbing.paths import Scopes
 from spanward_processors.scrubbing.people import objects
-from spanward_processors.scrubbing.people.prose import people_detectors
+from spanward_processors.scrubbing.people.cues import cue_detectors
+from spanward_processors.scrubbing.people.prose import prose_detectors
+from spanward_processors.scrubbing.people.scripts import OTHER_SCRIPTS
+from spanward_processors.scrubbing.people.streets import STREETS
 from spanward_processors.scrubbing.people.words import PERSON, Words
 from spanward_processors.scrubbing.personal import PERSONAL
 from spanward_processors.scrubbing.recognizers import RECOGNIZERS
 from spanward_processors.scrubbing.rules import Markers, Rule, Stretch
 from spanward_processors.scrubbing.settings import ScrubSettings
+from spanward_processors.scrubbing.tables.columns import READERS
 
-# Triggers are numbered in this order: layers, keys, the rarer forms of keys, tables, bare names, detectors.
-KEY_HITS, FORM_HITS, TABLE_HITS, NAME_HITS, _FIRST_DETECTOR = range(len(LAYER_TRIGGERS), len(LAYER_TRIGGERS) + 5)
+# Triggers are numbered in this order: layers, keys, the rarer forms of keys, bare names, tables, detectors.
+KEY_HITS, FORM_HITS, NAME_HITS, _FIRST_TABLE = range(len(LAYER_TRIGGERS), len(LAYER_TRIGGERS) + 4)
+TABLE_HITS = dict(enumerate(READERS, _FIRST_TABLE))
+_FIRST_DETECTOR = _FIRST_TABLE + len(READERS)
 
 
 class Rulebook:
@@ -42,7 +48,7 @@ class Rulebook:
         self.finds_people = PERSON not in settings.keep_types
         self.settings = settings
         self.names = names
-        keys = SensitiveKeys(settings.keys, settings.allow_keys, settings.keep_types)
+        keys = SensitiveKeys(settings.keys, settings.allow_keys, settings.keep_types, is_for_models=is_for_models)
         self.scopes = Scopes(settings.paths, keys, finds_names=names is not None)
         self.everywhere = [pattern_detector(pattern) for pattern in settings.patterns]
         recognizers = [name for name in dict.fromkeys(settings.recognizers) if name in RECOGNIZERS]
@@ -50,15 +56,18 @@ class Rulebook:
             *CREDENTIALS,
             *(one for name in recognizers for one in recognizer_detectors(name)),
             *PERSONAL,
-            *people_detectors(words, is_strict=settings.level == "strict"),
+            STREETS,
+            *cue_detectors(words),
+            *prose_detectors(words, is_strict=settings.level == "strict"),
+            OTHER_SCRIPTS,
         ]
         self.candidates = Candidates(
             [
                 *LAYER_TRIGGERS,
                 key_trigger([keys.spellings, *self.scopes.names]),
                 forms.TRIGGER,
-                tables.TRIGGER,
                 objects.TRIGGER,
+                *(reader.trigger for reader in READERS),
                 *(detector.trigger or "" for detector in self._triggered),
             ],
             cache,

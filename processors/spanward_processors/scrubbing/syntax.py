@@ -18,21 +18,23 @@ from spanward_processors.scrubbing.rules import TOO_DEEP, Stretch, UnscrubbableE
 
 MOST_BRACKETS = 90
 """How deep brackets may nest. The JSONPath library gives up at 100."""
+LONGEST_SIMPLE = 96
+"""A longer literal is read as a text of its own, so that it is found in the cache when a history repeats it."""
 
 
 def _literal(mark: str) -> str:
     # A quote after a letter is an apostrophe or an inch. The group takes part only if the literal may
-    # hold a document or an escape. One that is not closed ends with its line.
+    # hold a document or an escape, or is long. One that is not closed ends with its line.
     opening = rf"{mark}(?:(?<![\w\\].)|(?<=\b[bruf].))"
     unescaped = rf"[^{mark}\\\n]*+"
     tail = rf"(?=[^{mark}\n]){unescaped}(?:\\.?{unescaped})*+"
-    return rf"""{opening}[^"'\\\[{{\n]*+({tail})?{mark}?"""
+    return rf"""{opening}[^"'\\\[{{\n]{{0,{LONGEST_SIMPLE}}}+({tail})?{mark}?"""
 
 
 LITERAL = re.compile(_literal('"') + "|" + _literal("'"), re.DOTALL)
 # Most of a JSON text is short, simple literals. They are passed over many at a time, and told from
 # the gaps between them by counting quotes.
-_SIMPLE = r'[ !#-%(-Z^-z]{0,128}+"'
+_SIMPLE = rf'[ !#-%(-Z^-z]{{0,{LONGEST_SIMPLE}}}+"'
 _GAP = r'[ ,.0-:\[\]a-{}]{0,32}+"(?<![0-9a-z]")'  # with numbers, `true` and `null`
 _STRETCH = re.compile(rf'"(?<![\w\\]"){_SIMPLE}(?:{_GAP}{_SIMPLE}){{0,32}}+()|{LITERAL.pattern}', re.DOTALL)
 _ROW = 1  # the group that marks such a row
@@ -63,7 +65,7 @@ class Quoted(Struct, frozen=True, gc=False):
     colon_end: int | None
     """If it is a key."""
     is_nested: bool
-    """It may hold a document or an escape."""
+    """It may hold a document or an escape, or it is long."""
 
 
 def quoted(literal: re.Match[str]) -> Quoted:

@@ -1,8 +1,8 @@
 """Scrubs one text, and in the same way every text that is encoded inside it.
 
-A reading depends only on the text and its surroundings, never on the trace, so readings are cached: agents
-repeat their whole history at every turn. The values already removed from a trace are looked for in
-what a reading leaves, and only a text that holds one is read again.
+Readings are cached, because agents repeat their whole history at every turn. The first depends only on the text and
+its surroundings. The values already removed from a trace are looked for in what it leaves, and only a text that holds
+one is read again, with those values.
 """
 
 import string
@@ -12,37 +12,20 @@ from itertools import chain, starmap
 from msgspec import Struct
 
 from spanward_processors.base.cache import Cache, bytes_in
-from spanward_processors.scrubbing.candidates import one_byte_each, to_ascii
-from spanward_processors.scrubbing.detectors import Passage
 from spanward_processors.scrubbing.encodings import COLOURS, PLAIN, QUOTED, Encoding
-from spanward_processors.scrubbing.forms import values_in_forms
-from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layers
-from spanward_processors.scrubbing.names import prose_in
-from spanward_processors.scrubbing.pairs import Chosen, Pairs
-from spanward_processors.scrubbing.paths import Scope, Selection, Target
-from spanward_processors.scrubbing.people.objects import names_at
+from spanward_processors.scrubbing.pairs import Chosen
+from spanward_processors.scrubbing.paths import Target
 from spanward_processors.scrubbing.people.words import NAME_IN_PROSE, NAME_RULES
 from spanward_processors.scrubbing.phrases import Known, is_distinctive
 from spanward_processors.scrubbing.placing import Placer
-from spanward_processors.scrubbing.rulebook import FORM_HITS, KEY_HITS, NAME_HITS, TABLE_HITS, Rulebook
-from spanward_processors.scrubbing.rules import (
-    BLANK,
-    TOO_DEEP,
-    TOO_LARGE,
-    Edit,
-    Rule,
-    Stretch,
-    UnscrubbableError,
-    applied,
-)
-from spanward_processors.scrubbing.syntax import Literals, Node
-from spanward_processors.scrubbing.tables import cells_to_remove
+from spanward_processors.scrubbing.rulebook import Rulebook
+from spanward_processors.scrubbing.rules import TOO_DEEP, TOO_LARGE, Edit, Rule, UnscrubbableError, applied
+from spanward_processors.scrubbing.scan import Scan, Surroundings
 
-_CACHE_BYTES = 16 * 2**20
+_CACHE_BYTES, _SCAN_CACHE_BYTES = 16 * 2**20, 2 * 2**20
 _EDIT_BYTES = 200
 _VALUE_ENDS = frozenset(string.ascii_letters + string.digits)
 _VALUE_STARTS = _VALUE_ENDS | {"+", "("}
-_SECRET_TYPES = frozenset({"PASSWORD", "API_KEY", "PRIVATE_KEY", "SECRET"})
 _LONGEST_WITH_LEAD = 96
 """Only a short text takes its meaning from its key. A longer one is cached whatever it stands under."""
 
@@ -57,43 +40,35 @@ class Reading(Struct, frozen=True, gc=False):
     """A value ran into its neighbour, which its marker may expose as another."""
 
 
-class Surroundings(Struct, frozen=True, gc=False):
-    """Where a text stands."""
-
-    scope: Scope
-    lead: str = ""
-    """The key or the words before it."""
-    targets: tuple[Target, ...] = ()
-    """What paths have chosen inside it."""
-    depth: int = 0
-    """How many encodings are round it."""
-
-
 class WalkContext(Struct, frozen=True, gc=False):
-    """What all the texts of one request share. It is no part of a reading's key in the cache."""
+    """What all the texts of one request share."""
 
     check_time: Callable[[], None]
     known: Known | None = None
 
 
+_Key = tuple[str, Encoding, Surroundings, bytes]
+"""The last is the digest of the known values that it was read with, if any."""
+
+
 class TextReader:
     def __init__(self, rules: Rulebook) -> None:
         self.rules = rules
-        self._readings: Cache[tuple[str, Encoding, Surroundings], Reading] = Cache(_CACHE_BYTES)
+        self._readings: Cache[_Key, Reading] = Cache(_CACHE_BYTES)
+        self._scans: Cache[_Key, Scan] = Cache(_SCAN_CACHE_BYTES)
+        """The latest, which a second reading is likely to need."""
 
     def read(self, raw: str, around: Surroundings, context: WalkContext, encoding: Encoding = PLAIN) -> Reading:
         """Raises `UnscrubbableError` past a limit."""
         if len(raw) > _LONGEST_WITH_LEAD and around.lead:
             around = Surroundings(around.scope, "", around.targets, around.depth)
-        key = (raw, encoding, around)
-        reading = self._readings.get(key)
-        if reading is None:
-            reading = self._read(raw, encoding, around, WalkContext(context.check_time) if context.known else context)
+        known = context.known
+        key = (raw, encoding, around, known.digest if known else b"")
+        if (reading := self._readings.get(key)) is None:
+            first = known and self.read(raw, around, WalkContext(context.check_time), encoding)
+            is_the_same = first and known and not known.occur_in(first.remains)
+            reading = first if first and is_the_same else self._read(raw, encoding, around, context)
             self._readings.put(key, reading, _size(raw, reading))
-        if context.known and context.known.occur_in(reading.remains):
-            if key not in context.known.readings:
-                context.known.readings[key] = self._read(raw, encoding, around, context)
-            reading = context.known.readings[key]
         return reading
 
     def _read(self, raw: str, encoding: Encoding, around: Surroundings, context: WalkContext) -> Reading:
@@ -102,11 +77,18 @@ class TextReader:
         if around.depth > self.rules.settings.max_depth:
             raise UnscrubbableError(TOO_DEEP)
         context.check_time()
-        text = encoding.decode(raw)
+        key = (raw, encoding, around, b"")
+        scan = self._scans.get(key) if context.known else None
+        text = scan.text if scan else encoding.decode(raw)
         if encoding is not COLOURS and "\x1b[" in text:
             reading = self.read(text, around, context, COLOURS)
         else:
-            reading = _Scan(self, text, around, context).reading()
+            if not scan:
+                scan = Scan(self.rules, text, around, context.check_time)
+                self._scans.put(key, scan, 4 * bytes_in(raw) + _EDIT_BYTES * (4 + 2 * len(scan.chosen)))
+            if not (scan.chosen or scan.detected or scan.layers or scan.literals.nested or context.known):
+                return Reading((), (), text)
+            reading = _Editor(self, scan, around, context).reading()
         if reading.edits and encoding is not PLAIN:
             return Reading(
                 encoding.lift(reading.edits, raw, text), reading.learned, reading.remains, reading.is_crowded
@@ -114,42 +96,31 @@ class TextReader:
         return reading
 
 
-class _Scan:
-    """One level of one text."""
+class _Editor:
+    """Makes the edits of one level of one text."""
 
-    def __init__(self, reader: TextReader, text: str, around: Surroundings, context: WalkContext) -> None:
+    def __init__(self, reader: TextReader, scan: Scan, around: Surroundings, context: WalkContext) -> None:
         self._reader = reader
         self._rules = reader.rules
-        self._text = text
+        self._scan = scan
+        self._text = scan.text
         self._around = around
         self._context = context
-        self._literals = Literals(text)
-        self._plain = self._rules.markers.blanked(to_ascii(text))
         self._learned: list[tuple[str, str]] = []
         self._remains: list[str] = []
         self._is_crowded = False
 
     def reading(self) -> Reading:
-        scope, hits = self._around.scope, self._hits()
-        looks_everywhere = self._context.known or scope.queries or scope.finds_names or self._rules.everywhere
-        if not (self._text and (hits or self._literals.nested or looks_everywhere)):
-            return Reading((), (), self._text)
-        placer = Placer(self._literals, self._rules.markers)
-        chosen = self._chosen_by_keys(hits.get(KEY_HITS, ())) + self._chosen_otherwise(hits)
-        inside: dict[int, tuple[Target, ...]] = {}
-        if scope.queries:
-            selection = Selection(self._text, scope, self._around.targets, self._context.check_time)
-            chosen, inside = selection.chosen + chosen, selection.inside
-
+        scan = self._scan
+        placer = Placer(scan.literals, self._rules.markers)
         # Where two edits cover the same stretch the earlier wins: paths and keys, inner texts, repeats, detectors.
-        edits = placer.with_separators(filter(None, map(self._edit_for, chosen))) if chosen else []
-        for literal in self._literals.nested:
-            targets = inside.get(literal.start - 1, ())
+        edits = placer.with_separators(filter(None, map(self._edit_for, scan.chosen))) if scan.chosen else []
+        for literal in scan.literals.nested:
+            targets = scan.selection.inside.get(literal.start - 1, ()) if scan.selection else ()
             if inner := self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets):
                 edits += placer.inside(literal, inner)
-        found = self._found(hits) if hits or looks_everywhere else []
-        if hits and min(hits) < len(LAYER_TRIGGERS):
-            layers = Layers(self._literals, hits)
+        found = self._found()
+        if layers := scan.layers:
             decoded = chain.from_iterable(starmap(self._read_layer, layers.found))
             found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
         if found:
@@ -158,51 +129,11 @@ class _Scan:
             return Reading((), (), "\n".join([self._text, *self._remains]))
 
         edits = placer.finish(edits)
+        if self._context.known:  # nothing is looked for in what a second reading leaves
+            return Reading(edits, self._learned, "", self._is_crowded)
         of_chosen = [edit for edit in edits if edit.is_chosen]
         left = applied(self._text, of_chosen) if of_chosen else self._text
         return Reading(edits, self._learned, "\n".join([left, *self._remains]), self._is_crowded)
-
-    def _hits(self) -> dict[int, list[int]]:
-        """Nested literals are blanked first, since each is read as a text of its own."""
-        data = one_byte_each(self._plain)
-        if self._literals.nested:
-            parts: list[bytes] = []
-            position = 0
-            for literal in self._literals.nested:
-                parts += (data[position : literal.start], bytes(literal.end - literal.start))
-                position = literal.end
-            data = b"".join(parts) + data[position:]
-        return self._rules.candidates.scan(data)
-
-    def _chosen_by_keys(self, hits: Sequence[int]) -> list[Chosen]:
-        if not (hits or self._literals.has_nested_keys):
-            return []
-        pairs = Pairs(self._literals, self._around.scope.rule_for)
-        return [*pairs.after(hits, self._context.check_time), *pairs.after_escaped_keys()]
-
-    def _chosen_otherwise(self, hits: dict[int, list[int]]) -> list[Chosen]:
-        text, rule_for, chosen = self._text, self._around.scope.rule_for, list[Chosen]()
-        words = self._rules.words if self._rules.finds_people else None
-        if FORM_HITS in hits:
-            chosen += filter(self._is_at_this_level, values_in_forms(text, hits[FORM_HITS], rule_for))
-        if TABLE_HITS in hits:
-            chosen += cells_to_remove(text, hits[TABLE_HITS], rule_for, words)
-        if self._rules.is_for_models:  # a model's task may need the rest of a table or a form
-            chosen = [one for one in chosen if one.rule.type in _SECRET_TYPES]
-        for hit in hits.get(NAME_HITS, ()) if self._around.scope.reads_prose else ():
-            self._context.check_time()
-            chosen += names_at(text, hit, words) if words else ()
-        return chosen
-
-    def _is_at_this_level(self, chosen: Chosen) -> bool:
-        """And not a part of a literal that is read as a text of its own."""
-        node = chosen.node
-        around = self._literals.literal_around(node.start, node.start)
-        return (
-            not around
-            or (node.start, node.end) == (around.start, around.end)
-            or (not around.is_nested and node.end <= around.end)
-        )
 
     def _edit_for(self, chosen: Chosen) -> Edit | None:
         rule, node, quote, member_start = chosen
@@ -225,47 +156,28 @@ class _Scan:
             return Edit(node.start + 1, node.end - is_closed, marker, removals, is_chosen=not is_name)
         return Edit(node.start, node.end, quote + marker + quote, removals, is_chosen=not is_name)
 
-    def _found(self, hits: dict[int, list[int]]) -> list[Edit]:
+    def _found(self) -> list[Edit]:
         """What is known or detected at this level."""
-        rules, edits = self._rules, []
-        if self._context.known:
-            edits = [edit for edit in self._context.known.edits(self._text) if self._is_unmarked(edit.start, edit.end)]
-        detected = rules.detect(
-            Passage(self._plain, self._around.lead),
-            hits,
-            self._context.check_time,
-            reads_prose=self._around.scope.reads_prose,
-        )
-        if self._around.scope.finds_names:
-            for stretch, rule in self._names():
-                detected.setdefault(stretch, rule)
-        for (start, end), rule in detected.items():
-            if self._is_unmarked(start, end) and not rules.allows(value := self._text[start:end]):
-                if rule == NAME_IN_PROSE:
-                    if not self._is_at_this_level(Chosen(rule, Node(start, end))) or self._text.startswith("\\", end):
-                        continue
-                    self._learned.append((value, rule.name))
-                edits.append(
-                    Edit(start, end, marker_for(rule, value, rules, self._context.known), ((rule.type, rule.name),))
-                )
-                if self._plain[start - 1 : start] in _VALUE_ENDS or self._plain[end : end + 1] in _VALUE_STARTS:
-                    self._is_crowded = True
+        scan, known, edits = self._scan, self._context.known, []
+        if known:
+            edits = [
+                edit
+                for edit in known.edits(self._text, scan.at_this_level(self._text))
+                if scan.is_unmarked(edit.start, edit.end)
+            ]
+        for (start, end), rule in scan.detected:
+            value = self._text[start:end]
+            if rule == NAME_IN_PROSE:
+                self._learned.append((value, rule.name))
+            edits.append(Edit(start, end, marker_for(rule, value, self._rules, known), ((rule.type, rule.name),)))
+            if scan.plain[start - 1 : start] in _VALUE_ENDS or scan.plain[end : end + 1] in _VALUE_STARTS:
+                self._is_crowded = True
         return edits
-
-    def _is_unmarked(self, start: int, end: int) -> bool:
-        return self._plain[start:end].strip(BLANK) != ""
-
-    def _names(self) -> Iterator[tuple[Stretch, Rule]]:
-        if self._rules.names:
-            for start, end in prose_in(self._literals):
-                self._context.check_time()
-                for first, last, kind in self._rules.names(self._text[start:end]):
-                    yield (start + first, start + last), Rule(kind, "names")
 
     def _read_layer(self, start: int, end: int, encoding: Encoding, targets: tuple[Target, ...] = ()) -> list[Edit]:
         raw = self._text[start:end]
         lead = (
-            (self._around.lead + self._plain[max(0, start - 40) : start])[-40:]
+            (self._around.lead + self._scan.plain[max(0, start - 40) : start])[-40:]
             if len(raw) <= _LONGEST_WITH_LEAD
             else ""
         )

@@ -11,7 +11,7 @@ from spanward_processors.scrubbing.deadline import Deadline
 from spanward_processors.scrubbing.keys import COUNT_KEY, is_about_people, is_schema, is_worth_hiding
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_first_step
-from spanward_processors.scrubbing.people.objects import is_persons
+from spanward_processors.scrubbing.people.objects import is_persons, may_hold_a_name
 from spanward_processors.scrubbing.people.words import FULL_NAME, NAME_RULES
 from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
@@ -24,7 +24,8 @@ from spanward_processors.scrubbing.rules import (
     UnscrubbableError,
     applied,
 )
-from spanward_processors.scrubbing.text import Reading, Surroundings, TextReader, WalkContext, learned_from, marker_for
+from spanward_processors.scrubbing.scan import Surroundings
+from spanward_processors.scrubbing.text import Reading, TextReader, WalkContext, learned_from, marker_for
 
 Tools = frozenset[str]
 
@@ -112,7 +113,7 @@ class ValueScrubber:
         elif kind == "kvlist_value":
             members, onward = value.kvlist_value.values, by_first_step(targets)
             for index, member in reversed(list(enumerate(members))):
-                if member.key == "name" and self._names_a_person(member.value.string_value, key, members):
+                if member.key not in onward and self._names_a_person(member, key, members, scope):
                     self._replace(member.value, FULL_NAME)
                 elif self._value(member.key, member.value, scope, onward.get(member.key, ())):
                     self._rename(member, member.key)
@@ -132,8 +133,11 @@ class ValueScrubber:
                 value.string_value = scrubbed
         return True
 
-    def _names_a_person(self, name: str, parent: str, members: Sequence[KeyValue]) -> bool:
-        return self._rules.finds_people and is_persons(name, parent, (one.key for one in members), self._rules.words)
+    def _names_a_person(self, member: KeyValue, parent: str, members: Sequence[KeyValue], scope: Scope) -> bool:
+        if not (self._rules.finds_people and may_hold_a_name(member.key)) or scope.rule_for(member.key):
+            return False
+        neighbours = (one.key for one in members[:64])
+        return is_persons(member.key, member.value.string_value, parent, neighbours, self._rules.words)
 
     def _replace(self, value: AnyValue, rule: Rule) -> bool:
         scalars = list(_scalars(value))

@@ -12,7 +12,7 @@ from spanward_processors.otlp.lazy import lazy_request, one_word
 from spanward_processors.otlp.signals import NESTING, Signal
 from spanward_processors.scrubbing.keys import COUNT_KEY
 from spanward_processors.scrubbing.memory import LONGEST_HARMLESS, Outcome
-from spanward_processors.scrubbing.text import Surroundings
+from spanward_processors.scrubbing.scan import Surroundings
 from spanward_processors.scrubbing.values import NO_TOOL, Tools, ValueScrubber
 
 _VERSION = re.compile(r"[0-9]{1,4}(?:\.[0-9]{1,4}){0,3}")  # four parts would pass for an IP address

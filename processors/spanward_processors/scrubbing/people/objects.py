@@ -1,33 +1,37 @@
-"""Tells whether a bare `name` is a person's, by its neighbours and its parent."""
+"""Tells whether a bare `name` is a person's, by its neighbours and its parent, and whether a role's value is a name."""
 
 import re
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 
 import regex
 
 from spanward_processors.scrubbing.keys import is_name, words_of
 from spanward_processors.scrubbing.pairs import Chosen
-from spanward_processors.scrubbing.people.words import FAMILY_NAME, FULL_NAME, GIVEN_NAME, NAME, Words
+from spanward_processors.scrubbing.people.surroundings import in_brackets, in_lines, in_markup
+from spanward_processors.scrubbing.people.words import FAMILY_NAME, FULL_NAME, GIVEN_NAME, NAME, Weight, Words
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.syntax import Node, read_values
 
-BARE_NAMES = ("name", "display name", "nom", "nombre", "nome", "naam")
-ROLES = (
+_BARE_NAMES = ("name", "display name", "nom", "nombre", "nome", "naam", "namn", "navn", "nimi")
+_PEOPLE = (
     "customer|user|person|people|passenger|travell?er|guest|patient|employee|contact|recipient|sender|owner|author"
-    "|member|buyer|holder|cardholder|applicant|candidate|student|attendee|assignee|beneficiary|payee|driver|spouse"
+    "|member|buyer|holder|cardholder|applicant|candidate|student|attendee|assignee|beneficiary|payee|payer|spouse"
     "|kunde|cliente|klant"
 )
-TRIGGER = rf"""(?i:name|nom|nombre|nome|naam|(?:{ROLES})s?)["']?\s*[:=]\s*(?:["']?[A-Z?\x00]|\[?\{{|\[\s*["'])"""
+_PEOPLE_OR_THINGS = "driver|manager|client|doctor|supervisor|reviewer|approver|requester|reporter|caller|[a-z]+ed by"
+_PARTS = {"first": GIVEN_NAME, "given": GIVEN_NAME, "middle": FULL_NAME, "last": FAMILY_NAME, "family": FAMILY_NAME}
+_KEYS = "|".join([*_BARE_NAMES, "first", f"(?:{_PEOPLE}|{_PEOPLE_OR_THINGS.replace('[a-z]+ed by', 'ed.?by')})s?"])
+TRIGGER = rf"""(?i:{_KEYS})(?:(?:\*\*|["'])?\s*[:=](?:\*\*)?\s*(?:["'][A-Za-z?]|[A-Z?]|\[?\{{|\[\s*["'])|>[A-Za-z?])"""
 
 _KEY_BEFORE = regex.compile(
-    r"""(?r)(?<![\w-])(?P<key>[\w-]{1,40})["']?\s*+[:=]\s*+(?P<value>["']?[^\s"'\[{]|\[?\{|\[\s*+["'])"""
+    r"""(?r)(?<![\w-])(?P<key>[\w-]{1,40})(?:(?:\*\*|["'])?\s*+[:=](?:\*\*)?\s*+|(?P<markup>>))"""
+    r"""(?P<value>["']?[^\s"'\[{]|\[?\{|\[\s*+["'])"""
 )
-_PARENT = regex.compile(
-    r"""(?r)(?P<key>\w{1,40}+)(?:["']?\s*+[:=]\s*+(?:\[\s*+(?:\{[^{}]{0,400}+\}\s*+,\s*+){0,50}+)?)?"""
+_PERSON = re.compile(
+    rf"(?:^| )(?:{_PEOPLE}|(?:ship|bill)(?:ping|ing)? ?(?:to|address)?)s?(?: (?:info|details|data|profile))?$"
 )
-_ROLE = re.compile(
-    rf"(?:^| )(?:{ROLES}|(?:ship|bill)(?:ping|ing)? ?(?:to|address)?)s?(?: (?:info|details|data|profile))?$"
-)
+_PERSON_OR_THING = re.compile(rf"(?:^| )(?:{_PEOPLE_OR_THINGS})s?$")
 _THING = re.compile(
     r"(?:^| )(?:product|item|tool|function|agent|model|company|organi[sz]ation|org|business|hotel|restaurant|store|shop"
     r"|vendor|supplier|merchant|brand|team|project|service|airline|airport|city|place|package|file|repo)s?$"
@@ -36,75 +40,86 @@ _OF_A_PERSON = re.compile(
     r"(?:^| )(?:e ?mail(?: address)?|phone(?: number)?|mobile|dob|date of birth|birth ?(?:date|day)|ssn"
     r"|passport|nationality|salary|job title|surname|last name|apellidos?|cognome|prénom|prenom|vorname)$"
 )
-_OF_A_THING = re.compile(r"(?:^| )(?:price|sku|product id|cuisine|opening hours|parameters|version)$")
+_OF_A_THING = re.compile(r"(?:^| )(?:price|sku|product id|cuisine|opening hours|parameters|arguments|version)$")
 _OF_A_BUSINESS_TOO = frozenset({"rating", "website"})
-_OF_A_THING_TOO = frozenset({"age", "gender"})
-_KEYS = re.compile(r"""([\w-]{1,40}+)["']?\s*+[:=]""")
-_INNER = re.compile(r"\{[^{}]*+\}")
+_OF_A_THING_TOO = frozenset({"age", "gender", "address", "department", "seat"})
 _SHAPE = regex.compile(NAME)
-_PART_RULES = {
-    "first": GIVEN_NAME,
-    "given": GIVEN_NAME,
-    "middle": FULL_NAME,
-    "last": FAMILY_NAME,
-    "family": FAMILY_NAME,
-}
+_ELEMENT_TEXT = re.compile(r"[^<>]{1,100}?(?=\s*+</)")
+_LAST = re.compile(r"""["']?,\s*+(?:[^{}]{0,60},\s*+)?["']?last["']?\s*+[:=]\s*+(?=["'])""")
 _REACH = 400
 
 
-def is_persons(name: str, parent: str, neighbours: Iterable[str], words: Words) -> bool:
-    parent, keys = words_of(parent), [words_of(key) for key in neighbours]
-    if not is_name(name) or _THING.search(parent) or any(map(_OF_A_THING.search, keys)):
+@lru_cache(maxsize=1024)
+def may_hold_a_name(key: str) -> bool:
+    """Whether it depends on the value, and on what is round it."""
+    key = words_of(key[-64:])
+    return key in _BARE_NAMES or bool(_PERSON.search(key) or _PERSON_OR_THING.search(key.removesuffix(" name")))
+
+
+def is_persons(key: str, value: str, parent: str, neighbours: Iterable[str], words: Words) -> bool:
+    """For a key that `may_hold_a_name`."""
+    if not is_name(value) or COMMON_WORDS.issuperset(value.lower().split()):
         return False
-    first, *others = name.split()
-    if COMMON_WORDS.issuperset(name.lower().split()):
+    key, parent = words_of(key), words_of(parent)
+    if key not in _BARE_NAMES:  # as in `"passenger": "Ann Vale"`, where a team, a firm or a login may stand too
+        return reads_as_name(value, words, least=Weight.UNKNOWN if key.endswith(" name") else Weight.LIKELY)
+    keys = [words_of(one) for one in neighbours]
+    if _THING.search(parent) or any(map(_OF_A_THING.search, keys)):
         return False
-    if _ROLE.search(parent) or (any(map(_OF_A_PERSON.search, keys)) and _OF_A_BUSINESS_TOO.isdisjoint(keys)):
-        return True
-    if not _OF_A_THING_TOO.isdisjoint(keys):
-        return words.is_given_name(first) or not all(map(words.is_ordinary, name.split()))
-    is_surname = bool(others) and words.is_surname(others[-1])
-    return (
-        is_surname and words.is_given_name(first) and not (words.is_ordinary(first) and words.is_ordinary(others[-1]))
-    )
+    if _PERSON.search(parent) or (any(map(_OF_A_PERSON.search, keys)) and _OF_A_BUSINESS_TOO.isdisjoint(keys)):
+        return words.weight_of_name(value) >= Weight.SLIGHT if value.islower() else not _is_a_tool(value, words)
+    if _PERSON_OR_THING.search(parent) or not _OF_A_THING_TOO.isdisjoint(keys):
+        return reads_as_name(value, words, least=Weight.UNKNOWN)
+    is_whole = " " in value and words.weight_of_name(value) > Weight.SURE
+    return is_whole and not words.is_place_or_firm(value)
+
+
+def reads_as_name(value: str, words: Words, least: Weight) -> bool:
+    """One word alone must have a capital, if its script has any, and weigh at least so much."""
+    weight = words.weight_of_name(value)
+    if " " not in value:
+        return weight >= least and not (value.islower() or value.isupper())
+    return weight >= Weight.LIKELY and not words.is_place_or_firm(value)
+
+
+def _is_a_tool(name: str, words: Words) -> bool:
+    return name.lower().endswith((" bot", " team", " support")) or (" " in name and words.is_place_or_firm(name))
 
 
 def names_at(text: str, hit: int, words: Words) -> Iterator[Chosen]:
     """`hit` is just inside the value of a key that may name a person."""
     if not (pair := _KEY_BEFORE.match(text, max(hit - 100, 0), hit)):
         return
-    key, start = words_of(pair["key"]), pair.start("value")
-    if text[start] in "[{":
-        node = next(read_values(text, start, min(start + _REACH, len(text))))
-        if key in BARE_NAMES:
-            yield from _parts_in(node)
-        else:
-            items = (one for one in node.members or () if not one.key)
-            yield from (Chosen(FULL_NAME, one) for one in items if _names_a_role(key, one.text, words))
+    key, start = pair["key"], pair.start("value")
+    if not (may_hold_a_name(key) or key == "first") or not (node := _value_at(text, start, bool(pair["markup"]))):
         return
-    if text[start] in "\"'":
-        node = next(read_values(text, start, min(start + _REACH, len(text))))
-    elif shape := _SHAPE.match(text, start):
-        node = Node(start, shape.end(), text=shape[0])
-    else:
-        return
-    if key in BARE_NAMES:
-        is_person = is_persons(node.text, *_surroundings(text, pair.start(), node.end), words)
-    else:
-        is_person = _names_a_role(key, node.text, words)
-    if is_person:
-        yield Chosen(FULL_NAME, node)
+    if key == "first":
+        yield from _first_and_last(text, node, words)
+    elif node.members is not None and words_of(key) in _BARE_NAMES:
+        yield from _parts_in(node)
+    elif node.members is not None:
+        items = (one for one in node.members if not one.key and one.members is None)
+        yield from (Chosen(FULL_NAME, one) for one in items if is_persons(key, one.text, "", (), words))
+    elif is_name(node.text):
+        is_quoted_key = text[pair.end("key")] in "\"'"
+        around = in_markup if pair["markup"] else in_brackets if is_quoted_key or "=" in pair[0] else in_lines
+        if is_persons(key, node.text, *around(text, pair.start(), node.end), words):
+            yield Chosen(FULL_NAME, node)
 
 
-def _names_a_role(key: str, value: str, words: Words) -> bool:
-    """As in `"passenger": "Ann Vale"`, where a team or a firm may stand too."""
-    if not (_ROLE.search(key) and _SHAPE.fullmatch(value)):
-        return False
-    first, *others = value.split()
-    if not others:
-        return words.is_given_name(first) and not words.is_ordinary(first)
-    may_be_surname = words.is_surname(others[-1]) or not words.is_ordinary(others[-1])
-    return may_be_surname and (words.is_given_name(first) or not words.is_ordinary(first))
+def _value_at(text: str, start: int, is_in_markup: bool) -> Node | None:
+    if text[start] in "[{\"'" and not is_in_markup:
+        return next(read_values(text, start, min(start + _REACH, len(text))))
+    found = (_ELEMENT_TEXT if is_in_markup else _SHAPE).match(text, start)
+    return Node(start, found.end(), text=found[0]) if found else None
+
+
+def _first_and_last(text: str, first: Node, words: Words) -> Iterator[Chosen]:
+    """The same keys also page through lists."""
+    if found := _LAST.match(text, first.end):
+        last = next(read_values(text, found.end(), min(found.end() + _REACH, len(text))))
+        if is_name(whole := f"{first.text} {last.text}") and reads_as_name(whole, words, Weight.LIKELY):
+            yield from (Chosen(GIVEN_NAME, first), Chosen(FAMILY_NAME, last))
 
 
 def _parts_in(name: Node) -> Iterator[Chosen]:
@@ -112,16 +127,5 @@ def _parts_in(name: Node) -> Iterator[Chosen]:
     for member in name.members or ():
         if not member.key:
             yield from _parts_in(member)
-        elif rule := _PART_RULES.get(member.key.text.lower()):
+        elif rule := _PARTS.get(member.key.text.lower()):
             yield from (Chosen(rule, one) for one in member.members or [member] if one.opening and is_name(one.text))
-
-
-def _surroundings(text: str, start: int, end: int) -> tuple[str, list[str]]:
-    """The key of the object that the member is in, and the keys of its other members."""
-    offset = max(start - _REACH, 0)
-    before, after = text[offset:start], text[end : end + _REACH]
-    for _ in range(3):  # from the innermost objects outwards
-        before, after = (_INNER.sub(lambda inner: " " * len(inner[0]), part) for part in (before, after))
-    opening = max(before.rfind("{"), before.rfind("("))
-    parent = _PARENT.match(text, 0, offset + opening) if opening >= 0 else None
-    return parent["key"] if parent else "", _KEYS.findall(f"{before[opening + 1 :]} {re.split(r'[})]', after)[0]}")

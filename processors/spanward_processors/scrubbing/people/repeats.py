@@ -2,23 +2,31 @@
 
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from functools import lru_cache
+from itertools import groupby
 
 import regex
 
+from spanward_processors.scrubbing.people.vocabulary import EVERYDAY_WORDS
 from spanward_processors.scrubbing.people.words import (
-    EVERYDAY_WORDS,
     FAMILY_NAME,
     GIVEN_NAME,
     PARTICLES,
     PERSON,
+    Weight,
     Words,
     folded,
 )
 from spanward_processors.scrubbing.rules import Edit
 
 NUMBERED = re.compile(rf"<{PERSON}_(\d+)>")
+_REPEATED = ((PERSON, "repeated"),)
 _FEW = 24
 """So many names are searched for one by one more quickly than a text is split into words."""
+_LOWER = "a-zß-öø-ÿ"
+_HUMP = re.compile(rf"[A-Z](?<=[{_LOWER}].)")
+_CAMEL_CASE = re.compile(rf"(?<![A-Z{_LOWER}])[A-Z]{{0,9}}+[{_LOWER}]{{1,40}}+[A-Z][A-Z{_LOWER}]{{0,80}}+")
+_PIECE = re.compile(rf"[A-Z]?[{_LOWER}]+|[A-Z]")
 _NO_LETTER = regex.compile(r"[^\p{L}\p{M}]")
 _NOT_LETTERS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalpha()})
 _NO_NAMES = frozenset([*PARTICLES.split("|"), "mr", "mrs", "ms", "dr", "prof", "jr", "sr", "and"]) - {"ben", "le", "al"}
@@ -87,18 +95,20 @@ class People:
         self._by_part: dict[str, list[str]] = {}
         for name, marker in markers.items():
             parts = parts_of(name)
-            for part in {*parts, "".join(parts), "".join(reversed(parts))}:
+            for part in {*parts, "".join(parts), "".join(reversed(parts)), *_logins(parts, words)}:
                 for spelling in {part, folded(part), part.upper().lower()}:
                     self._by_part.setdefault(spelling, []).append(marker)
 
     def occur_in(self, text: str) -> bool:
-        return bool(self._parts_in(f" {_only_letters(text)} "))
+        return bool(self._parts_in(f" {_only_letters(text)} ")) or any(self._in_camel_case(text))
 
     def marker_of(self, name: str) -> str | None:
         return self._marker([part for part in parts_of(name) if part in self._by_part])
 
     def edits(self, text: str) -> Iterator[Edit]:
         letters, found = f" {_only_letters(text)} ", []
+        for start, end, parts in self._in_camel_case(text):
+            yield Edit(start, end, self._marker(parts) or "", _REPEATED)
         for part in self._parts_in(letters):
             start = -1
             while (start := letters.find(f" {part} ", start + 1)) >= 0:
@@ -115,7 +125,25 @@ class People:
             is_a_phrase = text[start:end].islower() and _EVERYDAY.issuperset(text[start:end].split())
             if (len(group) > 1 and not is_a_phrase) or self._is_a_name_here(text, start, end):
                 start -= 2 if _PREFIX.search(text, max(start - 2, 0), start) else 0
-                yield Edit(start, end, self._marker([part for _, _, part in group]) or "", ((PERSON, "repeated"),))
+                yield Edit(start, end, self._marker([part for _, _, part in group]) or "", _REPEATED)
+
+    def _in_camel_case(self, text: str) -> Iterator[tuple[int, int, list[str]]]:
+        """Two parts of one name side by side, or one that is no ordinary word, as in `userMiaLi`."""
+        for word in _CAMEL_CASE.finditer(text) if _HUMP.search(text) else ():
+            if self._by_part.keys().isdisjoint(_pieces(word[0])):
+                continue
+            start = word.start()
+            for is_known, run in groupby(_pieces(word[0]), self._by_part.__contains__):
+                parts = list(run)
+                end = start + sum(map(len, parts))
+                if is_known and (self._are_one(*parts[:2]) if len(parts) > 1 else self._stands_out(parts[0], word[0])):
+                    yield start, end, parts
+                start = end
+
+    def _stands_out(self, part: str, word: str) -> bool:
+        """Three letters may lie by chance in a random id, whose other pieces are short too."""
+        is_long = len(part) > 3 or (len(part) == 3 and min(map(len, _pieces(word))) > 2)
+        return is_long and not self._words.is_ordinary(part)
 
     def _parts_in(self, letters: str) -> set[str]:
         if len(self._by_part) <= _FEW:
@@ -144,10 +172,22 @@ class People:
         if word.lower() not in _EVERYDAY:
             if not self._words.is_ordinary(word):
                 return True
-            return not word.islower() or bool(_IN_AN_ID.match(text, end))
+            is_mostly_a_name = len(word) > 2 and self._words.weight(word) > Weight.SLIGHT
+            return is_mostly_a_name or not word.islower() or bool(_IN_AN_ID.match(text, end))
         if not word.istitle() or _LABEL_OR_DATE.match(text, end):
             return False
         return not (_SENTENCE_START.search(before) and _GOES_ON.match(text, end))
+
+
+def _logins(parts: list[str], words: Words) -> list[str]:
+    """An initial with the other name, such as `xoduya`."""
+    logins = (parts[0][0] + parts[-1], parts[0] + parts[-1][0]) if len(parts) > 1 else ()
+    return [login for login in logins if len(login) > 5 and words.weight(login) == Weight.UNKNOWN]
+
+
+@lru_cache(maxsize=1024)
+def _pieces(word: str) -> list[str]:
+    return [piece.lower() for piece in _PIECE.findall(word)]
 
 
 def _only_letters(text: str) -> str:
