@@ -1,17 +1,20 @@
 """The scrubber against stock Presidio on the same agent payloads, and its time on hostile input.
 
-Run as `python -m bench.scrubbing`. All times are CPU time. It fails if the scrubber is under 20 times as
-fast, finds less of any type, or takes over 12 times as long for 10 times the input.
+Run as `python -m bench.scrubbing`. All times are CPU time. It fails if the scrubber is under 30 times as fast
+or under 4 MB/s, finds less of any type, or takes over 12 times as long for 10 times the input.
 """
 
 import base64
 import gc
 import itertools
 import json
+import os
 import random
 import statistics
 import string
+import subprocess
 import sys
+import tempfile
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
@@ -26,8 +29,8 @@ from spanward_collector.scrubbing.building import build_scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
 from tests.recordings import recordings
 
-RUNS = 60
-LEAST_SPEEDUP, MOST_GROWTH = 20, 12
+RUNS, TURN = 120, 10
+LEAST_SPEEDUP, LEAST_SPEED, MOST_GROWTH = 30, 4e6, 12
 STOCK = ("Email", "Phone", "CreditCard", "UsSsn", "Iban", "Ip")
 WORDS = [
     "the", "order", "was", "sent", "to", "our", "depot", "on", "Friday", "and", "it", "should", "reach", "you", "soon,",
@@ -103,26 +106,14 @@ def presidio() -> Scrub:
     return lambda payloads: list(map(scrub_one, payloads))
 
 
-def measure(name: str, scrub: Scrub) -> tuple[float, Counter[str]]:
-    choose = random.Random(1)
-    scrub(agent_run(choose)[0])  # whatever loads on first use is start-up, not throughput
-    runs = [agent_run(choose) for _ in range(RUNS)]
-    gc.freeze()  # or collections would walk the imported libraries
-    start = time.process_time()
-    results = [scrub(payloads) for payloads, _ in runs]
-    speed = sum(len(payload) for payloads, _ in runs for payload in payloads) / (time.process_time() - start)
-    removed = Counter(
-        kind
-        for (_, planted), result in zip(runs, results, strict=True)
-        for kind, value in planted.items()
-        if value not in "".join(result)
-    )
-    print(f"{name:10}{speed / 1e6:7.2f} MB/s  ", ", ".join(f"{kind} {count}/{RUNS}" for kind, count in removed.items()))
-    return speed, removed
+def with_names(payloads: list[str]) -> list[str]:
+    """A customer whose name is one word in 19."""
+    customer = json.dumps({"first_name": "Ines", "last_name": "Okafor"})
+    return [customer, *(payload.replace("depot", "Ines") for payload in payloads)]
 
 
-def speed_on_recordings(scrub: Scrub) -> float:
-    runs = [
+def recorded_runs() -> list[list[str]]:
+    return [
         [
             attribute.value.string_value
             for request in recording.requests()
@@ -135,11 +126,56 @@ def speed_on_recordings(scrub: Scrub) -> float:
         for recording in recordings()
         if recording.scenario == "one_tool_error"
     ]
-    gc.freeze()
-    start = time.process_time()
-    for payloads in runs:
-        scrub(payloads)
-    return sum(len(payload) for payloads in runs for payload in payloads) / (time.process_time() - start)
+
+
+def side_by_side(label: str, scrubs: list[Scrub], runs: list[list[str]]) -> tuple[list[float], list[list[str]]]:
+    """Each one's bytes a second and what it left of each run. They take turns, as a shared machine's speed changes."""
+    seconds, left = [0.0] * len(scrubs), [list[str]() for _ in scrubs]
+    gc.freeze()  # or collections would walk the imported libraries
+    for first in range(0, len(runs), TURN):
+        for index, scrub in enumerate(scrubs):
+            start = time.process_time()
+            results = [scrub(payloads) for payloads in runs[first : first + TURN]]
+            seconds[index] += time.process_time() - start
+            left[index] += map("".join, results)
+    stock, ours = speeds = [sum(len(payload) for payloads in runs for payload in payloads) / one for one in seconds]
+    print(f"{label}: {ours / 1e6:.1f} MB/s, {ours / stock:.0f} times Presidio's {stock / 1e6:.2f}")
+    return speeds, left
+
+
+def is_fast_and_thorough() -> bool:
+    choose, scrubs = random.Random(1), [presidio(), spanward()]
+    for scrub, _ in itertools.product(scrubs, range(TURN)):  # what loads on first use is start-up, not throughput
+        scrub(with_names(agent_run(choose)[0]))
+    runs, planted = zip(*(agent_run(choose) for _ in range(RUNS)), strict=True)
+    generated, left = side_by_side("generated runs", scrubs, list(runs))
+    recorded, _ = side_by_side("recorded runs", scrubs, recorded_runs())
+    side_by_side("generated runs full of names", scrubs, [with_names(agent_run(choose)[0]) for _ in range(RUNS)])
+    stock_removed, removed = (
+        Counter(kind for values, text in zip(planted, one, strict=True) for kind in values if values[kind] not in text)
+        for one in left
+    )
+    print(f"of {sum(map(len, planted))} planted values: {removed.total()} removed, {stock_removed.total()} by Presidio")
+    is_fast = all(ours >= max(LEAST_SPEEDUP * stock, LEAST_SPEED) for stock, ours in (generated, recorded))
+    return is_fast and removed >= stock_removed
+
+
+def time_starts() -> None:
+    code = (
+        "from spanward_collector.scrubbing.building import *; import psutil;"
+        "build_scrubber(ScrubSettings(), b''); print(psutil.Process().memory_info().rss >> 20)"
+    )
+    with tempfile.TemporaryDirectory() as cache:
+        for label in ("first start", "later start"):
+            before, start = os.times(), time.monotonic()
+            environment = os.environ | {"XDG_CACHE_HOME": cache}
+            memory = int(subprocess.check_output([sys.executable, "-c", code], env=environment))
+            seconds, cpu = time.monotonic() - start, sum(os.times()[2:4]) - sum(before[2:4])
+            print(f"{label}, with Python's own: {seconds:.1f} s, {cpu:.1f} s of CPU, {memory} MB")
+
+
+def in_letters(number: int) -> str:
+    return "".join(string.ascii_lowercase[int(digit)] for digit in f"{number:06}").title()
 
 
 def hostile_shapes() -> Iterator[tuple[str, Callable[[int], str]]]:
@@ -169,11 +205,20 @@ def hostile_shapes() -> Iterator[tuple[str, Callable[[int], str]]]:
             '<a b="c">d',
             "\x1b[0m",
         ),
+        *("surname\n", "surname\n\n", "id  surname\n", "surname | Li\n", "a|", "surname,", "a  ", '[["surname",'),
+        *('[["surname"],', '"columns":["surname"],', "insert into a (pwd) values ('", "<table><tr><td>", "<name>Li"),
+        *("name: Li\n", "mia_li_12 ", "aLi", "i'm a ", "Ines said ", "我叫王", "Иван ", "a like '", "--a "),
         *("mysql -p", "thanks ", "A" * 39 + " ", 'value="a" name'),
         *("-----BEGIN " + "PRIVATE KEY-----", "ann@example.org ", '"4111111111111111",', '{"a":"\\""},'),
     ]
     for unit in units:
         yield repr(unit), lambda size, unit=unit: unit * (size // len(unit))
+    rows = {"id  surname\n": "1   Li\n", "surname\n": "Li\n", "insert into users values ": "(1,'Li'),"}
+    rows |= {'[["id","surname"]': ',[1,"Li"]', "<table><tr><th>surname</th></tr>": "<tr><td>Li</td></tr>"}
+    rows |= {'{"full_name":"Mia Li"} ': "userMiaLi Li ", "insert into a (pwd) values ": "(", "a  b  surname": "  c"}
+    for head, row in rows.items():
+        yield repr(head + row), lambda size, head=head, row=row: head + row * (size // len(row)) + "\n"
+    yield "people", lambda size: json.dumps([{"full_name": f"Li {in_letters(at)}"} for at in range(size // 28)])
     yield "image", lambda size: base64.b64encode(random.Random(1).randbytes(size * 3 // 4)).decode()
     yield "one long string", lambda size: json.dumps(["ann@example.org " * (size // 16)])
     yield "secrets", lambda size: json.dumps([{"password": f"pw{at:08}"} for at in range(size // 28)])
@@ -200,16 +245,8 @@ def growth(scrub: Scrub, shape: Callable[[int], str], size: int = 10_000) -> tup
 
 
 def main() -> None:
-    stock, ours = presidio(), spanward()
-    stock_speed, stock_removed = measure("Presidio", stock)
-    speed, removed = measure("Spanward", ours)
-    stock_recorded, recorded = speed_on_recordings(stock), speed_on_recordings(ours)
-    customer = json.dumps({"first_name": "Ines", "last_name": "Okafor"})
-    measure("With names", lambda payloads: ours([customer, *(one.replace("depot", "Ines") for one in payloads)]))
-    print(f"generated runs: {speed / stock_speed:.0f} times the throughput")
-    print(f"recorded runs: {recorded / stock_recorded:.0f} times, at {recorded / 1e6:.2f} MB/s")
-    passed = min(speed / stock_speed, recorded / stock_recorded) >= LEAST_SPEEDUP and removed >= stock_removed
-
+    time_starts()
+    passed = is_fast_and_thorough()
     own_rules = {
         "paths": [{"path": "$..fullName"}, {"path": "$..[?search(@.a, '(a+)+b')].c"}],
         "patterns": [{"type": "HARD", "regex": "(a+)+b|(1|11)*x"}, {"type": "WORD", "words": ["aaab"]}],

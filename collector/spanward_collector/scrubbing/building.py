@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
 from spanward_collector.errors import UserError, describe_safely
@@ -20,22 +21,19 @@ if TYPE_CHECKING:
 def build_scrubber(
     settings: ScrubSettings, hash_key: bytes, like: "Scrubber | None" = None, *, is_for_models: bool = False
 ) -> "Scrubber":
-    from spanward_collector.scrubbing.names import load_names
-    from spanward_processors.scrubbing.scrubber import Scrubber
+    # At the first start, another process packs the word lists while this one compiles the patterns.
+    with ThreadPoolExecutor(1) as beside:
+        words = Words(beside.submit(load_word_lists).result)
+        from spanward_collector.scrubbing.names import load_names
+        from spanward_processors.scrubbing.scrubber import Scrubber
 
-    try:
-        names = like.names if like else load_names(settings)
-        return Scrubber(
-            settings,
-            hash_key,
-            time.thread_time,
-            Words(load_word_lists),
-            names,
-            cached_on_disk,
-            is_for_models=is_for_models,
-        )
-    except ValueError as error:
-        raise UserError(f"the scrubber cannot start: {error}") from None
+        try:
+            names = like.names if like else load_names(settings)
+            return Scrubber(
+                settings, hash_key, time.thread_time, words, names, cached_on_disk, is_for_models=is_for_models
+            )
+        except ValueError as error:
+            raise UserError(f"the scrubber cannot start: {error}") from None
 
 
 def job_scrubber(settings: ScrubSettings, hash_key: bytes) -> Callable[[list[ScrubJob]], list[ScrubResult]]:

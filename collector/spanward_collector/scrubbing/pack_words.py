@@ -49,7 +49,8 @@ def _main() -> None:
     gc.disable()  # it would take a third of the time
     from english_words import get_english_words_set
 
-    names, dictionary = _names(), get_english_words_set(["web2"])
+    names = _names()
+    dictionary = "\n".join(get_english_words_set(["web2"])).split()  # in one piece of memory, it is read much faster
     american, english = _provider("person.en_US"), _provider("lorem.en_US")
     lists = {
         "given names": names["first"],

@@ -24,7 +24,7 @@ class Encoding:
         return raw
 
     def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
-        """The edits of `raw` that make these edits of `decoded`."""
+        """The edits of `raw` that make these edits of `decoded`, which are in order and do not overlap."""
         return edits
 
 
@@ -64,6 +64,20 @@ class JsonEscapes(Escapes):
             return super().decode(raw)
         return decoded
 
+    def lift(self, edits: Sequence[Edit], raw: str, decoded: str) -> Sequence[Edit]:
+        """Mostly each backslash stands for one more character, and counting them is quicker than decoding again."""
+        if len(raw) - len(decoded) != raw.count("\\") or _LONG_ESCAPE.search(raw):
+            return super().lift(edits, raw, decoded)
+        counted = backslashes = 0
+
+        def in_raw(position: int) -> int:
+            nonlocal counted, backslashes
+            while counted < (end := position + backslashes):
+                counted, backslashes = end, backslashes + raw.count("\\", counted, end)
+            return end
+
+        return [edit.moved(in_raw(edit.start), in_raw(edit.end), self.encode(edit.replacement)) for edit in edits]
+
 
 class Base64(Encoding):
     """Base64 has no positions to keep, so an edited text is encoded again."""
@@ -97,6 +111,7 @@ def _from_bytes(digits: str) -> str:
     return data.decode("latin-1") if len(data) == 1 else data.decode(errors="replace")[0]
 
 
+_LONG_ESCAPE = re.compile(r"\\[uUxX]")
 _SHORT_ESCAPES = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _BACKSLASH_ESCAPE = re.compile(
     r"""(\\["'\\/nrtbf]|\\u(?i:d[89ab][0-9a-f]{2}\\ud[c-f][0-9a-f]{2}|[0-9a-f]{4})|\\U000[0-9a-fA-F]{5}|"""

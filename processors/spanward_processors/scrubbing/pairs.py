@@ -75,7 +75,7 @@ def key_trigger(keys: Iterable[str]) -> str:
     """For Hyperscan: matches up to the joint between one of these keys, as patterns, and its value."""
     key = in_one_byte_each("|".join(keys))
     joint = r"""(?:\*\*)?\]?["']?\]?\s*[:=]|["'],|>| is:? |(?:["'] |["']?\r?\n *)value"""
-    return rf"(?i)(?:{key})(?:{joint})|--[\w-]*(?:{key}) "
+    return rf"(?i)(?:{key})(?:{joint})|--[\w?][\w?.-]* "  # any long option, since the keys are slow to compile
 
 
 class Pairs:

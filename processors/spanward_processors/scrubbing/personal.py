@@ -100,7 +100,7 @@ _PHONE = (
     rf"[0-9](?:(?:[ .]| ?[/-] ?)?[0-9]){{4,14}}){_EXTENSION}{_ENDS}(?![:-][0-9])"
 )
 _NORTH_AMERICAN_TRIGGER = r"\d{3}[).-][ -]?\d{3}[.-]\d{4}"
-_NORTH_AMERICAN_PHONE = (
+_NORTH_AMERICAN_PHONE = re.compile(
     rf"(?=[(0-9]){_ALONE}(?<![0-9A-Z]-)(?:(?:00)?1[ .-]?)?"
     r"(?:\([0-9]{3}\)[ -]?|[0-9]{3}[.-])[0-9]{3}[.-][0-9]{4}"
     rf"{_EXTENSION}{_ENDS}(?!-[0-9])"
@@ -137,8 +137,8 @@ def _is_dialable(number: str) -> bool:
 
 
 def _phone(match: re.Match[str], passage: Passage) -> Stretch | None:
-    number = match["number"]
-    if _is_dialable(number):
+    number, american = match["number"], _NORTH_AMERICAN_PHONE.match(match.string, match.start())
+    if (american and american.end() == match.end()) or _is_dialable(number):
         return match.span()
     if len(_NOT_DIGITS.sub("", number)) < 7 or _NOT_A_PHONE.fullmatch(number) or _in_uuid(match):
         return None

@@ -18,7 +18,7 @@ from spanward_processors.scrubbing.rules import TOO_DEEP, Stretch, UnscrubbableE
 
 MOST_BRACKETS = 90
 """How deep brackets may nest. The JSONPath library gives up at 100."""
-LONGEST_SIMPLE = 96
+LONGEST_SIMPLE = 200
 """A longer literal is read as a text of its own, so that it is found in the cache when a history repeats it."""
 
 

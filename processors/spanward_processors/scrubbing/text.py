@@ -55,8 +55,8 @@ class TextReader:
     def __init__(self, rules: Rulebook) -> None:
         self.rules = rules
         self._readings: Cache[_Key, Reading] = Cache(_CACHE_BYTES)
-        self._scans: Cache[_Key, Scan] = Cache(_SCAN_CACHE_BYTES)
-        """The latest, which a second reading is likely to need."""
+        self._scans: Cache[tuple[object, ...], Scan] = Cache(_SCAN_CACHE_BYTES)
+        """The latest ones. A second reading needs them, and so does a tool's result when the next prompt quotes it."""
 
     def read(self, raw: str, around: Surroundings, context: WalkContext, encoding: Encoding = PLAIN) -> Reading:
         """Raises `UnscrubbableError` past a limit."""
@@ -65,9 +65,10 @@ class TextReader:
         known = context.known
         key = (raw, encoding, around, known.digest if known else b"")
         if (reading := self._readings.get(key)) is None:
-            first = known and self.read(raw, around, WalkContext(context.check_time), encoding)
-            is_the_same = first and known and not known.occur_in(first.remains)
-            reading = first if first and is_the_same else self._read(raw, encoding, around, context)
+            if known:
+                reading = self.read(raw, around, WalkContext(context.check_time), encoding)
+            if not (known and reading) or known.occur_in(reading.remains):
+                reading = self._read(raw, encoding, around, context)
             self._readings.put(key, reading, _size(raw, reading))
         return reading
 
@@ -77,15 +78,13 @@ class TextReader:
         if around.depth > self.rules.settings.max_depth:
             raise UnscrubbableError(TOO_DEEP)
         context.check_time()
-        key = (raw, encoding, around, b"")
-        scan = self._scans.get(key) if context.known else None
-        text = scan.text if scan else encoding.decode(raw)
+        text = encoding.decode(raw)
         if encoding is not COLOURS and "\x1b[" in text:
             reading = self.read(text, around, context, COLOURS)
         else:
-            if not scan:
+            if not (scan := self._scans.get(key := (text, around.scope, around.lead, around.targets))):
                 scan = Scan(self.rules, text, around, context.check_time)
-                self._scans.put(key, scan, 4 * bytes_in(raw) + _EDIT_BYTES * (4 + 2 * len(scan.chosen)))
+                self._scans.put(key, scan, 4 * bytes_in(text) + _EDIT_BYTES * (4 + 2 * len(scan.chosen)))
             if not (scan.chosen or scan.detected or scan.layers or scan.literals.nested or context.known):
                 return Reading((), (), text)
             reading = _Editor(self, scan, around, context).reading()
@@ -119,7 +118,7 @@ class _Editor:
             targets = scan.selection.inside.get(literal.start - 1, ()) if scan.selection else ()
             if inner := self._read_layer(literal.start, literal.end, QUOTED[literal.mark], targets):
                 edits += placer.inside(literal, inner)
-        found = self._found()
+        found = self._found() if scan.detected or self._context.known else []
         if layers := scan.layers:
             decoded = chain.from_iterable(starmap(self._read_layer, layers.found))
             found = [*decoded, *(edit for edit in found if not layers.hide(edit))]
@@ -176,11 +175,8 @@ class _Editor:
 
     def _read_layer(self, start: int, end: int, encoding: Encoding, targets: tuple[Target, ...] = ()) -> list[Edit]:
         raw = self._text[start:end]
-        lead = (
-            (self._around.lead + self._scan.plain[max(0, start - 40) : start])[-40:]
-            if len(raw) <= _LONGEST_WITH_LEAD
-            else ""
-        )
+        is_short = len(raw) <= _LONGEST_WITH_LEAD
+        lead = (self._around.lead + self._scan.plain[max(0, start - 40) : start])[-40:] if is_short else ""
         around = Surroundings(self._around.scope, lead, targets, self._around.depth + 1)
         reading = self._reader.read(raw, around, self._context, encoding)
         self._learned += reading.learned

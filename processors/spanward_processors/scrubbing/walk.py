@@ -125,7 +125,7 @@ class Walk(ValueScrubber):
             self.remains += outcome.remains
             return outcome.data
         removals, learned, remains = len(self.removals), len(self.learned), len(self.remains)
-        if self._recalls and self._is_harmless_word(data):
+        if self._recalls and len(data) <= LONGEST_HARMLESS and self._is_harmless_word(data):
             self._memory.note_harmless(data, self.remains[remains:])
             return data
         attribute = KeyValue.FromString(data)

@@ -41,7 +41,7 @@ _CUES = (
 )
 _GAP = r"[,:*]{0,3}\s{1,6}(?:[-*] |\d\. )?\**"
 _AFTER_CUE = (
-    rf"(?:(?<![\p{{L}}.])|(?=['’]s))(?:{_CUES}){_GAP}(?:(?:{TITLES}) )?"
+    rf"(?:(?<![\p{{L}}.])|(?=['’]s))(?=[A-Za-z'’])(?:{_CUES}){_GAP}(?:(?:{TITLES}) )?"
     rf"(?=(?P<initials>(?:\p{{Lu}}\. ?){{0,3}})(?P<name>{NAME}))"
 )
 _AFTER_CUE_TRIGGER = (

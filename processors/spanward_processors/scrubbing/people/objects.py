@@ -22,7 +22,8 @@ _PEOPLE = (
 _PEOPLE_OR_THINGS = "driver|manager|client|doctor|supervisor|reviewer|approver|requester|reporter|caller|[a-z]+ed by"
 _PARTS = {"first": GIVEN_NAME, "given": GIVEN_NAME, "middle": FULL_NAME, "last": FAMILY_NAME, "family": FAMILY_NAME}
 _KEYS = "|".join([*_BARE_NAMES, "first", f"(?:{_PEOPLE}|{_PEOPLE_OR_THINGS.replace('[a-z]+ed by', 'ed.?by')})s?"])
-TRIGGER = rf"""(?i:{_KEYS})(?:(?:\*\*|["'])?\s*[:=](?:\*\*)?\s*(?:["'][A-Za-z?]|[A-Z?]|\[?\{{|\[\s*["'])|>[A-Za-z?])"""
+_VALUE = r"""["'][A-Za-z?]|[A-Z?]|\[?\{|\[\s*["']"""
+TRIGGER = rf"""(?i:{_KEYS})(?:(?:\*\*|["'])?\s*[:=](?:\*\*)?\s*(?:{_VALUE})|>[A-Za-z?])"""
 
 _KEY_BEFORE = regex.compile(
     r"""(?r)(?<![\w-])(?P<key>[\w-]{1,40})(?:(?:\*\*|["'])?\s*+[:=](?:\*\*)?\s*+|(?P<markup>>))"""
@@ -45,6 +46,7 @@ _OF_A_BUSINESS_TOO = frozenset({"rating", "website"})
 _OF_A_THING_TOO = frozenset({"age", "gender", "address", "department", "seat"})
 _SHAPE = regex.compile(NAME)
 _ELEMENT_TEXT = re.compile(r"[^<>]{1,100}?(?=\s*+</)")
+_IDENTIFIER = re.compile(r"(?<=[a-z])[a-z]{0,40}+[_\d]")
 _LAST = re.compile(r"""["']?,\s*+(?:[^{}]{0,60},\s*+)?["']?last["']?\s*+[:=]\s*+(?=["'])""")
 _REACH = 400
 
@@ -58,7 +60,7 @@ def may_hold_a_name(key: str) -> bool:
 
 def is_persons(key: str, value: str, parent: str, neighbours: Iterable[str], words: Words) -> bool:
     """For a key that `may_hold_a_name`."""
-    if not is_name(value) or COMMON_WORDS.issuperset(value.lower().split()):
+    if not _may_be_persons(value, words):
         return False
     key, parent = words_of(key), words_of(parent)
     if key not in _BARE_NAMES:  # as in `"passenger": "Ann Vale"`, where a team, a firm or a login may stand too
@@ -67,7 +69,7 @@ def is_persons(key: str, value: str, parent: str, neighbours: Iterable[str], wor
     if _THING.search(parent) or any(map(_OF_A_THING.search, keys)):
         return False
     if _PERSON.search(parent) or (any(map(_OF_A_PERSON.search, keys)) and _OF_A_BUSINESS_TOO.isdisjoint(keys)):
-        return words.weight_of_name(value) >= Weight.SLIGHT if value.islower() else not _is_a_tool(value, words)
+        return not _is_a_tool(value, words)
     if _PERSON_OR_THING.search(parent) or not _OF_A_THING_TOO.isdisjoint(keys):
         return reads_as_name(value, words, least=Weight.UNKNOWN)
     is_whole = " " in value and words.weight_of_name(value) > Weight.SURE
@@ -82,13 +84,19 @@ def reads_as_name(value: str, words: Words, least: Weight) -> bool:
     return weight >= Weight.LIKELY and not words.is_place_or_firm(value)
 
 
+def _may_be_persons(value: str, words: Words) -> bool:
+    if not is_name(value) or COMMON_WORDS.issuperset(value.lower().split()):
+        return False
+    return not value.islower() or words.weight_of_name(value) >= Weight.SLIGHT
+
+
 def _is_a_tool(name: str, words: Words) -> bool:
     return name.lower().endswith((" bot", " team", " support")) or (" " in name and words.is_place_or_firm(name))
 
 
 def names_at(text: str, hit: int, words: Words) -> Iterator[Chosen]:
     """`hit` is just inside the value of a key that may name a person."""
-    if not (pair := _KEY_BEFORE.match(text, max(hit - 100, 0), hit)):
+    if _IDENTIFIER.match(text, hit) or not (pair := _KEY_BEFORE.match(text, max(hit - 100, 0), hit)):
         return
     key, start = pair["key"], pair.start("value")
     if not (may_hold_a_name(key) or key == "first") or not (node := _value_at(text, start, bool(pair["markup"]))):
@@ -100,7 +108,7 @@ def names_at(text: str, hit: int, words: Words) -> Iterator[Chosen]:
     elif node.members is not None:
         items = (one for one in node.members if not one.key and one.members is None)
         yield from (Chosen(FULL_NAME, one) for one in items if is_persons(key, one.text, "", (), words))
-    elif is_name(node.text):
+    elif _may_be_persons(node.text, words):
         is_quoted_key = text[pair.end("key")] in "\"'"
         around = in_markup if pair["markup"] else in_brackets if is_quoted_key or "=" in pair[0] else in_lines
         if is_persons(key, node.text, *around(text, pair.start(), node.end), words):

@@ -10,7 +10,7 @@ from spanward_processors.scrubbing.candidates import in_one_byte_each
 from spanward_processors.scrubbing.detectors import Detector, Passage, cached, matching
 from spanward_processors.scrubbing.people.streets import KINDS_OF_STREET
 from spanward_processors.scrubbing.people.vocabulary import ASSISTANTS
-from spanward_processors.scrubbing.people.words import NAME, NAME_IN_PROSE, WORD, Weight, Words
+from spanward_processors.scrubbing.people.words import NAME_IN_PROSE, NEXT_WORD, WORD, Weight, Words
 from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Stretch
 
@@ -18,7 +18,7 @@ TITLES = r"(?:Mr|Mrs|Ms|Mx|Dr|Prof|Sr|Sra|Mme|Mlle)\.?|Miss|Herrn?|Frau|Monsieur
 TITLE = re.compile(TITLES)
 
 _START = r"(?<![\p{L}\d_/.'’-])"
-_PAIR = rf"{_START}(?={WORD} )(?=(?P<name>{NAME}))\p{{L}}"
+_PAIR = rf"\p{{Lu}}(?<={_START}(?=(?P<name>{WORD}(?:{NEXT_WORD}){{1,5}})).)"  # a capital is quick to search for
 _PAIR_TRIGGER = r"[A-Z?][a-z?]+ (?:[A-Z]\.? |(?:[vdtlbiae][a-z]{1,4}|y) ){0,2}(?:[ae]l-)?[A-Z?]['a-z?]"
 _DEEDS = r" (?:said|says|asked|asks|agreed|approved|wrote|replied|told|mentioned|wants|thinks|phoned|emailed|here)\b"
 _DETAILS = r"[ ,(*-]{1,5}(?i:dob|born|date of birth)| <[\w.+-]{1,40}@"
@@ -55,7 +55,7 @@ def prose_detectors(words: Words, *, is_strict: bool) -> list[Detector]:
         *([(r"[A-Z?][a-z?]+[^a-z?]|[a-z?]$", _ANY_WORD, reader.any_word)] if is_strict else ()),
     ]
     return [
-        Detector(NAME_IN_PROSE, in_one_byte_each(trigger), cached(matching(regex.compile(pattern), select)), reach=48)
+        Detector(NAME_IN_PROSE, in_one_byte_each(trigger), cached(matching(regex.compile(pattern), select)), reach=36)
         for trigger, pattern, select in forms
     ]
 
@@ -87,7 +87,7 @@ class _ProseReader:
     def pair(self, match: re.Match[str], passage: Passage) -> Stretch | None:
         parts, text = words_in(match), match.string
         first, start = parts[0][0], parts[0].start()
-        if len(parts) < 2 or first.lower() in _NO_FIRST_WORDS or TITLE.fullmatch(first):
+        if first.lower() in _NO_FIRST_WORDS or TITLE.fullmatch(first):
             return None
         if _DETAIL.match(text, match.end("name")) and self._fits_details(parts):
             return match.span("name")

@@ -28,7 +28,7 @@ _HUMP = re.compile(rf"[A-Z](?<=[{_LOWER}].)")
 _CAMEL_CASE = re.compile(rf"(?<![A-Z{_LOWER}])[A-Z]{{0,9}}+[{_LOWER}]{{1,40}}+[A-Z][A-Z{_LOWER}]{{0,80}}+")
 _PIECE = re.compile(rf"[A-Z]?[{_LOWER}]+|[A-Z]")
 _NO_LETTER = regex.compile(r"[^\p{L}\p{M}]")
-_NOT_LETTERS = str.maketrans({chr(code): " " for code in range(128) if not chr(code).isalpha()})
+_LOWER_LETTERS = bytes(code if bytes([code]).isalpha() else ord(" ") for code in range(256)).lower()
 _NO_NAMES = frozenset([*PARTICLES.split("|"), "mr", "mrs", "ms", "dr", "prof", "jr", "sr", "and"]) - {"ben", "le", "al"}
 _EVERYDAY = EVERYDAY_WORDS | set(PARTICLES.split("|")) - {"ben"}
 _PREFIX = re.compile(r"(?<!\w)[ODNMLodn]['’]\Z")
@@ -92,12 +92,13 @@ class People:
 
     def __init__(self, markers: Mapping[str, str], words: Words) -> None:
         self._words = words
-        self._by_part: dict[str, list[str]] = {}
+        self._by_part: dict[str, dict[str, None]] = {}
+        """The markers of those who have each part, in order."""
         for name, marker in markers.items():
             parts = parts_of(name)
             for part in {*parts, "".join(parts), "".join(reversed(parts)), *_logins(parts, words)}:
                 for spelling in {part, folded(part), part.upper().lower()}:
-                    self._by_part.setdefault(spelling, []).append(marker)
+                    self._by_part.setdefault(spelling, {})[marker] = None
 
     def occur_in(self, text: str) -> bool:
         return bool(self._parts_in(f" {_only_letters(text)} ")) or any(self._in_camel_case(text))
@@ -116,15 +117,14 @@ class People:
         groups: list[list[tuple[int, int, str]]] = []
         for one in sorted(found):
             last = groups[-1] if groups else []
-            if 0 < len(last) < 6 and _JOINT.fullmatch(text, last[-1][1], one[0]) and self._are_one(last[-1][2], one[2]):
+            if 0 < len(last) < 6 and self._are_one(last[-1][2], one[2]) and _JOINT.fullmatch(text, last[-1][1], one[0]):
                 last.append(one)
             else:
                 groups.append([one])
         for group in groups:
             start, end = group[0][0], group[-1][1]
-            is_a_phrase = text[start:end].islower() and _EVERYDAY.issuperset(text[start:end].split())
-            if (len(group) > 1 and not is_a_phrase) or self._is_a_name_here(text, start, end):
-                start -= 2 if _PREFIX.search(text, max(start - 2, 0), start) else 0
+            if (len(group) > 1 and not _is_a_phrase(text[start:end])) or self._is_a_name_here(text, start, end):
+                start -= 2 if text[start - 1] in "'’" and _PREFIX.search(text, max(start - 2, 0), start) else 0
                 yield Edit(start, end, self._marker([part for _, _, part in group]) or "", _REPEATED)
 
     def _in_camel_case(self, text: str) -> Iterator[tuple[int, int, list[str]]]:
@@ -151,16 +151,17 @@ class People:
         return self._by_part.keys() & letters.split()
 
     def _are_one(self, part: str, other: str) -> bool:
-        return part != other and not set(self._by_part[part]).isdisjoint(self._by_part[other])
+        return part != other and not self._by_part[part].keys().isdisjoint(self._by_part[other].keys())
 
     def _marker(self, parts: list[str]) -> str | None:
         """Of the first person who has all these parts, or else the first."""
         if not parts:
             return None
+        first = next(iter(self._by_part[parts[0]]))
         if len(parts) == 1:
-            return self._by_part[parts[0]][0]
-        first, *others = (self._by_part[part] for part in parts)
-        return next((marker for marker in first if all(marker in own for own in others)), first[0])
+            return first
+        rarest, *others = sorted((self._by_part[part] for part in parts), key=len)
+        return next((marker for marker in rarest if all(marker in own for own in others)), first)
 
     def _is_a_name_here(self, text: str, start: int, end: int) -> bool:
         """One word of a name may also be an ordinary word, or lie by chance in a random id."""
@@ -179,6 +180,10 @@ class People:
         return not (_SENTENCE_START.search(before) and _GOES_ON.match(text, end))
 
 
+def _is_a_phrase(words: str) -> bool:
+    return words.islower() and _EVERYDAY.issuperset(words.split())
+
+
 def _logins(parts: list[str], words: Words) -> list[str]:
     """An initial with the other name, such as `xoduya`."""
     logins = (parts[0][0] + parts[-1], parts[0] + parts[-1][0]) if len(parts) > 1 else ()
@@ -193,5 +198,5 @@ def _pieces(word: str) -> list[str]:
 def _only_letters(text: str) -> str:
     """In lower case, with a space for everything else. Positions are kept."""
     if text.isascii():
-        return text.lower().translate(_NOT_LETTERS)
+        return text.encode().translate(_LOWER_LETTERS).decode()
     return _NO_LETTER.sub(" ", text.replace("\u0130", "i").lower())

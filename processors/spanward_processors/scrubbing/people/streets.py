@@ -51,8 +51,8 @@ _STREET = (
     rf")(?:{_UNIT}){{0,2}}(?:{_TOWN})?"
 )
 _STREET_TRIGGER = (
-    rf"\d[A-Za-z]? [A-Z?\d][^\n,]* (?:{KINDS_OF_STREET})\b"
-    rf"|\d \w+ (?:\w+ )?(?:{_IN_ONE_CASE})\b|, [A-Z][A-Z],? \d{{5}}"
+    rf"[\w?.] (?:{KINDS_OF_STREET})(?:[^a-z]|$)"
+    rf"|[\w?] (?:{_IN_ONE_CASE})(?:[^a-zA-Z]|$)|, [A-Z][A-Z],? \d{{5}}"
     rf"|(?:(?i:{_STREET_ENDINGS})|{_STREET_WORDS}|[Bb]ox|Post\w+) [\dN]"
     rf"|(?:^|[^a-z?])(?:{_STREET_OPENINGS}) (?:[dl][a-z'? ]*)?[A-Z?]"
     r"|(?i:suite|ste|apt|apartment|unit|flat|floor)\.? #?\d"

@@ -3,9 +3,8 @@
 import re
 import unicodedata
 import zlib
-from array import array
 from bisect import bisect_left
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from enum import IntEnum
 from functools import cached_property, lru_cache
 
@@ -22,7 +21,8 @@ WORD = (
     r"(?:\p{Lu}['’]|[a-z]{1,2}['’-])?\p{Lu}[\p{Ll}\p{M}]{1,30}+"
     r"(?:-?\p{Lu}[\p{Ll}\p{M}]{1,30}+|-\p{Ll}{1,12}+|['’](?!(?:s|d|m|t|ll|re|ve)\b)\p{Ll}{1,12}+){0,2}+(?![\p{L}\d_])"
 )
-NAME = rf"{WORD}(?: (?:(?:\p{{Lu}}\.?|{PARTICLES}) ){{0,2}}{WORD}){{0,5}}"
+NEXT_WORD = rf" (?:(?:\p{{Lu}}\.?|{PARTICLES}) ){{0,2}}{WORD}"
+NAME = rf"{WORD}(?:{NEXT_WORD}){{0,5}}"
 """For the `regex` package: up to six capitalised words, with initials and particles between them."""
 
 _ENDINGS = (("s", ""), ("es", ""), ("ies", "y"), ("d", ""), ("ed", ""), ("ied", "y"), ("ing", ""), ("ing", "e"))
@@ -115,8 +115,8 @@ class Words:
         return Weight.LIKELY if _LIKE_A_NAME.search(word) else Weight.UNKNOWN
 
     @cached_property
-    def _lists(self) -> "dict[str, array[int]]":
-        return {name: array("I", packed) for name, packed in self._load().items()}
+    def _lists(self) -> dict[str, Sequence[int]]:
+        return {name: memoryview(packed).cast("I") for name, packed in self._load().items()}
 
     def _has(self, name: str, word: str) -> bool:
         sums, wanted = self._lists[name], zlib.crc32(folded(word).encode(errors="replace"))
