@@ -144,6 +144,7 @@ def side_by_side(label: str, scrubs: list[Scrub], runs: list[list[str]]) -> tupl
 
 
 def is_fast_and_thorough() -> bool:
+    gc.set_threshold(20_000, 20, 50)  # as in the scrubber's process
     choose, scrubs = random.Random(1), [presidio(), spanward()]
     for scrub, _ in itertools.product(scrubs, range(TURN)):  # what loads on first use is start-up, not throughput
         scrub(with_names(agent_run(choose)[0]))

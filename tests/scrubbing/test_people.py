@@ -9,8 +9,9 @@ from spanward_collector.scrubbing.building import job_scrubber
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.scrubbing.jobs import ScrubJob
 from spanward_processors.scrubbing.rules import OVERFLOW
+from spanward_processors.scrubbing.scrubber import Scrubber
 from spanward_processors.scrubbing.settings import ScrubSettings
-from tests.scrubbing.support import SECRET, attributes_in, request_of, scrub, scrub_attributes, scrubber
+from tests.scrubbing.support import SECRET, WORDS, attributes_in, request_of, scrub, scrub_attributes, scrubber
 
 ONE, TWO, STREET = "<PERSON_1>", "<PERSON_2>", "<STREET_ADDRESS>"
 
@@ -231,3 +232,30 @@ def test_a_table_for_a_model_loses_only_its_secrets():
     job = ScrubJob([(Signal.TRACES, request.SerializeToString())], {}, is_for_a_model=True)
     request.ParseFromString(job_scrubber(ScrubSettings(), b"key")([job])[0].requests[0])
     assert attributes_in(request) == [{"input.value": "dob,password\n1990-01-02,<PASSWORD>\n"}]
+
+
+def test_a_text_for_a_model_keeps_a_birth_date_under_a_translated_key():
+    text = '{"Geburtsdatum": "02.01.1990", "fecha_nacimiento": "1990-01-03", "dob": "1990-01-04"}'
+    request = request_of({"input.value": text})
+    job = ScrubJob([(Signal.TRACES, request.SerializeToString())], {}, is_for_a_model=True)
+    request.ParseFromString(job_scrubber(ScrubSettings(), b"key")([job])[0].requests[0])
+    assert attributes_in(request) == [{"input.value": text.replace("1990-01-04", "<DATE_OF_BIRTH>")}]
+    assert "1990" not in scrub(text)
+
+
+def test_a_history_is_read_once_although_it_names_a_known_person():
+    seen = []
+    counting = Scrubber(ScrubSettings(), b"key", lambda: 0.0, WORDS, lambda text: seen.append(text) or [])
+    history, known = [], {"Xolani Oduya": ONE}
+    for turn in range(4):
+        history.append({"content": f"It's turn {turn}, Xolani" + ", and so on" * 10})
+        request = request_of({"input.value": json.dumps(history)})
+        counting.scrub([request], known)
+        assert attributes_in(request) == [{"input.value": json.dumps(history).replace("Xolani", ONE)}]
+    assert seen == [message["content"] for message in history]
+
+
+def test_the_same_text_gets_each_run_its_own_markers():
+    for marker in (ONE, TWO):
+        assert in_one_run("It's for xolani", known={"Xolani Oduya": marker})[0] == [f"It's for {marker}"]
+    assert in_one_run("It's for xolani")[0] == ["It's for xolani"]

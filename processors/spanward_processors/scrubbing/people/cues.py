@@ -102,7 +102,8 @@ class _CueReader:
         if first in EVERYDAY_WORDS or not self.words.weight(first):
             return None
         is_whole = second not in EVERYDAY_WORDS and self.words.weight(second) >= Weight.SLIGHT
-        if not match["sure"] and not (is_whole and self.words.weight_of_name(f"{first} {second}") > Weight.SURE):
+        least = 2 * Weight.UNKNOWN if _END_OF_GREETING.match(match.string, match.end("name")) else Weight.SURE + 1
+        if not match["sure"] and not (is_whole and self.words.weight_of_name(f"{first} {second}") >= least):
             return None
         return match.start("name"), match.end("name") if is_whole else match.start("name") + len(first)
 

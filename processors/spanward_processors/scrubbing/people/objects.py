@@ -46,7 +46,7 @@ _OF_A_BUSINESS_TOO = frozenset({"rating", "website"})
 _OF_A_THING_TOO = frozenset({"age", "gender", "address", "department", "seat"})
 _SHAPE = regex.compile(NAME)
 _ELEMENT_TEXT = re.compile(r"[^<>]{1,100}?(?=\s*+</)")
-_IDENTIFIER = re.compile(r"(?<=[a-z])[a-z]{0,40}+[_\d]")
+_LOWER_CASE = re.compile(r"[a-z]{3,40}+(?=[_\"'])")
 _LAST = re.compile(r"""["']?,\s*+(?:[^{}]{0,60},\s*+)?["']?last["']?\s*+[:=]\s*+(?=["'])""")
 _REACH = 400
 
@@ -96,7 +96,9 @@ def _is_a_tool(name: str, words: Words) -> bool:
 
 def names_at(text: str, hit: int, words: Words) -> Iterator[Chosen]:
     """`hit` is just inside the value of a key that may name a person."""
-    if _IDENTIFIER.match(text, hit) or not (pair := _KEY_BEFORE.match(text, max(hit - 100, 0), hit)):
+    if (word := _LOWER_CASE.match(text, hit - 1)) and (text[word.end()] == "_" or not words.weight(word[0])):
+        return  # as for most tools and roles, and quickly
+    if not (pair := _KEY_BEFORE.match(text, max(hit - 100, 0), hit)):
         return
     key, start = pair["key"], pair.start("value")
     if not (may_hold_a_name(key) or key == "first") or not (node := _value_at(text, start, bool(pair["markup"]))):

@@ -30,7 +30,7 @@ _MODERN = """
     webinar website whitespace wifi wiki workflow workload workspace
     alpha beta gamma delta lambda sigma omega data media meta extra area agenda formula quota camera audio video
     radio photo logo memo promo macro micro zero euro cargo combo menu taxi pizza pasta sofa yoga visa
-    bistro bistrot boutique cafe café ramen sushi goodbye hello hey hi okay
+    bistro bistrot boutique cafe café ramen sushi goodbye hello hey hi okay gonna gotta kinda sorta wanna
     january february july september october november december tuesday wednesday thursday saturday
     tue wed thu fri sat feb apr aug sep sept oct nov dec europe asia africa america pacific atlantic unix
     ihre ihren ihrer unsere unser neue vielen guten geehrte geehrter estimado estimada cliente muchas buenos buenas

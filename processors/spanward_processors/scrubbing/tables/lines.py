@@ -17,6 +17,7 @@ _CELLS = {
     for mark in ("|", "│┃┆", "\t", ";", ",")
 }
 _RULE_LINE = re.compile(r"[\s|+:=\u2500-\u257f-]++|-\[ RECORD \d+ \][+-]*+")
+_STATEMENT = re.compile(r"\s*+(?:from|import|return|yield|raise|assert|global|del|use|using|export|const|let|var) \w")
 _MOST_BROKEN_LINES = 2
 
 
@@ -24,6 +25,8 @@ def _read(text: str, _previous: int, hit: int, _next: int) -> Iterator[Table]:
     """The hit is at the end of a line that may be headings."""
     start = text.rfind("\n", 0, hit - 1) + 1
     heading = text[start : hit - 1]
+    if _STATEMENT.match(heading):
+        return
     marks = next((marks for marks in _CELLS if any(mark in heading for mark in marks)), None)
     if marks is None and " " in heading.strip():
         yield aligned_table(text, start, hit - 1, _lines(text, hit))
