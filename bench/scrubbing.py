@@ -209,6 +209,7 @@ def hostile_shapes() -> Iterator[tuple[str, Callable[[int], str]]]:
         *("surname\n", "surname\n\n", "id  surname\n", "surname | Li\n", "a|", "surname,", "a  ", '[["surname",'),
         *('[["surname"],', '"columns":["surname"],', "insert into a (pwd) values ('", "<table><tr><td>", "<name>Li"),
         *("name: Li\n", "mia_li_12 ", "aLi", "i'm a ", "Ines said ", "我叫王", "Иван ", "a like '", "--a "),
+        *("('Mia', 'Li', ", "MIA LEE "),
         *("mysql -p", "thanks ", "A" * 39 + " ", 'value="a" name'),
         *("-----BEGIN " + "PRIVATE KEY-----", "ann@example.org ", '"4111111111111111",', '{"a":"\\""},'),
     ]

@@ -46,6 +46,8 @@ TABLES = [
     '[["authorization", "«Bearer abcdefgh1»"], ["accept", "text/html"]]',
 ]
 STRUCTURES = [
+    "[(1, '«Maria»', '«Yusupova»', 'Gold'), (2, 'Running', 'Shoes')]",
+    '{"address": [{"line": ["«Bole Road 12»"], "city": "Addis Ababa"}], "user": {"name": "GitHub Actions"}}',
     "<customer><id>7</id><name>«Xolani Oduya»</name></customer>",
     '<order><customer id="3">\n  <name>«Xolani»</name>\n</customer><item><name>Water Bottle</name></item></order>',
     '<passenger name="«Xolani Oduya»" seat="4A"/>',
@@ -82,6 +84,9 @@ STRUCTURES = [
     '{"förnamn": "«Xolani»", "efternamn": "«Oduya»", "sukunimi": "«Parata»"}',
 ]
 PROSE = [
+    "TRANSFER TO «JOHN SMITH»; SELECT MAX FROM ORDERS",
+    "Who reports to «Rangi Te Whiu» and «Gethin ap Rhys»?",
+    "Hello! I'm Aria, your virtual assistant.",
     "Hello, Kubernetes! Thanks, Dependabot. Hi Jenkins, hello Terraform.",
     "Flights to Hong Kong, Abu Dhabi, Buenos Aires, Kuala Lumpur, Tel Aviv, Sri Lanka, Costa Rica, Ann Arbor, "
     "Palo Alto, Addis Ababa, Rio de Janeiro, Ho Chi Minh City.",
@@ -153,6 +158,7 @@ STREETS = [
     "Please update the address to «12 Te Aro Rise», Wellington",
 ]
 RUNS = [
+    ('{"first_name": "«Mark»", "last_name": "«Long»"}', "Mark it done. «Mark» said it took long. markRead stays."),
     (
         '{"first_name": "«Mia»", "last_name": "«Li»"}',
         "id «miaLi»3668 and user«MiaLi» and get«Mia»Profile and myList and LinkedList",

@@ -18,8 +18,8 @@ from spanward_processors.scrubbing.keys import (
     is_worth_hiding,
     words_of,
 )
+from spanward_processors.scrubbing.people.vocabulary import COMMON_WORDS
 from spanward_processors.scrubbing.people.words import NAME, PARTICLES, STREET_ADDRESS
-from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Rule
 from spanward_processors.scrubbing.syntax import Literals, Node, read_values
 
@@ -209,7 +209,7 @@ def _items_in(node: Node, key: KeyRule) -> Iterator[Chosen]:
         if member.key and not _ITEM_KEY.fullmatch(member.key.text):
             continue
         if member.members is not None:
-            yield from _items_in(member, key) if member.key else ()
+            yield from _items_in(member, key) if member.key or member.opening == "{" else ()
         elif member.opening and is_worth_hiding(key, member.text) and not member.text.endswith("."):
             yield Chosen(key.rule, member)
 

@@ -6,29 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from ahocorasick_rs import AhoCorasick, Implementation, MatchKind
 
 from spanward_processors.scrubbing.people.repeats import NUMBERED, People, is_written_without_spaces
+from spanward_processors.scrubbing.people.vocabulary import COMMON_WORDS
 from spanward_processors.scrubbing.people.words import PERSON, Words
 from spanward_processors.scrubbing.rules import Edit
 
 SHORTEST_KNOWN = 6
-
-# Words that stand where a value would, or that every trace is made of.
-_COMMON = """
-    absent access account action active address admin agent allowed always amount anonymous answer any
-    approved argument arguments assistant author available basic bearer because before between blank bool
-    boolean business bytes cancelled change changed client closed company complete completed configured
-    confirm confirmed contact content context correct country create created current custom customer
-    default delete deleted denied description details dict disabled double email empty enabled english error
-    example expired external failed failure false family female field finished float forgotten format function
-    general hidden inactive include incorrect information input int integer internal invalid items length list
-    location masked medical medium member message messages method missing mobile model monthly needed nil
-    no none normal not nothing null number object office ok omit omitted online optional options order other
-    output parameters password pending people person personal please premium present primary private product
-    production profile properties provided public question reason redacted rejected removed request required
-    reset response result return search secret server service should standard status str string success
-    successful summary support system thanks the title token true unavailable undefined unknown unset
-    unspecified update updated user username valid value values verified version without wrong yes
-"""
-COMMON_WORDS = frozenset(_COMMON.split())
 
 
 def lowered(text: str) -> str:

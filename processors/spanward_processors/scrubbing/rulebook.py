@@ -26,8 +26,8 @@ from spanward_processors.scrubbing.rules import Markers, Rule, Stretch
 from spanward_processors.scrubbing.settings import ScrubSettings
 from spanward_processors.scrubbing.tables.columns import READERS
 
-# Triggers are numbered in this order: layers, keys, the rarer forms of keys, bare names, tables, detectors.
-KEY_HITS, FORM_HITS, NAME_HITS, _FIRST_TABLE = range(len(LAYER_TRIGGERS), len(LAYER_TRIGGERS) + 4)
+# Triggers are numbered in this order: layers, keys, the rarer forms of keys, bare names, rows, tables, detectors.
+KEY_HITS, FORM_HITS, NAME_HITS, ROW_HITS, _FIRST_TABLE = range(len(LAYER_TRIGGERS), len(LAYER_TRIGGERS) + 5)
 TABLE_HITS = dict(enumerate(READERS, _FIRST_TABLE))
 _FIRST_DETECTOR = _FIRST_TABLE + len(READERS)
 
@@ -67,6 +67,7 @@ class Rulebook:
                 key_trigger([keys.spellings, *self.scopes.names]),
                 forms.TRIGGER,
                 objects.TRIGGER,
+                objects.ROW_TRIGGER,
                 *(reader.trigger for reader in READERS),
                 *(detector.trigger or "" for detector in self._triggered),
             ],

@@ -11,15 +11,15 @@ from spanward_processors.scrubbing.layers import LAYER_TRIGGERS, Layers
 from spanward_processors.scrubbing.names import prose_in
 from spanward_processors.scrubbing.pairs import Chosen, Pairs
 from spanward_processors.scrubbing.paths import Scope, Selection, Target
-from spanward_processors.scrubbing.people.objects import names_at
+from spanward_processors.scrubbing.people.objects import names_at, names_in_a_row
 from spanward_processors.scrubbing.people.words import NAME_IN_PROSE
-from spanward_processors.scrubbing.rulebook import FORM_HITS, KEY_HITS, NAME_HITS, TABLE_HITS, Rulebook
+from spanward_processors.scrubbing.rulebook import FORM_HITS, KEY_HITS, NAME_HITS, ROW_HITS, TABLE_HITS, Rulebook
 from spanward_processors.scrubbing.rules import BLANK, Rule, Stretch
 from spanward_processors.scrubbing.syntax import Literals, Node
 from spanward_processors.scrubbing.tables.columns import cells_to_remove
 
 _SECRET_TYPES = frozenset({"PASSWORD", "API_KEY", "PRIVATE_KEY", "SECRET"})
-_STRUCTURE_HITS = frozenset({KEY_HITS, FORM_HITS, NAME_HITS, *TABLE_HITS})
+_STRUCTURE_HITS = frozenset({KEY_HITS, FORM_HITS, NAME_HITS, ROW_HITS, *TABLE_HITS})
 
 Hits = dict[int, list[int]]
 
@@ -88,6 +88,8 @@ class Scan:
             for hit in hits.get(NAME_HITS, ()):
                 check_time()
                 chosen += names_at(text, hit, words)
+            for hit in hits.get(ROW_HITS, ()):
+                chosen += names_in_a_row(text, hit, words)
         pairs = Pairs(self.literals, rule_for)
         return [*pairs.after(hits.get(KEY_HITS, ()), check_time), *pairs.after_escaped_keys(), *chosen]
 

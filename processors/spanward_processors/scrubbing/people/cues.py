@@ -8,9 +8,8 @@ import regex
 from spanward_processors.scrubbing.candidates import in_one_byte_each
 from spanward_processors.scrubbing.detectors import Detector, Passage, cached, matching
 from spanward_processors.scrubbing.people.prose import TITLE, TITLES, end_of_name, names_a_thing, words_in
-from spanward_processors.scrubbing.people.vocabulary import ASSISTANTS, EVERYDAY_WORDS
+from spanward_processors.scrubbing.people.vocabulary import ASSISTANTS, COMMON_WORDS, EVERYDAY_WORDS
 from spanward_processors.scrubbing.people.words import NAME, NAME_IN_PROSE, PARTICLES, Weight, Words
-from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Stretch
 
 _INTRODUCTIONS = (

@@ -9,8 +9,8 @@ import regex
 from spanward_processors.scrubbing.keys import is_name, words_of
 from spanward_processors.scrubbing.pairs import Chosen
 from spanward_processors.scrubbing.people.surroundings import in_brackets, in_lines, in_markup
+from spanward_processors.scrubbing.people.vocabulary import COMMON_WORDS, MODERN_WORDS
 from spanward_processors.scrubbing.people.words import FAMILY_NAME, FULL_NAME, GIVEN_NAME, NAME, Weight, Words
-from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.syntax import Node, read_values
 
 _BARE_NAMES = ("name", "display name", "nom", "nombre", "nome", "naam", "namn", "navn", "nimi")
@@ -24,6 +24,7 @@ _PARTS = {"first": GIVEN_NAME, "given": GIVEN_NAME, "middle": FULL_NAME, "last":
 _KEYS = "|".join([*_BARE_NAMES, "first", f"(?:{_PEOPLE}|{_PEOPLE_OR_THINGS.replace('[a-z]+ed by', 'ed.?by')})s?"])
 _VALUE = r"""["'][A-Za-z?]|[A-Z?]|\[?\{|\[\s*["']"""
 TRIGGER = rf"""(?i:{_KEYS})(?:(?:\*\*|["'])?\s*[:=](?:\*\*)?\s*(?:{_VALUE})|>[A-Za-z?])"""
+ROW_TRIGGER = r"""'[A-Z?][a-z?]+', '[A-Z?][a-z?]+'"""
 
 _KEY_BEFORE = regex.compile(
     r"""(?r)(?<![\w-])(?P<key>[\w-]{1,40})(?:(?:\*\*|["'])?\s*+[:=](?:\*\*)?\s*+|(?P<markup>>))"""
@@ -41,12 +42,15 @@ _OF_A_PERSON = re.compile(
     r"(?:^| )(?:e ?mail(?: address)?|phone(?: number)?|mobile|dob|date of birth|birth ?(?:date|day)|ssn"
     r"|passport|nationality|salary|job title|surname|last name|apellidos?|cognome|prénom|prenom|vorname)$"
 )
-_OF_A_THING = re.compile(r"(?:^| )(?:price|sku|product id|cuisine|opening hours|parameters|arguments|version)$")
+_OF_A_THING = re.compile(
+    r"(?:^| )(?:price|sku|product id|cuisine|opening hours|parameters|arguments|version|in stock)$"
+)
 _OF_A_BUSINESS_TOO = frozenset({"rating", "website"})
 _OF_A_THING_TOO = frozenset({"age", "gender", "address", "department", "seat"})
 _SHAPE = regex.compile(NAME)
 _ELEMENT_TEXT = re.compile(r"[^<>]{1,100}?(?=\s*+</)")
 _LOWER_CASE = re.compile(r"[a-z]{3,40}+(?=[_\"'])")
+_SIDE_BY_SIDE = regex.compile(r"(?r)\((?:[^()\[\]]{0,200}, )?'(?P<first>\p{Lu}\p{Ll}+)', '(?P<last>\p{Lu}\p{Ll}+)'")
 _LAST = re.compile(r"""["']?,\s*+(?:[^{}]{0,60},\s*+)?["']?last["']?\s*+[:=]\s*+(?=["'])""")
 _REACH = 400
 
@@ -91,7 +95,9 @@ def _may_be_persons(value: str, words: Words) -> bool:
 
 
 def _is_a_tool(name: str, words: Words) -> bool:
-    return name.lower().endswith((" bot", " team", " support")) or (" " in name and words.is_place_or_firm(name))
+    first, *others = name.lower().split()
+    is_a_brand = first in MODERN_WORDS and not (words.is_given_name(first) or words.weight(name.split()[-1]))
+    return is_a_brand or (bool(others) and (others[-1] in ("bot", "team", "support") or words.is_place_or_firm(name)))
 
 
 def names_at(text: str, hit: int, words: Words) -> Iterator[Chosen]:
@@ -115,6 +121,15 @@ def names_at(text: str, hit: int, words: Words) -> Iterator[Chosen]:
         around = in_markup if pair["markup"] else in_brackets if is_quoted_key or "=" in pair[0] else in_lines
         if is_persons(key, node.text, *around(text, pair.start(), node.end), words):
             yield Chosen(FULL_NAME, node)
+
+
+def names_in_a_row(text: str, hit: int, words: Words) -> Iterator[Chosen]:
+    """A Python program prints a database's rows as tuples, with no headings. `hit` is just past two of their texts."""
+    if found := _SIDE_BY_SIDE.match(text, max(hit - _REACH, 0), hit):
+        first, last = (Node(*found.span(group), text=found[group]) for group in ("first", "last"))
+        is_name = words.is_given_name(first.text) and words.weight_of_name(f"{first.text} {last.text}") > Weight.SURE
+        if is_name and not (words.is_place_or_firm(first.text) and words.is_place_or_firm(last.text)):
+            yield from (Chosen(GIVEN_NAME, first), Chosen(FAMILY_NAME, last))
 
 
 def _value_at(text: str, start: int, is_in_markup: bool) -> Node | None:

@@ -9,9 +9,8 @@ import regex
 from spanward_processors.scrubbing.candidates import in_one_byte_each
 from spanward_processors.scrubbing.detectors import Detector, Passage, cached, matching
 from spanward_processors.scrubbing.people.streets import KINDS_OF_STREET
-from spanward_processors.scrubbing.people.vocabulary import ASSISTANTS
+from spanward_processors.scrubbing.people.vocabulary import ASSISTANTS, COMMON_WORDS
 from spanward_processors.scrubbing.people.words import NAME_IN_PROSE, NEXT_WORD, WORD, Weight, Words
-from spanward_processors.scrubbing.phrases import COMMON_WORDS
 from spanward_processors.scrubbing.rules import Stretch
 
 TITLES = r"(?:Mr|Mrs|Ms|Mx|Dr|Prof|Sr|Sra|Mme|Mlle)\.?|Miss|Herrn?|Frau|Monsieur|Madame|Señora?|Signora?"
@@ -20,11 +19,12 @@ TITLE = re.compile(TITLES)
 _START = r"(?<![\p{L}\d_/.'’-])"
 _PAIR = rf"\p{{Lu}}(?<={_START}(?=(?P<name>{WORD}(?:{NEXT_WORD}){{1,5}})).)"  # a capital is quick to search for
 _PAIR_TRIGGER = r"[A-Z?][a-z?]+ (?:[A-Z]\.? |(?:[vdtlbiae][a-z]{1,4}|y) ){0,2}(?:[ae]l-)?[A-Z?]['a-z?]"
-_DEEDS = r" (?:said|says|asked|asks|agreed|approved|wrote|replied|told|mentioned|wants|thinks|phoned|emailed|here)\b"
+DEEDS = r" (?:said|says|asked|asks|agreed|approved|wrote|replied|told|mentioned|wants|thinks|phoned|emailed|here)\b"
 _DETAILS = r"[ ,(*-]{1,5}(?i:dob|born|date of birth)| <[\w.+-]{1,40}@"
 _BELONGINGS = r"['’]s (?:address|phone|e-?mail|birthday|salary|laptop|manager|wife|husband|son|daughter|passport)"
-_ALONE = rf"{_START}(?P<name>{WORD})(?:(?P<detail>{_DETAILS})|{_DEEDS}|{_BELONGINGS})"
+_ALONE = rf"{_START}(?P<name>{WORD})(?:(?P<detail>{_DETAILS})|{DEEDS}|{_BELONGINGS})"
 _ANY_WORD = rf"{_START}(?P<name>{WORD})"
+_IN_CAPITALS = r"(?<![\w-])(?=(?P<name>\p{Lu}{3,20}+ (?:\p{Lu}\.? )?\p{Lu}{3,20}+)(?![\w-]))."
 _IN_AN_ID = r"(?<=[^\w./-])(?P<name>[a-z]{2,20}+_[a-z]{2,20}+)_\d\d"
 
 _PLACE_OPENINGS = frozenset({"san", "santa", "santo", "sao", "são", "monte", "las", "los", "la", "el", "fort", "saint"})
@@ -39,6 +39,7 @@ _AFTER_A_THING = re.compile(
     r",? (?:algorithm|architecture|method|model|simulation|theorem|distance|filter|tree|hash|protocol|licen[cs]e"
     r"|award|prize|airport|university|international|hotel|library|framework|inc|ltd|llc|gmbh|corp|city|island"
     r"|airlines|airways|foundation|institute|hospital|museum|stadium)\b"
+    r"|, (?:your|an?|the) (?:\w+ ){0,2}(?:ai|assistant|bot|chatbot)\b"
 )
 _STREET = re.compile(rf"\d\w? (?:[A-Z]\w* )+(?:{KINDS_OF_STREET})$")
 _SENTENCE_START = re.compile(r"""(?:^|[.!?:\n"'*#>|-])\s*$""")
@@ -50,7 +51,8 @@ def prose_detectors(words: Words, *, is_strict: bool) -> list[Detector]:
     reader = _ProseReader(words, is_strict)
     forms = [
         (_PAIR_TRIGGER, _PAIR, reader.pair),
-        (rf"[A-Z?][a-z?]+(?:{_DETAILS}|{_DEEDS}|{_BELONGINGS})", _ALONE, reader.alone),
+        (rf"[A-Z?][a-z?]+(?:{_DETAILS}|{DEEDS}|{_BELONGINGS})", _ALONE, reader.alone),
+        (r"[A-Z]{3} (?:[A-Z]\.? )?[A-Z]{3}", _IN_CAPITALS, reader.in_capitals),
         (r"[^\w./-][a-z]{2,}_[a-z]{2,}_\d\d", _IN_AN_ID, reader.in_an_id),
         *([(r"[A-Z?][a-z?]+[^a-z?]|[a-z?]$", _ANY_WORD, reader.any_word)] if is_strict else ()),
     ]
@@ -76,7 +78,7 @@ def end_of_name(parts: list[Any], words: Words, trusted: int = 1) -> int:
 
 
 def names_a_thing(passage: Passage, start: int, end: int) -> bool:
-    return bool(_AFTER_A_THING.match(passage.after(end, 16)) or _BEFORE_A_THING.search(passage.before(start, 24)))
+    return bool(_AFTER_A_THING.match(passage.after(end, 40)) or _BEFORE_A_THING.search(passage.before(start, 24)))
 
 
 @dataclass(frozen=True)
@@ -120,6 +122,14 @@ class _ProseReader:
         is_name = self.words.weight(match["name"]) == Weight.SURE and match["name"].lower() not in _NO_FIRST_WORDS
         before = match.string[max(match.start() - 24, 0) : match.start()]
         return match.span("name") if is_name and not self._is_in_a_place_or_firm(before, match[0]) else None
+
+    def in_capitals(self, match: re.Match[str], _passage: Passage) -> Stretch | None:
+        """As on a parcel or a bank statement. SQL and warnings are in capitals too, so both words must be listed."""
+        name = match["name"].title()
+        is_name = (
+            self.words.is_given_name(name.split()[0]) and self.words.weight_of_name(name) > Weight.SURE + Weight.UNKNOWN
+        )
+        return match.span("name") if is_name and not self.words.is_place_or_firm(name) else None
 
     def in_an_id(self, match: re.Match[str], passage: Passage) -> Stretch | None:
         """As in `mia_li_3668`."""

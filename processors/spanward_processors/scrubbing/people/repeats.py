@@ -7,6 +7,7 @@ from itertools import groupby
 
 import regex
 
+from spanward_processors.scrubbing.people.prose import DEEDS
 from spanward_processors.scrubbing.people.vocabulary import EVERYDAY_WORDS
 from spanward_processors.scrubbing.people.words import (
     FAMILY_NAME,
@@ -35,7 +36,7 @@ _PREFIX = re.compile(r"(?<!\w)[ODNMLodn]['’]\Z")
 _WITHOUT_SPACES = re.compile(r"[\u0e00-\u0eff\u3040-\u9fff\uac00-\ud7af]")
 _JOINT = re.compile(rf"[_.+-]|%20|,? (?:(?:\w\.?|(?i:{PARTICLES})) ){{0,2}}(?:\w['’])?")
 _SENTENCE_START = re.compile(r"""(?:\A|[.!?:\n*>-])[\s"'*]*\Z|["']\Z""")
-_GOES_ON = re.compile(r" [\w$€£]")
+_GOES_ON = re.compile(rf"(?!{DEEDS}) [\w$€£]")
 _LABEL_OR_DATE = re.compile(r"""["'*]*\s*[:=]| \d| \|""")
 _IN_AN_ID = re.compile(r"[_.-]?\d")
 

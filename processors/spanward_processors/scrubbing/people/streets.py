@@ -28,7 +28,7 @@ _IN_ONE_CASE = "street|avenue|ave|boulevard|blvd|STREET|ST|AVENUE|AVE|ROAD|RD|BO
 """Unlike "way" and "drive", these mean little else."""
 _NO_STREET_NAME = "the|a|an|of|in|on|to|and|or|for|per|with|is|are|more|other|different|valid|new"
 _NO = r"(?:(?:No|Nr|nr|nº|д)[.:]? ?)?"
-_CAPITALISED = r"\p{Lu}[\p{L}'’-]{0,30}+\.?"
+_CAPITALISED = r"\p{Lu}(?:\p{L}{0,2}+\.|[\p{L}'’-]{0,30}+)"
 _NUMBER = r"\d{1,6}+(?:[A-Za-z]|[-/]\d{1,4})?(?![\w%:]|[.,]\d)"
 _UNIT = r"[,.]?[\s>]{1,6}(?i:suite|ste|apt|apartment|unit|flat|floor)\.? #?\d\w{0,5}"
 _TOWN = rf"(?:,? {_CAPITALISED}){{1,3}}, [A-Z]{{2}},? \d{{5}}(?:-\d{{4}})?"

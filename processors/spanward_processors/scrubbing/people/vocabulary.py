@@ -1,4 +1,23 @@
-"""The words and names that no installed word list has."""
+"""Lists of words and names that no installed package has."""
+
+_COMMON = """
+    absent access account action active address admin agent allowed always amount anonymous answer any
+    approved argument arguments assistant author available basic bearer because before between blank bool
+    boolean business bytes cancelled change changed client closed company complete completed configured
+    confirm confirmed contact content context correct country create created current custom customer
+    default delete deleted denied description details dict disabled double email empty enabled english error
+    example expired external failed failure false family female field finished float forgotten format function
+    general hidden inactive include incorrect information input int integer internal invalid items length list
+    location masked medical medium member message messages method missing mobile model monthly needed nil
+    no none normal not nothing null number object office ok omit omitted online optional options order other
+    output parameters password pending people person personal please premium present primary private product
+    production profile properties provided public question reason redacted rejected removed request required
+    reset response result return search secret server service should standard status str string success
+    successful summary support system thanks the title token true unavailable undefined unknown unset
+    unspecified update updated user username valid value values verified version without wrong yes
+"""
+COMMON_WORDS = frozenset(_COMMON.split())
+"""They stand where a value would, or every trace is made of them."""
 
 _EVERYDAY = """
     a an as at be by do go he i in is it me my no of on or so to up us we all and any are but can day did far few for
@@ -58,7 +77,7 @@ _MODERN = """
     stripe supabase svelte swagger symfony systemd tableau tailscale tailwind tekton tensorflow terraform tesla thanos
     tomcat toyota traefik trello trino twilio typescript uber ubuntu uvicorn valkey venmo vercel verizon vite vmware
     vodafone vue walmart weaviate webpack whatsapp wikipedia windows wireshark wordpress xbox xcode xiaomi yahoo yaml
-    youtube zabbix zapier zelle zendesk zipkin zookeeper
+    youtube zabbix zapier zelle zendesk zipkin zookeeper asus bose dyson garmin logitech panasonic philips
 """
 MODERN_WORDS = frozenset(_MODERN.split())
 """Words, tools and brands that a dictionary of 1934 lacks or that end as names do, and some of other languages."""

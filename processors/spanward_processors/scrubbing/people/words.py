@@ -16,7 +16,7 @@ GIVEN_NAME, FAMILY_NAME = Rule(PERSON, "key:given_name"), Rule(PERSON, "key:fami
 FULL_NAME, NAME_IN_PROSE = Rule(PERSON, "key:name"), Rule(PERSON, "name")
 NAME_RULES = frozenset({GIVEN_NAME, FAMILY_NAME, FULL_NAME, NAME_IN_PROSE})
 
-PARTICLES = "van|von|de|der|den|del|della|di|da|dos|das|du|la|le|ten|ter|bin|bint|binti|ibn|al|el|ben|y"
+PARTICLES = "van|von|de|der|den|del|della|di|da|dos|das|du|la|le|ten|ter|bin|bint|binti|ibn|al|el|ben|ap|y"
 WORD = (
     r"(?:\p{Lu}['’]|[a-z]{1,2}['’-])?\p{Lu}[\p{Ll}\p{M}]{1,30}+"
     r"(?:-?\p{Lu}[\p{Ll}\p{M}]{1,30}+|-\p{Ll}{1,12}+|['’](?!(?:s|d|m|t|ll|re|ve)\b)\p{Ll}{1,12}+){0,2}+(?![\p{L}\d_])"
@@ -32,7 +32,7 @@ _LIKE_A_NAME = re.compile(r"[^\x00-\x7f]|(?:[eo]va?|sk[iay]|sson|sen|ez|cci|vich
 _LIKE_A_TERM = re.compile(
     r"[a-z]{3}(?:tions?|ments?|ness|ings?|able|i[sz]e[drs]?|ity|ware|base|flow|ops|db|js|sql|[lrn]ung|[hk]eit|ción)$"
 )
-_SHORT_NAMES = frozenset({"an", "do", "go", "he", "oh", "so"})
+_SHORT_NAMES = frozenset({"an", "do", "go", "he", "oh", "so", "te"})
 _PARTICLE = frozenset(PARTICLES.split("|"))
 
 
