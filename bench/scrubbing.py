@@ -220,6 +220,7 @@ def hostile_shapes() -> Iterator[tuple[str, Callable[[int], str]]]:
     rows |= {'{"full_name":"Mia Li"} ': "userMiaLi Li ", "insert into a (pwd) values ": "(", "a  b  surname": "  c"}
     for head, row in rows.items():
         yield repr(head + row), lambda size, head=head, row=row: head + row * (size // len(row)) + "\n"
+    yield "wide", lambda size: "<table>" + "<th>pwd" * (size // 14) + "</tr>" * (size // 10)
     yield "people", lambda size: json.dumps([{"full_name": f"Li {in_letters(at)}"} for at in range(size // 28)])
     yield "image", lambda size: base64.b64encode(random.Random(1).randbytes(size * 3 // 4)).decode()
     yield "one long string", lambda size: json.dumps(["ann@example.org " * (size // 16)])

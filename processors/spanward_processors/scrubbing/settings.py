@@ -106,7 +106,7 @@ class ScrubSettings(Settings):
     )
     patterns: Annotated[tuple[PatternRule, ...], OneOrMore] = Field((), description="Your own patterns and word lists.")
     level: Literal["normal", "strict"] = Field(
-        "normal", description="`strict` also takes for a name any two capitalised words that are not ordinary English."
+        "normal", description="`strict` also removes listed names that stand alone, and more pairs of words."
     )
     keep_types: Annotated[tuple[MarkerType, ...], OneOrMore] = Field(
         (), description="Built-in types that are not removed, such as `PERSON`, `STREET_ADDRESS` or `MEDIA`."

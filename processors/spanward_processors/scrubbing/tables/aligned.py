@@ -3,12 +3,13 @@
 import re
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import takewhile
+from itertools import islice, takewhile
 
 from spanward_processors.scrubbing.rules import Stretch
 from spanward_processors.scrubbing.syntax import Node
 from spanward_processors.scrubbing.tables.table import Row, Table
 
+_MOST_COLUMNS = 100
 _WORD = re.compile(r"\S++")
 _PHRASE = re.compile(r"\S++(?: \S++)*+")
 _HEADING = re.compile(r"(?i:(?:first|last|full|given|family|customer) name|date of birth)\b|\S++")
@@ -18,7 +19,7 @@ def aligned_table(text: str, start: int, end: int, lines: Iterable[Stretch]) -> 
     """One space lies within a heading such as `Date of Birth`, but between those such as `id first_name`."""
     line = text[start:end]
     pattern = _HEADING if "_" in line or line.islower() else _PHRASE
-    headings = [found.span() for found in pattern.finditer(line)]
+    headings = [found.span() for found in islice(pattern.finditer(line), _MOST_COLUMNS)]
     is_tight = "  " not in line.strip()
     if is_tight:  # as are any two lines of a program, unless the rows are padded
         lines = takewhile(lambda row: "  " in text[row[0] : row[1]].strip(), lines)

@@ -52,8 +52,9 @@ def _in_table(table: Table, rule_for: RuleFor, words: Words | None) -> tuple[lis
     for row in table.rows if columns and not is_prose else ():
         earlier = len(chosen)
         for index, heading, key in columns:
-            cell = row[index] if index < len(row) else None
-            if not cell or cell.members is not None or cell.text.lower() in _EMPTY:
+            if index >= len(row):
+                break
+            if not (cell := row[index]) or cell.members is not None or cell.text.lower() in _EMPTY:
                 continue
             if key and _is_sensitive(key, cell.text, words, table.is_doubtful):
                 chosen.append(Chosen(key.rule, cell, table.quote))
