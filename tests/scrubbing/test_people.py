@@ -259,3 +259,9 @@ def test_the_same_text_gets_each_run_its_own_markers():
     for marker in (ONE, TWO):
         assert in_one_run("It's for xolani", known={"Xolani Oduya": marker})[0] == [f"It's for {marker}"]
     assert in_one_run("It's for xolani")[0] == ["It's for xolani"]
+
+
+def test_each_of_many_people_is_found_again():
+    names = [f"Oduy{first}{second}" for first in "abcdefgh" for second in "klmno"]
+    (_, left), _ = in_one_run(json.dumps([{"surname": name} for name in names]), " and ".join(names).lower())
+    assert left == " and ".join(f"<PERSON_{number}>" for number in range(1, 41))

@@ -8,6 +8,8 @@ import pytest
 from tests.scrubbing.support import attributes_in, request_of, scrubber
 
 TABLES = [
+    "id,surname,\n1,«Oduya»,\n\n2,«Mbeleko»,\n\nThanks, that is all, bye",
+    'id,address,surname\n1,"«Flat 2\n4 Fir Cottage»",«Oduya»\n2,,«Mbeleko ✅»',
     "from contextvars import ContextVar, Token\nfrom types import MethodType, TracebackType\n",
     "id  first_name  last_name     plan\n1   «Xolani»      «van der Merwe» gold\n2   «Mei Ling»    «Oduya»     "
     "    free",
@@ -183,5 +185,5 @@ def scrubbed(texts):
 @pytest.mark.parametrize("run", [*zip([*TABLES, *STRUCTURES, *PROSE, *STREETS]), *RUNS], ids=lambda run: run[-1][:40])
 def test_only_what_is_marked_goes_and_a_second_pass_changes_nothing(run):
     left = scrubbed([re.sub("[«»]", "", text) for text in run])
-    assert [re.sub(r"<[A-Z][A-Z_0-9]+>", "#", text) for text in left] == [re.sub("«.*?»", "#", text) for text in run]
+    assert [re.sub(r"<[A-Z][A-Z_0-9]+>", "#", text) for text in left] == [re.sub("«[^»]*»", "#", text) for text in run]
     assert scrubbed(left) == left

@@ -96,6 +96,7 @@ _HARMLESS = re.compile(
 )
 _PLACEHOLDER = re.compile(r"(?:Bearer|Basic|Token) (?:\$\{\w+\}?|\$[A-Z_]+|\{+ ?[\w.]+ ?\}+|<[A-Z_ -]+>)")
 _NAME = re.compile(r"[^\W\d_](?:[^\W\d_]|[\u0300-\u036f\u0900-\u0eff ,'’-]|\.(?![a-z])){0,99}")
+_DECORATION = re.compile(r"</?[a-z]{1,6}>|[\0\t\u200b-\u200f\u2600-\u27bf\ufe0f\U0001f300-\U0001faff]")
 _NO_NAME = re.compile(r"(?i)str(?:ing)?|null|none|nil|n/a|true|false|unknown|required|text|.*name|user|assistant|tool")
 _SENTENCE = re.compile(r"(?:^| )(?:[Tt]he|is|of|must|not|cannot|[Yy]our) [a-z]| (?i:inc|corp|ltd|llc|gmbh)\.?$")
 """A description, an error message or a firm, where a name would stand."""
@@ -172,6 +173,7 @@ def is_worth_hiding(key: KeyRule, value: str) -> bool:
     if key.rule == PIN:  # and not a pin of a chip or a map
         return value.isdigit() and len(value) >= 4
     if key.rule.type == PERSON:
+        value = _DECORATION.sub(" ", value)
         if key == _NAME_OR_FILE:
             return is_name(value) and not value.islower()
         return is_name(value) and (key != _LOGIN_OR_NAME or (" " in value and not value.islower()))

@@ -156,6 +156,7 @@ _CARD = (
     rf"(?:(?P=gap)[0-9]{{1,5}}){{1,3}}){_ENDS})"
 )
 _CARD_WORDS = any_word([*_cards.CONTEXT, "debit", "pan", "creditcard", "cardnumber", "ccn"])
+_DOUBLED = str.maketrans("0123456789", "0246813579")
 _ISSUED = re.compile(
     r"4\d{12}(?:\d{3}){0,2}|(?:5[0-8]|2[2-7]|35|6\d)\d{14}|(?:35|6\d)\d{17}|(?:3[47]\d\d|1800|2131)\d{11}"
     r"|3[0689]\d{12}|(?:50(?:18|20|38)|5893|6304|67(?:59|6[1-3])|0604)\d{8,15}"
@@ -164,7 +165,8 @@ _ISSUED = re.compile(
 
 @_cached
 def _passes_luhn(digits: str) -> bool:
-    return len(set(digits)) > 1 and bool(_cards.validate_result(digits))
+    total = sum((digits[::-2] + digits[-2::-2].translate(_DOUBLED)).encode()) - ord("0") * len(digits)
+    return len(set(digits)) > 1 and total % 10 == 0
 
 
 def _card(match: re.Match[str], passage: Passage) -> Stretch | None:

@@ -108,15 +108,10 @@ class People:
         return self._marker([part for part in parts_of(name) if part in self._by_part])
 
     def edits(self, text: str) -> Iterator[Edit]:
-        letters, found = f" {_only_letters(text)} ", []
         for start, end, parts in self._in_camel_case(text):
             yield Edit(start, end, self._marker(parts) or "", _REPEATED)
-        for part in self._parts_in(letters):
-            start = -1
-            while (start := letters.find(f" {part} ", start + 1)) >= 0:
-                found.append((start, start + len(part), part))
         groups: list[list[tuple[int, int, str]]] = []
-        for one in sorted(found):
+        for one in sorted(self._places_in(f" {_only_letters(text)} ")):
             last = groups[-1] if groups else []
             if 0 < len(last) < 6 and self._are_one(last[-1][2], one[2]) and _JOINT.fullmatch(text, last[-1][1], one[0]):
                 last.append(one)
@@ -145,6 +140,17 @@ class People:
         """Three letters may lie by chance in a random id, whose other pieces are short too."""
         is_long = len(part) > 3 or (len(part) == 3 and min(map(len, _pieces(word))) > 2)
         return is_long and not self._words.is_ordinary(part)
+
+    def _places_in(self, letters: str) -> Iterator[tuple[int, int, str]]:
+        """By positions in the text, which `letters` has a space before."""
+        if len(parts := self._parts_in(letters)) > _FEW:
+            words = re.finditer(r"\S+", letters)
+            yield from ((word.start() - 1, word.end() - 1, word[0]) for word in words if word[0] in parts)
+            return
+        for part in parts:
+            start = -1
+            while (start := letters.find(f" {part} ", start + 1)) >= 0:
+                yield start, start + len(part), part
 
     def _parts_in(self, letters: str) -> set[str]:
         if len(self._by_part) <= _FEW:

@@ -9,15 +9,17 @@ from spanward_processors.scrubbing.tables.aligned import aligned_table
 from spanward_processors.scrubbing.tables.table import Reader, Table
 
 _TRIGGER = (
-    r"""(?:^|\n)[ |"*]*[A-Za-z_?#][\w ?.#*-]*"?(?: *[,;\t|] *"?[\w ?.#*()/-]+"?)+[ |]*\r?\n"""
+    r"""(?:^|\n)[ |"*]*[A-Za-z_?#][\w ?.#*-]*"?(?: *[,;\t|] *"?[\w ?.#*()/-]+"?)+[ |,;\t]*\r?\n"""
     r"""|(?:^|\n)[ |"]*[A-Za-z_?#][\w ?#-]*"?[ |]*\r?\n"""
 )
 _CELLS = {
-    mark: re.compile(rf"""(?:(?<=[{mark}])|(?<![^\n])) *+(?:"(?P<quoted>(?:[^"\n]|"")*+)"|(?P<bare>[^{mark}\r\n]*+))""")
+    mark: re.compile(rf"""(?:(?<=[{mark}])|(?<![^\n])) *+(?:"(?P<quoted>(?:[^"]|"")*+)"|(?P<bare>[^{mark}\r\n]*+))""")
     for mark in ("|", "│┃┆", "\t", ";", ",")
 }
 _RULE_LINE = re.compile(r"[\s|+:=\u2500-\u257f-]++|-\[ RECORD \d+ \][+-]*+")
 _STATEMENT = re.compile(r"\s*+(?:from|import|return|yield|raise|assert|global|del|use|using|export|const|let|var) \w")
+_WITH_LINE_BREAKS = re.compile(r'(?:(?<![^,;\t\n])"(?:[^"]|""){0,1000}+"(?![^,;\t\r\n])|[^\n])*+')
+_NUMBERED_ROW = re.compile(r"[A-Z-]{0,4}\d[\w-]*+[,;\t]\S")
 _MOST_BROKEN_LINES = 2
 
 
@@ -59,12 +61,15 @@ def _sideways(rows: Iterator[Sequence[Node]], label: int, value: int) -> Iterato
 
 
 def _lines(text: str, start: int) -> Iterator[tuple[int, int]]:
-    """Up to an empty one, and without those that only draw the table."""
+    """Without those that only draw the table. An empty one ends them, unless plainly a row follows."""
     while start < len(text):
         end = found if (found := text.find("\n", start)) >= 0 else len(text)
+        if text.count('"', start, end) % 2 and (row := _WITH_LINE_BREAKS.match(text, start)):
+            end = row.end()
         if not text[start:end].strip("\r"):
-            return
-        if not _RULE_LINE.fullmatch(text, start, end):
+            if not _NUMBERED_ROW.match(text, end + 1):
+                return
+        elif not _RULE_LINE.fullmatch(text, start, end):
             yield start, end
         start = end + 1
 
