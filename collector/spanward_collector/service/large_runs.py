@@ -33,17 +33,21 @@ class LargeRuns:
             for run in filter(None, map(self._large, pipeline.deadlines)):
                 if run.unsettled_spans:
                     pipeline.settle(run, now)
+                self._note_exported(run)
 
     def note_exported(self, jobs: Iterable[ExportJob]) -> None:
         """If room is short, a large run is then moved out of the spool, and not copied."""
-        runs, large = self._store.runs, set(filter(self._store.runs.is_unfinished, self._eviction.large_runs))
+        large = set(self._eviction.large_runs)
         for job in jobs:
-            if runs.is_unfinished(job.trace_id) and (run := self._large(job.trace_id)) and run.export.settled:
-                pending = pending_telemetry(run, self._pipeline.routes)
-                needed_after = [one.after for one in pending if one.form is Form.FULL]
-                runs.note_exported(run.trace_id, min([run.export.settled, *needed_after]))
+            if (run := self._large(job.trace_id)) and run.export.settled:
+                self._note_exported(run)
                 large.add(run.trace_id)
-        self._eviction.large_runs = large
+        self._eviction.large_runs = set(filter(self._store.runs.is_unfinished, large))
+
+    def _note_exported(self, run: Run) -> None:
+        pending = pending_telemetry(run, self._pipeline.routes)
+        needed_after = [one.after for one in pending if one.form is Form.FULL]
+        self._store.runs.note_exported(run.trace_id, min([run.export.settled, *needed_after]))
 
     def _large(self, trace_id: bytes) -> Run | None:
         run = self._pipeline.runs.in_memory(trace_id)

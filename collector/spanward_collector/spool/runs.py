@@ -118,7 +118,6 @@ class RunStore:
     def retain(self, trace_id: bytes, retention: Retention) -> None:
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
-            self._exported.pop(trace_id, None)
             self._changing(trace_id)
             kept = retention.decision
             decision = self._cipher.encrypt(_encode(self._as_stored(kept)), trace_id) if kept else None
@@ -162,7 +161,9 @@ class RunStore:
 
     def give_up_payloads(self, runs: int) -> int:
         """Of retained runs, successes first and the oldest first, and then of others. Returns of how many runs."""
-        if found := len(self._reader.execute(_FIRST_TO_GIVE_UP, (runs,)).fetchall()):
+        if found := [row[0] for row in self._reader.execute(_FIRST_TO_GIVE_UP, (runs,))]:
+            for trace_id in found:
+                self._exported.pop(trace_id, None)
             self._encrypt()
             for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
                 self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
@@ -170,10 +171,10 @@ class RunStore:
             self._encrypt()
             self._committer.write(_GIVE_UP_EXPORTED, *self._exported.popitem())
             return 1
-        return found
+        return len(found)
 
     def note_exported(self, trace_id: bytes, upto: int) -> None:
-        """No destination waits for these payloads of an unfinished run, so they may be given up too."""
+        """No destination waits for these payloads, so they may be given up even while the run is unfinished."""
         self._exported[trace_id] = upto
 
     def _as_stored(self, record: Record) -> Record:
