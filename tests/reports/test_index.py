@@ -5,6 +5,8 @@ from contextlib import closing
 
 import apsw
 
+from spanward_collector.exporters.local.index import MINUTE
+from spanward_collector.exporters.local.reading import spenders
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import RawRequest
@@ -101,3 +103,20 @@ def test_erasure_and_retention_leave_nothing_in_the_index(new_world):
     assert not [word for word in (erased, b"telltale", b"only-theirs") if word in stored]
     asyncio.run(cold.expire(time.time() + 1))
     assert rows_in(path) == [0, 0, 0]
+
+
+def test_a_long_runs_spend_belongs_to_the_minutes_of_its_calls(new_world):
+    world, trace = new_world(prices={"big-model": {"input": 1000, "output": 0}}), new_trace()
+    calls = [model(trace, 2, 100, at=-67 * 60_000), model(trace, 3, 2000, at=-25 * 60_000), model(trace, 4, 300)]
+    world.send(*calls, root(trace, at=-68 * 60_000))
+    world.store()
+    hour = Query(since=calls[2].start_time_unix_nano - 60 * MINUTE, overlapping=True)
+    assert [one.entry.trace_id for one in find_runs(world.folder, hour, 5)] == [trace]
+    slices = over_time(world.folder, Workspace.COLD, hour.since, hour.until)
+    assert [(one.runs, one.input_tokens, one.cost) for one in slices] == [(0, 2000, 2), (0, 300, 0.3)]
+    assert sum(one.input_tokens for one in over_time(world.folder, Workspace.COLD, *ALWAYS)) == 2400
+    for by, name in (("service", "shop"), ("model", "big-model")):
+        ((spender,), _) = spenders(world.folder, by, hour, 5, None)
+        assert spender[:5] == (name, 1, 2300, 20, 2.3)
+    asyncio.run(world.local["cold"].erase([trace]))
+    assert over_time(world.folder, Workspace.COLD, *ALWAYS) == []

@@ -1,7 +1,7 @@
 """The spans that the gateway adds to a run. Their ids derive from the trace's, so a repeat is no new span."""
 
 import hashlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
@@ -9,6 +9,7 @@ from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.breaker.rules import Breach
+from spanward_processors.conventions.info import NO_USAGE, Usage
 from spanward_processors.otlp.trace_state import threshold_text
 from spanward_processors.otlp.values import Attribute, as_count, as_text, key_values, plain_attributes, span_attributes
 from spanward_processors.otlp.wire import Envelope
@@ -27,9 +28,9 @@ CAP_NEAR = "spanward.cap_near"
 FINDING = "spanward.finding"
 """An event of the summary."""
 MODEL_USAGE = "spanward.usage"
-"""An event of the summary for each model, if the run used several."""
+"""An event of the summary for each model and step of time, if the run used several models or took over a minute."""
 
-_MOST_MODELS = 20
+_MOST_MODELS, _MOST_STEPS, _MINUTE = 20, 60, 60 * 10**9
 _SCOPE = InstrumentationScope(name="spanward").SerializeToString()
 _NO_SERVICE = Resource(attributes=key_values({"service.name": "unknown_service"})).SerializeToString()
 
@@ -114,7 +115,8 @@ def summary_span(
     if has_cost:
         add(key="spanward.run.min_cost" if totals.unpriced else "spanward.run.cost").value.double_value = totals.cost
     _add_uncached(span, people)
-    for model, usage in by_model[:_MOST_MODELS] if len(by_model) > 1 else ():
+    is_detailed = len(by_model) > 1 or (by_model and times[1] - times[0] > _MINUTE)
+    for at, model, usage in _usage_over_time(run, dict(by_model[:_MOST_MODELS]), *times) if is_detailed else ():
         spent: dict[str, Attribute | None] = {
             "model": model,
             "input_tokens": usage.input,
@@ -122,10 +124,23 @@ def summary_span(
             "cost": usage.known_cost,
         }
         described = key_values({f"{MODEL_USAGE}.{key}": value for key, value in spent.items()})
-        span.events.add(name=MODEL_USAGE, time_unix_nano=times[1], attributes=described)
+        span.events.add(name=MODEL_USAGE, time_unix_nano=at, attributes=described)
     for _, finding in sorted(run.findings.by_name.items()):
         span.events.add(name=FINDING, time_unix_nano=times[1], attributes=key_values(_described(finding)))
     return _request(run, span, attributes)
+
+
+def _usage_over_time(run: Run, by_model: dict[str, Usage], start: int, end: int) -> list[tuple[int, str, Usage]]:
+    """A step is whole minutes long, and has the time at which its last call ended. What no turn shows comes first."""
+    steps: dict[tuple[int, str], tuple[int, str, Usage]] = {}
+    length, rest = _MINUTE * -(-(end - start) // (_MINUTE * _MOST_STEPS)), dict(by_model)
+    for turn in run.tally.spending.turns.in_order() if end - start > _MINUTE else ():
+        if (model := turn.consumer[1]) in rest and turn.usage.tokens:
+            at = max(turn.end, start)
+            latest, _, usage = steps.get(key := (at // length, model), (0, model, NO_USAGE))
+            steps[key] = max(at, latest), model, usage + turn.usage
+            rest[model] -= turn.usage
+    return [*((start, model, usage) for model, usage in rest.items() if usage.tokens > 0), *steps.values()]
 
 
 def findings_in(spans: Iterable[Span]) -> dict[str, dict[str, Any]]:
@@ -152,17 +167,27 @@ class ModelUsage(NamedTuple):
     cost: float | None
 
 
-def models_in(summary: Span, attributes: Mapping[str, Any]) -> dict[str, ModelUsage]:
-    """What a summary, whose attributes these are, says that each model was used for."""
-    told: list[tuple[str, Mapping[str, Any]]] = [
-        (MODEL_USAGE, plain_attributes(event.attributes)) for event in summary.events if event.name == MODEL_USAGE
+def usage_in(summary: Span, attributes: Mapping[str, Any]) -> Iterator[tuple[int, str, ModelUsage]]:
+    """When, by a summary whose attributes these are, which model was used for how much."""
+    events = (event for event in summary.events if event.name == MODEL_USAGE)
+    told: list[tuple[int, str, Mapping[str, Any]]] = [
+        (event.time_unix_nano, MODEL_USAGE, plain_attributes(event.attributes)) for event in events
     ]
-    models: dict[str, ModelUsage] = {}
-    for prefix, said in told or [("spanward.run", attributes)]:
+    for at, prefix, said in told or [(summary.start_time_unix_nano, "spanward.run", attributes)]:
         name, cost = as_text(said.get(f"{prefix}.model")), said.get(f"{prefix}.cost")
         read, written = as_count(said.get(f"{prefix}.input_tokens")), as_count(said.get(f"{prefix}.output_tokens"))
         if read or written:
-            models[name] = ModelUsage(read, written, cost if isinstance(cost, int | float) else None)
+            yield at, name, ModelUsage(read, written, cost if isinstance(cost, int | float) else None)
+
+
+def models_in(summary: Span, attributes: Mapping[str, Any]) -> dict[str, ModelUsage]:
+    """The same, added up for each model."""
+    models: dict[str, ModelUsage] = {}
+    for _, name, usage in usage_in(summary, attributes):
+        if before := models.get(name):
+            cost = None if before.cost is None or usage.cost is None else round(before.cost + usage.cost, 9)
+            usage = ModelUsage(before[0] + usage[0], before[1] + usage[1], cost)
+        models[name] = usage
     return models
 
 

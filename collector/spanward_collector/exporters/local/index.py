@@ -6,7 +6,7 @@ A row is never updated, only replaced.
 
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, Literal
 
 import apsw
 import orjson
@@ -28,17 +28,25 @@ from spanward_processors.run.verdict import gravest_first
 
 TOTALS = ("spans", "turns", "input_tokens", "output_tokens", "tool_calls", "tool_failures", "cost")
 SIZES = ("payload_bytes", "metadata_bytes")
-SUMS = {name: f"coalesce({{0}}.{name}, 0)" for name in ("turns", "input_tokens", "output_tokens", *SIZES)} | {
-    "cost": "{0}.min_cost",
+SUMS = {
+    **{name: f"coalesce({{0}}.{name}, 0)" for name in ("turns", *SIZES)},
+    **{name: f"iif({{0}}.steps = '', coalesce({{0}}.{name}, 0), 0)" for name in ("input_tokens", "output_tokens")},
+    "cost": "iif({0}.steps = '', {0}.min_cost, 0)",
     "unpriced_runs": "({0}.cost IS NULL)",
 }
-"""The columns of `minutes`, each with what a run adds to it."""
+"""The columns of `minutes`, each with what a run adds to it at its start. A long run's spend is added by its steps."""
 MINUTE, END_OF_TIME = 60 * 10**9, 2**63 - 1
 
 _GROUP = "minute, service, reasons, rule, findings, currency"
-_GROUP_OF = (
-    f"{{0}}.started / {MINUTE}, {{0}}.service, {{0}}.reasons, coalesce({{0}}.rule, ''), {{0}}.findings, {{0}}.currency"
-)
+_OUTCOME_OF = "{0}.service, {0}.reasons, coalesce({0}.rule, ''), {0}.findings, {0}.currency"
+_GROUP_OF = f"{{0}}.started / {MINUTE}, {_OUTCOME_OF}"
+_STEP = {"input_tokens": "value ->> 2", "output_tokens": "value ->> 3", "cost": "value ->> 4"}
+_ADD_STEPS = f"""
+    INSERT INTO minutes SELECT value ->> 0, {_OUTCOME_OF}, 0, {", ".join(f"{{1}}({_STEP.get(n, 0)})" for n in SUMS)}
+    FROM json_each({{0}}.steps) WHERE true
+    ON CONFLICT DO UPDATE SET {", ".join(f"{n} = {n} + excluded.{n}" for n in _STEP)}
+"""
+_IS_EMPTY = "runs = 0 AND input_tokens = 0 AND output_tokens = 0"
 TABLES = f"""
     CREATE TABLE runs (
         trace_id BLOB PRIMARY KEY, stored REAL NOT NULL, started INTEGER NOT NULL, ended INTEGER,
@@ -46,8 +54,10 @@ TABLES = f"""
         input_tokens INTEGER, output_tokens INTEGER, tool_calls INTEGER, tool_failures INTEGER, cost REAL,
         agent TEXT NOT NULL, findings TEXT NOT NULL, payload_bytes INTEGER, metadata_bytes INTEGER, tags TEXT NOT NULL,
         user_hash TEXT NOT NULL, user TEXT NOT NULL, conversation TEXT NOT NULL,
-        min_cost REAL NOT NULL, currency TEXT NOT NULL, models TEXT NOT NULL
+        min_cost REAL NOT NULL, currency TEXT NOT NULL, models TEXT NOT NULL,
+        steps TEXT NOT NULL, budget TEXT NOT NULL, abort TEXT NOT NULL
     );
+    CREATE INDEX long_runs ON runs (ended, started, trace_id) WHERE steps != '';
     CREATE INDEX runs_by_age ON runs (stored);
     CREATE INDEX runs_by_start ON runs (started, trace_id);
     CREATE TABLE tags (tag TEXT, started INTEGER, trace_id BLOB, PRIMARY KEY (tag, started, trace_id)) WITHOUT ROWID;
@@ -66,7 +76,12 @@ TABLES = f"""
         WHERE tag IN (SELECT value FROM json_each(old.tags)) AND started = old.started AND trace_id = old.trace_id;
         UPDATE minutes SET runs = runs - 1, {", ".join(f"{n} = {n} - {of}" for n, of in SUMS.items()).format("old")}
         WHERE ({_GROUP}) = ({_GROUP_OF.format("old")});
-        DELETE FROM minutes WHERE ({_GROUP}) = ({_GROUP_OF.format("old")}) AND runs = 0;
+        DELETE FROM minutes WHERE ({_GROUP}) = ({_GROUP_OF.format("old")}) AND {_IS_EMPTY};
+    END;
+    CREATE TRIGGER long_run_added AFTER INSERT ON runs WHEN new.steps != '' BEGIN {_ADD_STEPS.format("new", "+")}; END;
+    CREATE TRIGGER long_run_removed AFTER DELETE ON runs WHEN old.steps != '' BEGIN
+        {_ADD_STEPS.format("old", "-")};
+        DELETE FROM minutes WHERE minute IN (SELECT value ->> 0 FROM json_each(old.steps)) AND {_IS_EMPTY};
     END;
 """
 _FIGURES = [
@@ -113,6 +128,11 @@ class Entry(Struct):
     """Empty with no cost, and in runs from before format 3, whose cost is in the currency of the policy's prices."""
     models: str = "{}"
     """A JSON object: by model, an array as `spans.ModelUsage`."""
+    steps: str = ""
+    """If it took over a minute, a JSON array of `[minute, model, input, output, known cost, is unpriced]`."""
+    budget: str = ""
+    abort: Literal["", "tripped", "stopped", "lifted"] = ""
+    """What became of its last abort. It is `stopped` if the agent is known to have been told."""
 
     @property
     def tokens(self) -> int:
@@ -186,7 +206,12 @@ def _read_first_span(entry: Entry, chunk: Chunk, *, is_own: bool) -> None:
     if chunk.content is Content.SUMMARY and span.name == spans.SUMMARY:
         _read_cost(entry, span, attributes)
         _summarize(entry, attributes, service, started, ended)
-    elif entry.reasons is None:
+        return
+    if chunk.content is Content.PRIORITY and span.name == spans.LIFT:
+        entry.abort = "lifted"
+    elif chunk.content is Content.PRIORITY and span.name == spans.ABORT and entry.abort != "stopped":
+        entry.abort = "tripped"
+    if entry.reasons is None:
         entry.service, entry.started = entry.service or service, entry.started or started
         entry.name = entry.name or ("" if chunk.content is Content.PRIORITY else span.name)
 
@@ -198,6 +223,22 @@ def _read_cost(entry: Entry, summary: Span, attributes: dict[str, Any]) -> None:
         entry.min_cost = entry.cost or attributes.get("spanward.run.min_cost", 0)
         if models := spans.models_in(summary, attributes):
             entry.models = orjson.dumps(models, default=list).decode()
+        is_long = summary.end_time_unix_nano - summary.start_time_unix_nano > MINUTE
+        entry.steps = orjson.dumps(_steps(entry, summary, attributes)).decode() if is_long else ""
+
+
+def _steps(entry: Entry, summary: Span, attributes: dict[str, Any]) -> list[tuple[int, str, int, int, float, bool]]:
+    """They add up to the run's totals: what the summary does not place was spent at its start."""
+    steps = [
+        (min(at, END_OF_TIME) // MINUTE, model, usage[0], usage[1], usage.cost or 0, usage.cost is None)
+        for at, model, usage in spans.usage_in(summary, attributes)
+    ]
+    read = attributes.get("spanward.run.input_tokens", 0) - sum(step[2] for step in steps)
+    written = attributes.get("spanward.run.output_tokens", 0) - sum(step[3] for step in steps)
+    cost = round(entry.min_cost - sum(step[4] for step in steps), 6)
+    if read or written or cost or not steps:
+        steps.append((summary.start_time_unix_nano // MINUTE, "", read, written, cost, entry.cost is None))
+    return steps
 
 
 def _summarize(entry: Entry, attributes: dict[str, Any], service: str, started: int, ended: int) -> None:
@@ -205,6 +246,9 @@ def _summarize(entry: Entry, attributes: dict[str, Any], service: str, started: 
     if attributes.get("spanward.run.spans", 0) >= (entry.spans or 0):
         entry.service, entry.name, entry.started = service, attributes.get("spanward.run.name", ""), started
         entry.agent = attributes.get("spanward.run.agent") or entry.agent
+        entry.budget = attributes.get("spanward.breaker.budget", "")
+    if (was_told := attributes.get("spanward.breaker.agent_told")) is not None:
+        entry.abort = "lifted" if "spanward.breaker.rule" not in attributes else "stopped" if was_told else "tripped"
     entry.ended = max(ended, entry.ended or 0)
     entry.reasons = ",".join(gravest_first({*split(entry.reasons), *attributes.get("spanward.reasons", ())}))
     entry.findings = ",".join(sorted({*split(entry.findings), *attributes.get("spanward.findings", ())}))

@@ -36,10 +36,12 @@ class Query:
     since: int = 0
     until: int = END_OF_TIME
     """In nanoseconds. A run that starts then is left out."""
+    overlapping: bool = False
+    """Whether to add the long runs that started before `since` and went on after it."""
 
     def sql(self, below: Place | None = None) -> tuple[str, list[Any]]:
         """Selects `started` and `trace_id`. Each tag's runs are in order, so SQLite intersects them as it reads."""
-        within, selects, values = "started >= ? AND (started, trace_id) < (?, ?)", [], list[Any]()
+        within, selects, values = f"{self._start_sql()} AND (started, trace_id) < (?, ?)", [], list[Any]()
         bounds = self.since, *(below or (self.until, b""))
         for kind, wanted in self.having.items():
             tags = [tag(kind, one) for one in ([wanted] if isinstance(wanted, str) else wanted)]
@@ -50,10 +52,28 @@ class Query:
         every = f"SELECT started, trace_id FROM runs WHERE {within}"
         return " INTERSECT ".join(selects) or every, values or [*bounds]
 
+    def condition(self) -> tuple[str, list[Any]]:
+        """The same runs, as a condition on the table `runs`."""
+        if self == Query(since=self.since, until=self.until, overlapping=self.overlapping):
+            return f"{self._start_sql()} AND started < ?", [self.since, self.until]
+        selects, values = self.sql()
+        return f"trace_id IN (SELECT trace_id FROM ({selects}))", values
+
+    def _start_sql(self) -> str:
+        """The condition on a run's start. Its one parameter is `since`."""
+        if not (self.overlapping and self.since):
+            return "started >= ?"
+        since = f"{self.since:d}"
+        early = f"FROM runs INDEXED BY long_runs WHERE steps != '' AND ended >= {since} AND started < {since}"
+        return f"""
+            started >= coalesce((SELECT min(started) {early}), {since})
+            AND (started >= ? OR trace_id IN (SELECT trace_id {early}))
+        """
+
 
 @dataclass(frozen=True)
 class Slice:
-    """The settled runs that started in one step of time, and ended alike."""
+    """The settled runs that started in one step of time and ended alike, and what such runs spent in that step."""
 
     start: int
     reasons: str

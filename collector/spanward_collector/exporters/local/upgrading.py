@@ -27,6 +27,7 @@ from spanward_processors.run.state import Run
 _DROP_DERIVED = """
     DROP TRIGGER IF EXISTS run_added; DROP TRIGGER IF EXISTS run_removed; DROP TABLE IF EXISTS tags;
     DROP TABLE IF EXISTS minutes; DROP INDEX runs_by_age; DROP INDEX IF EXISTS runs_by_start;
+    DROP TRIGGER IF EXISTS long_run_added; DROP TRIGGER IF EXISTS long_run_removed; DROP INDEX IF EXISTS long_runs;
 """
 _CHUNKS = "SELECT position, content, data FROM pieces WHERE trace_id = ? AND signal = 'traces' ORDER BY position"
 _FIELDS: tuple[Field, ...] = ("agent", "conversation", "request_model", "response_model")
