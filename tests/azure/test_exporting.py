@@ -128,7 +128,11 @@ def test_a_gateway_delivers_each_item_once_through_partial_answers(serve, servic
 
 
 def test_erase_says_what_a_webhook_had(monkeypatch, capsys):
-    report = {"erased": {}, "backends": [{"endpoint": "alerts/oncall", "form": "metadata", "traces": ["ab" * 16]}]}
+    report = {
+        "erased": {},
+        "caps": 0,
+        "backends": [{"endpoint": "alerts/oncall", "form": "metadata", "traces": ["ab" * 16]}],
+    }
     monkeypatch.setattr("spanward_collector.admin.client.ask_gateway_or_folder", lambda *_, **__: report)
     erase(["ab" * 16])
     assert "The webhook oncall may have had alerts that name these" in capsys.readouterr().out
