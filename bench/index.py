@@ -1,24 +1,35 @@
-"""How long the run index takes to answer at a million stored runs. `python -m bench.index [RUNS]`"""
+"""How long the run index takes to answer at a million stored runs, and a search at a million spans.
 
+python -m bench.index [COUNT]
+"""
+
+import asyncio
 import random
+import re
 import sys
 import tempfile
 import time
 from contextlib import closing
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from timeit import repeat
 
 import orjson
 from msgspec.structs import astuple
 
+from bench import traffic
 from spanward_collector.database import open_for_writing
 from spanward_collector.exporters.local.index import Entry, tag
 from spanward_collector.exporters.local.reading import spenders
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
-from spanward_collector.exporters.local.workspace import SCHEMA
+from spanward_collector.exporters.local.workspace import SCHEMA, LocalWorkspace
 from spanward_collector.spool.folder import DataFolder
+from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.export.pending import Workspace
+from spanward_processors.otlp.lazy import lazy_span
+from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.wire import unwrap
 
 DAY = 86400 * 10**9
 QUERIES = {
@@ -50,6 +61,27 @@ def entries(count):
         yield astuple(entry)
 
 
+def search(spans):
+    """Recorded runs, all kept in full."""
+    with tempfile.TemporaryDirectory() as path, closing(LocalWorkspace(Path(path, "hot.db"))) as workspace:
+        folder, stored, seconds = DataFolder(Path(path)), 0, 0.0
+        fresh = traffic.runs()
+        while stored < spans:
+            some = list(islice(fresh, 20))
+            ids = [lazy_span(next(unwrap(run.body))[1]).trace_id for run in some]
+            chunks = [Chunk(one, 1, Signal.TRACES, Content.FULL, run.body) for one, run in zip(ids, some, strict=True)]
+            began = time.process_time()
+            asyncio.run(workspace.export(Signal.TRACES, chunks))
+            stored, seconds = stored + sum(run.spans for run in some), seconds + time.process_time() - began
+        print(
+            f"{stored:,} full spans take {workspace.size / stored:.0f} bytes and {seconds / stored * 1e6:.0f} µs each"
+        )
+        rare = re.search(rb"chatcmpl-(\w+)", b"".join(run.body for run in some))[1].decode()
+        for words in (rare, "order", "the order status", "no such word"):
+            took = min(repeat(partial(find_runs, folder, Query(words=words), 50), number=1, repeat=3))
+            print(f"searching for {'a rare word' if words == rare else repr(words)}: {took * 1000:.0f} ms")
+
+
 def main(count):
     with tempfile.TemporaryDirectory() as path:
         folder, began = DataFolder(Path(path)), time.process_time()
@@ -72,4 +104,5 @@ def main(count):
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)
+    for measure in (main, search):
+        measure(int(sys.argv[1]) if sys.argv[1:] else 1_000_000)

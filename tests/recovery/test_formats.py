@@ -139,6 +139,7 @@ def test_stored_runs_get_their_user_and_model_in_the_upgrade(version, tmp_path, 
         LocalWorkspace(DataFolder(tmp_path).workspace(name)).close()
     run = json.loads(spanward_here("traces", "--user", "u-1", "--json", "--data", tmp_path).stdout)
     assert (run["trace_id"], run["cost"]) == (SUCCESS.hex(), None)
+    assert find_runs(DataFolder(tmp_path), Query(words=PAYLOAD), 10)
     by_model = json.loads(spanward_here("traces", "--by", "model", "--json", "--data", tmp_path).stdout)
     assert (by_model["model"], by_model["cost"], by_model["runs"]) == ("big-model", None, by_model["unpriced_runs"])
 

@@ -30,6 +30,10 @@ def traces(
     ] = None,
     user: options.User = None,
     conversation: options.Conversation = None,
+    search: Annotated[
+        str,
+        typer.Option(metavar="WORDS", callback=must_be_utf8, help="Only runs whose kept payloads have these words."),
+    ] = "",
     since: options.Since = None,
     by: Annotated[By | None, typer.Option(help="Add the runs up, the dearest first.", case_sensitive=False)] = None,
     limit: Annotated[int, typer.Option(metavar="N", min=1, max=1_000_000, help="Only this many rows.")] = 20,
@@ -45,14 +49,14 @@ def traces(
         from spanward_collector.admin.client import hashes_of_user
 
         having["user"] = hashes_of_user(folder, policy, user)
-    query = Query(having, *between(since, None, datetime.now()))
+    query = Query(having, *between(since, None, datetime.now()), search)
     if by:
         found, currency = spenders(folder, by, query, limit, only)
         _print_spenders(by, found, currency, as_json=as_json)
     else:
         _print_runs(runs := latest_runs(folder, query, limit, only), as_json=as_json)
     if not (as_json or (found if by else runs)):
-        print("No run matches." if workspace or having or since else "No runs yet.", _NOT_YET)
+        print("No run matches." if workspace or having or since or search else "No runs yet.", _NOT_YET)
 
 
 def _print_runs(runs: list[dict[str, Any]], *, as_json: bool) -> None:

@@ -44,17 +44,22 @@ def _opened(folder: DataFolder, only: Workspace | None = None) -> Iterator[Conne
 def latest_runs(folder: DataFolder, query: Query, most: int, only: Workspace | None = None) -> list[dict[str, Any]]:
     """The last stored first, each with the workspaces that have it. Service and reason are found in any format."""
     tagged = {kind: value for kind, value in query.having.items() if kind not in ("service", "reason")}
-    selects, values = replace(query, having=tagged).sql()
+    (selects, values), is_indexed = replace(query, having=tagged).sql(), bool(tagged or query.words)
     sql = f"""
         SELECT * FROM runs WHERE +started >= ?1
         AND (?2 IS NULL OR service = ?2) AND (?3 IS NULL OR instr(',' || reasons || ',', ',' || ?3 || ','))
-        {f"AND trace_id IN (SELECT trace_id FROM ({selects}))" if tagged else ""}
+        {f"AND trace_id IN (SELECT trace_id FROM ({selects}))" if is_indexed else ""}
         ORDER BY stored DESC, started DESC LIMIT ?
     """
-    wanted: list[Any] = [query.since, *map(query.having.get, ("service", "reason")), *(values if tagged else ()), most]
+    wanted: list[Any] = [
+        query.since,
+        *map(query.having.get, ("service", "reason")),
+        *(values if is_indexed else ()),
+        most,
+    ]
     runs: dict[bytes, dict[str, Any]] = {}
     with _opened(folder, only) as connections:
-        if tagged:
+        if is_indexed:
             must_be_upgraded(connections)
         rows = [Entry(*row) for one in connections.values() for row in one.execute(sql, wanted)]
     for row in rows:
@@ -77,7 +82,9 @@ def spenders(folder: DataFolder, by: By, query: Query, most: int, only: Workspac
     """In the workspace that has the most runs, unless one is named. Also returns the currency."""
     with _opened(folder, only) as connections:
         must_be_upgraded(connections)
-        connection = connections.get(Workspace.COLD) or next(iter(connections.values()))
+        connection = connections.get(Workspace.HOT if query.words else Workspace.COLD) or next(
+            iter(connections.values())
+        )
         currency = latest_currency(connections, query.until) or CURRENCY
         return top_spenders(connection, by, query, currency, most), currency
 
@@ -91,7 +98,9 @@ def latest_currency(connections: Connections, until: int) -> str | None:
 
 def must_be_upgraded(connections: Connections) -> None:
     if not all(map(_is_upgraded, connections.values())):
-        raise UserError("these workspaces have no index of users and conversations yet; start the gateway on them once")
+        raise UserError(
+            "these workspaces have no index of users, conversations and words yet; start the gateway on them once"
+        )
 
 
 def _is_upgraded(connection: apsw.Connection) -> bool:

@@ -10,10 +10,13 @@ import apsw
 from spanward_collector.database import open_for_reading
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import END_OF_TIME, MINUTE, SIZES, Entry, tag
+from spanward_collector.exporters.local.words import RUNS_WITH_WORD, terms_of
 from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
 from spanward_processors.run.list_prices import CURRENCY
+
+_MOST_WORDS = 100
 
 Place = tuple[int, bytes]
 """A run's start and its trace id, by which runs are listed."""
@@ -38,6 +41,8 @@ class Query:
     """In nanoseconds. A run that starts then is left out."""
     overlapping: bool = False
     """Whether to add the long runs that started before `since` and went on after it."""
+    words: str = ""
+    """Each must occur somewhere in the run's full chunks, in any letter case."""
 
     def sql(self, below: Place | None = None) -> tuple[str, list[Any]]:
         """Selects `started` and `trace_id`. Each tag's runs are in order, so SQLite intersects them as it reads."""
@@ -49,6 +54,9 @@ class Query:
                 f"SELECT started, trace_id FROM tags WHERE tag IN ({', '.join('?' * len(tags))}) AND {within}"
             )
             values += [*tags, *bounds]
+        for term in terms_of(self.words)[:_MOST_WORDS] or ['""'] * bool(self.words.strip()):
+            selects.append(f"{RUNS_WITH_WORD} AND {within}")
+            values += [term, *bounds]
         every = f"SELECT started, trace_id FROM runs WHERE {within}"
         return " INTERSECT ".join(selects) or every, values or [*bounds]
 

@@ -2,6 +2,8 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
+from itertools import groupby
+from operator import itemgetter
 from pathlib import Path
 
 import apsw
@@ -10,6 +12,7 @@ import zstandard
 from msgspec.structs import astuple
 
 from spanward_collector.database import open_for_reading
+from spanward_collector.exporters.local import words
 from spanward_collector.exporters.local.index import ADD_RUN, TABLES, Entry, amended
 from spanward_collector.spool import register
 from spanward_collector.spool.folder import DataFolder
@@ -54,6 +57,15 @@ def rebuild_index(connection: apsw.Connection) -> None:
             entry.models = orjson.dumps(_models(entry, chunks, intake)).decode()
             connection.execute(ADD_RUN, astuple(amended(entry, ())))
     connection.execute("DROP TABLE former_runs")
+
+
+def upgrade_format_2(connection: apsw.Connection) -> None:
+    rebuild_index(connection)
+    connection.execute(words.TABLES)
+    query = "SELECT trace_id, id, signal, data FROM pieces WHERE +content = 'full' AND signal != 'metrics' ORDER BY 1"
+    for trace_id, rows in groupby(connection.execute(query), itemgetter(0)):
+        chunks = ((number, Signal(signal), zstandard.decompress(data)) for _, number, signal, data in rows)
+        words.index_words(connection, trace_id, chunks)
 
 
 @contextmanager

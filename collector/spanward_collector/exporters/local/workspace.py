@@ -1,4 +1,4 @@
-"""A workspace in a SQLite file: each run's scrubbed chunks, in the table `pieces`, and an index of the runs."""
+"""A workspace in a SQLite file: each run's scrubbed chunks, in the table `pieces`, and their indexes."""
 
 import asyncio
 import time
@@ -15,8 +15,8 @@ import zstandard
 
 from spanward_collector.database import Schema, give_back_free_pages, open_for_writing
 from spanward_collector.exporters.base import Accepted, Outcome, Retry
-from spanward_collector.exporters.local import index
-from spanward_collector.exporters.local.upgrading import rebuild_index
+from spanward_collector.exporters.local import index, words
+from spanward_collector.exporters.local.upgrading import rebuild_index, upgrade_format_2
 from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
@@ -31,8 +31,9 @@ SCHEMA = Schema(
     );
     CREATE INDEX pieces_by_age ON pieces (content, stored);
     {index.TABLES}
+    {words.TABLES}
     """,
-    upgrades=(rebuild_index, rebuild_index),
+    upgrades=(rebuild_index, upgrade_format_2),
 )
 
 _ADD_CHUNK = """
@@ -155,6 +156,16 @@ class LocalWorkspace:
         with self._connection:
             self._connection.executemany(_ADD_CHUNK, rows)
             index.index_chunks(self._connection, chunks, now)
+            self._index_words(chunks)
+
+    def _index_words(self, chunks: Sequence[Chunk]) -> None:
+        query, by_run = "SELECT id FROM pieces WHERE trace_id = ? AND position = ?", dict[bytes, list[Any]]()
+        for one in chunks:
+            if one.content is Content.FULL and one.signal is not Signal.METRICS:
+                number = self._connection.execute(query, (one.trace_id, one.position)).get
+                by_run.setdefault(one.trace_id, []).append((number, one.signal, one.data))
+        for trace_id, own in by_run.items():
+            words.index_words(self._connection, trace_id, own)
 
     def _delete_older(self, before: float) -> bool:
         older = f"stored < ? LIMIT {_ROWS_AT_ONCE}"
