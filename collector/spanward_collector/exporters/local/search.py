@@ -16,8 +16,6 @@ from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
 from spanward_processors.run.list_prices import CURRENCY
 
-_MOST_WORDS = 100
-
 Place = tuple[int, bytes]
 """A run's start and its trace id, by which runs are listed."""
 
@@ -54,9 +52,9 @@ class Query:
                 f"SELECT started, trace_id FROM tags WHERE tag IN ({', '.join('?' * len(tags))}) AND {within}"
             )
             values += [*tags, *bounds]
-        for term in terms_of(self.words)[:_MOST_WORDS] or ['""'] * bool(self.words.strip()):
+        for term in terms_of(self.words):
             selects.append(f"{RUNS_WITH_WORD} AND {within}")
-            values += [term, *bounds]
+            values += [*term, *bounds]
         every = f"SELECT started, trace_id FROM runs WHERE {within}"
         return " INTERSECT ".join(selects) or every, values or [*bounds]
 

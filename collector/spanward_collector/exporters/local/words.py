@@ -1,35 +1,43 @@
 """The index of the words in a workspace's full chunks, by which runs are searched.
 
-A row holds those words of one chunk that its run had not had before, and goes when the chunk is pruned or deleted.
+It lists the words of each chunk that its run had not had before, in a few rows by their first letter. A search reads
+all the rows for one letter. An inverted index would read less, but to delete a run from one rewrites pages all over the
+file, for which a full disk has no room.
 """
 
 import re
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from unicodedata import normalize
 
 import apsw
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from spanward_processors.otlp.signals import REQUEST_TYPES, Signal, items_in
 
-# Without `secure-delete`, the words of an erased run would stay in the file until their part of the index is merged.
-TABLES = """
-    CREATE VIRTUAL TABLE words USING fts5(text, detail=none, columnsize=0, tokenize='unicode61 remove_diacritics 2');
-    INSERT INTO words (words, rank) VALUES ('secure-delete', 1);
+_BUCKETS, _BUCKET_SIZE = 16, 1 << 48
+"""A row's id is its bucket times that size, plus the id of its chunk."""
+_ROWS_OF = ", ".join(f"{{0}}.id + {bucket * _BUCKET_SIZE}" for bucket in range(_BUCKETS))
+TABLES = f"""
+    CREATE TABLE words (id INTEGER PRIMARY KEY, trace_id BLOB NOT NULL, listed BLOB NOT NULL);
     CREATE TRIGGER chunk_removed AFTER DELETE ON pieces WHEN old.content = 'full' BEGIN
-        DELETE FROM words WHERE rowid = old.id;
+        DELETE FROM words WHERE id IN ({_ROWS_OF.format("old")});
     END;
     CREATE TRIGGER chunk_pruned AFTER UPDATE OF content ON pieces WHEN new.content != 'full' BEGIN
-        DELETE FROM words WHERE rowid = old.id;
+        DELETE FROM words WHERE id IN ({_ROWS_OF.format("old")});
     END;
 """
 RUNS_WITH_WORD = """
-    SELECT started, trace_id FROM words CROSS JOIN pieces ON id = words.rowid CROSS JOIN runs USING (trace_id)
-    WHERE words MATCH ?
+    SELECT started, trace_id FROM words CROSS JOIN runs USING (trace_id) WHERE id BETWEEN ? AND ? AND instr(listed, ?)
 """
-_OF_A_RUN = "SELECT words.rowid, text FROM pieces CROSS JOIN words ON id = words.rowid WHERE trace_id = ?"
+_OF_A_RUN = f"""
+    SELECT listed FROM pieces CROSS JOIN words ON words.id IN ({_ROWS_OF.format("pieces")})
+    WHERE pieces.trace_id = ? AND content = 'full'
+"""
 
-_WINDOW, _LONGEST_WORD = 1 << 17, 64
+_WINDOW, _LONGEST_WORD, _MOST_TERMS = 1 << 17, 64, 100
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
+_ACCENT = re.compile("[\u0300-\u036f]")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
 """Thai, Lao, Japanese, Chinese and Korean, in which each pair of characters counts as a word."""
 _WORD = re.compile(rf"[^\W_{_UNSPACED}]+")
@@ -38,28 +46,39 @@ _UNSPACED_RUN = re.compile(rf"(?:(?=\w)[{_UNSPACED}])+")
 
 def index_words(connection: apsw.Connection, trace_id: bytes, chunks: Iterable[tuple[int, Signal, bytes]]) -> None:
     """Takes the id, signal and request of some full chunks of one run. Indexing one again adds nothing."""
-    rows = dict(connection.execute(_OF_A_RUN, (trace_id,)))
-    known = {word for text in rows.values() for word in text.split()}
+    known = {word for (listed,) in connection.execute(_OF_A_RUN, (trace_id,)) for word in listed.decode().split()}
     for number, signal, request in chunks:
-        if number not in rows:
-            new = words_in(_texts_in(signal, request)) - known
-            connection.execute("INSERT INTO words (rowid, text) VALUES (?, ?)", (number, " ".join(new)))
-            known |= new
-            rows[number] = ""
+        new, by_bucket = _words_in(_texts_in(signal, request)) - known, defaultdict[int, list[str]](list)
+        for word in new:
+            by_bucket[_bucket_of(word)].append(word)
+        rows = [(first + number, trace_id, f" {' '.join(own)} ".encode()) for first, own in by_bucket.items()]
+        connection.executemany("INSERT OR IGNORE INTO words VALUES (?, ?, ?)", rows)
+        known |= new
 
 
-def terms_of(search: str) -> list[str]:
-    """For FTS5, one for each word. They are quoted, so nothing that a user types is an operator."""
-    words = words_in([search], with_ends=False)
-    return [f'"{word}"' + "*" * (len(word) == 1 and not _WORD.match(word)) for word in sorted(words)]
+def terms_of(search: str) -> list[tuple[int, int, bytes]]:
+    """The parameters of `RUNS_WITH_WORD` for each word. A search that has only punctuation finds nothing."""
+    words = sorted(_words_in([search], with_ends=False))[:_MOST_TERMS] or search.split()[:1]
+    ends = ("" if len(word) == 1 and _UNSPACED_RUN.match(word) else " " for word in words)
+    return [
+        (first := _bucket_of(word), first + _BUCKET_SIZE - 1, f" {word}{end}".encode())
+        for word, end in zip(words, ends, strict=True)
+    ]
 
 
-def words_in(texts: Iterable[str], *, with_ends: bool = True) -> set[str]:
+def _bucket_of(word: str) -> int:
+    """Its first row's id."""
+    return ord(word[0]) % _BUCKETS * _BUCKET_SIZE
+
+
+def _words_in(texts: Iterable[str], *, with_ends: bool = True) -> set[str]:
     """`with_ends` adds the last character of unspaced text, so that each of its characters begins a word."""
     words = set[str]()
     for text in _in_windows(texts):
         text = " ".join(set(text.split()))  # most words recur, and this is far quicker than the patterns
-        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text).lower()
+        text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text).casefold()
+        if not text.isascii():
+            text = normalize("NFC", _ACCENT.sub("", normalize("NFKD", text)))
         words.update(_WORD.findall(text))
         for run in () if text.isascii() else _UNSPACED_RUN.findall(text):
             words.update(run[at : at + 2] for at in range(len(run) if with_ends else max(len(run) - 1, 1)))
