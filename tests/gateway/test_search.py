@@ -70,6 +70,13 @@ def test_all_the_words_must_occur_somewhere_in_the_run(stored):
     assert stored.found("bicycle", service="desk") == stored.found("last") == {other}
 
 
+def test_random_data_takes_little_room_and_does_not_crowd_out_the_words_beside_it(stored):
+    stored.add(
+        trace := new_trace(), request(tool(trace, 2, result=f"{secrets.token_bytes(200_000).hex(' ', 4)} overdue"))
+    )
+    assert stored.found("overdue") == {trace} and stored.workspace.size < 450_000
+
+
 @pytest.mark.parametrize("way", ["erasure", "retention", "retention of payloads", "eviction"])
 def test_the_words_leave_the_file_with_their_payload(stored, way):
     workspace, prune, word = stored.workspace, Intake(Policy()).prune, "q" + secrets.token_hex(8)

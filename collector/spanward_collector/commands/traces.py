@@ -49,7 +49,7 @@ def traces(
         from spanward_collector.admin.client import hashes_of_user
 
         having["user"] = hashes_of_user(folder, policy, user)
-    query = Query(having, *between(since, None, datetime.now()), search)
+    query = Query(having, *between(since, None, datetime.now()), words=search)
     if by:
         found, currency = spenders(folder, by, query, limit, only)
         _print_spenders(by, found, currency, as_json=as_json)

@@ -14,7 +14,7 @@ from spanward_processors.base.settings import Duration, OneOrMore, Settings, Siz
 from spanward_processors.export.pending import Route, Workspace
 from spanward_processors.otlp.signals import Signal
 
-_LOCAL_BATCH_BYTES = 1 << 20  # it is written twice, and must fit in the reserve of a small disk
+_LOCAL_BATCH_BYTES = 1 << 20
 _BACKENDS: list[type[Backend]] = discover(backends, "BACKEND")
 
 

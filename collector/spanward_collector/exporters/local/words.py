@@ -6,8 +6,10 @@ file, for which a full disk has no room.
 """
 
 import re
+from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import accumulate
 from unicodedata import normalize
 
 import apsw
@@ -36,6 +38,7 @@ _OF_A_RUN = f"""
 """
 
 _WINDOW, _LONGEST_WORD, _MOST_TERMS = 1 << 17, 64, 100
+_LEAST_ROOM, _BYTES_FOR_A_BYTE = 32_000, 10
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -49,7 +52,7 @@ def index_words(connection: apsw.Connection, trace_id: bytes, chunks: Iterable[t
     known = {word for (listed,) in connection.execute(_OF_A_RUN, (trace_id,)) for word in listed.decode().split()}
     for number, signal, request in chunks:
         new, by_bucket = _words_in(_texts_in(signal, request)) - known, defaultdict[int, list[str]](list)
-        for word in new:
+        for word in _within(_LEAST_ROOM + len(request) // _BYTES_FOR_A_BYTE, new):
             by_bucket[_bucket_of(word)].append(word)
         rows = [(first + number, trace_id, f" {' '.join(own)} ".encode()) for first, own in by_bucket.items()]
         connection.executemany("INSERT OR IGNORE INTO words VALUES (?, ?, ?)", rows)
@@ -64,6 +67,14 @@ def terms_of(search: str) -> list[tuple[int, int, bytes]]:
         (first := _bucket_of(word), first + _BUCKET_SIZE - 1, f" {word}{end}".encode())
         for word, end in zip(words, ends, strict=True)
     ]
+
+
+def _within(room: int, words: set[str]) -> Iterable[str]:
+    """Random data would take twice its size here. Words of letters come first, and of those the short ones."""
+    if sum(map(len, words)) + len(words) <= room:
+        return words
+    best = sorted(sorted(words, key=len), key=str.isalpha, reverse=True)
+    return best[: bisect_right(list(accumulate(len(word) + 1 for word in best)), room)]
 
 
 def _bucket_of(word: str) -> int:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Awaitable, Callable, Collection, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
@@ -44,7 +44,7 @@ _FULL_CHUNKS = """
     SELECT pieces.stored, trace_id, id, signal, data FROM pieces LEFT JOIN runs USING (trace_id) WHERE content = 'full'
 """
 _SECONDS_TO_STORE = 60
-_ROWS_AT_ONCE, _BYTES_AT_ONCE = 200, 1 << 20
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 200, 256 << 10
 
 RunOutcome = Literal["success", "failure", "violation"]
 """How valuable a run is. What belongs to no run counts as a success, and any run with a reason as a failure."""
@@ -218,14 +218,26 @@ def _few(rows: Iterable[Any]) -> list[Any]:
     return few
 
 
+def _in_parts(chunks: Sequence[Chunk]) -> Iterator[Sequence[Chunk]]:
+    start = size = 0
+    for end, chunk in enumerate(chunks, 1):
+        if (size := size + len(chunk.data)) >= _BYTES_AT_ONCE or end == len(chunks):
+            yield chunks[start:end]
+            start, size = end, 0
+
+
 @dataclass(frozen=True)
 class LocalExporter:
     workspace: LocalWorkspace
     make_room: Callable[[], Awaitable[None]]
 
     async def export(self, signal: Signal, chunks: Sequence[Chunk]) -> Outcome:
-        await self.make_room()
-        return await self.workspace.export(signal, chunks)
+        """A part at a time: each is written twice, with its words, and must fit in the reserve of a small disk."""
+        for part in _in_parts(chunks):
+            await self.make_room()
+            if not isinstance(outcome := await self.workspace.export(signal, part), Accepted):
+                return outcome
+        return Accepted()
 
     async def close(self) -> None:
         """The workspace stays open, for retention and erasure."""
