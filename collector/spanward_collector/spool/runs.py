@@ -58,7 +58,9 @@ class RunStore:
         self._unencrypted: list[tuple[int, bytes, bytes, bytes]] = []
         """Rows of `records`. Encrypting many in a row takes a good deal less than encrypting each as it comes."""
         self._unencrypted_bytes = 0
-        committer.before_batch.append(self._encrypt)
+        self._replaced: dict[bytes, tuple[Record, Retention]] = {}
+        """A busy pool's total changes many times in one batch, and only the last is written."""
+        committer.before_batch += [self._write_replaced, self._encrypt]
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -94,6 +96,8 @@ class RunStore:
         return self._position
 
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
+        if trace_id in self._replaced:
+            return iter([(self._position + 1, self._replaced[trace_id][0])])
         stored = self._stored(trace_id, after, "payload" if payloads else "NULL")
         return ((position, self._as_given(record)) for position, record in stored) if self.ahead else stored
 
@@ -128,6 +132,7 @@ class RunStore:
         if trace_id in self._unwritten:
             self._encrypt()  # or its last rows would be written after the others were deleted
         self._unfinished.discard(trace_id)
+        self._replaced.pop(trace_id, None)
         self._exported.pop(trace_id, None)
         unwritten = self._changing(trace_id)
         unwritten.released_upto, unwritten.records = self._position, []
@@ -135,13 +140,12 @@ class RunStore:
         self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
 
     def replace(self, key: bytes, record: Record, retention: Retention) -> None:
-        if self._present.may_hold(key):
-            self.release(key)
-        self.append(key, record)
-        self.retain(key, retention)
+        self._replaced[key] = record, retention
+        self._committer.expect()
 
     def ids(self, prefix: bytes) -> Iterator[bytes]:
         unwritten = {one: bool(held.records) for one, held in self._unwritten.items() if one.startswith(prefix)}
+        unwritten |= {one: True for one in self._replaced if one.startswith(prefix)}
         query, last = "SELECT trace_id FROM runs WHERE trace_id > ? AND trace_id < ? ORDER BY 1 LIMIT 500", prefix
         yield from (one for one, has_records in unwritten.items() if has_records)
         while some := [one for (one,) in self._reader.execute(query, (last, prefix + b"\xff" * 32))]:
@@ -152,7 +156,7 @@ class RunStore:
         """Runs whose retention is over."""
         query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"
         for trace_id, encrypted in list(self._reader.execute(query, (now + self.ahead, most))):
-            if trace_id not in self._unwritten:
+            if trace_id not in self._unwritten and trace_id not in self._replaced:
                 try:
                     decision = encrypted and self._as_given(_decode(self._cipher.decrypt(encrypted, trace_id)))
                 except DamagedError:
@@ -182,6 +186,14 @@ class RunStore:
 
     def _as_given(self, record: Record) -> Record:
         return shifted(record, -self.ahead)
+
+    def _write_replaced(self) -> None:
+        replaced, self._replaced = self._replaced, {}
+        for key in filter(self._present.may_hold, replaced):
+            self.release(key)
+        for key, (record, retention) in replaced.items():
+            self.append(key, record)
+            self.retain(key, retention)
 
     def _encrypt(self) -> None:
         rows, self._unencrypted, self._unencrypted_bytes = self._unencrypted, [], 0
