@@ -93,8 +93,10 @@ class World:
         return {key.rpartition(".")[2]: value for key, value in self.cold.made(trace, "summary")[-1].items()}
 
     def findings(self, trace):
-        """The events of the last summary in cold, by name, with the prefix taken off their keys."""
-        events = self.cold.spans(trace, "spanward.summary")[-1].events
+        """The findings of the last summary in cold, by name, with the prefix taken off their keys."""
+        events = [
+            one for one in self.cold.spans(trace, "spanward.summary")[-1].events if one.name == "spanward.finding"
+        ]
         found = [{key.rpartition(".")[2]: value for key, value in attributes_of(one).items()} for one in events]
         return {one["name"]: one for one in found}
 
