@@ -26,6 +26,8 @@ _ID_KEYS = ("call_id", "tool_use_id", "toolCallId", "toolUseId", "id")
 _EVENT = re.compile(r"gen_ai\.(?:(system|user|assistant|tool)\.message|choice)")
 _INDEXED = re.compile(r"(.+?)\.(\d{1,6}\..+)")
 _DEEPEST = 8
+_MARKS = frozenset({"type", *_ID_KEYS})
+_TEXT_KEYS = frozenset({"text", "role", "thought", "thought_signature", "thoughtSignature", "cache_control"})
 
 
 class Part(NamedTuple):
@@ -70,8 +72,10 @@ def in_event(name: str, attributes: Mapping[str, Any], body: Any) -> tuple[Liter
     """For the older conventions, which have an event for each message."""
     if not (found := _EVENT.fullmatch(name)):
         return "input", []
-    value = decoded(body or attributes.get("gen_ai.event.content")) or attributes
-    return "input" if found[1] else "output", read_messages(value, found[1] or "assistant")
+    value = decoded(body or attributes.get("gen_ai.event.content"))
+    if found[1] == "tool" and [] in (body, value):
+        return "input", [Message("tool", [Part("tool_result", [], "", as_text(attributes.get("id")))])]
+    return "input" if found[1] else "output", read_messages(value or attributes, found[1] or "assistant")
 
 
 def read_messages(value: Any, role: str, depth: int = _DEEPEST) -> list[Message]:
@@ -79,15 +83,37 @@ def read_messages(value: Any, role: str, depth: int = _DEEPEST) -> list[Message]
 
     `role` is that of whatever names none.
     """
-    messages, loose = list[Message](), list[Part]()
+    messages, loose = list[Message](), list[Any]()
+    if role and value and _is_data(value):
+        return [Message(role, _parts_of(value, role))]
     for item in (value if isinstance(value, list) else [value]) if depth else ():
         if isinstance(item, list):
             messages += read_messages(item, role, depth - 1)
         elif isinstance(item, dict) and (found := _messages_in(item, role, depth)) is not None:
             messages += found
         elif item not in (None, ""):
-            loose.append(read_part(item))
-    return [*messages, Message(role, loose)] if loose else messages
+            loose.append(item)
+    return [*messages, Message(role, _parts_of(loose, role))] if loose else messages
+
+
+def _is_data(value: Any) -> bool:
+    """A list of numbers, say, is one thing that was said, and no list of messages or parts."""
+    return (
+        isinstance(value, list)
+        and any(isinstance(item, int | float) for item in value)
+        and not any(isinstance(item, dict) for item in value)
+    )
+
+
+def _parts_of(content: Any, role: str) -> list[Part]:
+    """People call no tools, so what a user sends in the bare shape of a call is only their data."""
+    parts = []
+    for item in content if isinstance(content, list) and not _is_data(content) else [content]:
+        if item not in (None, ""):
+            part = read_part(item)
+            is_lookalike = role == "user" and part.kind == "tool_call" and "name" in item and not item.keys() & _MARKS
+            parts.append(Part("other", item) if is_lookalike else part)
+    return parts
 
 
 def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] | None:
@@ -101,7 +127,7 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
             | {"content": {"parts": _} as inner}
             | {"data": {"content": _} as inner}
         ):
-            inner, role = _as_parts(inner), _ROLES.get(named, named) or role
+            inner = _as_parts(inner, role := _ROLES.get(named, named) or role)
             found = read_messages(
                 decoded(inner) if isinstance(inner, str) and inner[:1] == "{" else inner, role, depth - 1
             )
@@ -110,10 +136,9 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
             ]
     if named or (not kind and not item.keys().isdisjoint(("parts", "content", "tool_calls"))):
         role, parts = _ROLES.get(named, named) or role, list[Part]()
-        for content in (_as_parts(item.get(key)) for key in _CONTENT_KEYS):
-            parts += [
-                read_part(one) for one in (content if isinstance(content, list) else [content]) if one not in (None, "")
-            ]
+        for key in _CONTENT_KEYS:
+            if (content := item.get(key)) is not None:
+                parts += _parts_of(_as_parts(content, role), role)
         if (
             (role == "tool" or (role == "user" and item.get("tool_call_id")))
             and ("content" in item or "tool_call_id" in item)
@@ -138,11 +163,13 @@ def _messages_in(item: dict[str, Any], role: str, depth: int) -> list[Message] |
     return None
 
 
-def _as_parts(content: Any) -> Any:
+def _as_parts(content: Any, role: str) -> Any:
     """Parts may come as JSON text, but so may what a user typed."""
     if isinstance(content, str) and content.startswith("[{"):
         parts = decoded(content)
-        if isinstance(parts, list) and any(read_part(one).kind != "other" for one in parts if isinstance(one, dict)):
+        if isinstance(parts, list) and any(
+            part.kind != "other" for part in _parts_of([one for one in parts if isinstance(one, dict)], role)
+        ):
             return parts
     return content
 
@@ -160,7 +187,9 @@ def read_part(part: Any) -> Part:
             | {"thought": True, "text": text}
         ):
             return Part("reasoning", text)
-        case {"type": "text", "content": str(text)} | {"text": str(text)}:
+        case {"type": "text", "content": str(text)} | {"type": _, "text": str(text)}:
+            return Part("text", text)
+        case {"text": str(text)} if all(key in _TEXT_KEYS or value is None for key, value in part.items()):
             return Part("text", text)
         case (
             ({"name": name, "arguments": value} as call)

@@ -37,15 +37,20 @@ def arguments_in(text: str) -> bytes | None:
     return canonical_arguments(decoded(text))
 
 
+def unwrap_arguments(arguments: Any) -> Any:
+    if not isinstance(arguments, dict):
+        return arguments
+    if "input_str" in arguments:
+        return arguments.get("inputs") or decoded(arguments["input_str"])
+    if "kwargs" in arguments and arguments.get("args") == []:
+        return arguments["kwargs"]
+    return arguments["arguments"] if arguments.keys() == {"tool_name", "arguments"} else arguments
+
+
 def canonical_arguments(arguments: Any) -> bytes | None:
     """JSON that is equal for equal calls, and small enough to keep in memory."""
     if isinstance(arguments, dict):
-        if "input_str" in arguments:
-            arguments = arguments.get("inputs") or decoded(arguments["input_str"])
-        elif "kwargs" in arguments and arguments.get("args") == []:
-            arguments = arguments["kwargs"]
-        elif arguments.keys() == {"tool_name", "arguments"}:
-            arguments = arguments["arguments"]
+        arguments = unwrap_arguments(arguments)
     elif arguments in (None, "", "null") or _is_withheld(arguments):
         return None
     canonical = _canonical(arguments)
