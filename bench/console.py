@@ -31,10 +31,12 @@ from tests.support.console import Console
 from tests.support.gateway import Gateway, eventually
 from tests.support.spans import model, new_trace, request, root, tool
 
-SPANS, LONG_RUNS, OPEN_RUNS = 5000, 5, 1000
+SPANS, LONG_RUNS, OPEN_RUNS = 10_000, 4, 1000
 ROUNDS, SECONDS = 8, 2.5
 POLICY = {"retention": {"hot": "forever"}}
 LISTS = ["runs", "runs?service=shop&reason=error&tool=shop-2", "runs?finding=rare", "runs?service=shop&tool=desk-0"]
+ONE_DAY = "since=1970-01-02&until=1970-01-03"
+SPEND = [f"spend?by=user&{ONE_DAY}", f"runs?sort=cost&{ONE_DAY}", "spend?by=user", "runs?sort=cost"]
 THIRTY_DAYS = "since=1970-01-01&until=1970-01-31"
 
 
@@ -128,7 +130,7 @@ def compare_checkpoints(gateway: Gateway, traces: list[str]) -> None:
     """The two cases take turns, so that whatever else the machine is doing weighs on both."""
     heaviest = [
         [*LISTS, f"overview?{THIRTY_DAYS}"],
-        [f"runs/{trace}{view}" for trace in traces for view in ("", "/spans?limit=5000")],
+        [f"runs/{trace}{view}" for trace in traces for view in ("", "/spans?limit=5000", "/conversation")],
         ["what-if?turns=3", "gaps"],
         ["open-runs?limit=50", "health", "policy"],
     ]
@@ -154,8 +156,11 @@ def main(count: int) -> None:
                 runs = [partial(show, page, f"{gateway.admin}/runs/{trace}", ".waterfall .row") for trace in traces]
                 report(f"Chromium: a run of {SPANS:,} spans, starting the reader", runs[:1])
                 report(f"Chromium: other runs of {SPANS:,} spans", runs[1:])
+                talks = [partial(show, page, f"{gateway.admin}/runs/{one}?after=4000", ".transcript") for one in traces]
+                report("Chromium: turn 4,000 of their conversations", talks)
+                report("Chromium: the overview", [partial(show, page, gateway.admin, ".spend")] * 5)
                 report("Chromium: the list", [partial(show, page, f"{gateway.admin}/runs", ".run-link")] * 9)
-            for asked in (*LISTS, f"overview?{THIRTY_DAYS}", "what-if?turns=3"):
+            for asked in (*LISTS, f"overview?{THIRTY_DAYS}", *SPEND, "what-if?turns=3"):
                 report(f"API: {asked}", [partial(ask, gateway, asked)] * 5)
             compare_checkpoints(gateway, traces)
 

@@ -19,7 +19,7 @@ import orjson
 from msgspec.structs import astuple
 
 from bench import traffic
-from spanward_collector.database import open_for_writing
+from spanward_collector.database import open_for_reading, open_for_writing
 from spanward_collector.exporters.local.index import Entry, tag
 from spanward_collector.exporters.local.reading import spenders
 from spanward_collector.exporters.local.search import Query, find_runs, over_time
@@ -92,9 +92,10 @@ def main(count):
         folder.spool.touch()
         size = folder.workspace("cold").stat().st_size
         print(f"{count:,} runs: {size / count:.0f} bytes each, made in {time.process_time() - began:.0f} s")
+        cold = open_for_reading(folder.workspace(Workspace.COLD), SCHEMA)
         asked = {name: partial(find_runs, folder, query, 50) for name, query in QUERIES.items()}
-        asked["a day by the minute"] = partial(over_time, folder, Workspace.COLD, 0, DAY)
-        asked["thirty days by the day"] = partial(over_time, folder, Workspace.COLD, 0, 30 * DAY, 1440)
+        asked["a day by the minute"] = partial(over_time, cold, 0, DAY)
+        asked["thirty days by the day"] = partial(over_time, cold, 0, 30 * DAY, 1440)
         for by, days in (("user", 1), ("model", 1), ("user", 30)):
             asked[f"spend by {by}, {days} of the days"] = partial(
                 spenders, folder, by, Query(until=days * DAY), 50, None

@@ -56,7 +56,7 @@ def test_aborting_and_lifting_reach_the_agent_and_are_recorded(gateway, console)
     assert console.ask(f"{path}/abort", {"by": " ", "reason": "x"})[0] == 400
     assert console.ask(f"{path}/abort", SIGNED | {"reason": f"It wrote to {ADDRESS}."}) == (200, {})
     run = console.run(trace)
-    assert (run["why"][0]["sentence"], run["agent_told"]) == ("Stopped by Ada: It wrote to <EMAIL_ADDRESS>.", False)
+    assert (run["why"][0]["sentence"], run["agent_told"]) == ("Aborted by Ada: It wrote to <EMAIL_ADDRESS>.", False)
     assert gateway.checkpoint(trace, "model")["abort"]["rule"] == "manual"
     assert console.ask(f"{path}/lift", SIGNED) == (200, {})
     assert gateway.checkpoint(trace, "model")["abort"] is None
@@ -94,14 +94,15 @@ def test_a_pruned_run_says_why_and_an_agent_cannot_forge_a_verdict(gateway, cons
     gateway.send(root(trace), span(trace, 2, forged, name="spanward.summary"), span(trace, 3, name="spanward.abort"))
     run = console.settled(trace)
     assert (run["reasons"], run["decisions"], run["spans"]) == ([], [], 3)
-    assert "outside the 5% sample" in run["why_no_payloads"]
+    assert "outside the sample" in run["why_no_payloads"]
 
 
 def test_runs_are_filtered_paged_and_counted(gateway, console):
     good, failed, stopped = [new_trace() for _ in range(3)], new_trace(), new_trace()
     spans = [*map(root, [*good, failed, stopped]), tool(failed, 2, tool_name="ship", error="no"), *turns(stopped, 9)]
     gateway.send(request(*spans, service="depot"))
-    eventually(lambda: console.get("overview", service="depot")["totals"]["runs"] == 5)
+    for trace in (*good, failed, stopped):
+        console.settled(trace)
     listed = console.every("runs", service="depot", limit=2)
     assert (len(listed), ids(listed)) == (5, {*good, failed, stopped})
     for query, expected in [
@@ -132,7 +133,7 @@ def test_a_what_if_names_the_runs_that_it_stops_and_those_it_cannot_judge(gatewa
         return {bytes.fromhex(run["trace_id"]): run["what_if"]["cause"] for run in runs}
 
     assert causes(turns=3) == {long: "turns", refused: "turns"}
-    assert causes(tokens=440) == {refused: "tokens"}
+    assert causes(tokens=440, turns="off") == {refused: "tokens"}
     assert causes(turns=8) == {refused: "turns"}  # no span shows the turn that it was refused
     assert causes(turns=9, tokens=9000, show="unknown") == {refused: "cut_short", blind: "no_usage"}
 
@@ -163,7 +164,11 @@ def test_the_policy_is_shown_without_its_secrets(console):
         ("runs", {"since": 1766000000}, 400, "since"),
         ("runs", {"servce": "shop"}, 400, "servce"),
         ("overview", {"since": "1h", "until": "2h"}, 400, "before"),
-        ("what-if", {}, 400, "turns"),
+        ("what-if", {"tokens": "many"}, 400, "tokens"),
+        ("what-if", {"turns": "2.5"}, 400, "turns"),
+        ("what-if", {"budget": 7}, 400, "budget"),
+        ("runs", {"sort": "cost", "after": f"1-{'0' * 32}"}, 400, "after"),
+        ("conversation", {"id": "none"}, 404, "conversation"),
         ("what-if", {"turns": 0}, 400, "turns"),
         ("runs/nonsense", {}, 400, "trace id"),
         (f"runs/{'ab' * 16}", {}, 404, "no such run"),
@@ -232,6 +237,28 @@ def test_the_manual_is_served_by_name_with_its_links_between_pages(gateway):
         for page, anchor in re.findall(r"\]\((?!https:)(?:[^)]*/)?([a-z-]+)\.md(#[^)]+)?\)", path.read_text()):
             assert f'href="{page}{anchor}"' in served[path.stem]
             assert f' id="{anchor[1:]}' in served[page]
+
+
+def test_open_runs_that_are_packed_are_ranked_and_counted(serve):
+    own, traces = serve({"limits": {"memory": "1MiB"}}), [new_trace() for _ in range(400)]
+    own.send(*(model(trace, 2, 40_000 if trace == traces[7] else 90) for trace in traces))
+    console = Console(own)
+    page = eventually(lambda: (page := console.get("open-runs"))["count"] == 400 and page)
+    assert (page["runs"][0]["trace_id"], page["uncounted"]) == (traces[7].hex(), 0)
+    assert console.get("spend")["rows"][0]["input_tokens"] == 40_000 + 399 * 90
+
+
+def test_a_run_that_is_opened_again_counts_once(gateway, console):
+    trace = new_trace()
+    gateway.send(request(root(trace), *turns(trace, 9), service="twice"))
+    console.settled(trace)
+    gateway.send(request(model(trace, 20), service="twice"))
+    totals, (spender,) = (
+        console.get("overview", service="twice")["totals"],
+        console.get("spend", service="twice")["rows"],
+    )
+    assert totals["runs"] == spender["runs"] == 1
+    assert {totals["input_tokens"], spender["input_tokens"]} <= {900, 1000}
 
 
 def test_a_view_process_that_dies_is_replaced(gateway, console):

@@ -3,12 +3,14 @@
 import orjson
 import pytest
 
-from spanward_collector.console.parameters import PageOfSpans
+from spanward_collector.console.parameters import PageOfEntries, PageOfSpans
+from spanward_collector.console.views.conversation import of_run
 from spanward_collector.console.views.listing import row
 from spanward_collector.console.views.run import describe_run
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.spans import describe_span, waterfall
 from spanward_collector.exporters.local.index import Entry
+from spanward_collector.exporters.local.search import Listed
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import spans_in
 from tests.recordings import recordings
@@ -46,6 +48,25 @@ def test_a_frameworks_loop_is_readable(world, recording):
     assert {("user", "text"), ("assistant", "tool_call")} <= said
 
 
+EVERY_FRAMEWORK = [*recordings(), *recordings("more_recordings")]
+
+
+@pytest.mark.parametrize("recording", [one for one in EVERY_FRAMEWORK if one.scenario == "one_tool_error"], ids=str)
+def test_a_frameworks_run_reads_as_one_conversation(world, recording):
+    run, spans = shown(world, *recording.requests())
+    sources = Sources(world.folder, tuple(Workspace), world.pipeline.policy)
+    entries = of_run(sources, bytes.fromhex(run["trace_id"]), None, PageOfEntries())["entries"]
+    turns = [one for one in entries if one["kind"] == "turn"]
+    calls = [call for one in entries for call in one.get("calls", ())]
+    assert len(turns) == run["turns"] == sum(one["tokens"] is not None for one in spans)
+    assert len(calls) == run["tool_calls"]
+    if recording in recordings():
+        assert [one["role"] for one in entries if one["kind"] == "message"] in (["system", "user"], ["user"])
+        assert [len(one["calls"]) for one in turns] == [1, 1, 1, 0]
+        assert all(call["arguments"] and (call["result"] or call["error"]) for call in calls)
+        assert all(one["tool"]["arguments"] for one in spans if one["tool"])
+
+
 def test_a_cycle_is_shown_twice_round(world):
     trace = new_trace()
     calls = [tool(trace, n, {}, "same", tool_name=["open", "close"][n % 2]) for n in range(2, 8)]
@@ -78,14 +99,14 @@ def test_each_write_has_the_fate_of_its_last_span(world):
         guarded(9, "escalation", 1, "stranded"),
     ]
     run, _ = shown(world, *steps, root(trace))
-    assert [one["fate"] for one in run["side_effects"]["effects"]] == ["stranded", "undone", "stands", "in_doubt"]
+    assert [one["fate"] for one in run["side_effects"]["effects"]] == ["stranded", "in_doubt", "stands", "undone"]
     assert run["why"][0]["sentence"].startswith("A person is needed for tool-1")
 
 
 def test_a_run_that_only_the_breaker_workspace_has_is_not_listed_as_open():
     unsummed = Entry(new_trace(), rule="turns")
-    assert row(unsummed, [Workspace.BREAKER])["is_settled"] is None
-    assert row(unsummed, [Workspace.HOT, Workspace.BREAKER])["is_settled"] is False
+    assert row(Listed(unsummed, [Workspace.BREAKER]))["is_settled"] is None
+    assert row(Listed(unsummed, [Workspace.HOT, Workspace.BREAKER]))["is_settled"] is False
 
 
 def test_spans_in_a_loop_with_odd_times_and_messages_are_all_shown(world):

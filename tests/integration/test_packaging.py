@@ -80,6 +80,8 @@ def test_an_installed_gateway_serves_with_a_preset_and_the_console(package, tmp_
         status, html, _ = gateway.fetch(gateway.admin + page, headers=Console(gateway).headers)
         files = re.findall(r"/static/[^\"]+", html.decode())
         assert (status, {gateway.fetch(gateway.admin + file)[0] for file in files}) == (200, {200})
+    assert gateway.fetch(f"{gateway.admin}/docs/images/console.png")[0] == 200
+    assert len(Console(gateway).ask("demo", {})[1]["runs"]) == 4
 
 
 def presets(folder):

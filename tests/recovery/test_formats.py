@@ -18,7 +18,7 @@ from spanward_collector.errors import UserError
 from spanward_collector.exporters.local import upgrading
 from spanward_collector.exporters.local import workspace as local
 from spanward_collector.exporters.local.reading import latest_runs, read_run
-from spanward_collector.exporters.local.search import Query, find_runs, over_time
+from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_collector.exporters.local.workspace import LocalWorkspace
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.outbox import SET_ASIDE
@@ -28,6 +28,7 @@ from tests.support.backend import Backend
 from tests.support.commands import spanward_here
 from tests.support.gateway import Gateway, eventually
 from tests.support.spans import PAYLOAD, logs, model, root, span, tool, turns
+from tests.support.stored import cold_over_time
 
 ARCHIVES = Path(__file__).parent.parent / "data"
 LATEST = max(SCHEMA.version, local.SCHEMA.version)
@@ -181,7 +182,7 @@ def test_local_workspaces_of_format_1_read_the_same_before_and_after_their_upgra
     (listed,) = find_runs(folder, Query({"tool": "search", "rule": "turns", "reason": "breaker"}), 5)
     assert (listed.entry.trace_id, listed.entry.payload_bytes) == (STOPPED, None)
     settled = [run for run in before[0] if "cold" in run["workspaces"]]
-    totals = over_time(folder, Workspace.COLD, 0, 2**62)
+    totals = cold_over_time(folder, 0, 2**62)
     assert sum(one.input_tokens for one in totals) == sum(run["input_tokens"] for run in settled) > 0
 
 

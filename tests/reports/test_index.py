@@ -7,11 +7,11 @@ import apsw
 
 from spanward_collector.exporters.local.index import MINUTE
 from spanward_collector.exporters.local.reading import spenders
-from spanward_collector.exporters.local.search import Query, find_runs, over_time
-from spanward_processors.export.pending import Workspace
+from spanward_collector.exporters.local.search import Query, find_runs
 from spanward_processors.otlp.signals import RawRequest
 from tests.recordings import recordings
 from tests.support.spans import model, new_trace, root, span, tool, turns
+from tests.support.stored import cold_over_time
 
 ALWAYS = 0, 2**62
 
@@ -57,10 +57,10 @@ def test_a_run_is_listed_while_it_is_open_and_summed_up_once(new_world):
     world.store()
     (listed,) = find_runs(world.folder, Query({"tool": "search", "reason": "guardrail"}), 5)
     assert (listed.entry.name, listed.entry.agent, listed.workspaces) == ("run", "clerk", ["hot", "cold"])
-    (total,) = over_time(world.folder, Workspace.COLD, *ALWAYS)
+    (total,) = cold_over_time(world.folder, *ALWAYS)
     assert (total.runs, total.reasons, total.input_tokens, total.cost) == (1, "guardrail,error", 100, 0.1)
     assert total.payload_bytes > total.metadata_bytes > 0
-    assert over_time(world.folder, Workspace.COLD, *ALWAYS, service="other") == []
+    assert cold_over_time(world.folder, *ALWAYS, service="other") == []
 
 
 def test_a_straggler_does_not_wipe_out_its_runs_totals(new_world):
@@ -112,11 +112,11 @@ def test_a_long_runs_spend_belongs_to_the_minutes_of_its_calls(new_world):
     world.store()
     hour = Query(since=calls[2].start_time_unix_nano - 60 * MINUTE, overlapping=True)
     assert [one.entry.trace_id for one in find_runs(world.folder, hour, 5)] == [trace]
-    slices = over_time(world.folder, Workspace.COLD, hour.since, hour.until)
+    slices = cold_over_time(world.folder, hour.since, hour.until)
     assert [(one.runs, one.input_tokens, one.cost) for one in slices] == [(0, 2000, 2), (0, 300, 0.3)]
-    assert sum(one.input_tokens for one in over_time(world.folder, Workspace.COLD, *ALWAYS)) == 2400
+    assert sum(one.input_tokens for one in cold_over_time(world.folder, *ALWAYS)) == 2400
     for by, name in (("service", "shop"), ("model", "big-model")):
         ((spender,), _) = spenders(world.folder, by, hour, 5, None)
         assert spender[:5] == (name, 1, 2300, 20, 2.3)
     asyncio.run(world.local["cold"].erase([trace]))
-    assert over_time(world.folder, Workspace.COLD, *ALWAYS) == []
+    assert cold_over_time(world.folder, *ALWAYS) == []

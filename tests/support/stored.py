@@ -2,6 +2,8 @@
 
 import asyncio
 
+from spanward_collector.exporters.local.chunks import open_workspaces
+from spanward_collector.exporters.local.search import over_time
 from spanward_collector.exporters.local.workspace import LocalWorkspace
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.otlp.signals import Signal
@@ -35,3 +37,8 @@ class StoredWorld(World):
 
     def _deliver(self, destination, chunks):
         self._waiting.setdefault(destination, []).extend(chunks)
+
+
+def cold_over_time(folder, *period, **filters):
+    with open_workspaces(folder) as connections:
+        return over_time(connections["cold"], *period, **filters)

@@ -2,20 +2,23 @@
 
 import logging
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
 import orjson
 from aiohttp import web
 
 from spanward_collector.console import parameters
 from spanward_collector.console.caps import CapsApi
+from spanward_collector.console.demo import play_demo
 from spanward_collector.console.in_force import describe_policy
 from spanward_collector.console.live import LiveView
+from spanward_collector.console.open_runs import OpenRuns
 from spanward_collector.console.parameters import hex_digits, parse
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.view_process import ViewProcess
-from spanward_collector.console.views import gaps, listing, overview, run, spans, what_if
-from spanward_collector.console.views.sources import Live, Sources
+from spanward_collector.console.views import conversation, gaps, listing, overview, run, spans, what_if
+from spanward_collector.console.views.sources import Live, Sources, has_ended
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.net.listening import Addresses
 from spanward_collector.net.ring import Ring
@@ -26,6 +29,7 @@ from spanward_processors.policy import Policy
 log = logging.getLogger(__name__)
 
 PREFIX = "/api/v1"
+_COUNTING = ("budgets", "prices", "currency", "sampling", "conventions")
 
 
 class Api:
@@ -35,6 +39,7 @@ class Api:
         self._dispatcher, self._gateway = dispatcher, dispatcher.gateway
         self._addresses, self._sign_in = addresses, sign_in
         self._live, self._caps = LiveView(dispatcher.gateway), CapsApi(dispatcher)
+        self._open = OpenRuns(dispatcher.gateway, self._live)
         self._described: tuple[Policy, bytes] | None = None
 
     def routes(self) -> list[web.RouteDef]:
@@ -49,7 +54,10 @@ class Api:
             "/runs/{trace}": self._run,
             "/runs/{trace}/spans": self._spans,
             "/runs/{trace}/spans/{span}": self._span,
+            "/runs/{trace}/conversation": self._run_as_conversation,
+            "/conversation": self._conversation,
             "/policy": self._policy,
+            "/budget": self._budget,
             "/what-if": self._what_if,
             "/setup": self._setup,
             "/gaps": self._gaps,
@@ -58,6 +66,7 @@ class Api:
             *(web.get(PREFIX + path, _as_json(handler)) for path, handler in reading.items()),
             web.post(PREFIX + "/runs/{trace}/{action:abort|lift}", _as_json(self._act)),
             web.post(PREFIX + "/caps/lift", _as_json(self._caps.lift)),
+            web.post(PREFIX + "/demo", _as_json(self._demo)),
         ]
 
     async def close(self) -> None:
@@ -68,32 +77,35 @@ class Api:
     def _sources(self) -> Sources:
         policy = self._gateway.policy
         local = tuple(name for one in policy.workspaces.destinations() if one.is_local for name in one.route.workspaces)
-        counting = Policy.model_construct(
-            budgets=policy.budgets, prices=policy.prices, currency=policy.currency, sampling=policy.sampling
-        )
+        counting = Policy.model_construct(**{name: getattr(policy, name) for name in _COUNTING})
         return Sources(self._gateway.store.folder, local, counting)
+
+    async def _with_open_runs(self) -> Sources:
+        return replace(self._sources, open_runs=await self._open.entries())
 
     async def _overview(self, request: web.Request) -> bytes:
         period = parse(parameters.Period, {**request.query, "since": request.query.get("since") or "24h"})
-        return await self.views.ask(overview.overview, self._sources, period)
+        return await self.views.ask(overview.overview, await self._with_open_runs(), period)
 
     async def _health(self, _: web.Request) -> bytes:
         return orjson.dumps(self._live.health())
 
     async def _open_runs(self, request: web.Request) -> bytes:
-        runs, following = await self._live.open_runs(parse(parameters.PageOfOpenRuns, request.query))
-        return await self.views.ask(listing.open_runs, runs, following)
+        return orjson.dumps(await self._open.page(parse(parameters.PageOfOpenRuns, request.query)))
 
     async def _filters(self, _: web.Request) -> bytes:
-        return await self.views.ask(listing.filters, self._sources)
+        return await self.views.ask(listing.filters, await self._with_open_runs())
 
     async def _runs(self, request: web.Request) -> bytes:
         search = parse(parameters.Search, request.query)
-        return await self.views.ask(listing.runs, self._sources, search, self._hashes_of(search.user))
+        views = self._slow_views if search.sort or search.words else self.views
+        return await views.ask(listing.runs, await self._with_open_runs(), search, self._hashes_of(search.user))
 
     async def _spend(self, request: web.Request) -> bytes:
         asked = parse(parameters.Spend, request.query)
-        return await self._slow_views.ask(listing.spend, self._sources, asked, self._hashes_of(asked.user))
+        return await self._slow_views.ask(
+            listing.spend, await self._with_open_runs(), asked, self._hashes_of(asked.user)
+        )
 
     def _hashes_of(self, user: str | None) -> list[str]:
         return user_hashes(self._gateway.policy, self._gateway.store.cipher, user) if user else []
@@ -115,6 +127,23 @@ class Api:
         span_id = request.match_info["span"].lower()
         return await self.views.ask(spans.describe_span, self._sources, *await self._find(request), span_id)
 
+    async def _run_as_conversation(self, request: web.Request) -> bytes:
+        page = parse(parameters.PageOfEntries, request.query)
+        return await self.views.ask(conversation.of_run, self._sources, *await self._find(request), page)
+
+    async def _conversation(self, request: web.Request) -> bytes:
+        asked = parse(parameters.Conversation, request.query)
+        return await self._slow_views.ask(conversation.of_runs, await self._with_open_runs(), asked)
+
+    async def _budget(self, request: web.Request) -> bytes:
+        return orjson.dumps(what_if.chosen_budget(self._gateway.policy, parse(parameters.BudgetChoice, request.query)))
+
+    async def _demo(self, _: web.Request) -> bytes:
+        try:
+            return orjson.dumps({"runs": await play_demo(self._dispatcher)})
+        except BusyError as error:
+            raise RefusalError(503, str(error)) from None
+
     async def _policy(self, _: web.Request) -> bytes:
         if self._described is None or self._described[0] is not self._gateway.policy:
             self._described = self._gateway.policy, orjson.dumps(describe_policy(self._gateway.policy))
@@ -135,7 +164,17 @@ class Api:
             for name, address in (("http", addresses.http), ("grpc", addresses.grpc))
         }
         needs = {"needs_send_token": bool(access.send_tokens), "needs_admin_token": bool(self._sign_in.tokens)}
-        return orjson.dumps({"endpoints": endpoints, "local_workspaces": self._sources.local, **needs})
+        proxies = [
+            {
+                "name": name,
+                "variable": _base_url_variable(f"{name} {one.upstream}"),
+                "url": f"{endpoints['http']}/proxy/{name}",
+            }
+            for name, one in self._gateway.policy.proxy.items()
+        ]
+        return orjson.dumps(
+            {"endpoints": endpoints, "proxies": proxies, "local_workspaces": self._sources.local, **needs}
+        )
 
     async def _gaps(self, _: web.Request) -> bytes:
         return await self._slow_views.ask(gaps.gaps, self._sources)
@@ -145,6 +184,8 @@ class Api:
         if len(trace) != 32:
             raise RefusalError(400, "an action takes the whole trace id")
         action = parse(parameters.Action, await request.read())
+        if name == "abort" and (known := self._gateway.pipeline.known_run(bytes.fromhex(trace))) and has_ended(known):
+            raise RefusalError(409, "the run has ended, so there is nothing left to stop")
         try:
             await self._dispatcher.operate(name, {"trace": trace, "by": action.by, "reason": action.reason})
         except UserError as error:
@@ -167,6 +208,12 @@ class Api:
         if cluster and cluster.peers and (owner := Ring(cluster.peers).owner_of(trace_id)) != cluster.name:
             return owner
         return None
+
+
+def _base_url_variable(upstream: str) -> str:
+    """The one that the provider's SDKs read."""
+    variables = {"anthropic": "ANTHROPIC_BASE_URL", "azure": "AZURE_OPENAI_ENDPOINT"}
+    return next((variable for word, variable in variables.items() if word in upstream), "OPENAI_BASE_URL")
 
 
 def _as_json(handler: Callable[[web.Request], Awaitable[bytes]]) -> Callable[[web.Request], Awaitable[web.Response]]:

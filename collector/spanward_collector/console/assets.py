@@ -31,6 +31,10 @@ class Assets:
         headers = {"Cache-Control": "max-age=31536000, immutable"}
         return web.Response(body=self._files[name], content_type=content_type, charset="utf-8", headers=headers)
 
+    async def icon(self, _: web.Request) -> web.Response:
+        """A browser asks for it where a page names none, as the API's answers do not."""
+        return web.Response(body=self._files["icon.svg"], content_type=_TYPES[".svg"])
+
     @cached_property
     def _files(self) -> dict[str, bytes]:
         return {file.relative_to(_STATIC).as_posix(): file.read_bytes() for file in sorted(_STATIC.rglob("*.*"))}

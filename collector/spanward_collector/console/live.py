@@ -4,12 +4,9 @@ Runs in memory are unscrubbed. Numbers are taken as they are, and any text goes 
 """
 
 import asyncio
-import math
-import time
 from itertools import islice
 
-from spanward_collector.console.parameters import PageOfOpenRuns
-from spanward_collector.console.views.sources import Live
+from spanward_collector.console.views.sources import Live, has_ended
 from spanward_collector.console.views.values import Json
 from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
@@ -22,10 +19,9 @@ from spanward_processors.run.state import Run
 from spanward_processors.scrubbing.jobs import ScrubJob
 
 _AT_ONCE = 25
-_PAUSE_SECONDS = 0.001
+PAUSE_SECONDS = 0.001
 """Yielding is not enough: a checkpoint also waits for the committing thread, which needs the interpreter."""
-_MOST_RANKED, _MOST_PRIORITY_SPANS = 5000, 20
-_RANKING_SECONDS = 1
+_MOST_PRIORITY_SPANS = 20
 _QUICKLY_COUNTED_BYTES = 128 << 10
 
 
@@ -33,33 +29,27 @@ class LiveView:
     def __init__(self, gateway: Gateway) -> None:
         self._gateway = gateway
         self._scrubbing = asyncio.Lock()  # so that agents always have a screening channel to themselves
-        self._ranking = asyncio.Lock()
-        self._ranked: list[bytes] = []
-        self._ranked_at = -math.inf
 
     async def run(self, trace_id: bytes) -> Live | None:
-        runs, allowance = self._gateway.pipeline.runs, None
-        if not (run := runs.in_memory(trace_id)):
-            run, summary = await self._read_without_payloads(trace_id)
-            if run.is_open and run.metering.payload_bytes <= _QUICKLY_COUNTED_BYTES:
-                run = runs[trace_id]
+        counted, allowance = await self.counted(trace_id), None
+        run, summary = (counted, b"") if counted else await self._read_without_payloads(trace_id)
         if not (run.opened_at or run.summarized):
             return None
-        if run is runs.in_memory(trace_id) or not run.metering.payload_bytes:
-            summary, allowance = self._summary(run), self._allowance(run) if run.is_open else None
+        if counted or not run.metering.payload_bytes:
+            summary, allowance = self.summary(run), self.allowance(run) if run.is_open else None
         priority_spans = [one.request for one in run.export.priority_spans[-_MOST_PRIORITY_SPANS:] if not one.is_copy]
         priority_spans += [trip.span for trip in (run.breaker.trip, run.breaker.observed_trip) if trip]
         told = run.breaker.told if run.breaker.aborts else None
-        state = trace_id, run.is_open, run.breaker.trip is not None, told, allowance
-        return Live(*state, await self._scrubbed([summary, *priority_spans], run))
+        state = trace_id, run.is_open, run.breaker.trip is not None, has_ended(run), told, allowance
+        return Live(*state, await self.scrubbed([summary, *priority_spans], [run]))
 
-    async def open_runs(self, page: PageOfOpenRuns) -> tuple[list[Live], int | None]:
-        """Returns a page of open runs, those nearest to a limit first, and the offset of the next page."""
-        ranked, end, found = await self._rank(), page.after + page.limit, []
-        for trace_id in ranked[page.after : end]:
-            found.append(await self.run(trace_id))
-            await asyncio.sleep(_PAUSE_SECONDS)
-        return [one for one in found if one and one.is_open], end if end < len(ranked) else None
+    async def counted(self, trace_id: bytes) -> Run | None:
+        """The run with its tally, if that is at hand, or if the run is open and is quickly counted again."""
+        pipeline = self._gateway.pipeline
+        if (run := pipeline.runs.peek(trace_id)) or trace_id not in pipeline.deadlines:
+            return run
+        run, _ = await self._read_without_payloads(trace_id)
+        return pipeline.open_run(trace_id) if run.metering.payload_bytes <= _QUICKLY_COUNTED_BYTES else None
 
     def health(self) -> Json:
         gateway, outbox = self._gateway, self._gateway.store.outbox
@@ -80,20 +70,6 @@ class LiveView:
         open_runs = len(gateway.pipeline.deadlines)
         return {"obstacle": reason, "open_runs": open_runs, "destinations": destinations, "gaps": gaps}
 
-    async def _rank(self) -> list[bytes]:
-        pipeline = self._gateway.pipeline
-        async with self._ranking:
-            if time.monotonic() - self._ranked_at > _RANKING_SECONDS:
-                shares = {}
-                for number, trace_id in enumerate(islice(pipeline.deadlines, _MOST_RANKED), 1):
-                    run = pipeline.runs.in_memory(trace_id)
-                    allowance = self._allowance(run) if run else []
-                    shares[trace_id] = max((one["used"] / one["limit"] for one in allowance), default=0)
-                    if number % _AT_ONCE == 0:
-                        await asyncio.sleep(_PAUSE_SECONDS)
-                self._ranked, self._ranked_at = sorted(shares, key=shares.__getitem__, reverse=True), time.monotonic()
-        return self._ranked
-
     async def _read_without_payloads(self, trace_id: bytes) -> tuple[Run, bytes]:
         """Returns the run and its last summary. The run has no tally, which would need every span to be read."""
         gateway, run, summary, after = self._gateway, Run(trace_id), b"", 0
@@ -102,10 +78,10 @@ class LiveView:
                 run.apply(after, record)
                 if isinstance(record, records.Settle):
                     summary = record.summary or summary
-            await asyncio.sleep(_PAUSE_SECONDS)
+            await asyncio.sleep(PAUSE_SECONDS)
         return run, summary
 
-    def _summary(self, run: Run) -> bytes:
+    def summary(self, run: Run) -> bytes:
         """Builds the summary span that the run would get if it settled now."""
         pipeline = self._gateway.pipeline
         budget, currency = pipeline.breaker.budget_of(run), pipeline.policy.currency
@@ -113,16 +89,17 @@ class LiveView:
             run, run.tally.totals(), currency, pipeline.people_of(run), budget.name if budget else ""
         )
 
-    def _allowance(self, run: Run) -> list[Json]:
+    def allowance(self, run: Run) -> list[Json]:
         usage = self._gateway.pipeline.breaker.usage(run, self._gateway.now(), conclusive=False)
         return [
             {"rule": rule, "used": round(used, 1 if rule == "duration" else 6), "limit": limit}
             for rule, (used, limit) in usage.items()
         ]
 
-    async def _scrubbed(self, requests: list[bytes], run: Run) -> tuple[bytes, ...]:
+    async def scrubbed(self, requests: list[bytes], runs: list[Run]) -> tuple[bytes, ...]:
         """Returns no requests while the scrubber is down."""
-        job = ScrubJob([(Signal.TRACES, one) for one in requests if one], dict(run.scrubbing.known))
+        known = {value: kind for run in runs for value, kind in run.scrubbing.known.items()}
+        job = ScrubJob([(Signal.TRACES, one) for one in requests if one], known)
         try:
             async with self._scrubbing:
                 return tuple((await self._gateway.scrubber.screen(job)).requests) if job.requests else ()

@@ -4,14 +4,16 @@ import re
 import time
 from collections.abc import Mapping
 from datetime import UTC, datetime
-from typing import Annotated, Literal, Self, TypeVar
+from typing import Annotated, Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, Field, StringConstraints, ValidationError, model_validator
 
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.exporters.local.index import END_OF_TIME
-from spanward_collector.exporters.local.ranking import By
-from spanward_processors.base.settings import Count, parse_duration
+from spanward_collector.exporters.local.ranking import By, Order
+from spanward_collector.exporters.local.search import Size
+from spanward_processors.base.settings import parse_duration
+from spanward_processors.breaker.rules import RULES
 
 
 def _nanoseconds(text: str) -> int:
@@ -35,7 +37,7 @@ def _place(cursor: str) -> tuple[int, bytes]:
 
 Moment = Annotated[int, BeforeValidator(_nanoseconds)]
 Cursor = Annotated[tuple[int, bytes], BeforeValidator(_place)]
-Limit = Annotated[Count, Field(le=END_OF_TIME)]
+MOST_SORTED = 10_000
 
 
 class Parameters(BaseModel, extra="forbid", frozen=True, defer_build=True):
@@ -54,12 +56,8 @@ class Period(Parameters):
         return self
 
 
-class PageOfRuns(Period):
-    limit: int = Field(50, ge=1, le=500)
-    after: Cursor | None = None
-
-
 class Filters(Period):
+    words: str = Field("", max_length=2000)
     agent: str | None = None
     model: str | None = None
     user: str | None = None
@@ -70,30 +68,57 @@ class Filters(Period):
     tool: str | None = None
 
 
-class Search(PageOfRuns, Filters):
-    pass
+class Search(Filters):
+    sort: Size | None = None
+    limit: int = Field(50, ge=1, le=500)
+    after: Cursor | Annotated[int, Field(ge=0, le=MOST_SORTED)] | None = None
+
+    @model_validator(mode="after")
+    def _goes_on_in_its_order(self) -> Self:
+        if self.after is not None and isinstance(self.after, int) != bool(self.sort):
+            raise ValueError("after: expected the `next` of the page before")
+        return self
 
 
 class Spend(Filters):
     by: By = "service"
+    sort: Order = "cost"
     limit: int = Field(50, ge=1, le=500)
 
 
-class WhatIf(PageOfRuns):
-    turns: Limit | None = None
-    tokens: Limit | None = None
-    show: Literal["stopped", "unknown"] = "stopped"
+class BudgetChoice(Parameters):
+    service: str | None = None
+    budget: int | None = Field(None, ge=0)
+    """Its place in the policy. Names need not differ."""
 
-    @model_validator(mode="after")
-    def _has_a_limit(self) -> Self:
-        if not (self.turns or self.tokens):
-            raise ValueError("give turns, tokens or both")
-        return self
+
+class WhatIf(Period, BudgetChoice):
+    limits: dict[str, str] = {}
+    """By rule, as typed."""
+    show: Literal["stopped", "unknown"] = "stopped"
+    limit: int = Field(50, ge=1, le=500)
+    after: Cursor | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _gathers_limits(cls, given: dict[str, Any]) -> dict[str, Any]:
+        limits = {key: value for key, value in given.items() if key in RULES}
+        return {"limits": limits} | {key: value for key, value in given.items() if key not in RULES}
 
 
 class PageOfOpenRuns(Parameters):
+    service: str | None = None
     limit: int = Field(20, ge=1, le=50)
     after: int = Field(0, ge=0)
+
+
+class PageOfEntries(Parameters):
+    limit: int = Field(100, ge=1, le=500)
+    after: int = Field(0, ge=0)
+
+
+class Conversation(PageOfEntries):
+    id: str
 
 
 class PageOfSpans(Parameters):

@@ -10,11 +10,11 @@ from spanward_collector.console.api import PREFIX, Api
 from spanward_collector.console.assets import Assets
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sign_in import LINK_PARAMETER, SignIn
-from spanward_collector.console.views.manual import manual_page
+from spanward_collector.console.views.manual import DOCS, manual_page
 from spanward_collector.net.listening import Addresses
 from spanward_collector.service.dispatcher import Dispatcher
 
-_PAGES = ("/", "/runs", "/runs/", "/runs/{trace}", "/policy", "/setup")
+_PAGES = ("/", "/runs", "/runs/", "/runs/{trace}", "/conversation", "/policy", "/setup")
 _SESSION = f"{PREFIX}/session"
 
 
@@ -24,7 +24,9 @@ def add_console(app: web.Application, dispatcher: Dispatcher, addresses: Address
     app.middlewares.append(site.check_access)
     app.on_cleanup.append(lambda _: site.api.close())
     app.add_routes(web.get(path, site.page) for path in _PAGES)
-    app.add_routes([web.get("/docs/{topic}", site.manual), web.get("/static/{release}/{name:.+}", site.assets.serve)])
+    app.add_routes(web.get(path, site.manual) for path in ("/docs", "/docs/", "/docs/{topic}"))
+    app.add_routes([web.get("/docs/images/{name}", site.image), web.get("/favicon.ico", site.assets.icon)])
+    app.add_routes([web.get("/static/{release}/{name:.+}", site.assets.serve)])
     app.add_routes([web.post(_SESSION, sign_in.by_token), web.delete(_SESSION, sign_in.sign_out), *site.api.routes()])
 
 
@@ -58,14 +60,23 @@ class _Site:
         return self._empty_page(request, 200)
 
     async def manual(self, request: web.Request) -> web.Response:
-        page = await self.api.views.ask(manual_page, request.match_info["topic"], self.assets.folder)
+        if request.path == "/docs":  # links between the pages are relative
+            return web.Response(status=308, headers={"Location": "docs/"})
+        page = await self.api.views.ask(manual_page, request.match_info.get("topic", ""), self.assets.folder)
         return web.Response(body=page, content_type="text/html", charset="utf-8")
+
+    async def image(self, request: web.Request) -> web.FileResponse:
+        images = {file.name: file for file in DOCS.iterdir() if file.suffix in (".png", ".svg")}
+        if not (file := images.get(request.match_info["name"])):
+            raise web.HTTPNotFound
+        return web.FileResponse(file)
 
     def _check(self, request: web.Request) -> None:
         policy = self._gateway.policy
         cross_site.check_host(request, (self._host, urlsplit(policy.alerts.console_url).hostname))
         cross_site.check_origin(request, policy.alerts.console_url)
-        if request.match_info.handler not in (self.assets.serve, self.manual, self.page, self._sign_in.by_token):
+        for_anyone = self.assets.serve, self.assets.icon, self.manual, self.image, self.page, self._sign_in.by_token
+        if request.match_info.handler not in for_anyone:
             self._require_sign_in(request)
 
     def _require_sign_in(self, request: web.Request) -> None:

@@ -40,6 +40,10 @@ class Runs:
     def in_memory(self, trace_id: bytes) -> Run | None:
         return self._cached[trace_id][0] if trace_id in self._cached else None
 
+    def peek(self, trace_id: bytes) -> Run | None:
+        """For reading only. It is None if the run would have to be rebuilt, and what is in memory stays as it is."""
+        return self.in_memory(trace_id) or self._snapshots.copy_of(trace_id)
+
     def record(self, run: Run, record: Record) -> None:
         self._apply(run, self._spool.append(run.trace_id, record), record)
         self._keep(run)

@@ -21,6 +21,9 @@ class Deadlines:
     def __iter__(self) -> Iterator[bytes]:
         return iter(list(self._due))
 
+    def items(self) -> list[tuple[bytes, float]]:
+        return list(self._due.items())
+
     @property
     def earliest(self) -> float:
         return self._heap[0][0] if self._heap else math.inf

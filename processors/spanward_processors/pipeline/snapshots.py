@@ -33,9 +33,13 @@ class Snapshots:
             self._learn(plain)
 
     def take(self, trace_id: bytes) -> Run | None:
+        if run := self.copy_of(trace_id):
+            self.discard(trace_id)
+        return run
+
+    def copy_of(self, trace_id: bytes) -> Run | None:
         if not (entry := self._packed.get(trace_id)):
             return None
-        self.discard(trace_id)
         run: Run = pickle.loads(entry[1].decompress(entry[0]))
         return run
 

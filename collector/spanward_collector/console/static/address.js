@@ -10,15 +10,25 @@ export function address(path, query = {}) {
 
 export const runAddress = (traceId, span) => address(`runs/${encodeURIComponent(traceId)}`, { span });
 
+export const conversationAddress = (id) => address("conversation", { id });
+
 export const currentQuery = () => Object.fromEntries(new URLSearchParams(location.search));
 
 export function pick(query, ...names) {
   return Object.fromEntries(names.map((name) => [name, query[name]]));
 }
 
-export function go(target) {
+/** Notes where the reader is, for when they come back. */
+export function markPlace() {
+  const link = document.activeElement?.closest("main a")?.getAttribute("href");
+  history.replaceState({ top: scrollY, link }, "");
+}
+
+/** `list` is the element to start reading at, when the target is another page of it. */
+export function go(target, list) {
+  markPlace();
   history.pushState(null, "", target);
-  dispatchEvent(new Event("navigated"));
+  dispatchEvent(new CustomEvent("navigated", { detail: list }));
 }
 
 /** Has the present view load its data again. */

@@ -23,11 +23,11 @@ export function columnChart(name, columns, mark) {
       parts.map(([tone, value]) => value > 0 && h(`.part.${tone}`, { "--share": value / top })),
     ),
   );
-  const links = bars.filter((bar) => bar.href);
-  links.at(-1)?.removeAttribute("tabindex");
+  bars.findLast((bar) => bar.href)?.removeAttribute("tabindex");
 
   function move(event) {
     const step = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
+    const links = [...event.currentTarget.querySelectorAll("a")];
     if (step) links[links.indexOf(event.target) + step]?.focus();
   }
   const line = (value, text) => h(".line", { "--share": value / top }, h("span", text));
@@ -56,10 +56,14 @@ export function legend(entries) {
   );
 }
 
-/** An item is `{label, count, tone, href}`. */
+/** An item is `{label, count, tone, href}`, and may have `values` to show in place of its count. */
 export function ranking(items) {
-  const most = Math.max(...items.map(({ count }) => count));
-  const row = ({ label, count, tone, href }) =>
-    h("li", h("a", { href }, h("span", label), h(`.track.${tone}`, { "--share": count / most }), h("b", whole(count))));
-  return h("ul.ranking", items.map(row));
+  const most = Math.max(...items.map(({ count }) => count)) || 1;
+  const row = ({ label, count, tone, href, values = [h("b", whole(count))] }) =>
+    h(
+      "li",
+      { "data-key": href },
+      h(href ? "a" : "", { href }, h("span", label), h(`.track.${tone}`, { "--share": count / most }), values),
+    );
+  return h("ul.ranking", { "--values": items[0].values?.length ?? 1 }, items.map(row));
 }

@@ -8,7 +8,7 @@ export function h(selector, ...rest) {
   const properties = rest[0]?.constructor === Object ? rest.shift() : {};
   for (const [name, value] of Object.entries(properties)) {
     if (value === null || value === undefined || value === false) continue;
-    if (name.startsWith("on")) element.addEventListener(name.slice(2), value);
+    if (name.startsWith("on")) element[name] = value;
     else if (name.startsWith("--")) element.style.setProperty(name, value);
     else element.setAttribute(name, value === true ? "" : value);
   }
@@ -21,17 +21,4 @@ export function fill(element, ...children) {
     if (child || child === 0) element.append(child);
   }
   return element;
-}
-
-/** Replaces the content, and leaves the focus, the scrolling and what was unfolded as they were. */
-export function redraw(element, content) {
-  const controls = () => [...element.querySelectorAll("a, button, input, select, summary, [tabindex]")];
-  const folds = () => [...element.querySelectorAll("details")];
-  const before = controls();
-  const focused = document.activeElement;
-  const unfolded = folds().map((fold) => fold.open);
-  fill(element, content);
-  folds().forEach((fold, index) => (fold.open = unfolded[index] ?? fold.open));
-  const twin = focused.id ? document.getElementById(focused.id) : controls()[before.indexOf(focused)];
-  twin?.focus({ preventScroll: true });
 }

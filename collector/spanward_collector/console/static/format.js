@@ -9,8 +9,15 @@ const threeDigits = formatter({ maximumSignificantDigits: 3 });
 const decimals = (count) => formatter({ minimumFractionDigits: count, maximumFractionDigits: count });
 const [twoDecimals, fourDecimals] = [decimals(2), decimals(4)];
 
-/** With no sign: the currency is that of the policy's prices. */
-export const money = (amount) => (amount >= 1 ? twoDecimals : fourDecimals)(amount);
+export function money(amount, currency) {
+  const number = (amount >= 1 || !amount ? twoDecimals : fourDecimals)(amount);
+  return currency === "USD" ? `$${number}` : currency ? `${number} ${currency}` : number;
+}
+
+/** Of a run or several. Unknown is never shown as zero. */
+export function costOf({ cost, min_cost: least, currency }) {
+  return cost !== null ? money(cost, currency) : least ? `≥ ${money(least, currency)}` : "unknown";
+}
 
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;
 export const words = (name) => name.replaceAll("_", " ");

@@ -2,11 +2,13 @@
 //
 // A view exports `load(place, former)`, `title(data)`, `draw(data, place)` and, if it changes, `secondsFresh(data)`.
 
-import { ROOT, currentQuery, go, runAddress } from "./address.js";
+import { ROOT, address, currentQuery, go, markPlace, pick, runAddress } from "./address.js";
 import { Refusal, get, send } from "./api.js";
-import { fill, h, redraw } from "./dom.js";
+import { fill, h } from "./dom.js";
 import { sentence } from "./format.js";
+import { redraw } from "./redraw.js";
 import * as run from "./run/page.js";
+import * as conversation from "./views/conversation.js";
 import * as overview from "./views/overview.js";
 import * as policy from "./views/policy.js";
 import * as runs from "./views/runs.js";
@@ -16,16 +18,16 @@ import { signIn } from "./views/sign-in.js";
 const VIEWS = new Map([
   ["", overview],
   ["runs", runs],
+  ["conversation", conversation],
   ["policy", policy],
   ["setup", setup],
 ]);
-const RETRY_SECONDS = 5;
+const RETRY_SECONDS = 3;
 
 const main = document.querySelector("main");
 const notice = document.querySelector("#notice");
 const jump = document.querySelector("#jump");
-const signOut = document.querySelector("#sign-out");
-let latest, timer, shown, shownPath;
+let latest, timer, shown, shownPath, isSigningOut;
 
 function locate() {
   const [section, trace, ...rest] = location.pathname.slice(ROOT.length).split("/");
@@ -33,19 +35,22 @@ function locate() {
   return { view, section, trace, query: currentQuery() };
 }
 
-async function show({ isRefresh = false } = {}) {
+async function show({ isRefresh = false, list } = {}) {
+  if (isSigningOut) return;
   const place = (latest = locate());
   clearTimeout(timer);
   main.ariaBusy = String(!isRefresh);
-  for (const link of document.querySelectorAll(".top nav a")) {
-    link.ariaCurrent = link.pathname === ROOT + place.section ? "page" : null;
-  }
+  if (!isRefresh) arriveAt(place);
   try {
     if (!place.view) throw new Refusal(404, "the console has no such page");
     const data = await place.view.load(place, isRefresh ? shown : null);
     if (place !== latest) return;
-    const isNew = !isRefresh || JSON.stringify(data) !== JSON.stringify(shown);
-    if (isNew) present(place.view.title(data), place.view.draw(data, { ...place, query: currentQuery() }));
+    if (!isRefresh || JSON.stringify(data) !== JSON.stringify(shown)) {
+      const isRedrawn = shown && shownPath === location.pathname;
+      const content = place.view.draw(data, { ...place, query: currentQuery(), isRedrawn });
+      present(place.view.title(data), content, isRedrawn && { resetsForms: !isRefresh });
+    }
+    if (!isRefresh) resume(list);
     shown = data;
     fill(notice);
     refreshIn(place.view.secondsFresh?.(data));
@@ -56,21 +61,51 @@ async function show({ isRefresh = false } = {}) {
   }
 }
 
-function present(title, content) {
+/** A dialog is about the view that opened it. The service and the time go along to the other views. */
+function arriveAt({ section, query }) {
+  document.querySelector("dialog")?.close();
+  for (const link of document.querySelectorAll(".top nav a[data-section]")) {
+    const { section: target, filtered } = link.dataset;
+    link.ariaCurrent = target === section ? "page" : null;
+    link.href = address(target, filtered === undefined ? {} : pick(query, "service", "since", "until"));
+  }
+}
+
+function present(title, content, redrawing) {
   document.title = `${title} · Spanward`;
-  if (shownPath === location.pathname) return redraw(main, content);
+  if (redrawing) return redraw(main, content, redrawing);
   fill(main, content);
-  if (shownPath) {
+  if (shownPath && shownPath !== location.pathname) {
     main.focus({ preventScroll: true });
     scrollTo(0, 0);
   }
   shownPath = location.pathname;
 }
 
+/** Goes to the top of a list's next page, or to where the reader was before. */
+function resume(list) {
+  if (list?.isConnected) {
+    list.scrollIntoView();
+    list.querySelector("tbody a, ol a")?.focus({ preventScroll: true });
+  } else if (history.state) {
+    scrollTo(0, history.state.top);
+    const isLast = (link) => link.getAttribute("href") === history.state.link;
+    [...main.querySelectorAll("a")].find(isLast)?.focus({ preventScroll: true });
+  }
+}
+
+function presentAlone(title, ...content) {
+  shown = null;
+  fill(notice);
+  present(title, h(".lone", h("h1", title), content));
+}
+
 function fail(error, isRefresh) {
   if (!(error instanceof Refusal)) reportError(error);
   if (error.status === 401) {
     shown = null;
+    document.querySelector("dialog")?.close();
+    fill(notice);
     present("Sign in", signIn());
     onfocus = reloadIfSignedIn;
     return main.querySelector("[type=password]").focus();
@@ -79,11 +114,25 @@ function fail(error, isRefresh) {
   if (mayPass) refreshIn(RETRY_SECONDS);
   if (isRefresh && mayPass && shown) return fill(notice, `${sentence(error.message)} This page may be out of date.`);
   const title = error.status === 404 ? "Not here" : "That did not work";
-  shown = null;
-  present(
-    title,
-    h(".lone", h("h1", title), h("p", sentence(error.message)), h("a", { href: `${ROOT}runs` }, "See all runs")),
-  );
+  presentAlone(title, h("p", sentence(error.message)), h("a", { href: address("runs") }, "See all runs"));
+}
+
+/** The runs leave the screen at once. Only the gateway can end the session, so it is asked until it answers. */
+async function signOut() {
+  isSigningOut = true;
+  latest = null;
+  clearTimeout(timer);
+  main.ariaBusy = "false";
+  if (shown) presentAlone("Signing out");
+  try {
+    await send("DELETE", "session");
+  } catch (error) {
+    if (error.status !== 401) {
+      presentAlone("Signing out", h("p", sentence(error.message), " Your session ends as soon as it does."));
+      return (timer = setTimeout(signOut, RETRY_SECONDS * 1000));
+    }
+  }
+  location.reload();
 }
 
 /** A sign-in link opens in another tab, and the person then comes back to this one. */
@@ -95,8 +144,7 @@ function reloadIfSignedIn() {
 }
 
 function refreshIn(seconds) {
-  const isInUse = () => document.hidden || document.querySelector("dialog[open]") || !getSelection().isCollapsed;
-  if (seconds) timer = setTimeout(() => (isInUse() ? refreshIn(1) : show({ isRefresh: true })), seconds * 1000);
+  if (seconds) timer = setTimeout(() => (document.hidden ? refreshIn(1) : show({ isRefresh: true })), seconds * 1000);
 }
 
 function follow(event) {
@@ -105,31 +153,36 @@ function follow(event) {
   if (!link || !isPlain) return;
   event.preventDefault();
   if (link.pathname === location.pathname && link.search.startsWith("?span=")) run.reveal(link.search);
-  else go(link.href);
+  else go(link.href, link.closest(".pager")?.closest("section"));
 }
 
-/** People paste an id, and also a traceparent or a link that has one in it. */
-jump.addEventListener("submit", (event) => {
+/** People paste an id, a traceparent or a link that has one in it. Anything else is words to search for. */
+async function find(event) {
   event.preventDefault();
-  const pasted = jump.elements.trace.value.trim();
-  go(runAddress(pasted.match(/[0-9a-f]{32}/i)?.[0] ?? pasted));
+  const text = jump.elements.text.value.trim();
+  const whole = text.match(/[0-9a-f]{32}|[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}/i)?.[0];
+  const mayBeginOne = !whole && /^[0-9a-f]{6,}$/i.test(text);
   jump.reset();
-});
+  const isRun = whole || (mayBeginOne && (await get(`runs/${text}`).catch(() => null)));
+  go(isRun ? runAddress(whole ?? text) : address("runs", { words: text }));
+}
 
-signOut.addEventListener("click", () => send("DELETE", "session").then(() => location.reload()));
-
+jump.addEventListener("submit", find);
+document.querySelector("#sign-out").addEventListener("click", signOut);
 addEventListener("keydown", (event) => {
   if (event.key !== "/" || event.target.closest("input, select, dialog")) return;
   event.preventDefault();
-  jump.elements.trace.focus();
+  jump.elements.text.focus();
 });
 addEventListener("click", follow);
-addEventListener("navigated", () => show());
+addEventListener("navigated", (event) => show({ list: event.detail }));
 addEventListener("popstate", () => show());
 addEventListener("outdated", () => show({ isRefresh: true }));
+addEventListener("pagehide", markPlace);
+history.scrollRestoration = "manual";
 
 show();
 get("setup").then(
-  (said) => (signOut.hidden = !said.needs_admin_token),
+  (said) => (document.querySelector("#sign-out").hidden = !said.needs_admin_token),
   () => {},
 );

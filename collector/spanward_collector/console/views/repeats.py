@@ -2,18 +2,16 @@
 
 from collections.abc import Sequence
 
-from spanward_collector.console.views.messages import tool_content
+from spanward_collector.console.views.messages import LONGEST_TEXT, tool_content
 from spanward_collector.console.views.stored import LoadedRun, Step
-from spanward_collector.console.views.values import Json, number, shortened
+from spanward_collector.console.views.values import Json, number
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.loops import no_progress_loop
 from spanward_processors.breaker.settings import LoopSettings
 from spanward_processors.breaker.similarity import similar_arguments
 from spanward_processors.conventions.info import ToolCall
-from spanward_processors.conventions.tools import unwrap_result
-from spanward_processors.otlp.values import decoded
 
-_SHOWN, _LOOKED_BACK, _LONGEST_TEXT = 3, 200, 4000
+_SHOWN, _LOOKED_BACK = 3, 200
 _WORTH_SHOWING = 3
 
 
@@ -63,15 +61,5 @@ def _most_called(calls: Sequence[ToolCall]) -> list[ToolCall]:
 
 
 def _described(run: LoadedRun, call: ToolCall, place: int) -> Json:
-    recorded = tool_content(run.spans.steps[call.span_id])["result"]
-    result, _ = unwrap_result(whole := decoded(recorded))
-    # The tally has the arguments out of their envelope, and also those that only the model's messages tell.
-    arguments = call.arguments.decode(errors="replace") if call.arguments else None
-    return {
-        "span_id": call.span_id.hex(),
-        "number": place,
-        "tool": call.name,
-        "arguments": arguments,
-        "result": shortened(recorded if result is whole else result, _LONGEST_TEXT) or None,
-        "error": call.error,
-    }
+    content = tool_content(run.spans, call, LONGEST_TEXT)
+    return {"span_id": call.span_id.hex(), "number": place, "tool": call.name, **content}

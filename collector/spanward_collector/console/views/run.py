@@ -2,12 +2,13 @@
 
 from itertools import accumulate
 
-from spanward_collector.console.views import explanations
 from spanward_collector.console.views.effects import side_effects
+from spanward_collector.console.views.explanations import Facts, why, why_no_payloads
 from spanward_collector.console.views.repeats import repeated_calls
-from spanward_collector.console.views.sources import Live, Sources
+from spanward_collector.console.views.sources import Live, Sources, has_ended
+from spanward_collector.console.views.spans import counted_in
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
-from spanward_collector.console.views.values import Json, names, number, shortened, timestamp
+from spanward_collector.console.views.values import Json, names, number, shortened, telling_name, timestamp
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import TOTALS
 from spanward_collector.exporters.local.search import fullest_entry
@@ -17,23 +18,27 @@ from spanward_processors.export.people import people_in
 from spanward_processors.otlp.values import as_text
 from spanward_processors.run.verdict import BREAKER, WOULD_ABORT, gravest_first, verdict_of
 
-_MOST_TURNS = 5000
+_MOST_TURNS, _MOST_LINKED = 5000, 20
+_OF_LEFT_EFFECTS = ("orphaned_effect", "stranded_action", "failed_rollback", "branch_without_cleanup")
 _REASONS = {own_spans.ABORT: BREAKER, own_spans.WOULD_ABORT: WOULD_ABORT}
 
 
 def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
     run = load_run(sources, trace_id, live)
     tally, summary, is_open = run.spans.recounted.tally, run.summary, bool(live and live.is_open)
-    reasons, trip, findings = _reasons(run), _trip(run), _findings(run)
+    reasons, trip, effects = _reasons(run), _trip(run), side_effects(run)
+    findings = _findings(run, effects)
     budget = next((one for one in sources.policy.budgets if one.name == run.own("breaker.budget")), None)
     times = summary.span if summary else trip.span if trip else None
     started = tally.start or (times.start_time_unix_nano if times else 0)
     ended = max(tally.end, times.end_time_unix_nano if times else 0)
-    goal = (root := run.spans.steps.get(tally.root_id)) and root.own("content.goal")
     told = live.told if live else run.own("breaker.agent_told")
+    told = told if isinstance(told, bool) else None
+    is_over = not live or live.has_ended or (not is_open and has_ended(run.spans.recounted))
+    facts = Facts(run, reasons, trip, findings, effects["effects"] if effects else [], is_open, is_over, told)
     return {
         "trace_id": trace_id.hex(),
-        "name": shortened(goal or (tally.name if is_open else run.own("run.name") or tally.name), 200),
+        "name": shortened(_name(run, is_named=is_over or not is_open), 200),
         "service": summary.service if summary else tally.service or (trip.service if trip else ""),
         "agent": shortened(run.own("run.agent") or tally.agent, 200) or None,
         **_people(sources, trace_id, run),
@@ -42,22 +47,32 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         "workspaces": run.workspaces,
         "verdict": verdict_of(reasons).name.lower(),
         "reasons": reasons,
-        "why": explanations.why(run, reasons, trip, findings, is_open=is_open),
-        "why_no_payloads": explanations.why_no_payloads(sources, run, reasons, is_open=is_open),
+        "why": why(facts),
+        "why_no_payloads": why_no_payloads(sources, facts),
         "is_open": is_open,
         "is_stopped": bool(live and live.is_stopped),
-        "agent_told": told if isinstance(told, bool) else None,
+        "agent_told": told,
+        "has_ended": is_over,
+        "counted_in": list(dict.fromkeys(filter(None, map(counted_in, run.spans.steps.values()))))[:_MOST_LINKED],
         "decisions": list(map(_decision, run.decisions)),
         **_totals(sources, run),
-        "budget": budget and budget.name,
+        "budget": as_text(run.own("breaker.budget")) or None,
         "limits": _limits(budget, trip),
         "allowance": live and live.allowance,
         "blind": sorted({rule for one in run.summaries for rule in names(one.own("breaker.blind"))}),
         "by_turn": _by_turn(run),
         "repeats": repeated_calls(run, trip, budget or Budget()),
-        "side_effects": side_effects(run),
+        "side_effects": effects,
         "findings": findings,
     }
+
+
+def _name(run: LoadedRun, *, is_named: bool) -> str:
+    """Until its root comes, a run has only the name of its first call."""
+    tally, steps = run.spans.recounted.tally, run.spans.steps.values()
+    goal = next((step.own("content.goal") for step in steps if step.span.name == "spanward.run"), None)
+    name = telling_name(as_text(run.own("run.name") or tally.name)) if is_named or tally.has_root else ""
+    return name or as_text(goal)
 
 
 def _reasons(run: LoadedRun) -> tuple[str, ...]:
@@ -75,7 +90,7 @@ def _decision(step: Step) -> Json:
         "kind": step.span.name.removeprefix("spanward."),
         "span_id": step.span.span_id.hex(),
         "at": timestamp(step.span.start_time_unix_nano),
-        **{key: step.own(f"breaker.{key}") for key in ("rule", "limit", "observed", "message", "by")},
+        **{key: step.own(f"breaker.{key}") for key in ("rule", "limit", "observed", "message", "by", "budget")},
     }
 
 
@@ -111,10 +126,10 @@ def _limits(budget: Budget | None, trip: Step | None) -> Json:
 
 
 def _by_turn(run: LoadedRun) -> list[Json]:
-    turns = [turn for turn in run.spans.recounted.tally.spending.turns.in_order() if turn.answered][:_MOST_TURNS]
+    turns = [turn for turn in run.spans.turns if turn.answered][:_MOST_TURNS]
     return [
         {
-            "span_id": turn.calls[0].span_id.hex(),
+            "span_id": run.spans.main_span(turn).hex(),
             "model": turn.consumer[1],
             "input_tokens": turn.usage.input,
             "output_tokens": turn.usage.output,
@@ -125,10 +140,15 @@ def _by_turn(run: LoadedRun) -> list[Json]:
     ]
 
 
-def _findings(run: LoadedRun) -> list[Json]:
-    found = []
+def _findings(run: LoadedRun, effects: Json | None) -> list[Json]:
+    """One about effects that were left is resolved once they have all been undone or accepted."""
+    listed, found = effects["effects"] if effects else [], []
+    is_tidy = any(one["escalation"] for one in listed) and not any(
+        one["needs_a_person"] or one["fate"] in ("stranded", "in_doubt") for one in listed
+    )
     for name, attrs in own_spans.findings_in(one.span for one in run.summaries).items():
         finding: Json = {"name": name, **{key: as_text(attrs.pop(key, None)) for key in ("severity", "message")}}
         finding["span_ids"] = names(attrs.pop("span_ids", None))
+        finding["is_resolved"] = is_tidy and name in _OF_LEFT_EFFECTS
         found.append(finding | {"evidence": {key: shortened(value, 1000) for key, value in attrs.items()}})
     return found

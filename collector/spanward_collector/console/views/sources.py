@@ -6,6 +6,7 @@ from spanward_collector.console.views.values import Json
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
 from spanward_processors.policy import Policy
+from spanward_processors.run.state import Run
 
 
 @dataclass(frozen=True)
@@ -15,6 +16,8 @@ class Sources:
     """The workspaces of which the policy keeps a local copy."""
     policy: Policy
     """Only the sections that counting needs."""
+    open_runs: bytes = b""
+    """The index rows of the open runs, as a JSON array."""
 
     @property
     def widest(self) -> Workspace | None:
@@ -29,8 +32,17 @@ class Live:
     trace_id: bytes
     is_open: bool
     is_stopped: bool
+    has_ended: bool
+    """The agent is known to be done with it, although late spans may come."""
     told: bool | None
     allowance: list[Json] | None
     """For each rule, how much is used and the limit."""
     own_spans: tuple[bytes, ...]
     """Its trips, lifts and summary, as scrubbed requests."""
+
+
+def has_ended(run: Run) -> bool:
+    """By its tally. Work may go on after the root span, as it does behind a web request."""
+    if run.has_root:
+        return not (run.is_open and run.tally.end > run.tally.root_end > 0)
+    return bool(run.tally.proxied_spans and run.has_ended_at_proxy)

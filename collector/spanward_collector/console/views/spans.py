@@ -1,15 +1,16 @@
 """A run's spans: all of them in brief, for the waterfall, and one of them in full."""
 
+import re
 from collections.abc import Iterator
 
 from spanward_collector.console.parameters import PageOfSpans
 from spanward_collector.console.refusal import RefusalError
-from spanward_collector.console.views.messages import LONGEST_TEXT, error_of, messages_of, tool_content
+from spanward_collector.console.views.messages import LONGEST_TEXT, described_exchange, error_of, tool_content
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, shortened, timestamp
 from spanward_collector.history.span_tree import depth_first
-from spanward_processors.conventions.info import Agent, Origin, SpanInfo
+from spanward_processors.conventions.info import COUNTED_IN, Agent, Origin, SpanInfo
 from spanward_processors.otlp.values import plain, plain_attributes
 
 _NO_INFO = SpanInfo(Origin())
@@ -34,11 +35,14 @@ def describe_span(sources: Sources, trace_id: bytes, live: Live | None, span_id:
     if step is None:
         raise RefusalError(404, "the run has no such span")
     brief = _brief(run, step, LONGEST_TEXT)
+    info, turn = run.spans.info.get(step.span.span_id), run.spans.turn_of.get(step.span.span_id)
+    call = run.spans.recounted.tally.spending.tool_calls.by_span.get(step.span.span_id) or (info and info.tool_call)
+    exchange = run.spans.exchange_of(turn) if turn else step.exchange
     return brief | {
         "started": timestamp(step.span.start_time_unix_nano),
         "is_pruned": not (step.is_full or step.is_ours),
-        "tool": tool_content(step) if brief["kind"] == "tool" else None,
-        "messages": [] if brief["kind"] == "tool" else messages_of(step),
+        "tool": tool_content(run.spans, call, LONGEST_TEXT) if call else None,
+        "messages": [] if call else described_exchange(exchange),
         "attributes": _texts(step.attributes),
         "events": [
             {"name": one.name, "attributes": _texts(plain_attributes(one.attributes))} for one in step.span.events
@@ -59,7 +63,9 @@ def steps_depth_first(run: LoadedRun) -> Iterator[tuple[Step, int]]:
 def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
     span = step.span
     info = _NO_INFO if step.is_ours else run.spans.info[span.span_id]
-    kind, subject = _kind(step, info)
+    turn = run.spans.turn_of.get(span.span_id)
+    is_repeat = turn is not None and len(turn.calls) > 1 and run.spans.main_span(turn) != span.span_id
+    kind, subject = ("other", None) if is_repeat else _kind(step, info)
     return {
         "span_id": span.span_id.hex(),
         "parent_id": span.parent_span_id.hex() or None,
@@ -68,10 +74,17 @@ def _brief(run: LoadedRun, step: Step, longest: int) -> Json:
         "kind": kind,
         "subject": shortened(subject, longest),
         "seconds": max(span.end_time_unix_nano - span.start_time_unix_nano, 0) / 1e9,
-        "tokens": info.model_call.usage.tokens if info.model_call else None,
+        "tokens": turn.usage.tokens if turn and not is_repeat else None,
+        "counted_in": counted_in(step),
         "is_guardrail_hit": info.guardrail,
         "error": error_of(step, info, longest),
     }
+
+
+def counted_in(step: Step) -> str | None:
+    """The run in which the proxy has counted this span's call."""
+    trace = step.attributes.get(COUNTED_IN)
+    return trace if isinstance(trace, str) and re.fullmatch("[0-9a-f]{32}", trace) else None
 
 
 def _kind(step: Step, info: SpanInfo) -> tuple[str, object]:

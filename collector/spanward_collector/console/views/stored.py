@@ -15,16 +15,18 @@ from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.values import Json, number
 from spanward_collector.exporters.local.chunks import StoredChunk, fullest_chunks, open_workspaces
 from spanward_processors.conventions.info import Origin, SpanInfo
+from spanward_processors.conventions.messages import Exchange, Message, exchanges
 from spanward_processors.conventions.reader import describe
 from spanward_processors.export import spans as own_spans
 from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.otlp.values import as_text, plain_attributes
+from spanward_processors.otlp.values import as_text, plain, plain_attributes
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import logs_in
 from spanward_processors.run.state import Run
+from spanward_processors.run.turns import Turn
 
 _DECISIONS = (own_spans.ABORT, own_spans.WOULD_ABORT, own_spans.LIFT)
 
@@ -44,6 +46,17 @@ class Step:
     def attributes(self) -> Json:
         return plain_attributes(self.span.attributes)
 
+    @cached_property
+    def exchange(self) -> Exchange:
+        """Some instrumentations record the messages twice, so on each side the first form wins."""
+        events = [(event.name, plain_attributes(event.attributes), None) for event in self.span.events]
+        events += [(log.event_name, plain_attributes(log.attributes), plain(log.body)) for log in self.logs]
+        sent, answered = list[Message](), list[Message]()
+        for one in exchanges(self.attributes, events):
+            sent = sent or [message for message in one.input if message.parts]
+            answered = answered or [message for message in one.output if message.parts]
+        return Exchange(sent, answered)
+
     def own(self, key: str) -> Any:
         """The attribute `spanward.<key>`, or None."""
         return self.attributes.get(f"spanward.{key}")
@@ -56,6 +69,23 @@ class AgentSpans:
     steps: dict[bytes, Step]
     info: dict[bytes, SpanInfo]
     recounted: Run
+
+    @cached_property
+    def turns(self) -> list[Turn]:
+        return self.recounted.tally.spending.turns.in_order()
+
+    @cached_property
+    def turn_of(self) -> dict[bytes, Turn]:
+        return {call.span_id: turn for turn in self.turns for call in turn.calls}
+
+    def main_span(self, turn: Turn) -> bytes:
+        """Of the spans that describe one call, the innermost stands for it."""
+        return max(turn.calls, key=lambda call: (call.start, -call.end, call.span_id)).span_id
+
+    def exchange_of(self, turn: Turn) -> Exchange:
+        """Each side from whichever span of the call tells most."""
+        told = [self.steps[call.span_id].exchange for call in turn.calls if call.span_id in self.steps]
+        return Exchange(*(max((one[side] for one in told), key=len, default=[]) for side in (0, 1)))
 
 
 @dataclass(frozen=True)
@@ -85,7 +115,7 @@ def load_run(sources: Sources, trace_id: bytes, live: Live | None) -> LoadedRun:
     steps = own_steps([*ours, *(live.own_spans if live else ())])
     decisions = {step.span.span_id: step for step in steps if step.span.name in _DECISIONS}
     summaries = [step for step in steps if step.span.name == own_spans.SUMMARY]
-    prices = sources.policy.model_dump_json(include={"prices", "currency"})
+    prices = sources.policy.model_dump_json(include={"prices", "currency", "conventions"}, exclude_defaults=True)
     spans = _read(tuple(chunk for chunk in chunks if chunk.content != Content.SUMMARY), prices)
     return LoadedRun(spans, list(decisions.values()), summaries, workspaces)
 

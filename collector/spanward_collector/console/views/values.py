@@ -27,3 +27,8 @@ def shortened(value: Any, longest: int) -> str:
     except TypeError:  # JSON is read to a greater depth than it is written
         return "(nested too deeply to be laid out; the span's attributes have it)"
     return text if len(text) <= longest else f"{text[:longest]}… ({len(text) - longest:,} more characters)"
+
+
+def telling_name(name: str) -> str:
+    """The guard gives every run's span the same name."""
+    return "" if name.startswith("spanward.") else name

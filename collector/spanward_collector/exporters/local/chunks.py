@@ -1,13 +1,15 @@
 """Puts a run's chunks together from the local workspaces, each of which may have some of them in some form."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from typing import NamedTuple
 
 import apsw
 import zstandard
+from msgspec.structs import astuple
 
 from spanward_collector.database import open_for_reading
+from spanward_collector.exporters.local.index import ADD_RUN, Entry
 from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.chunks import Content
@@ -24,6 +26,15 @@ class StoredChunk(NamedTuple):
 
     def request(self) -> bytes:
         return zstandard.decompress(self.compressed)
+
+
+def index_in_memory(entries: Iterable[Entry]) -> apsw.Connection:
+    """An index of runs that no file has, which answers the same queries as a workspace."""
+    connection = apsw.Connection(":memory:")
+    connection.execute(SCHEMA.tables)
+    with connection:
+        connection.executemany(ADD_RUN, map(astuple, entries))
+    return connection
 
 
 @contextmanager

@@ -1,29 +1,35 @@
 """Answers from the run index alone, so quickly at any size. The workspaces must have the present format."""
 
 from collections.abc import Mapping, Sequence
-from contextlib import closing
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal
 
 import apsw
 
-from spanward_collector.database import open_for_reading
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import END_OF_TIME, MINUTE, SIZES, Entry, tag
 from spanward_collector.exporters.local.words import RUNS_WITH_WORD, terms_of
-from spanward_collector.exporters.local.workspace import SCHEMA
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
 from spanward_processors.run.list_prices import CURRENCY
 
 Place = tuple[int, bytes]
 """A run's start and its trace id, by which runs are listed."""
+Size = Literal["cost", "tokens", "turns", "duration"]
+
+_SIZES: dict[Size, str] = {
+    "cost": "min_cost",
+    "tokens": "coalesce(input_tokens + output_tokens, 0)",
+    "turns": "coalesce(turns, 0)",
+    "duration": "coalesce(ended - started, 0)",
+}
 
 
 @dataclass(frozen=True)
 class Listed:
     entry: Entry
     workspaces: list[Workspace]
+    is_open: bool = False
 
     @property
     def place(self) -> Place:
@@ -97,31 +103,48 @@ class Slice:
     """Those with other calls, or with a cost in another currency."""
 
 
-def find_runs(folder: DataFolder, query: Query, most: int, after: Place | None = None) -> list[Listed]:
+def find_runs(
+    folder: DataFolder, query: Query, most: int, after: Place | None = None, open_runs: apsw.Connection | None = None
+) -> list[Listed]:
     """The newest first, each once. For the next page, give the place of the last."""
     with open_workspaces(folder) as connections:
+        indexes = [*connections.values(), *filter(None, [open_runs])]
         below, found = min(after or (query.until, b""), (query.until, b"")), list[Listed]()
         while len(found) < most:
-            places = {place for one in connections.values() for place in _places(one, query, below, most)}
+            places = {place for one in indexes for place in _places(one, query, below, most)}
             for below in sorted(places, reverse=True)[:most]:
                 # Workspaces can disagree on a start until the run settles, and the fullest row decides.
-                if (listed := fullest_entry(connections, below[1])) and listed.place == below:
+                if (listed := fullest_entry(connections, below[1], open_runs)) and listed.place == below:
                     found.append(listed)
             if len(places) < most:
                 break
         return found[:most]
 
 
+def largest_runs(
+    folder: DataFolder, query: Query, size: Size, most: int, open_runs: apsw.Connection | None = None
+) -> list[Listed]:
+    """The largest first, each once. It reads every row that the query selects."""
+    chosen, values = query.condition()
+    sql = (
+        f"SELECT {_SIZES[size]}, {_SIZES['tokens']}, trace_id FROM runs WHERE {chosen} ORDER BY 1 DESC, 2 DESC, 3 DESC"
+    )
+    with open_workspaces(folder) as connections:
+        indexes = [*connections.values(), *filter(None, [open_runs])]
+        rows = sorted((row for one in indexes for row in one.execute(f"{sql} LIMIT ?", (*values, most))), reverse=True)
+        trace_ids = list(dict.fromkeys(row[2] for row in rows))[:most]
+        return [listed for one in trace_ids if (listed := fullest_entry(connections, one, open_runs))]
+
+
 def over_time(
-    folder: DataFolder,
-    workspace: Workspace,
+    connection: apsw.Connection,
     since: int,
     until: int,
     minutes: int = 1,
     service: str | None = None,
     currency: str = CURRENCY,
 ) -> list[Slice]:
-    """In steps of so many minutes, counted from 1970. Only cold has every run."""
+    """In steps of so many minutes, counted from 1970."""
     query = f"""
         SELECT minute / :step * :step * {MINUTE}, reasons, rule, findings, sum(runs),
             {", ".join(f"sum({name})" for name in ("turns", "input_tokens", "output_tokens", *SIZES))},
@@ -130,8 +153,7 @@ def over_time(
         GROUP BY 1, 2, 3, 4 ORDER BY 1
     """
     values = {"step": minutes, "first": since // MINUTE, "end": -(-until // MINUTE), "service": service}
-    with closing(open_for_reading(folder.workspace(workspace), SCHEMA)) as connection:
-        return [Slice(*row) for row in connection.execute(query, values | {"currency": currency})]
+    return [Slice(*row) for row in connection.execute(query, values | {"currency": currency})]
 
 
 def _places(connection: apsw.Connection, query: Query, below: Place, most: int) -> list[Place]:
@@ -139,11 +161,15 @@ def _places(connection: apsw.Connection, query: Query, below: Place, most: int) 
     return list(connection.execute(f"{selects} ORDER BY 1 DESC, 2 DESC LIMIT ?", (*values, most)))
 
 
-def fullest_entry(connections: Mapping[Workspace, apsw.Connection], trace_id: bytes) -> Listed | None:
+def fullest_entry(
+    connections: Mapping[Workspace, apsw.Connection], trace_id: bytes, open_runs: apsw.Connection | None = None
+) -> Listed | None:
     entries = {
         name: Entry(*row)
         for name, connection in connections.items()
         for row in connection.execute("SELECT * FROM runs WHERE trace_id = ?", (trace_id,))
     }
+    for row in open_runs.execute("SELECT * FROM runs WHERE trace_id = ?", (trace_id,)) if open_runs else ():
+        return Listed(Entry(*row), list(entries), is_open=True)
     fullest = max(entries.values(), key=lambda one: (one.spans or 0, len(one.tags), bool(one.name)), default=None)
     return Listed(fullest, list(entries)) if fullest else None

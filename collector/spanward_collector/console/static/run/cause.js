@@ -14,34 +14,35 @@ const ADVICE = new Map([
 
 export function cause(run) {
   const [first, ...others] = run.why;
-  const isLifted = run.decisions.at(-1)?.kind === "lift";
   const isFinding = (reason) => run.findings.some(({ name }) => name === reason);
   const advice = isFinding(first.reason) ? `findings#${encodeURIComponent(first.reason)}` : ADVICE.get(first.reason);
   const spanLink = ({ span_id: span }) => span && h("a", { href: runAddress(run.trace_id, span) }, "Show the span");
-  const other = (why) => h("li", reasonBadge(why.reason), h("span", marked(why.sentence), " ", spanLink(why)));
+  const other = (why) => h("li", whyBadge(why, run), h("span", marked(why.sentence), " ", spanLink(why)));
   const further = others.filter(({ reason }) => !isFinding(reason) && !(reason === "error" && run.repeats?.is_cause));
+  const budget = run.decisions.at(-1)?.budget;
   return h(
-    `section.cause.${isLifted ? "live" : toneOf(first.reason)}`,
+    `section.cause.${first.is_resolved ? "live" : toneOf(first.reason)}`,
     { "aria-label": "Cause" },
     h(
       ".badges",
-      isLifted
-        ? badge("live", "Lifted")
-        : first.reason
-          ? reasonBadge(first.reason)
-          : !run.is_open && badge("good", "OK"),
+      first.reason ? whyBadge(first, run) : !run.is_open && badge("good", "OK"),
       run.is_open && badge("live", "Open"),
-      run.budget && run.decisions.length > 0 && muted(`under the budget “${run.budget}”`),
+      budget && muted(`under the budget “${budget}”`),
     ),
     h("p.sentence", marked(first.sentence)),
-    (first.span_id || advice) && h("p.links", spanLink(first), advice && manualLink(advice, "What to do")),
+    h("p.links", spanLink(first), advice && !first.is_resolved && manualLink(advice, "What to do")),
     further.length > 0 && h("ul", further.map(other)),
     run.decisions.length > 1 && h("ol", { "aria-label": "Record" }, run.decisions.map(decision)),
   );
 }
 
+function whyBadge({ reason, is_resolved: isResolved }, run) {
+  if (reason === "escalation") return isResolved ? badge("live", "Escalation closed") : badge("bad", "Needs a person");
+  return reasonBadge(reason, isResolved ? "lifted" : run.agent_told && "stopped");
+}
+
 function decision({ kind, at, by, message }) {
-  const verb = { abort: "Stopped", would_abort: "Observed", lift: "Lifted" }[kind];
+  const verb = { abort: "Aborted", would_abort: "Observed", lift: "Lifted" }[kind];
   return h(
     "li",
     muted(moment(at)),
@@ -50,11 +51,15 @@ function decision({ kind, at, by, message }) {
 }
 
 export function findings({ findings, trace_id: traceId }) {
-  const finding = ({ name, severity, message, span_ids: spans, evidence }) =>
+  const finding = ({ name, severity, message, span_ids: spans, evidence, is_resolved: isResolved }) =>
     h(
       "li",
-      h(".badges", h("b", words(name)), badge(severity === "high" ? "bad" : "warn", severity)),
-      h("p", marked(message)),
+      h(
+        ".badges",
+        h("b", words(name)),
+        isResolved ? badge("good", "resolved since") : badge(severity === "high" ? "bad" : "warn", severity),
+      ),
+      h(isResolved ? "p.muted" : "p", marked(message)),
       h(
         "p.facts",
         Object.entries(evidence).map(([key, value]) => h("span", marked(`${words(key)}: ${value}`))),

@@ -1,4 +1,4 @@
-// Each write that the guard saw, and what became of it.
+// Each write that the guard saw, gravest first, and what became of it.
 
 import { runAddress } from "../address.js";
 import { marked } from "../content.js";
@@ -9,6 +9,7 @@ import { badge, card, muted, table } from "../parts.js";
 const FATES = {
   stranded: ["bad", "Not undone"],
   in_doubt: ["bad", "In doubt"],
+  accepted: ["live", "Accepted"],
   stands: ["live", "Stands"],
   undone: ["good", "Undone"],
   no_change: ["plain", "Changed nothing"],
@@ -17,16 +18,17 @@ const FATES = {
 export function sideEffects({ side_effects: all, trace_id: traceId }) {
   if (!all?.effects.length) return null;
   const link = (span, ...text) => h("a", { href: runAddress(traceId, span) }, text);
-  const write = ({ span_id: span, tool, branch, attempts }) =>
+  const write = ({ span_id: span, tool, arguments: given, branch, attempts }) =>
     h(
       ".stack",
       link(span, marked(tool)),
+      given && h("code.muted", marked(given)),
       branch && muted(marked(`in ${branch}`)),
       attempts > 1 && muted(counted(attempts, "attempt")),
     );
   const attempt = ({ span_id: span, by_way_of: way, worked, error }) =>
     h("span", link(span, `${way ?? "undo"} ${worked ? "worked" : "failed"}`), !worked && error && marked(`: ${error}`));
-  const undoing = ({ undos, reversibility, fate, record }) =>
+  const undoing = ({ undos, reversibility, fate, record, needs_a_person: isOpen }) =>
     h(
       ".stack",
       undos.length
@@ -38,14 +40,14 @@ export function sideEffects({ side_effects: all, trace_id: traceId }) {
                 ? "has no undo"
                 : "no undo was run",
           ),
-      record && h("code", record),
+      isOpen && record && h("code", record),
     );
   const columns = [
     ["Write", write],
-    ["Now", ({ fate }) => badge(...FATES[fate])],
+    ["Now", (one) => h(".badges", badge(...FATES[one.fate]), one.needs_a_person && badge("bad", "Needs a person"))],
     ["Undo", undoing],
   ];
   const total = Object.values(all.counts).reduce((sum, count) => sum + count);
   const aside = total > all.effects.length && `The gravest ${whole(all.effects.length)} of ${whole(total)}`;
-  return card("Side effects", aside, h(".tall", table(columns, all.effects)));
+  return card("Side effects", aside, h(".effects", table(columns, all.effects)));
 }

@@ -28,7 +28,6 @@ export function exceptionTree(run, spans) {
   return card("Exception tree", aside, h("ul.exceptions.tall", spans.filter((span) => shown.has(span)).map(row)));
 }
 
-export function oneLine({ type, message }) {
-  const [line] = message.trim().split("\n");
+export function oneLine({ type, line }) {
   return (line.startsWith(type) ? line : [type, line].filter(Boolean).join(": ")) || "failed";
 }

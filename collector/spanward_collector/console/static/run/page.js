@@ -1,11 +1,13 @@
 // One run, with the cause first.
 
-import { address, runAddress } from "../address.js";
+import { address, conversationAddress, runAddress } from "../address.js";
 import { get } from "../api.js";
 import { marked } from "../content.js";
 import { h } from "../dom.js";
 import { duration, zonedMoment } from "../format.js";
-import { card, copyButton, note } from "../parts.js";
+import { card, copyButton, note, pager } from "../parts.js";
+import { transcript } from "../transcript.js";
+import { runTitle } from "../views/run-table.js";
 import { actions } from "./actions.js";
 import { answers } from "./answers.js";
 import { cause, findings } from "./cause.js";
@@ -16,18 +18,22 @@ import { spanPanel } from "./span.js";
 import { tokensByTurn } from "./turns.js";
 import { Waterfall } from "./waterfall.js";
 
+const ENTRIES = 40;
+
 let waterfall;
 
-export const title = ({ run }) => run.name || run.agent || `Run ${run.trace_id.slice(0, 8)}`;
-export const secondsFresh = ({ run }) => (run.is_open ? 2 : run.is_stopped || !run.workspaces.length ? 10 : 0);
+export const title = ({ run }) => runTitle(run);
+export const secondsFresh = ({ run }) =>
+  run.is_open ? 2 : run.is_stopped || !run.workspaces.length || run.reasons.includes("escalation") ? 10 : 0;
 
-export async function load({ trace }, former) {
-  const [run, spans] = await Promise.all([get(`runs/${trace}`), former?.spans ?? everySpan(trace).catch(() => null)]);
-  // Spans that were asked for beside the run can be from a moment before it was stored.
+export async function load({ trace, query: { after } }, former) {
+  const details = (id) => Promise.all([everySpan(id), get(`runs/${id}/conversation`, { after, limit: ENTRIES })]);
+  const [run, early] = await Promise.all([get(`runs/${trace}`), former?.details ?? details(trace).catch(() => null)]);
+  // What was asked for beside the run can be from a moment before it was stored.
   const isBehind = former
     ? run.is_open || JSON.stringify(run) !== JSON.stringify(former.run)
-    : !spans || spans.length < run.spans;
-  return { run, spans: isBehind ? await everySpan(run.trace_id) : spans };
+    : !early || early[0].length < run.spans;
+  return { run, after, details: isBehind ? await details(run.trace_id) : early };
 }
 
 async function everySpan(trace) {
@@ -40,7 +46,7 @@ async function everySpan(trace) {
   return spans;
 }
 
-export function draw({ run, spans }, { query }) {
+export function draw({ run, after, details: [spans, said] }, { query, isRedrawn }) {
   const beside = (...cards) => cards.some(Boolean) && h(".pair", cards);
   const repeated = repeats(run);
   return [
@@ -48,12 +54,14 @@ export function draw({ run, spans }, { query }) {
     cause(run),
     answers(run),
     run.why_no_payloads && note(h("b", "No payloads here. "), run.why_no_payloads),
+    countedElsewhere(run),
     run.repeats?.is_cause && repeated,
-    beside(sideEffects(run), tokensByTurn(run)),
+    sideEffects(run),
     findings(run),
-    exceptionTree(run, spans),
+    beside(exceptionTree(run, spans), tokensByTurn(run)),
     !run.repeats?.is_cause && repeated,
-    spans.length > 0 && timeline(run, spans, query.span),
+    conversation(run, said, after),
+    spans.length > 0 && timeline(run, spans, query.span, isRedrawn),
   ];
 }
 
@@ -65,6 +73,8 @@ export function reveal(search) {
 function heading(run) {
   const facts = [
     run.service && h("a", { href: address("runs", { service: run.service }) }, marked(run.service)),
+    run.user && h("a", { href: address("runs", { user: run.user }) }, "user ", marked(run.user)),
+    run.conversation && h("a", { href: conversationAddress(run.conversation) }, "conversation ", marked(run.conversation)),
     run.started && zonedMoment(run.started),
     run.seconds > 0 && duration(run.seconds),
     h("code", run.trace_id),
@@ -84,17 +94,34 @@ function heading(run) {
   );
 }
 
-function timeline(run, spans, asked) {
-  const panel = spanPanel(run);
-  const former = waterfall?.element.isConnected && waterfall.traceId === run.trace_id ? waterfall : null;
-  waterfall = new Waterfall(run.trace_id, spans, panel.show, former);
-  waterfall.begin(asked ?? mostTelling(run, spans)?.span_id, { isAskedFor: Boolean(asked) && !former });
-  return card("Timeline", "Arrow keys move and fold", h(".timeline", waterfall.element, panel.element));
+function countedElsewhere({ counted_in: others }) {
+  const link = (id, index) => [index > 0 && ", ", h("a", { href: runAddress(id) }, `run ${id.slice(0, 8)}`)];
+  return others.length > 0 && note("The proxy has counted this run’s model calls in ", others.map(link), ".");
 }
 
-/** A trip bears the time of the call that caused it, and that call has more to read. */
-function mostTelling(run, spans) {
-  const cause = spans.find((span) => span.span_id === run.why[0].span_id);
-  const isCulprit = (span) => ["model", "tool"].includes(span.kind) && span.offset === cause.offset;
-  return (cause?.kind === "breaker" && spans.find(isCulprit)) || cause;
+function conversation(run, { entries, next }, after) {
+  const whole = run.conversation && h("a", { href: conversationAddress(run.conversation) }, "Read all its runs");
+  return (
+    entries.length > 0 &&
+    card(
+      "Conversation",
+      whole,
+      transcript(entries, run.currency, after),
+      pager(`runs/${run.trace_id}`, { after }, next, ["First", "Later"]),
+    )
+  );
+}
+
+/** A timeline that is on the page already is updated where it stands. */
+function timeline(run, spans, asked, isRedrawn) {
+  const element = h(".timeline", { "data-key": run.trace_id, "data-own": true });
+  if (isRedrawn && waterfall?.element.isConnected) {
+    waterfall.update(spans);
+  } else {
+    const panel = spanPanel(run);
+    waterfall = new Waterfall(run.trace_id, spans, panel.show);
+    waterfall.begin(asked ?? run.why[0].span_id, { isAskedFor: Boolean(asked) });
+    element.append(waterfall.element, panel.element);
+  }
+  return card("Timeline", "Arrow keys move and fold", element);
 }

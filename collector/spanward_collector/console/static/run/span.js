@@ -1,13 +1,15 @@
 // The panel that shows one span: its error, its messages or tool data, and then everything else.
 
+import { runAddress } from "../address.js";
 import { get } from "../api.js";
 import { content, marked } from "../content.js";
 import { fill, h } from "../dom.js";
-import { counted, duration, moment, sentence, words } from "../format.js";
+import { counted, duration, moment, sentence } from "../format.js";
 import { empty, muted } from "../parts.js";
+import { part } from "../transcript.js";
 
 const RECENT_MESSAGES = 4;
-const PAUSE_MILLISECONDS = 40;
+const [PAUSE_MILLISECONDS, RETRY_MILLISECONDS] = [40, 3000];
 
 export function spanPanel(run) {
   const element = h(".span", { role: "region", "aria-label": "Span", tabindex: 0 });
@@ -17,9 +19,11 @@ export function spanPanel(run) {
     wanted = span;
     await new Promise((resolve) => setTimeout(resolve, PAUSE_MILLISECONDS)); // an arrow key may be held down
     if (wanted !== span) return;
-    const drawn = await get(`runs/${run.trace_id}/spans/${span.span_id}`).then(details, (error) =>
-      empty(sentence(error.message)),
-    );
+    const drawn = await get(`runs/${run.trace_id}/spans/${span.span_id}`).then(details, (error) => {
+      const mayPass = error.status === 0 || error.status > 500;
+      if (mayPass) setTimeout(() => wanted === span && element.isConnected && show(span), RETRY_MILLISECONDS);
+      return empty(sentence(error.message));
+    });
     if (wanted === span) fill(element, drawn).scrollTop = 0;
   }
   return { element, show };
@@ -33,7 +37,7 @@ function details(span) {
     span.tokens > 0 && counted(span.tokens, "token"),
   ];
   const hasContent = span.error || span.tool || span.messages.length > 0;
-  const part = (heading, text, tone = "") => text && h(`.${tone}`, h("h3", heading), content(text));
+  const section = (heading, text, tone = "") => text && h(`.${tone}`, h("h3", heading), content(text));
   return [
     h("h2", marked(span.name)),
     h(
@@ -41,8 +45,10 @@ function details(span) {
       facts.map((fact) => fact && h("span", marked(fact))),
     ),
     span.is_pruned && h("p.muted", "This copy has metadata only."),
-    span.error && part(span.error.type || "Error", span.error.message || "No message was recorded.", "failed"),
-    span.tool && [part("Arguments", span.tool.arguments), part("Result", span.tool.result)],
+    span.counted_in && h("p", h("a", { href: runAddress(span.counted_in) }, "The proxy counted this call in another run")),
+    span.error && section(span.error.type || "Error", span.error.message || "No message was recorded.", "failed"),
+    section("Traceback", span.error?.stack),
+    span.tool && [section("Arguments", span.tool.arguments), section("Result", span.tool.result)],
     conversation(span.messages),
     fold(counted(Object.keys(span.attributes).length, "attribute"), () => attributes(span.attributes), !hasContent),
     span.events.length > 0 &&
@@ -72,10 +78,6 @@ function conversation(messages) {
 }
 
 function message({ side, role, parts }) {
-  const part = ({ kind, name, text }) => [
-    kind !== "text" && h("p", muted(words(kind)), " ", name && h("code", marked(name))),
-    content(text),
-  ];
   return h(`.message.${side}`, h("h3", role, side === "output" && muted(" · answer")), parts.map(part));
 }
 

@@ -1,6 +1,6 @@
 // The run's spans as a tree against time. Only the rows in sight exist, so a run of any size opens at once.
 
-import { runAddress } from "../address.js";
+import { address, currentQuery } from "../address.js";
 import { fill, h } from "../dom.js";
 import { duration } from "../format.js";
 import { oneLine } from "./exceptions.js";
@@ -14,24 +14,15 @@ export class Waterfall {
   #spans;
   #onSelect;
   #length;
-  #folded;
+  #folded = new Set();
   #rows;
   #selected;
-  #formerScroll;
   #body = h(".rows");
 
-  /** `spans` come depth first. What was folded and scrolled in `former` is carried over. */
-  constructor(traceId, spans, onSelect, former) {
+  /** `spans` come depth first. */
+  constructor(traceId, spans, onSelect) {
     this.traceId = traceId;
-    this.#spans = spans.map((span, index) => ({ ...span, isParent: spans[index + 1]?.depth > span.depth }));
     this.#onSelect = onSelect;
-    this.#folded = former?.#folded ?? new Set();
-    this.#formerScroll = former?.element.scrollTop;
-    // A person's abort or lift can come hours after the run, and would squeeze it into a corner.
-    this.#length = spans.reduce(
-      (end, one) => (one.kind === "breaker" ? end : Math.max(end, one.offset + one.seconds)),
-      1e-6,
-    );
     const listeners = { onscroll: () => this.#paint(), onkeydown: (event) => this.#press(event) };
     const look = { "--row": `${ROW_HEIGHT}px`, "--most": MOST_IN_SIGHT };
     this.element = h(
@@ -39,7 +30,7 @@ export class Waterfall {
       { id: "waterfall", role: "tree", "aria-label": "Spans", tabindex: 0, ...look, ...listeners },
       this.#body,
     );
-    this.#list();
+    this.#take(spans);
   }
 
   begin(spanId, { isAskedFor }) {
@@ -48,9 +39,27 @@ export class Waterfall {
     this.#paint();
     requestAnimationFrame(() => {
       if (isAskedFor) return this.reveal(spanId);
-      this.element.scrollTop =
-        this.#formerScroll ?? (this.#rows.indexOf(this.#selected) - MOST_IN_SIGHT / 2) * ROW_HEIGHT;
+      this.element.scrollTop = (this.#rows.indexOf(this.#selected) - MOST_IN_SIGHT / 2) * ROW_HEIGHT;
     });
+  }
+
+  /** What is folded, scrolled and selected stays. */
+  update(spans) {
+    this.#take(spans);
+    const same = this.#spans.find((span) => span.span_id === this.#selected.span_id);
+    this.#selected = same ?? this.#rows[0];
+    if (!same) this.#onSelect(this.#selected);
+    this.#paint();
+  }
+
+  #take(spans) {
+    this.#spans = spans.map((span, index) => ({ ...span, isParent: spans[index + 1]?.depth > span.depth }));
+    // A person's abort or lift can come hours after the run, and would squeeze it into a corner.
+    this.#length = spans.reduce(
+      (end, one) => (one.kind === "breaker" ? end : Math.max(end, one.offset + one.seconds)),
+      1e-6,
+    );
+    this.#list();
   }
 
   reveal(spanId) {
@@ -74,7 +83,7 @@ export class Waterfall {
   #select(span) {
     if (span && span !== this.#selected) {
       this.#selected = span;
-      history.replaceState(null, "", runAddress(this.traceId, span.span_id));
+      history.replaceState(null, "", address(`runs/${this.traceId}`, { ...currentQuery(), span: span.span_id }));
       this.#onSelect(span);
     }
     const { scrollTop, clientHeight } = this.element;

@@ -1,29 +1,24 @@
-import { pick } from "../address.js";
+import { address } from "../address.js";
 import { get } from "../api.js";
 import { h } from "../dom.js";
 import { amountOf, words } from "../format.js";
-import { badge, card, empty, manualLink, muted, table } from "../parts.js";
-import { whatIf } from "./what-if.js";
+import { badge, card, empty, manualLink, muted, table, withCode } from "../parts.js";
+import { loadWhatIf, whatIf } from "./what-if.js";
 
 const NOT_RULES = ["name", "when", "mode"];
 
 export const title = () => "Policy";
 
 export async function load({ query }) {
-  const asked = pick(query, "turns", "tokens", "service", "since", "until", "show", "after");
-  const [policy, choices, answer] = await Promise.all([
-    get("policy"),
-    get("filters"),
-    (asked.turns || asked.tokens) && get("what-if", { ...asked, limit: 10 }),
-  ]);
-  return { policy, services: choices.service, asked, answer };
+  const [policy, choices, trial] = await Promise.all([get("policy"), get("filters"), loadWhatIf(query)]);
+  return { policy, services: choices.service, trial };
 }
 
-export function draw({ policy, services, asked, answer }) {
+export function draw({ policy, services, trial }) {
   return [
     h("header.heading", h("h1", "Policy")),
     budgets(policy.budgets),
-    whatIf(asked, answer, services, policy.budgets.at(-1)),
+    whatIf(trial, services),
     card("Everything in force", manualLink("policy", "Reference"), policy.sections.map(section)),
   ];
 }
@@ -38,7 +33,7 @@ function budgets(all) {
       `${all.length > 1 ? "other" : "all"} runs`
     );
   }
-  const item = (budget) =>
+  const item = (budget, place) =>
     h(
       "li",
       h(
@@ -46,6 +41,7 @@ function budgets(all) {
         h("b", budget.name),
         badge(budget.mode === "enforce" ? "live" : "warn", budget.mode),
         muted(appliesTo(budget)),
+        all.length > 1 && h("a", { href: address("policy", { budget: place }) }, "Try other limits"),
       ),
       h(
         "dl.limits",
@@ -81,5 +77,3 @@ function section({ name, description, settings }) {
     table(columns, settings),
   );
 }
-
-const withCode = (text) => (text ?? "").split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));

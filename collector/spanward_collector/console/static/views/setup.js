@@ -1,8 +1,14 @@
-import { runAddress } from "../address.js";
+// How to connect an agent, and for each service what its spans let the gateway count.
+
+import { address, runAddress } from "../address.js";
 import { get } from "../api.js";
+import { marked } from "../content.js";
 import { h } from "../dom.js";
-import { counted, whole } from "../format.js";
-import { badge, card, copyButton, empty, manualLink } from "../parts.js";
+import { counted, whole, words } from "../format.js";
+import { badge, card, empty, muted, note, withCode } from "../parts.js";
+import { connecting, demo } from "./connecting.js";
+
+const CHECK = "What is counted";
 
 export const title = () => "Setup";
 export const secondsFresh = ({ found }) => (found.examined ? 30 : 3);
@@ -13,77 +19,50 @@ export async function load() {
 }
 
 export function draw({ setup, found }) {
-  return [
-    h("header.heading", h("h1", "Setup")),
-    found.examined > 0 && gaps(found),
-    pointing(setup),
-    !found.examined && noGaps(setup),
-  ];
+  return [h("header.heading", h("h1", "Setup")), check(found, setup), connecting(setup), demo()];
 }
 
 export function firstUse(setup) {
-  const lead =
-    "The gateway is listening. This page changes as soon as a span arrives, and Setup then says what the spans lack.";
-  return [h("header.heading", h("", h("h1", "Waiting for the first run"), h("p.muted", lead))), pointing(setup)];
+  const lead = "The gateway is listening. This page changes as soon as a span arrives.";
+  const heading = h("header.heading", h("", h("h1", "Waiting for the first run"), h("p.muted", lead)));
+  return [heading, demo(), connecting(setup)];
 }
 
-function lines(...texts) {
-  const text = texts.filter((line) => line !== false).join("\n");
-  return h(".lines", h("pre.content", text), copyButton(text));
-}
-
-function pointing({ endpoints, needs_send_token: needsToken }) {
+function check({ services, is_partial: isPartial }, { local_workspaces: local }) {
+  if (!services.length) {
+    const isStored = local.includes("hot") || local.includes("cold");
+    return card(CHECK, null, empty(isStored ? "No run has settled yet." : "This needs a local copy of hot or cold."));
+  }
   return card(
-    "Point an agent here",
-    null,
-    h(
-      "p",
-      "Any agent that exports OpenTelemetry needs only this. An exporter that speaks gRPC takes ",
-      h("code", endpoints.grpc),
-      ".",
-    ),
-    lines(
-      `export OTEL_EXPORTER_OTLP_ENDPOINT=${endpoints.http}`,
-      "export OTEL_EXPORTER_OTLP_PROTOCOL=http/protobuf",
-      needsToken && 'export OTEL_EXPORTER_OTLP_HEADERS="authorization=Bearer%20$SEND_TOKEN"',
-    ),
-    h(
-      "p",
-      "With ",
-      manualLink("guard", "the guard"),
-      ", the agent also stops when the breaker trips, and undoes what it did.",
-    ),
-    lines(
-      "from spanward_guard import Guard",
-      "",
-      "guard = Guard()",
-      "guard.instrument(tracer_provider)",
-      'with guard.run("the goal") as run:',
-      '    run.checkpoint("model")  # before each call of the model',
-    ),
+    CHECK,
+    "By each service’s latest runs",
+    isPartial && note("There are more services than could be checked. These ran most recently."),
+    h("ul.items", services.map(service)),
   );
 }
 
-const GAPS = "What the spans lack";
-
-function noGaps({ local_workspaces: local }) {
-  const isStored = local.includes("hot") || local.includes("cold");
-  return card(GAPS, null, empty(isStored ? "No run has settled yet." : "This needs a local copy of hot or cold."));
-}
-
-function gaps({ examined, gaps }) {
-  const gap = ({ title, advice, runs, example }) =>
+function service({ service: name, examined, counted: counts, blind, gaps }) {
+  const share = (runs) => (runs < examined ? ` in ${whole(runs)} of ${whole(examined)}` : "");
+  const found = Object.entries(counts).filter(([, runs]) => runs);
+  const missing = Object.keys(counts).filter((what) => !counts[what]);
+  const badges = (tone, entries) => entries.map(([what, runs]) => badge(tone, words(what) + share(runs)));
+  const line = (term, ...details) => [h("dt", term), h("dd.badges", details)];
+  const cure = ({ title, advice, runs, example }) =>
+    h("p", h("b", `${title}${share(runs)}. `), withCode(advice), " ", h("a", { href: runAddress(example) }, "See a run"));
+  return h(
+    "li",
+    { "aria-label": name || "No service name" },
     h(
-      "li",
-      h(".badges", h("b", title), badge("warn", `${whole(runs)} of ${counted(examined, "run")}`)),
-      h("p", advice, " ", h("a", { href: runAddress(example) }, "See one")),
-    );
-  const present = gaps.filter(({ runs }) => runs);
-  const fine =
-    "Nothing: they have model calls, token usage and content, no parent is missing, and none says that it was sampled.";
-  return card(
-    GAPS,
-    `${counted(examined, "recent run")} checked`,
-    present.length ? h("ul.items", present.map(gap)) : h("p", fine),
+      ".badges",
+      h("a", { href: address("runs", { service: name }) }, h("b", marked(name || "No service name"))),
+      muted(`${counted(examined, "run")} checked`),
+    ),
+    h(
+      "dl.coverage",
+      line("Counted", badges("good", found), !found.length && muted("nothing")),
+      missing.length > 0 && line("Not seen", muted(missing.map(words).join(", "))),
+      line("Blind rules", badges("warn", Object.entries(blind)), !Object.keys(blind).length && muted("none")),
+      gaps.length > 0 && line("To fix", gaps.map(cure)),
+    ),
   );
 }
