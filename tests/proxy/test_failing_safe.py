@@ -1,16 +1,19 @@
 """What reaches the upstream and the agent, and what becomes of a call when something else fails."""
 
+import base64
 import http.client
 import json
 import secrets
 import socket
+import ssl
 import threading
 
 import pytest
 
+from tests.gateway.test_access import certificate
 from tests.support.commands import spanward_here
 from tests.support.gateway import Gateway, eventually
-from tests.support.provider import APIS, CHAT, MESSAGES, Turn, looking_up
+from tests.support.provider import APIS, CHAT, MESSAGES, RESPONSES, Provider, Turn, looking_up
 from tests.support.proxied import KEY, Agent, ask
 from tests.support.spans import attributes_of, model, new_trace, request
 
@@ -59,6 +62,60 @@ def test_the_upstreams_errors_and_redirects_go_to_the_agent_and_its_key_goes_now
     assert (reply.status, reply.read(), len(proxied.provider.heard)) == (status, body, 1)
     assert {name: reply.getheader(name) for name in headers} == headers
     assert proxied.wait_for("chat")[0]["error.type"] == str(status) and KEY not in proxied.backend
+
+
+def test_a_key_in_the_query_or_in_any_header_is_cut_out_of_an_error(proxied):
+    first, second = secrets.token_hex(6) + "%2Bz", secrets.token_hex(7)
+    said = f"No route for {first} ({first.replace('%2B', '+')}) of {second} in 2024-10-21."
+    proxied.provider.script = lambda *_: Turn(status=404, body=said.encode())
+    ask(f"{proxied.base}{CHAT}?api-version=2024-10-21&key={first}", TASK, {"Ocp-Apim-Subscription-Key": second}).read()
+    proxied.wait_for("chat")
+    assert proxied.spans("chat")[0].status.message == "No route for <API_KEY> (<API_KEY>) of <API_KEY> in 2024-10-21."
+
+
+def test_inline_media_of_each_api_become_markers(proxied):
+    data = base64.b64encode(b"\x89PNG\r\n\x1a\n" + secrets.token_bytes(3000)).decode()
+    proxied.provider.script, url = lambda *_: Turn(), f"data:image/png;base64,{data}"
+    image = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": data}}
+    for api, part in (
+        (CHAT, {"type": "image_url", "image_url": {"url": url}}),
+        (RESPONSES, {"type": "input_image", "image_url": url}),
+        (MESSAGES, image),
+        (MESSAGES, {"type": "tool_result", "tool_use_id": "1", "content": [image]}),
+    ):
+        assert Agent(proxied.base, api, [part]).run() == 1
+    assert all("<MEDIA image/png 4kB>" in one["gen_ai.input.messages"] for one in proxied.wait_for("chat", 4))
+    assert data[100:150] not in proxied.backend
+
+
+def test_names_may_follow_a_part_of_the_upstreams_path(proxied):
+    proxied.provider.script = lambda *_: Turn()
+    ask(
+        f"{proxied.gateway.http}/proxy/models/v1/service={proxied.service}/token=abc/responses", {"input": "Hi."}
+    ).read()
+    ask(f"{proxied.base}/v1/responses/resp_YQ==", None, method="GET").read()
+    assert [one.path for one in proxied.provider.heard] == ["/v1/responses", "/v1/responses/resp_YQ=="]
+    assert proxied.wait_for("chat")
+
+
+def test_a_body_may_come_in_chunks_after_an_expectation_and_a_head_has_none(proxied):
+    proxied.provider.script, body = lambda *_: Turn(), json.dumps(TASK).encode()
+    assert ask(proxied.base + CHAT, iter([body[:9], body[9:]]), {"Expect": "100-continue"}).status == 200
+    assert proxied.provider.heard[0].body == body and "Expect" not in proxied.provider.heard[0].headers
+    assert proxied.wait_for("chat")[0]["gen_ai.usage.input_tokens"] == 90
+    reply = ask(proxied.base + "/v1/models", None, method="HEAD")
+    assert (reply.status, reply.getheader("Content-Length"), reply.read()) == (200, "12", b"")
+
+
+def test_an_upstream_is_reached_over_tls_only_if_it_is_trusted(new_proxied, cleanup, tmp_path):
+    files, context = certificate(tmp_path, "provider"), ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(*files)
+    cleanup.callback((provider := Provider(context)).close)
+    unknown = {"upstream": provider.url}
+    proxied = new_proxied({"proxy": {"models": unknown | {"tls": {"ca_file": str(files[0])}}, "unknown": unknown}})
+    assert (agent := Agent(f"{proxied.gateway.http}/proxy/unknown")).run() == 0 and not provider.heard
+    assert agent.refusal["status"] == 502 and "certificate" in agent.refusal["message"]
+    assert Agent(proxied.base, stream=True).run() == 8
 
 
 def test_hop_by_hop_headers_cookies_and_the_proxys_own_headers_stop_at_the_proxy(proxied):

@@ -9,10 +9,10 @@ import pytest
 
 from spanward_processors.proxy import finding
 from spanward_processors.proxy.apis import api_at
-from spanward_processors.proxy.bodies import UnreadableError, parse_object
+from spanward_processors.proxy.bodies import UnreadableError, parse_request
 from spanward_processors.proxy.events import EventSplitter, data_of
 from spanward_processors.proxy.requests import all_messages, read_request
-from spanward_processors.proxy.spans import Exchange, SpanMaker
+from spanward_processors.proxy.spans import MOST_BYTES, Exchange, SpanMaker
 from tests.support.provider import APIS, CHAT, RESPONSES, Turn, reply_of
 from tests.support.proxied import Agent
 from tests.support.spans import attributes_of
@@ -55,7 +55,7 @@ def spans_of(path, body, reply, largest=1 << 20):
         SpanMaker(link, names, None, largest),
         Exchange("", "", "", *all_messages(api, body), reply, 200, True),
     )
-    return [*maker.tool_spans(request, link), maker.model_span(exchange, 1001)]
+    return [*maker.tool_spans(request.answered + request.results, link), maker.model_span(exchange, 1001)]
 
 
 @pytest.mark.parametrize("path", APIS)
@@ -99,7 +99,11 @@ def test_no_shape_of_json_breaks_a_reader(path):
         with suppress(UnreadableError):
             stream = streamed(path, [one for one in sent if isinstance(one, dict)] if isinstance(sent, list) else [])
             read += bool(
-                spans_of(path, parse_object(json.dumps(body).encode()), api_at(path).read_reply(stream.whole()))
+                spans_of(
+                    path,
+                    parse_request(json.dumps(body).encode(), api_at(path).history_key),
+                    api_at(path).read_reply(stream.whole()),
+                )
             )
     assert read > 1000
 
@@ -110,6 +114,13 @@ def test_a_history_too_long_for_a_span_loses_its_oldest_messages():
     kept = json.loads(attributes_of(span)["gen_ai.input.messages"])
     assert span.ByteSize() < 10_000 and int(kept[-1]["parts"][0]["content"]) == 99
     assert attributes_of(span)["spanward.proxy.messages_left_out"] == 100 - len(kept)
+
+
+def test_the_spans_of_a_large_request_stay_within_the_bound_on_a_checkpoint():
+    results = [{"role": "tool", "tool_call_id": str(number), "content": "x" * 500_000} for number in range(24)]
+    *tools, call = spans_of(CHAT, {"messages": results}, api_at(CHAT).read_reply({"choices": []}), largest=1 << 30)
+    assert len(tools) == 24 and sum(one.ByteSize() for one in tools) < MOST_BYTES
+    assert call.ByteSize() < MOST_BYTES / 2
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from spanward_collector.net.compression import CompressionError, Decompressor
 from spanward_collector.proxy.target import RefusalError
 from spanward_processors.proxy.bodies import UnreadableError
 
-_SILENT_SECONDS = 60
+_SILENT_SECONDS, _CHUNK_BYTES = 60, 1 << 20
 
 
 class Body:
@@ -52,5 +52,6 @@ class Body:
 
 
 async def as_chunks(body: bytes) -> AsyncIterator[bytes]:
-    """The HTTP client would hold on to plain bytes until the reply has ended."""
-    yield body
+    """The HTTP client would hold on to plain bytes until the reply has ended, and copy them whole."""
+    for start in range(0, len(body), _CHUNK_BYTES):
+        yield body[start : start + _CHUNK_BYTES]

@@ -23,17 +23,17 @@ from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.pipeline.control import PROXY_CALL, CheckpointRequest
 from spanward_processors.proxy import finding
 from spanward_processors.proxy.api import Api, Failure, Reply
-from spanward_processors.proxy.bodies import parse_object
+from spanward_processors.proxy.bodies import Json, parse_request
 from spanward_processors.proxy.links import Claim, Put
-from spanward_processors.proxy.requests import Request, all_messages
-from spanward_processors.proxy.spans import Exchange, SpanMaker
+from spanward_processors.proxy.requests import Request, all_messages, calls_and_results
+from spanward_processors.proxy.spans import MOST_BYTES, Exchange, SpanMaker
 from spanward_processors.run.records import Link, Trip
 
 log = logging.getLogger(__name__)
 
 Result = TypeVar("Result")
 
-_QUICK_BYTES, _MOST_CONTENT = 256 << 10, 16 << 20
+_QUICK_BYTES = 256 << 10
 
 
 async def aside(size: int, work: Callable[[], Result]) -> Result:
@@ -49,7 +49,11 @@ class Call:
         self._target, self._api, self._request = target, api, request
         # It is held for as long as the reply takes.
         self._body, self._size = zstandard.compress(body, 1), len(body)
-        self._names = target.names._replace(user=target.names.user or request.user[:LONGEST_NAME])
+        self._names = target.names._replace(
+            user=target.names.user or request.user[:LONGEST_NAME],
+            conversation=target.names.conversation or request.conversation[:LONGEST_NAME],
+        )
+        self._keys_put: set[bytes] = set()
         self._answered: tuple[Claim, Link] | None = None
         self._is_continued = self.is_linked = self.has_ended = False
 
@@ -59,9 +63,8 @@ class Call:
 
     async def link(self, reply: Reply) -> None:
         """Call it before the agent has the whole reply, since its answer may come at once."""
-        if not self.is_linked:
-            self.is_linked = True
-            await self._attempt("unlinked", self._put_links(reply))
+        self.is_linked = True
+        await self._attempt("unlinked", self._put_links(reply))
 
     async def end(self, reply: Reply, status: int, secrets: Iterable[str] = (), *, is_cut_short: bool = False) -> None:
         self.has_ended = True
@@ -75,14 +78,16 @@ class Call:
         answered = self._answered[1] if self._answered else None
         self._link, self._is_continued = finding.next_link(request, answered, parent, self._names, self._gateway.now())
         policy = self._gateway.policy
-        largest = min(policy.limits.attribute_size, policy.kafka.max_record_size if policy.kafka else _MOST_CONTENT)
+        record_size = policy.kafka.max_record_size if policy.kafka else MOST_BYTES
+        # The history takes half, and the scrubber would replace it whole if that were over its `max_size`.
+        largest = min(policy.limits.attribute_size, 2 * policy.scrub.max_size, record_size)
         self._maker = SpanMaker(self._link, self._names, parent, largest)
         if answered and self._is_continued:
-            tools = await aside(self._size, lambda: list(self._maker.tool_spans(request, answered)))
+            tools = await aside(self._size, partial(self._tool_spans, answered))
         elif request.results and not request.said:
             # Its tools are still worth seeing, and under a `traceparent` they still count.
             self._gaps["unlinked"] += not answered
-            tools = list(self._maker.tool_spans(request, replace(self._link, at=self._link.at - 0.001)))
+            tools = await aside(self._size, partial(self._tool_spans, replace(self._link, at=self._link.at - 0.001)))
         else:
             tools = []
         if trip := await self._checkpoint("model", tools):
@@ -91,8 +96,14 @@ class Call:
 
     async def _put_links(self, reply: Reply) -> None:
         now, by_id = self._gateway.now(), self._api.keeps_history
-        puts = finding.puts_of(self._request, reply, self._link, self._names, now, by_id=by_id)
-        await asyncio.gather(*map(self._dispatcher.link, puts))
+        puts = {
+            put.key: put
+            for choice in (*reply.other_choices, reply)
+            for put in finding.puts_of(self._request, choice, self._link, self._names, now, by_id=by_id)
+            if put.key not in self._keys_put  # a stream may go on after it seemed complete
+        }
+        self._keys_put.update(puts)
+        await asyncio.gather(*map(self._dispatcher.link, puts.values()))
 
     async def _end(self, reply: Reply, status: int, is_cut_short: bool) -> None:
         span = await aside(self._size, partial(self._model_span, reply, status, is_cut_short, self._gateway.now()))
@@ -120,8 +131,18 @@ class Call:
             link = replace(link, is_refused=True, answer=claim.answer.own, said=claim.answer.said, until=until)
         await self._attempt("unlinked", self._dispatcher.link(Put(claim.key, link)))
 
+    def _parsed(self) -> Json:
+        return parse_request(zstandard.decompress(self._body), self._api.history_key)
+
+    def _tool_spans(self, answered: Link) -> list[Span]:
+        request = self._request
+        parts = request.answered + request.results
+        if 0 < len({result.call_id for result in request.results} & answered.tools.keys()) < len(answered.tools):
+            parts = calls_and_results(self._api, self._parsed(), answered.tools)
+        return list(self._maker.tool_spans(parts, answered))
+
     def _model_span(self, reply: Reply, status: int, is_cut_short: bool, now: float) -> Span:
-        instructions, history = all_messages(self._api, parse_object(zstandard.decompress(self._body)))
+        instructions, history = all_messages(self._api, self._parsed())
         host, model = self._target.url.host or "", self._request.model or _deployment_in(self._target.path)
         exchange = Exchange(self._api.provider, host, model, instructions, history, reply, status, is_cut_short)
         return self._maker.model_span(exchange, now)

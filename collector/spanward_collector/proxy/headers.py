@@ -1,7 +1,10 @@
 """Which headers pass through the proxy, in each direction."""
 
-from collections.abc import Container, Iterator, Mapping
+import re
+from collections.abc import Container, Iterator
+from urllib.parse import unquote
 
+from aiohttp import web
 from multidict import CIMultiDict, CIMultiDictProxy
 
 from spanward_collector.net.compression import ENCODINGS
@@ -16,7 +19,7 @@ _HOP_BY_HOP = frozenset({
 })  # fmt: skip
 _FOR_THIS_HOST = frozenset({"host", "expect", "referer"})
 """A referrer would hold the base URL, and so the token."""
-_CREDENTIALS = ("Authorization", "Api-Key", "X-Api-Key", "X-Goog-Api-Key")
+_NAMES_A_CREDENTIAL = re.compile("key|auth|token|secret|passw|sig|code", re.I)
 
 
 def passed_on(headers: CIMultiDictProxy[str], left_out: Container[str] = ()) -> CIMultiDict[str]:
@@ -38,5 +41,10 @@ def for_upstream(headers: CIMultiDictProxy[str], *, reads_reply: bool) -> CIMult
     return passed
 
 
-def credentials_in(headers: Mapping[str, str]) -> Iterator[str]:
-    return filter(None, (headers.get(name, "").rpartition(" ")[2] for name in _CREDENTIALS))
+def credentials_in(request: web.Request) -> Iterator[str]:
+    """In its headers and its query, in each form that an upstream may quote."""
+    query = [pair.partition("=")[::2] for pair in request.rel_url.raw_query_string.split("&")]
+    for name, value in [*request.headers.items(), *query]:
+        if _NAMES_A_CREDENTIAL.search(name):
+            yield (secret := value.rpartition(" ")[2])
+            yield unquote(secret)

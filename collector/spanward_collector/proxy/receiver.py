@@ -24,7 +24,7 @@ from spanward_collector.proxy.target import RefusalError, Target, target_of
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_processors.proxy.api import Api, Failure, Reply
 from spanward_processors.proxy.apis import CHAT, api_at, chat
-from spanward_processors.proxy.bodies import UnreadableError, parse_object
+from spanward_processors.proxy.bodies import UnreadableError, parse_request
 from spanward_processors.proxy.requests import Request, read_request
 
 log = logging.getLogger(__name__)
@@ -95,7 +95,8 @@ class Proxy:
             self._note_unread(target, f"a request, since {error}")
             return await self._pass_through(request, target, body, "unread")
 
-        call = Call(self._dispatcher, target, api, read, plain, self.gaps)
+        call = await aside(len(plain), partial(Call, self._dispatcher, target, api, read, plain, self.gaps))
+        del plain  # the reply may take minutes
         if trip := await call.begin():
             self.requests[target.name, "aborted"] += 1
             # Claude Code takes any 400 for a feature that is not supported, and tries again three times without some.
@@ -115,7 +116,7 @@ class Proxy:
             raise
         async with upstream:
             reader = ReplyReader(api, upstream, largest, is_streamed=read.is_streamed, hides_usage=bool(with_usage))
-            del plain, with_usage, body  # the reply may take minutes
+            del with_usage, body
             response = await relay.read_and_pass_back(request, upstream, reader, call, refusal)
         if is_unread := bool(reader.unreadable and reader.is_success):
             self._note_unread(target, f"a reply, since {reader.unreadable}")
@@ -152,7 +153,7 @@ class Proxy:
 
 def _read(api: Api, body: bytes) -> tuple[Request, bytes]:
     """Also returns the body to send in its place, if the reply would otherwise have no usage."""
-    parsed = parse_object(body)
+    parsed = parse_request(body, api.history_key)
     try:
         request = read_request(api, parsed)
         return request, chat.asking_for_usage(body, parsed) if api is CHAT and chat.omits_usage(parsed) else b""

@@ -81,7 +81,7 @@ async def read_and_pass_back(
         if is_unfinished and not (reply.failure or client.has_left):
             reply.failure = _CUT_OFF
         is_cut_short = is_unfinished and bool(reply.parts or not reply.failure)
-        await call.end(reply, upstream.status, headers.credentials_in(request.headers), is_cut_short=is_cut_short)
+        await call.end(reply, upstream.status, headers.credentials_in(request), is_cut_short=is_cut_short)
 
     try:
         if start or not upstream.content.is_eof():

@@ -80,7 +80,8 @@ class ReplyReader:
         elif said := self._parsed(data):
             self._events += 1
             self.stream.add(said)
-            return not (self.hides_usage and is_only_usage(said))
+            # Some servers put the usage so far in every event, even in the first, which has only the role.
+            return not (self.hides_usage and self.stream.is_complete and is_only_usage(said))
         return True
 
     def _parsed(self, data: bytes) -> Json:

@@ -44,16 +44,20 @@ class Target:
 
 
 def target_of(request: web.Request, policy: GatewayPolicy) -> Target:
-    """From `/proxy/NAME/key=value/…/REST`."""
+    """From `/proxy/NAME/REST`, where `REST` may have segments of the form `key=value`."""
     name, *segments = request.rel_url.raw_path.split("/")[2:]
     given = {key: request.headers.get(OWN_HEADERS + key, "") for key in _KEYS}
     pairs = request.headers.getall(OWN_HEADERS + "attribute", [])
-    segments = [segment for segment in segments[:-1] if segment] + segments[-1:]
-    while segments and "=" in unquote(segments[0]):
-        pairs.append(unquote(segments.pop(0)))
+    path = ""
+    for segment in [*filter(None, segments[:-1]), *segments[-1:]]:
+        key, equals, _ = (pair := unquote(segment)).partition("=")
+        if equals and (not path or _is_key(key, policy)):  # further on, an id may end in "="
+            pairs.append(pair)
+        else:
+            path += f"/{segment}"
     for key, _, value in (pair.partition("=") for pair in pairs):
         key = key.lower() if key.lower() in _KEYS else key
-        if not (key in given or "." in key or key in policy.kept_attributes) or len(given) == _MOST_NAMES:
+        if not _is_key(key, policy) or len(given) == _MOST_NAMES:
             # It is not quoted, since it may be a mistyped token.
             raise RefusalError(400, "malformed", f"the base URL may name only {', '.join(_KEYS)} and attributes")
         given[key] = given.get(key) or value
@@ -61,7 +65,7 @@ def target_of(request: web.Request, policy: GatewayPolicy) -> Target:
     if not (upstream := policy.proxy.get(name := name.lower())):
         listed = f"it has {', '.join(policy.proxy)}" if policy.proxy else "start it with --proxy NAME=URL"
         raise RefusalError(404, "unknown_upstream", f"the gateway has no upstream of that name; {listed}")
-    path = decoded = "".join(f"/{segment}" for segment in segments)
+    decoded = path
     for _ in range(_MOST_DECODINGS):  # each server on the way may decode it once
         decoded = unquote(decoded)
     if _CLIMBS.search(decoded):
@@ -78,6 +82,10 @@ def target_of(request: web.Request, policy: GatewayPolicy) -> Target:
     query = request.rel_url.raw_query_string
     url = URL(upstream.upstream + path + (f"?{query}" if query else ""), encoded=True)
     return Target(name, upstream, url, decoded, names, found and Parent(*map(bytes.fromhex, found.group(1, 2))))
+
+
+def _is_key(key: str, policy: GatewayPolicy) -> bool:
+    return key.lower() in _KEYS or "." in key or key in policy.kept_attributes
 
 
 def _bounded(name: str) -> str:

@@ -194,6 +194,7 @@ def read_part(part: Any) -> Part:
         case (
             ({"name": name, "arguments": value} as call)
             | ({"function": {"name": name, "arguments": value}} as call)
+            | ({"custom": {"name": name, "input": value}} as call)
             | ({"toolName": name, "input": value} as call)
             | ({"tool_name": name, "arguments": value} as call)
             | ({"type": "tool_use" | "custom_tool_call", "name": name, "input": value} as call)

@@ -34,13 +34,12 @@ class CheckpointRequest:
     """From an earlier answer, if the agent leaves out unstored spans that were counted then."""
     agents: tuple[str, ...] = ()
     """Those at work in the run, whose spans have not ended."""
+    attributes: Pairs = ()
+    """Of the run, as its spans would have them: `user.id`, `service.name`, and any that the policy asks about."""
 
     @property
     def is_proxys(self) -> bool:
         return self.call_id.startswith(PROXY_CALL)
-
-    attributes: Pairs = ()
-    """Of the run, as its spans would have them: `user.id`, `service.name`, and any that the policy asks about."""
 
 
 @dataclass(frozen=True, slots=True)

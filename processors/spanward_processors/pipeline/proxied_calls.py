@@ -14,8 +14,10 @@ class ProxiedCalls(OrderedDict[_Key, tuple[bytes, int, int]]):
     """The trace, start and end of each, by its response's id and by its tokens."""
 
     def add(self, call: ModelCall, trace_id: bytes) -> None:
-        keys: list[_Key] = [call.response_id, (call.usage.input, call.usage.output)]
-        for key in filter(any, keys):
+        keys: list[_Key] = [call.response_id] if call.response_id else []
+        if call.usage.tokens:
+            keys.append((call.usage.input, call.usage.output))
+        for key in keys:
             self.pop(key, None)
             self[key] = trace_id, call.start, call.end
         while len(self) > _MOST:

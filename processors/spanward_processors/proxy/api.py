@@ -25,6 +25,8 @@ class Reply:
     tokens: dict[Field, int] = field(default_factory=dict)
     cost: float | None = None
     failure: Failure | None = None
+    other_choices: list["Reply"] = field(default_factory=list)
+    """The agent may go on with any of them."""
 
     @property
     def calls(self) -> list[Part]:
@@ -84,6 +86,9 @@ class Pieces:
     def add(self, piece: Any) -> None:
         if isinstance(piece, str):
             self._bytes += piece.encode()
+
+    def ends_with(self, end: bytes) -> bool:
+        return self._bytes.endswith(end)
 
     def __str__(self) -> str:
         return self._bytes.decode()

@@ -15,12 +15,13 @@ from spanward_processors.conventions.tools import canonical_arguments
 from spanward_processors.otlp.values import as_text, decoded
 from spanward_processors.proxy.api import Reply
 from spanward_processors.proxy.links import Answer, Claim, Put
-from spanward_processors.proxy.requests import Request
+from spanward_processors.proxy.requests import Request, abridged
 from spanward_processors.run.message_calls import SHORTEST_UNIQUE_ID
 from spanward_processors.run.records import Link
 
 _SECONDS_TO_ANSWER, _SECONDS_TO_USE_SUMMARY = 86400, 600
 _MOST_CALLS = 64
+_SHORTEST_TELLING_TEXT, _END_OF_AN_ACTION = 100, 60
 _SHORTEST_LINE, _LINES_OF_A_SUMMARY, _LINES_OF_A_REQUEST = 20, 4, 200
 _FINAL = re.compile(r"final.?(answer|result)|structured.?output", re.I)
 _ASKS_FOR_SUMMARY = re.compile(r"summar|compaction", re.I)
@@ -48,19 +49,26 @@ class Parent(NamedTuple):
 def claims_of(request: Request, names: Names) -> list[Claim]:
     """The ways to look for the reply that the request answers, the surest first."""
     answer = Answer(
-        _digest(request.task), _digest_of(request.before), request.place,
-        _digest(request.task, str(request.items), *map(_contents, request.after)), _digest(request.said),
-    )  # fmt: skip
+        task=_digest(request.task),
+        before=_digest_of(request.before),
+        place=request.place,
+        own=_digest(request.task, str(request.items), *map(_contents, request.after)),
+        said=_digest(request.said),
+    )
     calls = _first_and_last([part for part in request.answered if part.kind == "tool_call"])
     ids = [request.previous_response_id, *(call.call_id for call in calls or request.results[:_MOST_CALLS])]
     claims = [Claim(key, answer, is_unique=True) for key in map(_key_of_id, ids) if key]
     if request.previous_response_id and not claims:
         claims.append(Claim(_key(names, request.previous_response_id), answer, is_unique=False))
     claims += [Claim(_key_of_call(call, names), answer, is_unique=False) for call in calls]
+    if not calls and request.stops_for_tools:
+        # The result may be in a message of its own, in the model's, or with all else in one prompt.
+        text = "\n".join([_text_of(request.answered), *map(_contents, request.after)])
+        claims.append(Claim(_key_of_action(text.rpartition("\nObservation")[0], names), answer, is_unique=False))
     if not calls and (text := _text_of(request.answered)):
-        claims.append(Claim(_key(names, text), answer, is_unique=False))
+        claims.append(Claim(_key_of_text(text, answer.before, names), answer, is_unique=False))
     elif not request.answered and not request.previous_response_id:
-        lines = _longest_lines("\n".join(message.text for message in request.after), _LINES_OF_A_REQUEST)
+        lines = _longest_lines("\n".join(map(_contents, request.after)), _LINES_OF_A_REQUEST)
         claims += [Claim(_key(names), replace(answer, lines=lines), is_unique=False)] if lines else []
     return claims
 
@@ -68,16 +76,18 @@ def claims_of(request: Request, names: Names) -> list[Claim]:
 def continues(request: Request, link: Link) -> bool:
     """False where the request brings a new message from the person. The link is as it was before the request."""
     said = request.said
-    if link.lines:
+    if link.lines:  # it starts again from a summary
         return True
-    if link.is_final and not request.results:
-        return not any(message.role == "user" for message in request.after)
-    if link.answer:
-        return not said or (_digest(said) == link.said and (link.is_refused or _is_agents(request, link)))
-    return not said or _is_agents(request, link)
+    if link.is_final:  # a tool may have given the final answer, and then has a result
+        return not (said if request.results else any(message.role == "user" for message in request.after))
+    if not said:
+        return True
+    if link.answer:  # only a retry has the words of the request that answered before
+        return _digest(said) == link.said and (link.is_refused or _are_agents_words(request, link))
+    return _are_agents_words(request, link)
 
 
-def _is_agents(request: Request, link: Link) -> bool:
+def _are_agents_words(request: Request, link: Link) -> bool:
     """Some agents add words of their own after the tools' results."""
     return (
         not link.tools
@@ -130,7 +140,8 @@ def puts_of(request: Request, reply: Reply, link: Link, names: Names, now: float
     link = replace(link, at=now, until=now + _SECONDS_TO_ANSWER, tools=tools, is_final=is_final(request, reply))
     keys = [_key_of_id(call.call_id) or _key_of_call(call, names) for call in _first_and_last(reply.calls)]
     if not keys and (text := _text_of(reply.parts)):
-        keys.append(_key(names, text))
+        keys.append(_key_of_text(text, link.last, names))
+        keys += [_key_of_action(text, names)] if request.stops_for_tools and not link.is_final else []
     if by_id and reply.id:
         keys.append(_key_of_id(reply.id) or _key(names, reply.id))
     puts = [Put(key, link) for key in dict.fromkeys(keys)]
@@ -154,6 +165,16 @@ def _key_of_call(call: Part, names: Names) -> bytes:
     return _key(names, call.name, (canonical_arguments(decoded(call.value)) or b"{}").decode())
 
 
+def _key_of_text(text: str, before: int, names: Names) -> bytes:
+    """Many replies say "Yes", and so may an example in a prompt, so a short one is known by its question too."""
+    return _key(names, text, str(before) if len(text) < _SHORTEST_TELLING_TEXT else "")
+
+
+def _key_of_action(text: str, names: Names) -> bytes:
+    """For a call in plain text. Only the end of its last line counts, since an agent may put words before it."""
+    return _key(names, "action", text.rstrip()[-_END_OF_AN_ACTION:].rpartition("\n")[2])
+
+
 def _key(names: Names, *texts: str) -> bytes:
     """As long as a trace id, so that it has an owner among several gateways in the same way."""
     return _hash(16, "link", names.service, names.user, names.conversation, *texts)
@@ -172,14 +193,15 @@ def _longest_lines(text: str, most: int) -> tuple[int, ...]:
 
 
 def _text_of(parts: list[Part]) -> str:
-    return "".join(part.value for part in parts if part.kind == "text").strip()
+    return abridged("".join(part.value for part in parts if part.kind == "text").strip())
 
 
 def _contents(message: Message) -> str:
     """Without the marks for caching, which an agent moves along its history."""
     results = [part.value for part in message.parts if part.kind == "tool_result"]
     blocks = [block for result in results for block in (result if isinstance(result, list) else [result])]
-    return "".join(as_text(block.get("text") if isinstance(block, dict) else block) for block in blocks) + message.text
+    texts = [as_text(block.get("text") if isinstance(block, dict) else block) for block in blocks]
+    return "".join(map(abridged, [*texts, message.text]))
 
 
 def _digest_of(message: Message | None) -> int:

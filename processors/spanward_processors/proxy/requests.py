@@ -1,7 +1,7 @@
 """Reads a request to a model. Its history is read from the end, and only as far back as the reply that it answers."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from itertools import islice
 from typing import Any
@@ -9,9 +9,9 @@ from typing import Any
 from spanward_processors.conventions.messages import Message, Part, read_messages
 from spanward_processors.otlp.values import as_text
 from spanward_processors.proxy.api import Api
-from spanward_processors.proxy.bodies import Json, UnreadableError, as_list, as_object, as_string
+from spanward_processors.proxy.bodies import Json, UnreadableError, as_list, as_object, as_string, parse_item
 
-_MOST_ITEMS, _OPENING = 500, 8
+_MOST_ITEMS, _OPENING, _END_OF_A_TEXT = 500, 8, 1 << 15
 _AGENTS_NOTE = re.compile(r"\s*<[\w-]*(system|reminder|environment|context)[\w-]*>", re.I)
 """How coding agents begin what they add to the person's messages."""
 
@@ -20,6 +20,8 @@ _AGENTS_NOTE = re.compile(r"\s*<[\w-]*(system|reminder|environment|context)[\w-]
 class Request:
     model: str
     user: str = ""
+    conversation: str = ""
+    """One that the provider stores."""
     previous_response_id: str = ""
     is_streamed: bool = False
     stops_for_tools: bool = False
@@ -55,12 +57,13 @@ class Request:
 
 
 def read_request(api: Api, body: Json) -> Request:
-    items = _history(api, body)
+    items = _without_prefill(_history(api, body))
     stops = as_text(body.get("stop") or body.get("stop_sequences"))
     choice = as_object(body.get("tool_choice"))
     request = Request(
         as_string(body.get("model")),
         _user_in(body),
+        as_string(body.get("conversation")) or as_string(as_object(body.get("conversation")).get("id")),
         as_string(body.get("previous_response_id")),
         body.get("stream") is True,
         "observation" in stops.lower(),
@@ -84,6 +87,22 @@ def read_request(api: Api, body: Json) -> Request:
     return request
 
 
+def calls_and_results(api: Api, body: Json, call_ids: Iterable[str]) -> list[Part]:
+    """For an agent that puts each result right after its call, so that one reply looks like several."""
+    missing, parts = set(call_ids), list[Part]()
+    for _, message in islice(_backwards(_history(api, body)), _MOST_ITEMS):
+        parts[:0] = [part for part in message.parts if part.call_id and part.call_id in missing]
+        missing -= {part.call_id for part in message.parts if part.kind == "tool_call"}
+        if not missing:
+            break
+    return parts
+
+
+def abridged(text: str) -> str:
+    """Its ends tell a long text from others, and take little time to search and hash."""
+    return text if len(text) <= 2 * _END_OF_A_TEXT else text[:_END_OF_A_TEXT] + text[-_END_OF_A_TEXT:]
+
+
 def all_messages(api: Api, body: Json) -> tuple[list[Message], list[Message]]:
     """The instructions that stand apart from the history, and the history."""
     instructions = read_messages(body.get(api.instructions_key), "system") if api.instructions_key else []
@@ -97,6 +116,15 @@ def _history(api: Api, body: Json) -> list[Any]:
     return [{"role": "user", "content": history}] if isinstance(history, str) else as_list(history)
 
 
+def _without_prefill(items: list[Any]) -> list[Any]:
+    """After the tools' results, an agent may begin the model's reply for it."""
+    for place, message in islice(_backwards(items), _OPENING):
+        kinds = {part.kind for part in message.parts}
+        if message.role != "assistant" or "tool_call" in kinds:
+            return items[: place + 1] if "tool_result" in kinds else items
+    return items
+
+
 def _backwards(items: list[Any]) -> Iterator[tuple[int, Message]]:
     for place in range(len(items) - 1, -1, -1):
         for message in reversed(_messages_in(items[place])):
@@ -105,7 +133,7 @@ def _backwards(items: list[Any]) -> Iterator[tuple[int, Message]]:
 
 def _messages_in(item: Any) -> list[Message]:
     """In the Responses API, calls, results and reasoning stand in the history with no role."""
-    messages = read_messages(item, "")
+    messages = read_messages(parse_item(item), "")
     for index, message in enumerate(messages):
         if not message.role:
             is_result = any(part.kind == "tool_result" for part in message.parts)
@@ -116,7 +144,7 @@ def _messages_in(item: Any) -> list[Message]:
 def _said_in(message: Message) -> str:
     if message.role != "user":
         return ""
-    texts = (part.value for part in message.parts if part.kind == "text")
+    texts = (abridged(part.value) for part in message.parts if part.kind == "text")
     return "\n".join(text for text in texts if not _is_note(text)).strip()
 
 

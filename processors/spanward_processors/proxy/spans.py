@@ -20,8 +20,11 @@ from spanward_processors.otlp.values import Attribute, as_text, decoded, key_val
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.proxy.api import Failure, Reply
 from spanward_processors.proxy.finding import Names, Parent
-from spanward_processors.proxy.requests import Request
+from spanward_processors.proxy.requests import abridged
 from spanward_processors.run.records import Link
+
+MOST_BYTES = 8 << 20
+"""The content of the spans in one checkpoint. Other checkpoints wait while they are taken."""
 
 _SCOPE = InstrumentationScope(name=PROXY_SCOPE).SerializeToString()
 _TOKENS: dict[Field, str] = {
@@ -54,16 +57,18 @@ class Exchange(NamedTuple):
 class SpanMaker:
     def __init__(self, link: Link, names: Names, parent: Parent | None, largest: int) -> None:
         """`link` is that of the call in hand. No span's content takes more than `largest` bytes."""
-        self._link, self._names, self._parent, self._largest = link, names, parent, largest
+        self._link, self._names, self._parent, self._largest = link, names, parent, min(largest, MOST_BYTES)
 
     def request_of(self, spans: list[Span]) -> RawRequest:
         resource = Resource(attributes=key_values({SERVICE: self._names.service})).SerializeToString()
         return RawRequest(Signal.TRACES, Envelope(resource, _SCOPE).wrap([span.SerializeToString() for span in spans]))
 
-    def tool_spans(self, request: Request, answered: Link) -> Iterator[Span]:
-        """A retry of the request gives the same ids, so it adds no calls."""
-        calls, ids = [part for part in request.answered if part.kind == "tool_call"], set[str]()
-        for number, result in enumerate(request.results[:_MOST_TOOL_SPANS]):
+    def tool_spans(self, parts: list[Part], answered: Link) -> Iterator[Span]:
+        """One for each result among the parts. A retry of the request gives the same ids, so it adds no calls."""
+        calls, ids = [part for part in parts if part.kind == "tool_call"], set[str]()
+        results = [part for part in parts if part.kind == "tool_result"][:_MOST_TOOL_SPANS]
+        for number, result in enumerate(results):
+            room = MOST_BYTES // (2 * len(results))
             call = next((call for call in calls if call.call_id == result.call_id), None)
             if call:
                 calls.remove(call)
@@ -74,10 +79,11 @@ class SpanMaker:
                 "gen_ai.tool.name": name,
                 # Parallel calls that share an id would be taken for one.
                 "gen_ai.tool.call.id": result.call_id[:LONGEST_NAME] if result.call_id not in ids else None,
-                "gen_ai.tool.call.arguments": self._bounded(call.value) if call else None,
-                "gen_ai.tool.call.result": self._bounded(value),
+                "gen_ai.tool.call.arguments": self._bounded(call.value, room) if call else None,
+                "gen_ai.tool.call.result": self._bounded(value, room),
             }
             ids.add(result.call_id)
+            value = abridged(value) if isinstance(value, str) else value
             has_failed = result.is_error or tools.reads_as_error(value)
             failure = Failure("tool_error", tools.error_in(decoded(value))) if has_failed else None
             span = self._span(answered, f"execute_tool {name}", answered.at, self._link.at, attributes, failure)
@@ -152,11 +158,11 @@ class SpanMaker:
             else None,
         )
 
-    def _bounded(self, value: Any) -> str | None:
+    def _bounded(self, value: Any, room: int = MOST_BYTES) -> str | None:
         if value is None:
             return None
         data = value.encode() if isinstance(value, str) else _dumped(value)
-        return data.decode() if len(data) <= self._largest // 5 else _TOO_LARGE
+        return data.decode() if len(data) <= min(room, self._largest // 5) else _TOO_LARGE
 
     def _newest(self, history: list[Message]) -> tuple[str, int]:
         """As many messages as fit, and how many do not. Earlier spans have had the old ones."""

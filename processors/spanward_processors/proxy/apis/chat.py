@@ -21,20 +21,20 @@ class _Call:
     name: str = ""
     arguments: Pieces = field(default_factory=Pieces)
 
+    def is_followed_by(self, call_id: str, name: str, arguments: str) -> bool:
+        """Some servers give every call the index 0 and one id, and others repeat a call's name in each chunk."""
+        begins_again = arguments.startswith("{") and self.arguments.ends_with(b"}")
+        return bool(name and self.name) and (name != self.name or call_id not in ("", self.id) or begins_again)
 
-class _Chunks(Stream):
+
+class _Choice:
     def __init__(self) -> None:
-        self._body: Json = {}
+        self.finish_reason = ""
         self._texts = defaultdict[str, Pieces](Pieces)
         self._calls: list[_Call] = []
         self._by_index: dict[int, _Call] = {}
-        self._finish_reason = ""
 
-    def add(self, event: Json) -> None:
-        for key in ("id", "model", "usage", "error"):
-            if event.get(key):
-                self._body[key] = event[key]
-        choice = _first_choice(event)
+    def add(self, choice: Json) -> None:
         delta = as_object(choice.get("delta"))
         for key in _TEXT_KEYS:
             if delta.get(key):
@@ -43,24 +43,43 @@ class _Chunks(Stream):
             self._add_to_call(as_object(call))
         if delta.get("function_call"):
             self._add_to_call({"function": delta["function_call"]})
-        self._finish_reason = as_string(choice.get("finish_reason")) or self._finish_reason
-        self.is_complete = self.is_complete or bool(self._finish_reason) or is_only_usage(event)
-        self.has_ended = "error" in self._body
+        self.finish_reason = as_string(choice.get("finish_reason")) or self.finish_reason
 
     def whole(self) -> Json:
         calls = [{"id": call.id, "name": call.name, "arguments": str(call.arguments)} for call in self._calls]
         message = {key: str(text) for key, text in self._texts.items()} | {"tool_calls": calls}
-        return self._body | {"choices": [{"message": message, "finish_reason": self._finish_reason}]}
+        return {"message": message, "finish_reason": self.finish_reason}
 
     def _add_to_call(self, delta: Json) -> None:
         index, call_id = as_count(delta.get("index")), as_string(delta.get("id"))
-        function, call = as_object(delta.get("function")), self._by_index.get(index)
-        # Some servers give every call the index 0.
-        if not call or (function.get("name") and call.name and call_id not in ("", call.id)):
+        function, call = as_object(delta.get("function") or delta.get("custom")), self._by_index.get(index)
+        name, arguments = as_string(function.get("name")), as_text(function.get("arguments", function.get("input")))
+        if not call or call.is_followed_by(call_id, name, arguments):
             self._calls.append(call := _Call(call_id))
             self._by_index[index] = call
-        call.id, call.name = call.id or call_id, call.name or as_string(function.get("name"))
-        call.arguments.add(as_text(function.get("arguments")))
+        call.id, call.name = call.id or call_id, call.name or name
+        call.arguments.add(arguments)
+
+
+class _Chunks(Stream):
+    def __init__(self) -> None:
+        self._body: Json = {}
+        self._choices = defaultdict[int, _Choice](_Choice)
+
+    def add(self, event: Json) -> None:
+        for key in ("id", "model", "usage", "error"):
+            if event.get(key):
+                self._body[key] = event[key]
+        for choice in map(as_object, as_list(event.get("choices"))):
+            self._choices[as_count(choice.get("index"))].add(choice)
+        if event.get("choices"):
+            self.is_complete = all(choice.finish_reason for choice in self._choices.values())
+        elif event.get("usage"):
+            self.is_complete = True
+        self.has_ended = "error" in self._body
+
+    def whole(self) -> Json:
+        return self._body | {"choices": [self._choices[index].whole() for index in sorted(self._choices)]}
 
 
 class ChatCompletions(Api):
@@ -69,18 +88,22 @@ class ChatCompletions(Api):
     def read_reply(self, body: Json) -> Reply:
         if not isinstance(body.get("choices"), list) and not body.get("error"):
             raise UnreadableError("it has no choices")
-        choice, usage = _first_choice(body), as_object(body.get("usage"))
-        message = as_object(choice.get("message"))
-        parts = [part for one in read_messages(message | {"role": "assistant"}, "") for part in one.parts]
-        if reasoning := as_string(message.get("reasoning_content") or message.get("reasoning")):
-            parts.insert(0, Part("reasoning", reasoning))
-        if refusal := as_string(message.get("refusal")):
-            parts.append(Part("text", refusal))
-        return Reply(
-            as_string(body.get("id")), as_string(body.get("model")), parts,
-            "refusal" if refusal else as_string(choice.get("finish_reason")), counts_in(usage),
-            cost_in(usage.get("cost")), failure_in(body["error"], "error") if body.get("error") else None,
-        )  # fmt: skip
+        reply, *others = [_read_choice(as_object(one)) for one in as_list(body.get("choices"))] or [Reply()]
+        usage = as_object(body.get("usage"))
+        reply.id, reply.model, reply.other_choices = as_string(body.get("id")), as_string(body.get("model")), others
+        reply.tokens, reply.cost = counts_in(usage), cost_in(usage.get("cost"))
+        reply.failure = failure_in(body["error"], "error") if body.get("error") else None
+        return reply
+
+
+def _read_choice(choice: Json) -> Reply:
+    message = as_object(choice.get("message"))
+    parts = [part for one in read_messages(message | {"role": "assistant"}, "") for part in one.parts]
+    if reasoning := as_string(message.get("reasoning_content") or message.get("reasoning")):
+        parts.insert(0, Part("reasoning", reasoning))
+    if refusal := as_string(message.get("refusal")):
+        parts.append(Part("text", refusal))
+    return Reply(parts=parts, finish_reason="refusal" if refusal else as_string(choice.get("finish_reason")))
 
 
 def omits_usage(request: Json) -> bool:
@@ -92,11 +115,11 @@ def asking_for_usage(body: bytes, request: Json) -> bytes:
     """The other fields keep their bytes."""
     options = as_object(request.get("stream_options")) | {"include_usage": True}
     if "stream_options" not in request:
-        return b'%b,"stream_options":%b}' % (body.rstrip()[:-1], orjson.dumps(options))
+        return b"".join([memoryview(body)[: body.rindex(b"}")], b',"stream_options":%b}' % orjson.dumps(options)])
     try:
         return msgspec.json.encode(msgspec.json.decode(body, type=dict[str, msgspec.Raw]) | {"stream_options": options})
     except msgspec.DecodeError:  # half a surrogate pair
-        return orjson.dumps(request | {"stream_options": options})
+        return msgspec.json.encode(request | {"stream_options": options})
 
 
 def is_only_usage(event: Json) -> bool:
@@ -105,10 +128,4 @@ def is_only_usage(event: Json) -> bool:
         choice.get("finish_reason")
         or any(value for key, value in as_object(choice.get("delta")).items() if key != "role")
         for choice in choices
-    )
-
-
-def _first_choice(body: Json) -> Json:
-    return next(
-        (choice for choice in as_list(body.get("choices")) if as_object(choice) and not choice.get("index")), {}
     )

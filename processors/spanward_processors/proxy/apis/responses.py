@@ -43,7 +43,7 @@ class Responses(Api):
     def read_reply(self, body: Json) -> Reply:
         if not isinstance(body.get("output"), list) and not body.get("error"):
             raise UnreadableError("it has no output")
-        parts = [part for item in as_list(body.get("output")) for part in _parts_of(as_object(item))]
+        parts = list(_parts_of([as_object(item) for item in as_list(body.get("output"))]))
         status, usage = as_string(body.get("status")), as_object(body.get("usage"))
         finish_reason = as_string(as_object(body.get("incomplete_details")).get("reason"))
         if any(as_object(part.value).get("type") == "refusal" for part in parts if part.kind == "other"):
@@ -55,10 +55,13 @@ class Responses(Api):
         )  # fmt: skip
 
 
-def _parts_of(item: Json) -> Iterator[Part]:
-    if item.get("type") == "message":
-        yield from map(read_part, as_list(item.get("content")))
-    elif (part := read_part(item)).kind == "tool_call" and item.get("type") == "mcp_call":  # the provider has run it
-        yield Part("other", item)
-    else:
-        yield part
+def _parts_of(output: list[Json]) -> Iterator[Part]:
+    answered = {as_string(item.get("call_id")) for item in output if as_string(item.get("type")).endswith("_output")}
+    for item in output:
+        is_run_by_provider = item.get("type") == "mcp_call" or as_string(item.get("call_id")) in answered
+        if item.get("type") == "message":
+            yield from map(read_part, as_list(item.get("content")))
+        elif (part := read_part(item)).kind in ("tool_call", "tool_result") and is_run_by_provider:
+            yield Part("other", item)
+        else:
+            yield part
