@@ -105,6 +105,8 @@ class _Handler(BaseHTTPRequestHandler):
         for name, value in (headers | ({"Content-Encoding": provider.encoding} if provider.encoding else {})).items():
             self.send_header(name, value)
         self.end_headers()
+        if self.command == "HEAD":
+            return
         try:
             for number, piece in enumerate([*pieces, b""] if is_stream else pieces):
                 if not turn.between(number):
