@@ -80,6 +80,17 @@ def test_a_quiet_key_is_kept_whole_beside_a_busy_one_and_weights_give_the_count_
     assert sum(weight_of(one) for minute in busy for one in minute) == pytest.approx(900, rel=0.2)
 
 
+@pytest.mark.parametrize("rate", [0.1, 1, 3])
+def test_a_key_at_half_of_a_low_rate_has_all_its_runs_kept(rate):
+    world, traces = World(sampling={"rates": [{"successes_per_minute": rate}]}), []
+    for number in range(1, 6):
+        traces.append(bytes([number]) + bytes(15))  # in no sample but the whole
+        world.send(root(traces[-1]))
+        world.settle()
+        world.wait(120 / rate)
+    assert [one.trace_id for one in world.hot.spans(name="run")] == traces
+
+
 def test_a_sudden_burst_keeps_no_more_than_twice_the_rate():
     world, chance = World(sampling={"rates": [{"successes_per_minute": 50}]}), random.Random(2)
     world.send(*[root(chance.randbytes(16)) for _ in range(3000)])
@@ -88,7 +99,8 @@ def test_a_sudden_burst_keeps_no_more_than_twice_the_rate():
 
 
 def test_a_run_that_no_rate_is_for_has_the_fixed_share_and_a_drawn_run_keeps_its_threshold():
-    world = World(sampling={"keep_successes": 0.5, "rates": [{"when": {"service": "a"}, "successes_per_minute": 0.75}]})
+    world = World(sampling={"keep_successes": 0.5, "rates": [{"when": {"service": "a"}, "successes_per_minute": 1}]})
+    world.send(root(new_trace()), root(new_trace()), service="a")
     first, second = b"\xff" * 16, b"\xfe" * 16
     world.send(root(first), service="a")
     world.send(root(second), service="b")
@@ -96,7 +108,7 @@ def test_a_run_that_no_rate_is_for_has_the_fixed_share_and_a_drawn_run_keeps_its
     world.restart()
     world.send(span(first, 2), service="a")
     world.settle()
-    assert [one.trace_state for one in world.hot.spans(first)] == ["ot=th:4"] * 2
+    assert [one.trace_state for one in world.hot.spans(first)] == ["ot=th:f8"] * 2
     assert [one.trace_state for one in world.hot.spans(second)] == ["ot=th:8"]
 
 
@@ -126,7 +138,7 @@ def test_a_storm_of_one_error_is_thinned_out_and_a_rare_error_in_it_is_not():
 
 def test_a_run_that_was_thinned_out_stays_so_across_a_restart_until_it_has_another_reason():
     world = World(sampling={"rates": [{"errors_per_minute": 1}]})
-    world.send(span(first := new_trace(), 2, error="down"))
+    world.send(span(first := new_trace(), 2, error="down"), span(new_trace(), 2, error="down"))
     assert world.hot.numbers(first) == [2]
     world.send(model(trace := b"\x01" * 9 + bytes(7), 2, error="down", name="step"))
     world.restart()

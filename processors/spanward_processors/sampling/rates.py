@@ -20,9 +20,10 @@ class Rates:
     def share(self, key: Hashable, per_minute: float, now: float, *, counts: bool = True) -> float:
         """The chance that a run of this key is to have. `counts` is false for one that is kept for another reason."""
         at, seen, kept = self._recent.get(key, (now, 0, 0))
-        fading = math.exp(-abs(now - at) / _MINUTE)
+        wanted = max(per_minute, 1)  # a rate below one is one in so many minutes
+        fading = math.exp(-abs(now - at) / _MINUTE * per_minute / wanted)
         seen, kept = seen * fading, kept * fading
-        share = min(per_minute / (seen + 1), 1) * min(per_minute / max(kept, per_minute), 1) ** _STIFFNESS
+        share = wanted / max(seen, wanted) * (wanted / max(kept, wanted)) ** _STIFFNESS
         if counts:
             self._recent[key] = now, seen + 1, kept + share
             self._recent.move_to_end(key)
