@@ -172,6 +172,19 @@ def test_the_older_function_call_is_a_tool_call(proxied):
     assert sum(agent.run() for _ in range(4)) == 2 and "lookup failed" in agent.refusal["message"]
 
 
+def test_a_search_for_tools_is_known_by_its_call_id(proxied):
+    def script(number, _):
+        call = {"type": "tool_search_call", "call_id": f"call_{secrets.token_hex(12)}", "arguments": {"query": number}}
+        return Turn(body=json.dumps({"output": [call | {"id": f"tsc_{secrets.token_hex(12)}"}]}).encode())
+
+    proxied.provider.script, history = script, [{"role": "user", "content": "Find a tool."}]
+    while (reply := ask(proxied.base + RESPONSES, {"input": history})).status == 200 and len(history) < 24:
+        (call,) = json.load(reply)["output"]
+        del call["id"]
+        history += call, {"type": "tool_search_output", "call_id": call["call_id"], "tools": []}
+    assert len(proxied.provider.heard) == 8
+
+
 def test_an_answer_is_final_though_the_provider_ran_a_tool_for_it(proxied):
     output = [
         {"type": "shell_call", "call_id": "call_1", "action": {"commands": ["date"]}},

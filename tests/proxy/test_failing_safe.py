@@ -246,9 +246,12 @@ def test_a_slow_upstream_gives_504_and_a_dead_one_502_and_neither_costs_a_turn(n
     assert agent.run() == 6
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        proxied.gateway.set_policy({"proxy": {"models": {"upstream": f"http://127.0.0.1:{unused.getsockname()[1]}"}}})
+        upstream = {"upstream": f"http://127.0.0.1:{unused.getsockname()[1]}", "timeout": "500ms"}
+        proxied.gateway.set_policy({"proxy": {"models": upstream}})
         eventually(lambda: "reloaded" in proxied.gateway.log)
         assert agent.say("Again.").run() == 0 and agent.refusal["status"] == 502
+        unused.listen()  # and reads nothing, so that a large request is never all sent
+        assert agent.say("x" * 10_000_000).run() == 0 and agent.refusal["status"] == 504
 
 
 def test_a_full_spool_and_a_dead_backend_fail_no_call_and_free_no_run(new_proxied):

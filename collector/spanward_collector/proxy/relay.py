@@ -1,5 +1,6 @@
 """Passes one request to its upstream, and the reply back as it comes."""
 
+import asyncio
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
@@ -36,15 +37,16 @@ async def send(
 ) -> aiohttp.ClientResponse:
     seconds = target.upstream.timeout
     try:
-        return await session.request(
-            method,
-            target.url,
-            headers=sent,
-            data=body,
-            # A redirect would take the prompt, and the key, where the policy does not say.
-            allow_redirects=False,
-            timeout=aiohttp.ClientTimeout(sock_connect=min(seconds, _CONNECT_SECONDS), sock_read=seconds),
-        )
+        async with asyncio.timeout(seconds):  # `sock_read` begins only once the upstream has taken the whole body
+            return await session.request(
+                method,
+                target.url,
+                headers=sent,
+                data=body,
+                # A redirect would take the prompt, and the key, where the policy does not say.
+                allow_redirects=False,
+                timeout=aiohttp.ClientTimeout(sock_connect=_CONNECT_SECONDS, sock_read=seconds),
+            )
     except TimeoutError:
         raise RefusalError(504, "upstream_timeout", f"the upstream {target.name} did not answer in time") from None
     except (aiohttp.ClientError, OSError) as error:

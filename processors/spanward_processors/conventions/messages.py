@@ -209,8 +209,8 @@ def read_part(part: Any) -> Part:
             return Part("tool_call", {}, as_text(name), _id_in(call))  # Gemini leaves out empty arguments
         case {"type": "tool_result", "tool_use_id": call_id} if "content" not in part:
             return Part("tool_result", "", "", as_text(call_id), part.get("is_error") is True)
-        case {"id": call_id, "arguments": value}:
-            return Part("tool_call", value, "", as_text(call_id))
+        case {"id": _, "arguments": value}:
+            return Part("tool_call", value, "", _id_in(part))
         case (
             ({"type": "tool_call_response", "response": value} as result)
             | ({"type": "tool_call_response", "result": value} as result)

@@ -1,6 +1,7 @@
 """The model proxy on workers."""
 
 import itertools
+import signal
 
 from tests.support.gateway import eventually
 from tests.support.provider import Provider
@@ -26,3 +27,18 @@ def test_runs_go_on_through_any_worker_and_outlive_their_owners(new_workers, bac
     for agent in stopped + going:
         agent.base, agent.tidy = f"{front.http}/proxy/models", lambda agent: None
     assert [agent.run() for agent in stopped + going] == [0] * 6 + [3] * 6
+
+
+def test_calls_pass_and_runs_are_stopped_while_the_broker_is_frozen(new_workers, broker, new_backend):
+    provider = new_backend(Provider)
+    workers = new_workers({"proxy": {"models": {"upstream": provider.url}}})
+    worker = workers.add()
+    workers.balanced()
+    agent = Agent(f"{worker.http}/proxy/models")
+    assert agent.run(7) == 7
+    broker.process.send_signal(signal.SIGSTOP)
+    try:
+        assert agent.run(3) == 1 and agent.refusal["type"] == "spanward_abort"
+        assert worker.metric("proxy_gaps_total", gap="unchecked") == 1
+    finally:
+        broker.process.send_signal(signal.SIGCONT)
