@@ -2,13 +2,15 @@
 
 import orjson
 import pytest
+import yaml
 
-from spanward_collector.console.parameters import PageOfEntries, PageOfSpans
+from spanward_collector.console.parameters import PageOfEntries, PageOfSpans, WhatIf, parse
 from spanward_collector.console.views.conversation import of_run
 from spanward_collector.console.views.listing import row
 from spanward_collector.console.views.run import describe_run
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.spans import describe_span, waterfall
+from spanward_collector.console.views.what_if import what_if
 from spanward_collector.exporters.local.index import Entry
 from spanward_collector.exporters.local.search import Listed
 from spanward_processors.export.pending import Workspace
@@ -16,11 +18,26 @@ from spanward_processors.otlp.signals import spans_in
 from tests.recordings import recordings
 from tests.support.spans import model, new_trace, root, span, tool
 from tests.support.stored import StoredWorld
+from tests.support.world import World
 
 
 @pytest.fixture(scope="module")
 def world(tmp_path_factory):
     stored = StoredWorld(tmp_path_factory.mktemp("views"))
+    yield stored
+    stored.close()
+
+
+def play(world):
+    for recording in recordings():
+        for request in recording.requests():
+            world.send(request)
+
+
+@pytest.fixture(scope="module")
+def played(tmp_path_factory):
+    play(stored := StoredWorld(tmp_path_factory.mktemp("played")))
+    stored.store()
     yield stored
     stored.close()
 
@@ -60,11 +77,11 @@ def test_a_frameworks_run_reads_as_one_conversation(world, recording):
     calls = [call for one in entries for call in one.get("calls", ())]
     assert len(turns) == run["turns"] == sum(one["tokens"] is not None for one in spans)
     assert len(calls) == run["tool_calls"]
-    if recording in recordings():
-        assert [one["role"] for one in entries if one["kind"] == "message"] in (["system", "user"], ["user"])
-        assert [len(one["calls"]) for one in turns] == [1, 1, 1, 0]
-        assert all(call["arguments"] and (call["result"] or call["error"]) for call in calls)
-        assert all(one["tool"]["arguments"] for one in spans if one["tool"])
+    assert [len(one["calls"]) for one in turns] == [1, 1, 1, 0]
+    assert all(call["arguments"] and (call["result"] or call["error"]) for call in calls)
+    assert all(one["tool"]["arguments"] for one in spans if one["tool"])
+    if recording.framework != "mastra":  # whose model calls have no prompt
+        assert [one.get("role") for one in entries] == ["system", "user", *[None] * 4]
 
 
 def test_a_cycle_is_shown_twice_round(world):
@@ -117,3 +134,27 @@ def test_spans_in_a_loop_with_odd_times_and_messages_are_all_shown(world):
     steps = [span(trace, 2, parent=3, error=""), model(trace, 3, attributes=odd, parent=2), root(trace)]
     steps[0].start_time_unix_nano, steps[1].end_time_unix_nano = 0, 2**64 - 1
     assert len(shown(world, *steps)[1]) == 3
+
+
+@pytest.mark.parametrize("limits", [{}, {"turns": "5", "tokens": "20k"}, {"repeated_failures": "3", "tool_calls": "4"}])
+def test_a_what_if_stops_what_a_gateway_with_its_budgets_stops(played, limits):
+    sources = Sources(played.folder, tuple(Workspace), played.pipeline.policy)
+    answer = what_if(sources, parse(WhatIf, limits | {"limit": "500"}))
+    gateway = World(**yaml.safe_load(answer["yaml"]))
+    play(gateway)
+    gateway.settle()
+    aborted = {one.trace_id.hex() for one in gateway.breaker.spans(name="spanward.abort")}
+    assert {run["trace_id"] for run in answer["runs"]} == aborted != set()
+
+
+def test_an_escalation_that_has_healed_needs_nobody(world):
+    trace, effect = (
+        new_trace(),
+        {"spanward.effect.run": "r", "spanward.effect.number": 1, "spanward.effect.name": "pay"},
+    )
+    steps = [
+        span(trace, 2, effect | {"spanward.effect.state": "unknown"}, name="spanward.escalation"),
+        span(trace, 3, effect | {"spanward.effect.state": "undone"}, name="spanward.undo"),
+    ]
+    run, _ = shown(world, *steps, root(trace))
+    assert run["why"][0]["sentence"] == "The guard had called a person for pay. That is closed."

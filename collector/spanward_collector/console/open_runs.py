@@ -1,6 +1,7 @@
 """Keeps a scrubbed row for each open run, while the console is in use. This runs on the gateway's loop."""
 
 import asyncio
+import heapq
 import time
 from typing import NamedTuple
 
@@ -18,9 +19,9 @@ from spanward_processors.otlp.signals import Signal
 from spanward_processors.policy import Policy
 from spanward_processors.run.state import Run
 
-_AT_ONCE, _LONGEST_SECONDS, _KEPT_SECONDS = 10, 3, 300
-_TIMES_REUSED = 4
-"""What took a second to update is given again for four, which bounds the console's share of the loop."""
+_AT_ONCE, _RANKED_AT_ONCE, _LONGEST_SECONDS, _KEPT_SECONDS = 10, 500, 3, 300
+_FEW, _TIMES_REUSED = 50, 4
+"""Of more than a few runs, what took a second to update serves for four. That bounds the console's use of the loop."""
 
 
 class _Row(NamedTuple):
@@ -31,6 +32,12 @@ class _Row(NamedTuple):
     is_stopped: bool
     allowance: list[Json]
     at: float
+
+    def fullness(self, now: float) -> float:
+        shares = (
+            (one["used"] + (one["rule"] == "duration") * (now - self.at)) / one["limit"] for one in self.allowance
+        )
+        return float(max(shares, default=0))
 
     def allowance_at(self, now: float) -> list[Json]:
         grown = {"duration": round(now - self.at, 1)}
@@ -55,15 +62,18 @@ class OpenRuns:
         """Those nearest to a limit first."""
         await self._update()
         now, end = self._gateway.now(), asked.after + asked.limit
-        ranked = [one for one in self._rows.values() if asked.service in (None, one.service)]
-        ranked.sort(key=lambda run: -max((one["used"] / one["limit"] for one in run.allowance_at(now)), default=0))
+        chosen, ranked = [one for one in self._rows.values() if asked.service in (None, one.service)], list[_Row]()
+        for first in range(0, len(chosen), _RANKED_AT_ONCE):
+            some = ranked + chosen[first : first + _RANKED_AT_ONCE]
+            ranked = heapq.nlargest(end, some, key=lambda one: one.fullness(now))
+            await asyncio.sleep(PAUSE_SECONDS)
         runs = [
             row(Listed(msgspec.json.decode(one.entry, type=Entry), [], is_open=True))
             | {"is_stopped": one.is_stopped, "allowance": one.allowance_at(now)}
-            for one in ranked[asked.after : end]
+            for one in ranked[asked.after :]
         ]
         uncounted = max(len(self._gateway.pipeline.deadlines) - len(self._rows), 0) if self._is_behind else 0
-        return {"runs": runs, "count": len(ranked), "uncounted": uncounted, "next": end if end < len(ranked) else None}
+        return {"runs": runs, "count": len(chosen), "uncounted": uncounted, "next": end if end < len(chosen) else None}
 
     async def _update(self) -> None:
         asked_at, pipeline = time.monotonic(), self._gateway.pipeline
@@ -82,7 +92,7 @@ class OpenRuns:
                 await asyncio.sleep(PAUSE_SECONDS)
             self._is_behind = any(key not in self._rows and key in pipeline.deadlines for key in due)
             took = time.monotonic() - began
-            self._good_until = began + (_TIMES_REUSED * took if len(due) > _AT_ONCE else 0)
+            self._good_until = began + (_TIMES_REUSED * took if len(deadlines) > _FEW else 0)
             if self._forgetting:
                 self._forgetting.cancel()
             self._forgetting = asyncio.get_running_loop().call_later(_KEPT_SECONDS, self._rows.clear)

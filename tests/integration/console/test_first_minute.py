@@ -36,6 +36,10 @@ def test_each_snippet_of_the_empty_page_works_as_pasted(page, serve, cleanup, tm
     assert "Turn 9" in run("sh", "-c", f"{snippets['Base URL']}\n{sys.executable} {PLAIN_AGENT}").stderr
     page.goto(f"{own.admin}/runs")
     expect(page.locator(".run-link")).to_have_count(3)
+    page.get_by_role("row", name="Stopped").get_by_role("link").click()
+    speakers = region(page, "Conversation").get_by_role("heading", level=3)
+    expect(speakers).to_have_text(["user", *(f"Turn {number}" for number in range(1, 9))])
+    expect(region(page, "Conversation").locator("details")).to_contain_text(["Dearer flights"] * 8)
 
 
 def test_the_demo_button_fills_the_console(page, serve):

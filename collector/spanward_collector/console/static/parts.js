@@ -148,7 +148,10 @@ export function tabs(name, entries) {
 
 /** Text to be pasted elsewhere. */
 export function snippet(name, ...lines) {
-  const text = lines.flat().filter((line) => line !== false).join("\n");
+  const text = lines
+    .flat()
+    .filter((line) => line !== false)
+    .join("\n");
   return h(".lines", { role: "group", "aria-label": name }, h("pre.content", text), copyButton(text));
 }
 

@@ -37,7 +37,8 @@ function update(old, fresh, resetsForms) {
     return;
   }
   const isControl = old.matches("input, select");
-  if ("own" in old.dataset || (isControl && !resetsForms && old === document.activeElement)) return;
+  const isOverruled = resetsForms && (old.matches("select") || old.defaultValue !== fresh.defaultValue);
+  if ("own" in old.dataset || (isControl && old === document.activeElement && !isOverruled)) return;
   const value = isControl && (resetsForms ? fresh : old).value;
   for (const name of new Set([...old.getAttributeNames(), ...fresh.getAttributeNames()])) {
     const wanted = fresh.getAttribute(name);

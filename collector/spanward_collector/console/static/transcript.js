@@ -40,17 +40,33 @@ function run(entry) {
       ".badges",
       h("a", { href: runAddress(entry.trace_id) }, h("b", marked(runTitle(entry)))),
       outcomeBadges(entry),
-      muted([moment(entry.started), tokens && counted(tokens, "token"), tokens && costOf(entry)].filter(Boolean).join(" · ")),
+      muted(
+        [moment(entry.started), tokens && counted(tokens, "token"), tokens && costOf(entry)]
+          .filter(Boolean)
+          .join(" · "),
+      ),
     ),
     !entry.has_payloads && muted(lack),
   ];
 }
 
 function message({ role, parts }) {
-  return [h("h3", marked(role)), h(".body", parts.map((one) => briefly(one, role === "system")))];
+  return [
+    h("h3", marked(role)),
+    h(
+      ".body",
+      parts.map((one) => briefly(one, role === "system")),
+    ),
+  ];
 }
 
-const calls = (entry) => [h("h3", "tools"), h(".body", entry.calls.map((one) => call(one, entry.trace_id)))];
+const calls = (entry) => [
+  h("h3", "tools"),
+  h(
+    ".body",
+    entry.calls.map((one) => call(one, entry.trace_id)),
+  ),
+];
 
 function turn(entry, currency, widest) {
   const { number, agent, model, input_tokens: context, output_tokens: written, cost, error } = entry;
@@ -60,10 +76,17 @@ function turn(entry, currency, widest) {
     h("span", cost === null ? "cost unknown" : money(cost, currency)),
   ];
   return [
-    h("h3", h("a", { href: runAddress(entry.trace_id, entry.span_id) }, number ? `Turn ${whole(number)}` : "No answer")),
+    h(
+      "h3",
+      h("a", { href: runAddress(entry.trace_id, entry.span_id) }, number ? `Turn ${whole(number)}` : "No answer"),
+    ),
     h(
       ".body",
-      h("p.facts", [agent, model].map((name) => name && h("span", marked(name))), spent),
+      h(
+        "p.facts",
+        [agent, model].map((name) => name && h("span", marked(name))),
+        spent,
+      ),
       error && h(".failed", content(error.message || error.type || "The call failed.")),
       entry.parts.map((one) => briefly(one)),
       entry.calls.map((one) => call(one, entry.trace_id)),

@@ -130,7 +130,7 @@ def _asks(spans: AgentSpans, turn: Turn, call: ToolCall) -> bool:
 
 def _described_turn(spans: AgentSpans, turn: Turn, answered: list[Message], calls: list[ToolCall]) -> Json:
     span_id, parts = spans.main_span(turn), [part for message in answered for part in message.parts]
-    said = Message("assistant", [part for part in parts if part.kind != "tool_call"])
+    said = Message("assistant", [part for part in parts if part.kind != "tool_call" and part.value != ""])
     asked = {part.call_id or id(part): part for part in parts if part.kind == "tool_call"}
     step, usage = spans.steps.get(span_id), turn.usage
     return {

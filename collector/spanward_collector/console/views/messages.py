@@ -85,8 +85,8 @@ def _telling_line(error: str) -> str:
 def _recorded(step: Step) -> tuple[Any, Any]:
     """The arguments and the result, without what an instrumentation has wrapped them in."""
     events = {event.name: plain_attributes(event.attributes) for event in step.span.events}
-    arguments = _first(step.attributes, "arguments", "input") or events.get("gen_ai.tool.message", {}).get("content")
-    result = _first(step.attributes, "result", "output") or events.get("gen_ai.choice", {}).get("message")
+    arguments = as_text(step.first("arguments", "input")) or events.get("gen_ai.tool.message", {}).get("content")
+    result = as_text(step.first("result", "output")) or events.get("gen_ai.choice", {}).get("message")
     bare_arguments = tools.unwrap_arguments(whole_arguments := decoded(arguments))
     bare_result, _ = tools.unwrap_result(whole_result := decoded(result))
     # The text as it came is better than the same again, in which long numbers would be rounded.

@@ -14,7 +14,7 @@ from spanward_collector.exporters.local.search import fullest_entry
 from spanward_collector.spool.folder import DataFolder
 from spanward_processors.export.pending import Workspace
 
-_REUSED_SECONDS = 2
+_REUSED_SECONDS = 20
 
 
 class OpenIndex(NamedTuple):

@@ -14,14 +14,16 @@ from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.views.sources import Live, Sources
 from spanward_collector.console.views.values import Json, number
 from spanward_collector.exporters.local.chunks import StoredChunk, fullest_chunks, open_workspaces
+from spanward_processors.conventions.convention import Field
 from spanward_processors.conventions.info import Origin, SpanInfo
-from spanward_processors.conventions.messages import Exchange, Message, exchanges
+from spanward_processors.conventions.messages import Exchange, Message, exchanges, read_messages
 from spanward_processors.conventions.reader import describe
+from spanward_processors.conventions.table import TABLE, Table
 from spanward_processors.export import spans as own_spans
 from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
-from spanward_processors.otlp.values import as_text, plain, plain_attributes
+from spanward_processors.otlp.values import as_text, decoded, from_repr, plain, plain_attributes
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import logs_in
@@ -41,6 +43,8 @@ class Step:
     is_ours: bool = False
     """The gateway made it. An agent can give its own spans any name, so the name alone proves nothing."""
     logs: list[LogRecord] = field(default_factory=list)
+    table: Table = TABLE
+    """The conventions for spans of its name."""
 
     @cached_property
     def attributes(self) -> Json:
@@ -56,6 +60,29 @@ class Step:
             sent = sent or [message for message in one.input if message.parts]
             answered = answered or [message for message in one.output if message.parts]
         return Exchange(sent, answered)
+
+    @cached_property
+    def model_exchange(self) -> Exchange:
+        """Of a model call, whose plain input and output are messages too."""
+
+        def read(role: str, *fields: Field) -> list[Message]:
+            return [one for one in read_messages(from_repr(decoded(self.first(*fields))), role) if one.parts]
+
+        sent, answered = self.exchange
+        return Exchange(
+            sent or read("user", "input_messages", "input"), answered or read("assistant", "output_messages", "output")
+        )
+
+    def first(self, *fields: Field) -> Any:
+        """The value of the best key of the first of these fields that the span has, or None."""
+        found = (
+            (fields.index(name), rank, key)
+            for key, value in self.attributes.items()
+            if value not in (None, "")
+            for rank, name in self.table.fields_of(key)
+            if name in fields
+        )
+        return self.attributes[best[2]] if (best := min(found, default=None)) else None
 
     def own(self, key: str) -> Any:
         """The attribute `spanward.<key>`, or None."""
@@ -84,7 +111,7 @@ class AgentSpans:
 
     def exchange_of(self, turn: Turn) -> Exchange:
         """Each side from whichever span of the call tells most."""
-        told = [self.steps[call.span_id].exchange for call in turn.calls if call.span_id in self.steps]
+        told = [self.steps[call.span_id].model_exchange for call in turn.calls if call.span_id in self.steps]
         return Exchange(*(max((one[side] for one in told), key=len, default=[]) for side in (0, 1)))
 
 
@@ -140,7 +167,8 @@ def _read(chunks: tuple[StoredChunk, ...], prices: str) -> AgentSpans:
                 intake.recount(run, signal, data)
             for span, service, scope in _spans_in(data):
                 if content != Content.PRIORITY or span.name not in _DECISIONS:  # escalations have priority too
-                    steps[span.span_id] = Step(span, service, is_full=content != Content.METADATA)
+                    table = intake.reader.for_name(span.name)[0].table
+                    steps[span.span_id] = Step(span, service, content != Content.METADATA, table=table)
                     origins[span.span_id] = Origin(service, scope)
     for log in logs:
         if step := steps.get(log.span_id):

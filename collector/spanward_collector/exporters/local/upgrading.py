@@ -50,7 +50,7 @@ def rebuild_index(connection: apsw.Connection) -> None:
             ]
             entry.cost = entry.cost or (None if entry.tokens or entry.turns or entry.reasons is None else 0)
             entry.min_cost = entry.cost or 0
-            amended(entry, chunks)
+            amended(entry, chunks).steps = ""  # their summaries do not say when the tokens were spent
             entry.agent = entry.agent or next(_found("agent", chunks), "")
             entry.conversation = unless_removed(next(_found("conversation", chunks), ""))
             entry.user_hash = entry.user = user_of(entry.trace_id)

@@ -74,7 +74,8 @@ function heading(run) {
   const facts = [
     run.service && h("a", { href: address("runs", { service: run.service }) }, marked(run.service)),
     run.user && h("a", { href: address("runs", { user: run.user }) }, "user ", marked(run.user)),
-    run.conversation && h("a", { href: conversationAddress(run.conversation) }, "conversation ", marked(run.conversation)),
+    run.conversation &&
+      h("a", { href: conversationAddress(run.conversation) }, "conversation ", marked(run.conversation)),
     run.started && zonedMoment(run.started),
     run.seconds > 0 && duration(run.seconds),
     h("code", run.trace_id),

@@ -45,7 +45,8 @@ function details(span) {
       facts.map((fact) => fact && h("span", marked(fact))),
     ),
     span.is_pruned && h("p.muted", "This copy has metadata only."),
-    span.counted_in && h("p", h("a", { href: runAddress(span.counted_in) }, "The proxy counted this call in another run")),
+    span.counted_in &&
+      h("p", h("a", { href: runAddress(span.counted_in) }, "The proxy counted this call in another run")),
     span.error && section(span.error.type || "Error", span.error.message || "No message was recorded.", "failed"),
     section("Traceback", span.error?.stack),
     span.tool && [section("Arguments", span.tool.arguments), section("Result", span.tool.result)],

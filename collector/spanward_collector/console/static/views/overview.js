@@ -71,7 +71,8 @@ export function draw({ asked, counts, health, open, services, stopped, fullest, 
       h("p.note.warn", h("b", `${title}. `), withCode(advice), " ", h("a", { href: runAddress(example) }, "See a run")),
     ),
     coverage(counts.counted_in),
-    open.uncounted > 0 && note(`These figures lack ${counted(open.uncounted, "open run")}, which could not be read yet.`),
+    open.uncounted > 0 &&
+      note(`These figures lack ${counted(open.uncounted, "open run")}, which could not be read yet.`),
     counts.counted_in && [
       elsewhen(counts, asked),
       figures(counts),

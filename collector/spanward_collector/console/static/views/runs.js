@@ -64,7 +64,9 @@ export function draw({ runs, next, choices, asked, local }) {
       textField("User", "user", asked.user, { placeholder: "id or hash" }),
       textField("Conversation", "conversation", asked.conversation, { placeholder: "id" }),
       periodField(asked, { any: true }),
-      Object.entries(CHOICES).map(([name, [label, text]]) => choiceField(label, name, choices[name], asked[name], text)),
+      Object.entries(CHOICES).map(([name, [label, text]]) =>
+        choiceField(label, name, choices[name], asked[name], text),
+      ),
       field("Order", select("sort", ORDERS, asked.sort)),
     ]),
     h(

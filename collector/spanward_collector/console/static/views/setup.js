@@ -48,7 +48,13 @@ function service({ service: name, examined, counted: counts, blind, gaps }) {
   const badges = (tone, entries) => entries.map(([what, runs]) => badge(tone, words(what) + share(runs)));
   const line = (term, ...details) => [h("dt", term), h("dd.badges", details)];
   const cure = ({ title, advice, runs, example }) =>
-    h("p", h("b", `${title}${share(runs)}. `), withCode(advice), " ", h("a", { href: runAddress(example) }, "See a run"));
+    h(
+      "p",
+      h("b", `${title}${share(runs)}. `),
+      withCode(advice),
+      " ",
+      h("a", { href: runAddress(example) }, "See a run"),
+    );
   return h(
     "li",
     { "aria-label": name || "No service name" },

@@ -16,17 +16,24 @@ let pending;
 
 /** Adding up a month can take long. The page is then drawn without it, and again when it has come. */
 export async function loadSpend(asked, { rank, all }) {
-  const ask = (by) => get("spend", { ...asked, by, sort: rank, limit: (by === all ? MANY : FEW) + 1 });
+  async function askInTurn() {
+    const answers = [];
+    for (const by of Object.keys(KINDS)) {
+      answers.push(await get("spend", { ...asked, by, sort: rank, limit: (by === all ? MANY : FEW) + 1 }));
+    }
+    return answers;
+  }
   const key = JSON.stringify([asked, rank, all]);
-  if (pending?.key !== key) pending = { key, answers: Promise.all(Object.keys(KINDS).map(ask)) };
-  const { answers } = pending;
+  if (pending?.key !== key) pending = { key, answers: askInTurn() };
+  const mine = pending;
+  const { answers } = mine;
   const late = new Promise((resolve) => setTimeout(resolve, PATIENCE_MILLISECONDS, true));
   const done = Promise.allSettled([answers]).then(() => false);
   if (await Promise.race([done, late])) {
-    pending.isAwaited ||= done.then(() => pending?.answers === answers && refresh());
+    mine.isAwaited ||= done.then(() => pending === mine && refresh());
     return null;
   }
-  pending = null;
+  if (pending === mine) pending = null;
   return answers;
 }
 
@@ -63,7 +70,13 @@ function spenders(by, { rows, currency }, asked, query) {
   return h(
     "section",
     { "aria-label": KINDS[by] },
-    h("header", h("h3", KINDS[by]), more && h("a", { href: more }, isAll ? "Fewer" : "More"), muted("Tokens"), muted("Cost")),
+    h(
+      "header",
+      h("h3", KINDS[by]),
+      more && h("a", { href: more }, isAll ? "Fewer" : "More"),
+      muted("Tokens"),
+      muted("Cost"),
+    ),
     spending.length ? ranking(spending.slice(0, isAll ? MANY : FEW).map(item)) : muted("Nothing was spent."),
   );
 }

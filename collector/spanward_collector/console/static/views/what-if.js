@@ -27,7 +27,11 @@ export async function loadWhatIf(query) {
   const rules = Object.keys(budget.limits);
   const asked = pick(query, ...rules, "service", "budget", "since", "until", "show", "after");
   try {
-    return { budget, asked, answer: rules.some((rule) => asked[rule]) && (await get("what-if", { ...asked, limit: 10 })) };
+    return {
+      budget,
+      asked,
+      answer: rules.some((rule) => asked[rule]) && (await get("what-if", { ...asked, limit: 10 })),
+    };
   } catch (error) {
     if (error.status !== 400) throw error;
     return { budget, asked, mistake: error.message };
@@ -76,7 +80,11 @@ export function whatIf({ budget, asked, answer, mistake }, services) {
 function result(asked, answer) {
   const { examined, stopped, stopped_successes: successes, spared, unknown } = answer;
   if (!examined) return coverage(answer.counted_in) ?? empty("There is no stored run to try it on.");
-  const tab = (show, text) => [text, address("policy", { ...asked, show, after: null }), show === (asked.show ?? "stopped")];
+  const tab = (show, text) => [
+    text,
+    address("policy", { ...asked, show, after: null }),
+    show === (asked.show ?? "stopped"),
+  ];
   const byRule = Object.entries(answer.stopped_by).map(([rule, runs]) => `${words(rule)} ${whole(runs)}`);
   const why = ["Because", (run) => run.what_if.message];
   const share = `${whole(stopped)} of ${counted(examined, "stored run")} (${percent(stopped / examined)})`;
@@ -91,8 +99,13 @@ function result(asked, answer) {
     stopped > 0 && h("p.muted", `By rule: ${byRule.join(", ")}.`),
     coverage(answer.counted_in),
     answer.is_partial && note(`These are the newest ${whole(examined)}. Choose a service or a time to try older ones.`),
-    tabs("Runs", [tab("stopped", `Stopped (${whole(stopped)})`), tab("unknown", `Cannot be judged (${whole(unknown)})`)]),
-    answer.runs.length ? table([RUN, why, ["Was", OUTCOME[1], "optional"], TURNS, TOKENS], answer.runs) : empty("None."),
+    tabs("Runs", [
+      tab("stopped", `Stopped (${whole(stopped)})`),
+      tab("unknown", `Cannot be judged (${whole(unknown)})`),
+    ]),
+    answer.runs.length
+      ? table([RUN, why, ["Was", OUTCOME[1], "optional"], TURNS, TOKENS], answer.runs)
+      : empty("None."),
     pager("policy", asked, answer.next),
   ];
 }
