@@ -201,7 +201,10 @@ def _repeats(sink: CountingSink) -> int:
 
 
 def pools() -> None:
-    """What is spent until a pool first stops a run, calls in flight included. Each run has one turn, of 1% of it."""
+    """What agents spend of one pool, in runs of one call that takes 2% of it. Each has one call in flight at most.
+
+    A pool that is exact stops one agent at 1.00 times the limit, and six at 1.10: five more have just begun a call.
+    """
     limits = [
         {"conversation": "*", "tokens": POOL},
         {"model": "pooled-*", "tokens_per_minute": POOL, "near": 1},
@@ -212,20 +215,26 @@ def pools() -> None:
         setups = {"one gateway": site.gateways(1), "three gateways": site.gateways(3)}
         setups["three workers"], numbers = site.workers(3).running, count()
         for (name, servers), (rule, key), agents in product(setups.items(), keys.items(), (1, 6)):
-            shares = [_spent(servers, {key: f"pooled-{next(numbers)}"}, agents) / POOL for _ in range(5)]
+            trials = ({key: f"pooled-{next(numbers)}"} for _ in range(5))
+            shares = [_spent(servers, one, agents, is_quota=rule == "tokens_per_minute") / POOL for one in trials]
             print(f"{rule}, {name}, {agents} at once: {min(shares):.2f} to {max(shares):.2f} times the limit")
 
 
-def _spent(servers: list[Gateway], attributes: dict[str, str], agents: int) -> int:
-    """Each turn is a hair larger than the one before, since a quota stops the heaviest run."""
-    sizes, is_over = count(POOL // 100), threading.Event()
+def _spent(servers: list[Gateway], attributes: dict[str, str], agents: int, *, is_quota: bool) -> int:
+    """Each agent goes on until a run of its own is stopped, so a member that hears of the total late shows.
+
+    A quota stops only the heaviest run and admits new ones. There, all end at the first abort, and each call is a hair
+    larger than the one before, so that the heaviest run is the latest.
+    """
+    sizes, has_stopped_one = count(POOL // 50), threading.Event()
 
     def until_stopped(number: int) -> int:
         server, spent = servers[number % len(servers)], 0
-        while not is_over.is_set():
+        while not (is_quota and has_stopped_one.is_set()):
             trace, spent = new_trace(), spent + (tokens := next(sizes))
             if server.checkpoint(trace, "none", model(trace, 2, tokens - 10, attributes))["abort"]:
-                is_over.set()
+                has_stopped_one.set()
+                break
         return spent
 
     with ThreadPoolExecutor(agents) as threads:

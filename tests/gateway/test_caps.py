@@ -15,6 +15,8 @@ POLICY = {
     ],
 }
 ADA = "user-ada"
+ODD = "h0123456789abcdef"
+"""An id that looks like a hash."""
 
 
 def spend(gateway, tokens, user=ADA, team="search"):
@@ -36,7 +38,7 @@ def api(gateway, path, body=None):
 
 def test_caps_are_listed_lifted_and_erased_and_survive_a_kill(serve):
     gateway = serve(POLICY)
-    assert [spend(gateway, 600), spend(gateway, 2000, "vip-1"), spend(gateway, 1, "x", "a@example.org")] == [None] * 3
+    assert [spend(gateway, 600), spend(gateway, 2000, "vip-1"), spend(gateway, 1, ODD, "a@example.org")] == [None] * 3
     gateway.restart()
     assert spend(gateway, 600) == "spend"
     listed = caps(gateway)
@@ -46,6 +48,7 @@ def test_caps_are_listed_lifted_and_erased_and_survive_a_kill(serve):
     assert {one["value"] for one in listed if one["value"] != one["hash"]} == {"search"}
     assert caps(gateway, ADA) == caps(gateway, listed[0]["value"]) == caps(gateway, "--limit", "1") == listed[:1]
     assert api(gateway, "caps?per=user")[1]["caps"] == [one for one in listed if one["per"] == "user.id"]
+    assert [one["used"] for one in api(gateway, f"caps?value={ODD}")[1]["caps"]] == [0.001]
     assert "1.2000 USD  1.0000 USD  120%" in gateway.command("caps").stdout
 
     assert "no cap is used up" in gateway.command("caps", "search", "--lift", check=False).stderr

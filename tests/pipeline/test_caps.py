@@ -215,3 +215,49 @@ def test_a_checkpoint_names_the_user_by_any_conventions_key():
     world = CappedWorld(DAILY)
     world.spend(1000)
     assert world.ask(new_trace(), "model", attributes=(("enduser.id", "ada"),)) == "spend"
+
+
+def test_a_cap_may_be_written_in_any_letter_case():
+    world = CappedWorld({"Per": "User.ID", "Cost": 1, "Every": "Day"}, DAILY | {"per": "SERVICE", "cost": 2})
+    assert [world.spend(1000), world.spend(999, {}), world.spend(1, {})] == ["spend", None, "spend"]
+
+
+def test_a_repeated_span_does_not_stop_a_run_that_is_over():
+    world, done = CappedWorld(DAILY), new_trace()
+    world.send(*(spans := world.dated(model(done, 2, 10, ADA), root(done))))
+    assert world.spend(1000) == "spend"
+    world.send(*spans)
+    assert world.trip(done) is None
+
+
+def test_yesterdays_spans_are_not_stopped_by_todays_cap_but_a_checkpoint_is():
+    world, late = CappedWorld(DAILY), new_trace()
+    assert world.spend(1000) == "spend"
+    world.send(*world.dated(model(late, 2, 10, ADA), ago=86400))
+    assert (world.trip(late), world.ask(late, "model")) == (None, "spend")
+
+
+def test_an_agents_total_is_not_charged_again_after_midnight():
+    world, trace = CappedWorld({"per": "user", "tokens": 100, "every": "day"}), new_trace()
+    total = ADA | {"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 60}
+    world.now += 41_400 - 10
+    world.send(*world.dated(span(trace, 2, total)))
+    world.wait(20)
+    world.send(*world.dated(span(trace, 3, total), root(trace)))
+    assert [world.spend(29), world.spend(11)] == [None, "spend"]
+
+
+@pytest.mark.parametrize(("user", "team", "shown"), [("1", "team-12", "team-12"), ("ada", "ada_sandbox", None)])
+def test_a_team_is_shown_unless_it_names_the_user(user, team, shown):
+    world = CappedWorld(DAILY | {"per": "team"})
+    world.spend(1000, {"user.id": user, "team": team})
+    assert world.breaker.made(world.last, "abort")[0].get("team") == shown
+
+
+@pytest.mark.parametrize(("metadata", "is_kept"), [([], False), (["user.id"], True)])
+def test_an_id_that_is_a_number_is_metadata_only_if_the_policy_says_so(metadata, is_kept):
+    world = CappedWorld(DAILY, metadata={"keys": metadata})
+    world.spend(10, {"user.id": 987654321}, resource={"enduser.id": 987654321.0})
+    world.wait(601)
+    assert ("987654321" in world.cold, "enduser.id" in world.cold) == (is_kept, False)
+    assert world.spend(990, {"user.id": "987654321"}) == "spend"

@@ -12,6 +12,7 @@ from spanward_processors.run.prices import Pricer, Prices
 from tests.support.spans import model, root, span
 from tests.support.world import World, summary_of
 
+TUNED = "ft:gpt-4o-mini-2024-07-18:acme::x"
 CACHED = {"gen_ai.usage.cache_read.input_tokens": 600, "gen_ai.usage.cache_creation.input_tokens": 300}
 
 
@@ -48,6 +49,12 @@ def test_every_listed_model_costs_what_the_library_says(size):
     [
         (named("GPT-4o"), "gpt-4o", None),
         (named("openai/gpt-4o"), "gpt-4o", None),
+        (named("openai:gpt-4o"), "gpt-4o", None),
+        (named("google-gla:gemini-2.0-flash"), "gemini-2.0-flash", None),
+        (named("groq:llama-3.3-70b-versatile"), "llama-3.3-70b-versatile", "groq"),
+        (named("bedrock:us.amazon.nova-pro-v1:0"), "amazon.nova-pro-v1:0", "aws"),
+        (named("nova-lite-v1:0", gen_ai__system="AWS"), "amazon.nova-lite-v1:0", "aws"),
+        (named(TUNED, gen_ai__system="openai"), TUNED, "openai"),
         (named("models/gemini-2.0-flash"), "gemini-2.0-flash", None),
         (named("our-deployment", gen_ai__response__model="gpt-4o-2024-05-13"), "gpt-4o-2024-05-13", None),
         (named("claude-sonnet-4-5", gen_ai__provider__name="openai"), "claude-sonnet-4-5", None),
@@ -60,7 +67,11 @@ def test_a_model_is_known_however_it_is_named(attributes, name, provider, trace)
 
 
 @pytest.mark.parametrize(
-    "attributes", [named("our-own"), named("deepseek-r1:8b"), named("deepseek-chat", gen_ai__system="ollama")]
+    "attributes",
+    [
+        *map(named, ("our-own", "deepseek-r1:8b", "ollama/deepseek-r1", "hosted_vllm/deepseek-r1")),
+        named("deepseek-chat", gen_ai__system="ollama"),
+    ],
 )
 def test_a_cost_is_unknown_with_one_call_that_has_no_price(attributes, trace):
     summary = summary_of(model(trace, 2, 1000, named("gpt-4o")), model(trace, 3, 5, attributes), budgets=[{"cost": 1}])
@@ -85,6 +96,19 @@ def test_the_policy_comes_first_then_the_list_and_then_the_span(trace):
     assert summary_of(call, prices=prices)["cost"] == 0.316
     assert summary_of(call)["cost"] == listed("gpt-4o", 1000, cache_read_tokens=600, cache_write_tokens=300)
     assert summary_of(model(trace, 2, 1000, {"gen_ai.usage.cost": 7.0}))["cost"] == 7
+
+
+@pytest.mark.parametrize(
+    ("name", "cost"),
+    [
+        ("gpt-4o", 1), ("azure/gpt-4o-2024-08-06", 1), ("openai:gpt-4o", 1), ("gpt-4o-2024-05-13", 2),
+        ("vertex_ai/claude-sonnet-4@20250514", 3), ("gpt-4o-mini", listed("gpt-4o-mini", 1000)),
+    ],
+)  # fmt: skip
+def test_a_policys_price_covers_the_other_spellings_of_its_model(name, cost, trace):
+    given = {"GPT-4o": 1000, "gpt-4o-2024-05-13": 2000, "claude-*": 3000}
+    prices = {key: {"input": price, "output": 0} for key, price in given.items()}
+    assert summary_of(model(trace, 2, 1000, named(name)), prices=prices)["cost"] == cost
 
 
 def test_a_free_model_costs_zero(trace):

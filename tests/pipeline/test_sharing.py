@@ -121,3 +121,12 @@ def test_a_quota_forgets_after_a_minute_and_no_finished_run_shields_another():
     one.send(*one.dated(model(done := new_trace(), 2, 7000), root(done)))
     wait(cluster, 2)
     assert (one.trip(done), two.trip(two.last)) == (None, "tokens_per_minute")
+
+
+def test_a_charge_that_a_later_span_corrects_counts_once():
+    owner, member, _ = cluster_of({"per": "user", "tokens": 1000, "every": "day"})
+    trace, total = new_trace(), {"gen_ai.operation.name": "invoke_agent", "gen_ai.usage.input_tokens": 900}
+    member.send(*member.dated(root(trace, ADA | total)))
+    assert [member.spend(90, trace=trace), member.spend(790, trace=trace, number=3)] == [None, None]
+    member.restart()
+    assert [owner.spend(89), member.spend(1)] == [None, "spend"]

@@ -20,7 +20,7 @@ from spanward_processors.export.people import unless_removed
 from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.values import key_values, plain_attributes
 from spanward_processors.otlp.wire import Envelope
-from spanward_processors.pools.caps import Account, is_used_up
+from spanward_processors.pools.caps import Account, Cap, is_used_up
 from spanward_processors.pools.settings import period_at
 from spanward_processors.pools.totals import PREFIX
 from spanward_processors.run.records import PoolTotal
@@ -40,8 +40,8 @@ async def list_caps(
     pools, now, count = gateway.pipeline.pools, gateway.now(), 0
     fullest: list[tuple[float, bytes, int, Account, PoolTotal]] = []
     named = {one.id: one for one in accounts_of(gateway, value, per)} if value else {}
-    suffixes = tuple(cap.suffix(now) for cap in pools.caps.pools if full_key(per or cap.per) == cap.per)
-    for number, pool_id in enumerate(named if value or not suffixes else pools.totals.ids(), 1):
+    suffixes = tuple(cap.suffix(now) for cap in _caps_per(gateway, per))
+    for number, pool_id in enumerate(pools.totals.ids() if suffixes and not value else named, 1):
         if number % _AT_ONCE == 0:
             await asyncio.sleep(_PAUSE_SECONDS)
         if not (pool_id.endswith(suffixes) and owns(pool_id)):
@@ -81,13 +81,16 @@ async def lift_caps(gateway: Gateway, value: str, per: str | None, by: str) -> J
 def accounts_of(gateway: Gateway, value: str, per: str | None) -> list[Account]:
     """`value` is a value of any cap's key, or its hash as the gateway shows it."""
     pools, now, accounts = gateway.pipeline.pools, gateway.now(), []
-    for cap in (cap for cap in pools.caps.pools if full_key(per or cap.per) == cap.per):
+    for cap in _caps_per(gateway, per):
         if is_hash(value):
             total = pools.totals.get(pool_id := PREFIX + value.encode() + cap.suffix(now), now)
             accounts.append(pools.caps.stored_account(pool_id, total.label, total.matched, now))
-        else:
-            accounts.append(pools.caps.account(cap, value[:LONGEST_NAME], now))
+        accounts.append(pools.caps.account(cap, value[:LONGEST_NAME], now))
     return [account for account in accounts if account]
+
+
+def _caps_per(gateway: Gateway, per: str | None) -> list[Cap]:
+    return [cap for cap in gateway.pipeline.pools.caps.pools if not per or full_key(per) == cap.per]
 
 
 def _row(account: Account, index: int, total: PoolTotal, name: str, now: float) -> Json:

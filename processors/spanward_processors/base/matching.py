@@ -19,7 +19,9 @@ _SHORT_KEYS = {"user": USER, "service": SERVICE, "model": MODEL, "conversation":
 
 
 def full_key(per: str) -> str:
-    return _SHORT_KEYS.get(per, per)
+    """These four may be written short, and in any letter case. Any other attribute's key is exact."""
+    key = _SHORT_KEYS.get(per.lower(), per.lower())
+    return key if key in _SHORT_KEYS.values() else per
 
 
 def _scalar_as_text(value: object) -> object:

@@ -26,9 +26,14 @@ class Settings(BaseModel, extra="forbid", frozen=True, hide_input_in_errors=True
             if (field := cls.model_fields.get(str(key).lower())) is None:
                 tidy[key] = value
             elif value is not None or NoneType in get_args(field.annotation):
-                is_choice = isinstance(value, str) and value.lower() in get_args(field.annotation)
+                is_choice = isinstance(value, str) and value.lower() in _choices(field.annotation)
                 tidy[key.lower()] = value.lower() if is_choice else value
         return tidy
+
+
+def _choices(annotation: object) -> list[object]:
+    """The values of a `Literal`, also of one that is optional."""
+    return [choice for part in get_args(annotation) for choice in (part, *_choices(part))]
 
 
 Section = TypeVar("Section", bound=Settings)

@@ -143,7 +143,7 @@ class AttributeReader:
             ranked += [(rank, index, field) for rank, field in known]
             if self.is_metadata(key):
                 metadata.append(index)
-            elif not self._is_payload(general):
+            elif not (self._is_payload(general) or any(field == "user" for _, field in known)):
                 maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
                 hints += [key] if _ABOUT_A_MODEL.search(key) and not _ABOUT_OTHER_TOKENS.search(key) else []
             if general != key and (parts := _SPREAD_KEY.fullmatch(key)):

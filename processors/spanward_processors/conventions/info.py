@@ -217,6 +217,7 @@ class Total(Struct, frozen=True, gc=False):
     id: bytes
     model: str
     usage: Usage
+    end: int
     is_call: bool = False
 
 

@@ -182,7 +182,7 @@ class Reader:
             )
             identity = text(found.get("response_id")).encode() or log.span_id + at.to_bytes(8)
             model = self.labels_of(layout, attributes).model
-            info.total = Total(identity, model, usage_of(found), is_call="error_type" not in found)
+            info.total = Total(identity, model, usage_of(found), at, is_call="error_type" not in found)
         elif event in ("gen_ai.choice", "gen_ai.tool.message"):
             _, told = messages.in_event(event, {}, bounded_plain(log.body))
             info.mentions = message_calls.calls_in_event(told, at)
@@ -265,7 +265,7 @@ def _read_other(info: SpanInfo, layout: Layout, attributes: Attributes, labels: 
     elif labels.decided_by == COUNTED_IN:
         info.role = CountedElsewhere()
     elif layout.has_usage and labels.kind != "lookup":
-        info.total = Total(info.span_id, labels.model, usage_of(layout.find(attributes)))
+        info.total = Total(info.span_id, labels.model, usage_of(layout.find(attributes)), info.end)
     if labels.kind == "agent":
         name = labels.agent or labels.tool
         info.role = Agent(bool(name), info.end - info.start, name or info.name[:LONGEST_NAME], info.start)

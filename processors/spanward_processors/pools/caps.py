@@ -1,6 +1,7 @@
 """The totals that a run adds to: its conversation's, and one for each cap."""
 
 import hashlib
+import re
 import zlib
 from collections.abc import Callable, Iterable, Sequence
 from datetime import UTC, datetime
@@ -43,6 +44,9 @@ class Cap(NamedTuple):
         """Of the ids of its totals in the present period."""
         return _suffix(*self, period_at(self.every, now)[0])
 
+    def kept_until(self, now: float) -> float:
+        return period_at(self.every, now)[1] + _GRACE_SECONDS
+
 
 class Account(NamedTuple):
     """One total, and the pools that limit it."""
@@ -55,6 +59,7 @@ class Account(NamedTuple):
     label: str = ""
     """The value, unless it may be a person's id."""
     charged_under: bytes = b""
+    """Where the spool's formats 1 and 2 have a conversation's charges."""
 
     @property
     def hash(self) -> str:
@@ -80,9 +85,9 @@ class Caps:
             pool_id, earlier = self._id(value, _suffix()), hashlib.sha256(f"conversation {value}".encode()).digest()
             return Account(pool_id, pools, now + self._remember, charged_under=earlier) if pools else None
         pools = _first_of_each_mode(one for one in self.pools[cap] if not one.values or matches(one.values, value))
-        label = "" if cap.per in self._hashed or (user and user in value and cap.per not in _NOUNS) else value
-        until = period_at(cap.every, now)[1] + _GRACE_SECONDS
-        return Account(self._id(value, cap.suffix(now)), pools, until, cap, label) if pools else None
+        is_personal = cap.per in self._hashed or (cap.per not in _NOUNS and _names(value, user))
+        label = "" if is_personal else value
+        return Account(self._id(value, cap.suffix(now)), pools, cap.kept_until(now), cap, label) if pools else None
 
     def stored_account(self, pool_id: bytes, label: str, matched: Sequence[int], now: float) -> Account | None:
         """None unless it is of a cap in force, in the present period."""
@@ -97,7 +102,7 @@ class Caps:
             or checksum(pool) in matched
             or any(self._id(value, cap.suffix(now)) == pool_id for value in pool.values)
         )
-        return Account(pool_id, pools, period_at(cap.every, now)[1] + _GRACE_SECONDS, cap) if pools else None
+        return Account(pool_id, pools, cap.kept_until(now), cap) if pools else None
 
     def _id(self, value: str, suffix: bytes) -> bytes:
         return PREFIX + keyed_hash(self._hash_key, value).encode() + suffix
@@ -132,6 +137,11 @@ def breach(account: Account, pool: Pool, used: float, now: float) -> Breach:
     return Breach(
         SPEND_RULE, pool.limit, round(used, 6) if pool.cost else int(used), at, message, attributes=attributes
     )
+
+
+def _names(value: str, user: str) -> bool:
+    """As `ada-sandbox` names `ada`, and `team-12` does not name `1`."""
+    return bool(user) and user in value and bool(re.search(rf"(?<![^\W_]){re.escape(user)}(?![^\W_])", value))
 
 
 def _amount(number: float) -> str:

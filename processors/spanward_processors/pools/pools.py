@@ -30,12 +30,17 @@ class Runs(Protocol):
     def warn(self, run: Run, near: Breach, now: float) -> None: ...
 
 
+Key = tuple[Cap | None, str]
+"""Names a total by its cap and its value. A conversation's has no cap."""
+
+
 class Reading(NamedTuple):
     """What a run has used so far."""
 
     by_consumer: usage.ByConsumer
-    by_total: dict[tuple[Cap | None, str], float]
-    """By cap and value. A conversation has no cap."""
+    by_total: dict[Key, float]
+    items: int
+    """How many spans and log records it has."""
 
 
 class Pools:
@@ -54,7 +59,7 @@ class Pools:
         self.quotas.forget_all()
 
     def read(self, run: Run, now: float) -> Reading:
-        tally, by_total = run.tally, dict[tuple[Cap | None, str], float]()
+        tally, by_total = run.tally, dict[Key, float]()
         used = usage.of_model_spans(tally)
         if tally.conversation and self.caps.of_conversations:
             by_total[None, tally.conversation] = sum([one.tokens for one in used.values()])
@@ -62,17 +67,20 @@ class Pools:
             recent = usage.in_period(tally, used, period_at(cap.every, now)[0])
             for value, amount in usage.by_value(tally, recent, cap.per, in_tokens=cap.unit == "tokens").items():
                 by_total[cap, value] = amount
-        return Reading(used, by_total)
+        return Reading(used, by_total, len(tally.parents) + tally.logs)
 
     def charge(self, run: Run, before: Reading, now: float) -> None:
         """The run that this stops may be another one."""
-        after = self.read(run, now)
+        after, to_hold = self.read(run, now), list[Key]()
         for key in before.by_total | after.by_total:
             gained = after.by_total.get(key, 0) - before.by_total.get(key, 0)
             if gained and (account := self.caps.account(*key, now, run.tally.user)):
                 self._add(account, run, gained, now)
-        if _is_an_agents(run):
-            self._hold(run, after, now)
+            # A repeated span, or a late one from an earlier period, does not show that the run is still going.
+            if gained > 0 or (after.items > before.items and not _ended_before_period(run, key[0], now)):
+                to_hold.append(key)
+        if to_hold and _is_an_agents(run):
+            self._hold(run, self._accounts(run, to_hold, now), now)
         if self._quota_pools and run.tally.end / 1e9 > now - MINUTE:  # an exporter's backlog is no burst
             for consumer, used in after.by_consumer.items():
                 earlier = before.by_consumer.get(consumer)
@@ -82,16 +90,15 @@ class Pools:
                         self._hold_quota(name, pool, run, now)
 
     def at_checkpoint(self, run: Run, now: float) -> None:
-        self._decide(run, self._accounts(run, self.read(run, now), now), now)
+        self._decide(run, self._accounts(run, self.read(run, now).by_total, now), now)
 
     def is_blind(self, run: Run, totals: Totals, now: float) -> bool:
         """Whether the run has spent something that a cap could not count."""
         if not (totals.tokens or totals.unpriced):
             return False
+        used = usage.in_period(run.tally, usage.of_model_spans(run.tally), start=0)
         for cap in self.caps.pools:
-            values = usage.by_value(
-                run.tally, usage.in_period(run.tally, usage.of_model_spans(run.tally), 0), cap.per, in_tokens=True
-            )
+            values = usage.by_value(run.tally, used, cap.per, in_tokens=True)
             is_unmeasured = not totals.tokens if cap.unit == "tokens" else totals.unpriced
             if not values or (is_unmeasured and any(self.caps.account(cap, value, now) for value in values)):
                 return True
@@ -123,17 +130,18 @@ class Pools:
         lasts = account.until - now
         self.totals.store(account.id, replace(total, at=now, lasts=lasts, label=account.label, matched=matched))
 
-    def _hold(self, run: Run, reading: Reading, now: float) -> None:
-        self._decide(run, self._accounts(run, reading, now), now)
+    def _hold(self, run: Run, accounts: Iterable[Account], now: float) -> None:
+        self._decide(run, accounts, now)
 
     def _hold_quota(self, name: str, pool: Pool, charged: Run, now: float) -> None:
         if self.quotas.total(name, now) >= pool.near * pool.limit:
             self._decide_quota(name, pool, Load(), now, charged)
 
-    def _accounts(self, run: Run, reading: Reading, now: float) -> Iterator[Account]:
-        if not run.breaker.trip:
-            keys = (key for key in reading.by_total if not (key[0] and run.breaker.is_exempt))
-            yield from filter(None, (self.caps.account(*key, now, run.tally.user) for key in keys))
+    def _accounts(self, run: Run, keys: Iterable[Key], now: float) -> Iterator[Account]:
+        """Those that could stop the run."""
+        for cap, value in () if run.breaker.trip else keys:
+            if not (cap and run.breaker.is_exempt) and (account := self.caps.account(cap, value, now, run.tally.user)):
+                yield account
 
     def _decide(self, run: Run, accounts: Iterable[Account], now: float) -> None:
         over = [
@@ -171,6 +179,10 @@ def _is_an_agents(run: Run) -> bool:
     tally, spending = run.tally, run.tally.spending
     has_calls = spending.turns or spending.tool_calls or spending.reported or spending.carried.turns
     return bool(has_calls or tally.agents or tally.is_guarded)
+
+
+def _ended_before_period(run: Run, cap: Cap | None, now: float) -> bool:
+    return cap is not None and 0 < run.tally.end < period_at(cap.every, now)[0] * 10**9
 
 
 def _is_stopped(run: Run, pool: Pool) -> bool:

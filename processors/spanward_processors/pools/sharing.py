@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_processors.pools.caps import Account, Caps
-from spanward_processors.pools.pools import Pools, Reading, Runs
+from spanward_processors.pools.pools import Pools, Runs
 from spanward_processors.pools.quotas import Load, quota_id, quotas_for
 from spanward_processors.pools.settings import Pool
 from spanward_processors.pools.totals import PREFIX, merged
@@ -173,8 +173,8 @@ class SharedPools(Pools):
         if len(self._unsent) > _MOST_WAITING:  # its share is stored, and goes with the next report
             self._unsent.popitem(last=False)
 
-    def _hold(self, run: Run, reading: Reading, now: float) -> None:
-        for account in self._accounts(run, reading, now):
+    def _hold(self, run: Run, accounts: Iterable[Account], now: float) -> None:
+        for account in accounts:
             self._wait_for(account).add(run.trace_id)
 
     def _hold_quota(self, name: str, pool: Pool, charged: Run, now: float) -> None:

@@ -2,7 +2,8 @@
 
 A total is the sum of shares, one for each gateway or Kafka partition. A gateway adds only to its own shares, and stores
 them in the same commit as the spans. Shares only grow, so two copies of a total merge by taking the larger of each,
-and a report that is lost, late or repeated does no harm.
+and a report that is lost, late or repeated does no harm. A charge is corrected when a later span describes the same
+calls better, and such refunds are a second, negative share, which also only grows in size.
 """
 
 from collections import OrderedDict
@@ -27,7 +28,6 @@ class PoolTotals:
         self._cached: OrderedDict[bytes, PoolTotal] = OrderedDict()
 
     def get(self, pool_id: bytes, now: float, charged_under: bytes = b"") -> PoolTotal:
-        """`charged_under` is where the spool's formats 1 and 2 have a conversation's charges."""
         if (total := self._cached.get(pool_id)) is None or (total.lasts and total.at + total.lasts <= now):
             total = self.stored(pool_id, now)
             shares: dict[str, float] = {}
@@ -61,7 +61,10 @@ class PoolTotals:
 
     def added(self, total: PoolTotal, trace_id: bytes, amount: float) -> PoolTotal:
         source = self.source_of(trace_id)
-        share = round(max(total.shares.get(source, 0) + amount, 0), 9)
+        if amount < 0:
+            refunds = f"{source} refunds"
+            source, amount = refunds, max(amount, -total.shares.get(source, 0) - total.shares.get(refunds, 0))
+        share = round(total.shares.get(source, 0) + amount, 9)
         return replace(total, home=trace_id, shares=total.shares | {source: share})
 
     def ids(self, prefix: bytes = b"") -> Iterator[bytes]:
@@ -81,10 +84,10 @@ class PoolTotals:
 
 def merged(ours: PoolTotal, theirs: PoolTotal) -> PoolTotal:
     newer = theirs if theirs.lasts and (theirs.at > ours.at or not ours.lasts) else ours
+    larger = {source: max(share, ours.shares.get(source, 0), key=abs) for source, share in theirs.shares.items()}
     return replace(
         newer,
-        shares=ours.shares
-        | {source: max(share, ours.shares.get(source, 0)) for source, share in theirs.shares.items()},
+        shares=ours.shares | larger,
         lifted=max(ours.lifted, theirs.lifted),
         reviewed=max(ours.reviewed, theirs.reviewed),
     )

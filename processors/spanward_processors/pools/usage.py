@@ -25,12 +25,14 @@ def of_model_spans(tally: Tally) -> ByConsumer:
 def in_period(tally: Tally, used: ByConsumer, start: int) -> ByConsumer:
     """Without the calls that ended before the period. Usage that no model span has is taken from elsewhere."""
     spending, since = tally.spending, start * 10**9
-    if 0 < tally.end < since:
-        return {}
-    if not used and spending.reported:
+    if not used and spending.reported and not spending.is_counted_elsewhere:
         used = {}
-        for model, usage in spending.usage_by_model(conclusive=True):
-            used[tally.service, model] = used.get((tally.service, model), NO_USAGE) + usage
+        for total in spending.distinct_totals():
+            if not 0 < total.end < since:
+                consumer = tally.service, total.model
+                used[consumer] = used.get(consumer, NO_USAGE) + total.usage
+    elif 0 < tally.end < since:
+        return {}
     elif tally.start < since:
         used = dict(used)
         for turn in spending.turns.latest():

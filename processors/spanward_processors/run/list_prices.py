@@ -17,7 +17,10 @@ CURRENCY = "USD"
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?cpp|sglang")
 _LOCAL_TAG = re.compile(r":(latest|[\d.x]+b\b)")
 """As in Ollama's `deepseek-r1:8b`, which costs nothing like the provider's model of that name."""
-_ON_BEDROCK = re.compile(r"(\w+\.)?(amazon|anthropic|cohere|deepseek|meta|mistral|openai|qwen)\.")
+_BEDROCK_VENDORS = ("amazon", "anthropic", "cohere", "deepseek", "meta", "mistral", "openai", "qwen")
+_ON_BEDROCK = re.compile(rf"(\w+\.)?({'|'.join(_BEDROCK_VENDORS)})\.")
+_PREFIXED = re.compile(r"(?!ft:|arn:)([a-z_-]+)[/:](.+)")
+"""LiteLLM writes `openai/gpt-4o`, and Pydantic AI and LangChain `openai:gpt-4o`."""
 
 
 class Rates(NamedTuple):
@@ -72,7 +75,7 @@ def list_price(model: str, provider: str, host: str, at: float) -> Tiers:
 
 @lru_cache(maxsize=1024)  # the library's own look-up remembers every name for ever
 def _model(model: str, provider: str, host: str) -> "ModelInfo | None":
-    if not model or _SELF_HOSTED.search(provider) or _LOCAL_TAG.search(model):
+    if not model or _SELF_HOSTED.search(f"{provider} {_split(model)[0]}") or _LOCAL_TAG.search(model):
         return None
     found = (one.find_model(name, all_providers=providers()) for one, name in _candidates(model, provider, host))
     return next(filter(None, found), None)
@@ -80,17 +83,28 @@ def _model(model: str, provider: str, host: str) -> "ModelInfo | None":
 
 def _candidates(model: str, provider: str, host: str) -> Iterator[tuple["Provider", str]]:
     """The likeliest first. The host says most, since `openai` is also the name of an API that others serve."""
-    prefix, _, rest = model.partition("/")
-    bare = model.rpartition("/")[2]
+    (prefix, rest), bare = _split(model), without_prefix(model)
     by_host = [one for one in providers() if host and re.match(one.api_pattern, f"https://{host}/")]
     for one in (*by_host, *_named(provider)):
         yield one, model
-    for one in _named(prefix) if rest else ():
+    for one in _named(prefix):
         yield one, rest
     for one in _named("aws") if _ON_BEDROCK.match(bare) else ():
         yield one, bare
     for name in (model, bare):
         yield from ((one, name) for one in providers() if one.model_match and one.model_match.is_match(name))
+    for one in _named(provider):
+        if one.id == "aws":  # some instrumentations cut the vendor off the id
+            yield from ((one, f"{vendor}.{model}") for vendor in _BEDROCK_VENDORS)
+
+
+def without_prefix(model: str) -> str:
+    """Of a name in lower case."""
+    return _split(model.rpartition("/")[2])[1]
+
+
+def _split(model: str) -> tuple[str, str]:
+    return (parts[1], parts[2]) if (parts := _PREFIXED.fullmatch(model)) else ("", model)
 
 
 def _named(name: str) -> list["Provider"]:

@@ -1,17 +1,21 @@
 """What a call costs: at the policy's price, or else at the list price, or else as its span reports."""
 
+import re
+from collections.abc import Iterable
+
 from pydantic import Field, NonNegativeFloat, RootModel
 
 from spanward_processors.base.cache import Cache
 from spanward_processors.base.matching import matches
 from spanward_processors.base.settings import Settings
 from spanward_processors.conventions.info import ModelCall, Usage
-from spanward_processors.run.list_prices import CURRENCY, Rates, Tiers, list_price
+from spanward_processors.run.list_prices import CURRENCY, Rates, Tiers, list_price, without_prefix
 
 _HALF_HOUR_SECONDS = 1800
 """List prices change on certain days, and some with the time of day."""
 _HALF_HOUR = _HALF_HOUR_SECONDS * 10**9
 _CACHE_BYTES = 1 << 20
+_DATE = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$")
 
 
 class Price(Settings):
@@ -33,9 +37,12 @@ class Prices(RootModel[dict[str, Price]], frozen=True):
 
     root: dict[str, Price] = {}
 
-    def find(self, model: str) -> Price | None:
-        by_pattern = (price for pattern, price in self.root.items() if matches((pattern,), model))
-        return self.root.get(model) or next(by_pattern, None)
+    def find(self, *models: str) -> Price | None:
+        """Tries the names as they are, and then in any letter case, without a provider's prefix, and without a date."""
+        lower = [model.lower() for model in models]
+        bare = [without_prefix(model) for model in lower]
+        loosely = [*lower, *bare, *(_DATE.sub("", model) for model in lower + bare)]
+        return _first_for(models, self.root) or _first_for(loosely, {name.lower(): price for name, price in self.root.items()})
 
 
 class Pricer:
@@ -63,7 +70,7 @@ class Pricer:
 
     def _look_up(self, model: str, served_by: str, provider: str, host: str, half_hour: int) -> Tiers:
         tiers: Tiers = ()
-        if price := self._prices.find(model) or self._prices.find(served_by or model):
+        if price := self._prices.find(model, served_by or model):
             tiers = (price.rates,)
         elif self.currency == CURRENCY:
             at = half_hour * _HALF_HOUR_SECONDS
@@ -76,6 +83,14 @@ class Pricer:
         if self.currency == CURRENCY or not usage.costed:
             return usage
         return Usage(usage.input, usage.output, usage.cached, 0, 0, usage.cache_writes)
+
+
+def _first_for(models: Iterable[str], prices: dict[str, Price]) -> Price | None:
+    for model in models:
+        by_pattern = (price for pattern, price in prices.items() if matches((pattern,), model))
+        if price := prices.get(model) or next(by_pattern, None):
+            return price
+    return None
 
 
 def _at(rates: Rates, usage: Usage) -> Usage:

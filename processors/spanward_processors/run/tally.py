@@ -82,8 +82,12 @@ class Spending:
         """Totals reported elsewhere count only once no model span with usage is to be expected."""
         if self.turns.tokens or self.is_counted_elsewhere or not conclusive:
             return [(model, usage) for (_, model), usage in self.turns.usage_by_consumer.items()]
+        return [(total.model, total.usage) for total in self.distinct_totals()]
+
+    def distinct_totals(self) -> list[Total]:
+        """What is reported away from model spans, with no call counted twice."""
         logged = [total for total in self.reported.values() if total.is_call and total.usage.tokens]
-        return [(total.model, total.usage) for total in logged or self._outermost_totals()]
+        return logged or self._outermost_totals()
 
     def totals(self, *, conclusive: bool = True) -> Totals:
         carried, calls = self.carried, self.tool_calls
