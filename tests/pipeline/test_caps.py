@@ -254,6 +254,12 @@ def test_a_team_is_shown_unless_it_names_the_user(user, team, shown):
     assert world.breaker.made(world.last, "abort")[0].get("team") == shown
 
 
+def test_a_total_keeps_no_conversation_that_names_its_user():
+    world = CappedWorld(DAILY | {"per": "conversation"})
+    world.spend(10, ADA | {"session.id": "ada/7"})
+    assert [world.spool.records[key][0][1].label for key in world.spool.ids(totals.PREFIX)] == [""]
+
+
 @pytest.mark.parametrize(("metadata", "is_kept"), [([], False), (["user.id"], True)])
 def test_an_id_that_is_a_number_is_metadata_only_if_the_policy_says_so(metadata, is_kept):
     world = CappedWorld(DAILY, metadata={"keys": metadata})

@@ -128,6 +128,15 @@ def test_a_call_is_priced_by_whichever_of_its_spans_names_the_model(trace):
     assert (world.summary(trace)["turns"], world.summary(trace)["cost"]) == (1, listed("gpt-4o", 1000))
 
 
+def test_a_call_that_comes_after_the_run_has_settled_is_in_its_cost(trace):
+    world, late = World(prices={"big-*": {"input": 1000, "output": 0}}), model(trace, 3, 100)
+    for spans in ((model(trace, 2, 1000), root(trace)), (late,), (late, span(trace, 4))):
+        world.send(*spans)
+        world.settle()
+    assert [one["spanward.run.cost"] for one in world.cold.made(trace, "summary")] == [1, 1.1]
+    assert len({one.span_id for one in world.cold.spans(trace, "spanward.summary")}) == 2
+
+
 def test_prices_are_loaded_only_when_needed_and_open_no_socket():
     program = """
 import sys, threading, spanward_collector.commands

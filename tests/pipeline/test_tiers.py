@@ -70,7 +70,7 @@ def test_hot_gets_a_failure_at_once_and_cold_when_it_settles(world, trace):
 def test_a_late_span_shares_the_fate_of_its_trace(world, trace):
     world.send(root(trace))
     world.settle()
-    world.send(model(trace, 2), root(trace))
+    world.send(span(trace, 2), root(trace))
     world.settle()
     assert (world.cold.numbers(trace), world.hot.requests, len(world.cold.made(trace, "summary"))) == ([1, 2], [], 1)
 

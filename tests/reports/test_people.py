@@ -143,3 +143,13 @@ def test_the_scrubber_leaves_every_hash_alone():
     hashes = [keyed_hash(secrets.token_bytes(8), "") for _ in range(2000)] + ["h4111111111111111", "h0014155552671000"]
     data = request(*(span(bytes(16), 2, {"spanward.run.user_hash": one}) for one in hashes)).SerializeToString()
     assert build_scrubber(ScrubSettings(), b"").scrub_serialized([(Signal.TRACES, data)], {})[1].removals == [{}]
+
+
+def test_a_late_call_adds_to_a_stored_runs_cost_and_makes_no_second_run(serve):
+    trace = new_trace()
+    gateway = serve({"prices": PRICES, "sampling": {"settle_after": "50ms"}})
+    for spans, cost in (((model(trace, 2, 100), root(trace)), 0.1), ((model(trace, 3, 200),), 0.3)):
+        gateway.send(*spans)
+        eventually(lambda cost=cost: [one["cost"] for one in api(gateway, "runs")["runs"]] == [cost])
+    assert [one["cost"] for one in api(gateway, "spend?by=model")["rows"]] == [0.3]
+    assert gateway.metric("runs_total", verdict="metadata") == 1

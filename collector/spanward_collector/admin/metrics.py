@@ -142,7 +142,7 @@ class Metrics:
                 self._escalations += len(list(unwrap(record.escalations)))
         elif isinstance(record, records.Trip):
             self._trips[record.rule, "enforce" if record.enforced else "observe"] += 1
-        elif isinstance(record, records.Settle) and record.summary:
+        elif isinstance(record, records.Settle) and record.summary and not record.is_update:
             self._runs[verdict_of(record.reasons).name.lower()] += 1
             if record.blind:
                 self._blind.update(record.blind)

@@ -102,7 +102,7 @@ def summary_span(
     }
     heard = round(run.last_received_at * 1e9)
     times = tally.start or heard, max(tally.end, tally.start or heard)
-    occasion = reasons, run.has_root, tally.start
+    occasion = reasons, run.has_root, tally.start, totals.tokens
     span = _begun(run, SUMMARY, (*occasion, len(tally.parents)) if tally.proxied_spans else occasion, times)
     # Sizes, costs and ids seldom recur, so they are kept out of the cache that the other attributes go through.
     add = span.attributes.add

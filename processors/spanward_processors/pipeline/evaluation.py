@@ -93,17 +93,15 @@ class Evaluator:
         totals = run.tally.totals()
         record = self._without_summary(run, now, self._meter.count(run, totals, effects, now))
         gap = self._meter.count_gap(run)
-        # The proxy can only guess at the end of a run, so its runs may well go on after they have settled.
-        is_news = run.summarized != (frozenset(run.reasons), run.has_root) or (
-            run.tally.proxied_spans and run.unsettled_spans
-        )
+        is_update = run.summarized == (frozenset(run.reasons), run.has_root)
+        is_news = not is_update or _has_gone_on(run, totals)
         if record.dropped_by or not (is_news and (run.tally.parents or run.breaker.aborts)):
             return record
         budget, blind = self.breaker.budget_of(run), self.blind_rules(run, totals, now)
         crossed = tuple([breach.rule for breach in breaches])
         currency, people = self._policy.currency, self._people_of(run)
         summary = spans.summary_span(run, totals, currency, people, budget.name if budget else "", crossed, blind, gap)
-        return replace(record, summary=summary, blind=blind, findings=run.findings.unreported)
+        return replace(record, summary=summary, blind=blind, findings=run.findings.unreported, is_update=is_update)
 
     def _without_summary(self, run: Run, now: float, counted: records.Counted | None = None) -> records.Settle:
         dropped_by = self._sampler.drop_rule(run)
@@ -126,3 +124,10 @@ class Evaluator:
     def _note_unreported_abort(self, run: Run, now: float) -> None:
         if not (run.breaker.told or run.breaker.is_unheard):
             self._runs.record(run, records.AbortUnreported(now))
+
+
+def _has_gone_on(run: Run, totals: records.Totals) -> bool:
+    """The proxy can only guess at the end of a run, so its runs may well go on after they have settled."""
+    counted = run.metering.counted
+    has_spent_more = totals.tokens > counted.input_tokens + counted.output_tokens
+    return has_spent_more or bool(run.tally.proxied_spans and run.unsettled_spans)

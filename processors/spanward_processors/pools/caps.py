@@ -85,7 +85,7 @@ class Caps:
             pool_id, earlier = self._id(value, _suffix()), hashlib.sha256(f"conversation {value}".encode()).digest()
             return Account(pool_id, pools, now + self._remember, charged_under=earlier) if pools else None
         pools = _first_of_each_mode(one for one in self.pools[cap] if not one.values or matches(one.values, value))
-        is_personal = cap.per in self._hashed or (cap.per not in _NOUNS and _names(value, user))
+        is_personal = cap.per in self._hashed or (cap.per not in (SERVICE, MODEL) and _names(value, user))
         label = "" if is_personal else value
         return Account(self._id(value, cap.suffix(now)), pools, cap.kept_until(now), cap, label) if pools else None
 

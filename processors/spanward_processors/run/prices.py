@@ -42,7 +42,9 @@ class Prices(RootModel[dict[str, Price]], frozen=True):
         lower = [model.lower() for model in models]
         bare = [without_prefix(model) for model in lower]
         loosely = [*lower, *bare, *(_DATE.sub("", model) for model in lower + bare)]
-        return _first_for(models, self.root) or _first_for(loosely, {name.lower(): price for name, price in self.root.items()})
+        return _first_for(models, self.root) or _first_for(
+            loosely, {name.lower(): price for name, price in self.root.items()}
+        )
 
 
 class Pricer:

@@ -176,6 +176,8 @@ class Settle(_Record, frozen=True, tag="settle"):
     """Of the sample, if a rate has set it."""
     dropped_by: str = ""
     """The rule that denies those spans to every workspace."""
+    is_update: bool = False
+    """The summary differs from the last one only in its figures."""
 
 
 class ErrorDraw(_Record, frozen=True, tag="drawn"):
