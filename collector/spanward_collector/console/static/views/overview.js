@@ -29,6 +29,7 @@ import {
   table,
   withCode,
 } from "../parts.js";
+import { newPatience } from "../patience.js";
 import { caps, destinations, openRuns } from "./gateway.js";
 import { OUTCOME, RUN } from "./run-table.js";
 import { firstUse } from "./setup.js";
@@ -39,6 +40,8 @@ const VERDICTS = [
   ["full", "warn", "Kept in full"],
   ["metadata", "plain", "Metadata only"],
 ];
+
+const patiently = newPatience();
 
 export const title = () => "Overview";
 export const secondsFresh = ({ setup, open }) => (setup ? 2 : open.count ? 5 : 10);
@@ -51,13 +54,14 @@ export async function load({ query }, former) {
     get("open-runs", { limit: 8, service: asked.service, after: query.after }),
     get("filters"),
     get("runs", { ...asked, reason: "breaker", limit: 3 }),
-    get("caps", { limit: 8 }),
+    patiently("", () => get("caps", { limit: 8 })),
     loadSpend(asked, query),
   ]);
   const isUnused = counts.counted_in && !counts.has_runs && !health.open_runs;
   const setup = isUnused && (await get("setup"));
   const services = choices.service;
-  return { asked, counts, health, open, services, stopped, fullest, spent: spent ?? former?.spent, setup };
+  const slow = { fullest: fullest ?? former?.fullest ?? { caps: [] }, spent: spent ?? former?.spent };
+  return { asked, counts, health, open, services, stopped, ...slow, setup };
 }
 
 export function draw({ asked, counts, health, open, services, stopped, fullest, spent, setup }, { query }) {

@@ -1,21 +1,20 @@
 // Who spent most in a period.
 
-import { address, refresh } from "../address.js";
+import { address } from "../address.js";
 import { get } from "../api.js";
 import { ranking } from "../charts.js";
 import { marked } from "../content.js";
 import { h } from "../dom.js";
 import { compact, costOf } from "../format.js";
+import { newPatience } from "../patience.js";
 import { card, empty, muted, tabs } from "../parts.js";
 
 const KINDS = { service: "Services", agent: "Agents", model: "Models", user: "Users" };
 const [FEW, MANY] = [5, 50];
-const PATIENCE_MILLISECONDS = 2000;
+const patiently = newPatience();
 
-let pending;
-
-/** Adding up a month can take long. The page is then drawn without it, and again when it has come. */
-export async function loadSpend(asked, { rank, all }) {
+/** Adding up a month can take long. */
+export function loadSpend(asked, { rank, all }) {
   async function askInTurn() {
     const answers = [];
     for (const by of Object.keys(KINDS)) {
@@ -23,18 +22,7 @@ export async function loadSpend(asked, { rank, all }) {
     }
     return answers;
   }
-  const key = JSON.stringify([asked, rank, all]);
-  if (pending?.key !== key) pending = { key, answers: askInTurn() };
-  const mine = pending;
-  const { answers } = mine;
-  const late = new Promise((resolve) => setTimeout(resolve, PATIENCE_MILLISECONDS, true));
-  const done = Promise.allSettled([answers]).then(() => false);
-  if (await Promise.race([done, late])) {
-    mine.isAwaited ||= done.then(() => pending === mine && refresh());
-    return null;
-  }
-  if (pending === mine) pending = null;
-  return answers;
+  return patiently(JSON.stringify([asked, rank, all]), askInTurn);
 }
 
 export function spend(answers, asked, query) {
