@@ -23,6 +23,11 @@ def test_a_user_whose_cap_is_used_up_does_not_reach_the_model_however_the_reques
     eventually(lambda: "spend" in [alert["name"] for alert in hook.about(proxied.service)])
 
 
+def test_a_model_whose_cap_is_used_up_gets_no_first_call(new_proxied):
+    proxied = new_proxied({"pools": {"per": "model", "tokens": 150, "every": "month"}})
+    assert [Agent(proxied.base, model=model).run(3) for model in ("large", "large", "small")] == [2, 0, 2]
+
+
 def test_erasing_a_user_takes_their_proxied_runs(proxied):
     assert [Agent(proxied.base, user=f"{name}-{proxied.service}").run() for name in ("ada", "bob")] == [8, 8]
     proxied.wait_for("spanward.summary", 2)

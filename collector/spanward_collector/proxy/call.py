@@ -17,7 +17,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.proxy.target import Target
 from spanward_collector.service.dispatcher import Dispatcher
-from spanward_processors.base.matching import SERVICE, USER
+from spanward_processors.base.matching import MODEL, SERVICE, USER
 from spanward_processors.breaker.rules import Step
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.pipeline.control import PROXY_CALL, CheckpointRequest
@@ -54,6 +54,7 @@ class Call:
             conversation=target.names.conversation or request.conversation[:LONGEST_NAME],
         )
         self._keys_put: set[bytes] = set()
+        self._model = request.model or _deployment_in(target.path)
         self._answered: tuple[Claim, Link] | None = None
         self._is_continued = self.is_linked = self.has_ended = False
 
@@ -143,7 +144,7 @@ class Call:
 
     def _model_span(self, reply: Reply, status: int, is_cut_short: bool, now: float) -> Span:
         instructions, history = all_messages(self._api, self._parsed())
-        host, model = self._target.url.host or "", self._request.model or _deployment_in(self._target.path)
+        host, model = self._target.url.host or "", self._model
         exchange = Exchange(self._api.provider, host, model, instructions, history, reply, status, is_cut_short)
         return self._maker.model_span(exchange, now)
 
@@ -156,7 +157,8 @@ class Call:
 
     async def _checkpoint(self, step: Step, spans: list[Span]) -> Trip | None:
         link, names = self._link, self._names
-        agents, attributes = (names.agent,) if names.agent else (), ((SERVICE, names.service), (USER, names.user))
+        agents = (names.agent,) if names.agent else ()
+        attributes = (SERVICE, names.service), (USER, names.user), (MODEL, self._model)
         call_id = PROXY_CALL + link.span_id.hex()
         question = CheckpointRequest(
             link.trace_id, step, call_id, link.conversation, "", agents, attributes + names.attributes

@@ -36,7 +36,7 @@ def test_the_last_hour_has_what_long_and_open_runs_spent_in_it(page, gateway, co
     expect(page.locator(".figures")).to_contain_text("Tokens3M")
     expect(region(page, "Open runs").locator(".run-link b")).to_have_text(["A run of roomy-open"])
     page.get_by_role("link", name="Runs", exact=True).click()
-    expect(page.get_by_role("heading", name="Runs", exact=True)).to_be_visible()
+    expect(page.get_by_role("heading", name="Runs", exact=True, level=1)).to_be_visible()
     expect(page.get_by_label("Service")).to_have_value("roomy-open")
 
 
