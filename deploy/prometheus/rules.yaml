@@ -138,6 +138,14 @@ groups:
           description: Exports wait while it restarts. Check the log, and whether it ran out of memory.
           runbook_url: "http://{{ $labels.instance }}/docs/alerts#spanwardscrubberrestarting"
 
+      - alert: SpanwardProxyGaps
+        expr: increase(spanward_proxy_gaps_total[15m]) > 0
+        labels: {severity: medium}
+        annotations:
+          summary: The proxy let model calls through that it could not check, tie to a run or store.
+          description: Budgets may not hold for them. The label gap says which it was.
+          runbook_url: "http://{{ $labels.instance }}/docs/alerts#spanwardproxygaps"
+
       - alert: SpanwardPolicyRefused
         expr: increase(spanward_policy_reloads_total{outcome="refused"}[15m]) > 0
         labels: {severity: medium}

@@ -37,6 +37,7 @@ CASES = {  # the severity, a series, values that fire, and values that do not
     "SpanwardWebhookStuck": ("high", 'spanward_backlog_bytes{destination="alerts/webhook"}', "0x19 9x10", "0x25 9x4"),
     "SpanwardSpoolTight": ("low", "spanward_payloads_given_up_total{}", RISES, QUIET),
     "SpanwardScrubberRestarting": ("medium", "spanward_scrubber_restarts_total{}", RISES, QUIET),
+    "SpanwardProxyGaps": ("medium", 'spanward_proxy_gaps_total{gap="unchecked"}', RISES, QUIET),
     "SpanwardPolicyRefused": ("medium", 'spanward_policy_reloads_total{outcome="refused"}', RISES, QUIET),
 }
 HARMLESS = [
