@@ -94,6 +94,18 @@ def test_accepting_without_the_tools_leaves_the_rest_of_a_commit_to_recovery(gua
     assert world.things == ["a", "b"]
 
 
+def test_not_landed_without_the_tools_leaves_the_undos_to_recovery(guard, world, command, journal, caplog):
+    make, send = world.tool(undo=world.remove), world.tool(name="send", deferred=True)
+    world.fail("make b", TimeoutError())
+    with pytest.raises(Exception, match="stopped at #2"), guard.run() as run:
+        make("a"), send("b")
+    assert command("not-landed", run.id, source=("--journal", journal)) == (0, f"{run.id} rolling_back\n")
+    assert "is left to a process that has these tools" in caplog.text
+    assert world.things == ["a"]
+    assert command("recover") == (0, f"{run.id} rolled_back\n")
+    assert world.things == []
+
+
 @pytest.mark.parametrize("error", [None, Afterwards(TimeoutError())], ids=["done", "unknown"])
 def test_a_person_can_roll_back_a_committed_run(guard, world, command, error):
     world.fail("make a", error)

@@ -7,7 +7,7 @@ def abort(trace_id: TraceId, reason: Reason = "Stopped by hand.", by: By = None,
     from spanward_collector.admin.client import ask_gateway
 
     ask_gateway(DataFolder(data), "abort", trace=hex_id(trace_id), by=name_or_login(by), reason=reason)
-    print("Aborted. The agent hears of it at its next checkpoint.")
+    print("Aborted. If the run goes on, the agent hears of it at its next checkpoint or call through the proxy.")
 
 
 def lift(trace_id: TraceId, reason: Reason = "Lifted by hand.", by: By = None, data: Data = DEFAULT_DATA) -> None:

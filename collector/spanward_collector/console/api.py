@@ -18,7 +18,7 @@ from spanward_collector.console.refusal import RefusalError
 from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.view_process import ViewProcess
 from spanward_collector.console.views import conversation, gaps, listing, overview, run, spans, what_if
-from spanward_collector.console.views.sources import Live, Sources, has_ended
+from spanward_collector.console.views.sources import Live, Sources, can_abort
 from spanward_collector.errors import BusyError, UserError
 from spanward_collector.net.listening import Addresses
 from spanward_collector.net.ring import Ring
@@ -184,7 +184,8 @@ class Api:
         if len(trace) != 32:
             raise RefusalError(400, "an action takes the whole trace id")
         action = parse(parameters.Action, await request.read())
-        if name == "abort" and (known := self._gateway.pipeline.known_run(bytes.fromhex(trace))) and has_ended(known):
+        known = self._gateway.pipeline.known_run(bytes.fromhex(trace))
+        if name == "abort" and known and not can_abort(known):
             raise RefusalError(409, "the run has ended, so there is nothing left to stop")
         try:
             await self._dispatcher.operate(name, {"trace": trace, "by": action.by, "reason": action.reason})

@@ -6,7 +6,7 @@ Runs in memory are unscrubbed. Numbers are taken as they are, and any text goes 
 import asyncio
 from itertools import islice
 
-from spanward_collector.console.views.sources import Live, has_ended
+from spanward_collector.console.views.sources import Live, can_abort, has_ended
 from spanward_collector.console.views.values import Json
 from spanward_collector.errors import BusyError
 from spanward_collector.service.gateway import Gateway
@@ -40,7 +40,7 @@ class LiveView:
         priority_spans = [one.request for one in run.export.priority_spans[-_MOST_PRIORITY_SPANS:] if not one.is_copy]
         priority_spans += [trip.span for trip in (run.breaker.trip, run.breaker.observed_trip) if trip]
         told = run.breaker.told if run.breaker.aborts else None
-        state = trace_id, run.is_open, run.breaker.trip is not None, has_ended(run), told, allowance
+        state = trace_id, run.is_open, run.breaker.trip is not None, has_ended(run), can_abort(run), told, allowance
         return Live(*state, await self.scrubbed([summary, *priority_spans], [run]))
 
     async def counted(self, trace_id: bytes) -> Run | None:

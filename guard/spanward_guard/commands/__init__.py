@@ -13,6 +13,7 @@ from spanward_guard.errors import JournalError
 from spanward_guard.guard import Guard
 from spanward_guard.journal.database import DEFAULT_URL
 from spanward_guard.journal.store import Journal
+from spanward_guard.runs.recovery import WITHOUT_TOOLS
 from spanward_guard.telemetry import Telemetry
 from spanward_guard.tools.job import Services
 
@@ -65,7 +66,8 @@ def _parser() -> argparse.ArgumentParser:
     recover = add("recover", handlers.recover, "finish or undo the runs of dead processes", needs_tools=True)
     recover.add_argument("--every", type=float, metavar="SECONDS", help="keep running, and look this often")
     deciders = {
-        name: add(name, handlers.decide, text, needs_tools=name != "accept") for name, text in _DECISIONS.items()
+        name: add(name, handlers.decide, text, needs_tools=name not in WITHOUT_TOOLS)
+        for name, text in _DECISIONS.items()
     }
     deciders["not-landed"].add_argument("--call", type=int, metavar="NUMBER", help="only the call with this number")
     for decider in deciders.values():

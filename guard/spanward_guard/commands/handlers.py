@@ -5,9 +5,16 @@ import json
 import sys
 import time
 from argparse import Namespace
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from functools import partial
+
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
 
 from spanward_guard.commands import audit
 from spanward_guard.errors import JournalError
+from spanward_guard.guard import Guard
 from spanward_guard.journal.store import Journal
 from spanward_guard.runs import recovery
 from spanward_guard.runtime import BLOCKING, run_blocking
@@ -52,7 +59,9 @@ def recover(services: Services, options: Namespace) -> int:
 
 def decide(services: Services, options: Namespace) -> int:
     run_id, by = _run_id(services, options.run), options.by or _login_name()
-    status = run_blocking(recovery.decide(services, BLOCKING, run_id, options.name, by, options.reason, options.call))
+    deciding = partial(recovery.decide, services, BLOCKING, run_id, options.name, by, options.reason, options.call)
+    with nullcontext() if options.app else _telling_the_gateway(services, run_id):
+        status = run_blocking(deciding())
     print(run_id, status)
     return NEEDS_A_PERSON if status == "escalated" else 0
 
@@ -76,6 +85,23 @@ def draft(services: Services, options: Namespace) -> int:
 
 def complain(error: Exception) -> None:
     print(f"spanward-guard: {error}", file=sys.stderr)
+
+
+@contextmanager
+def _telling_the_gateway(services: Services, run_id: str) -> Iterator[None]:
+    """Exports spans in the agent's name, to the gateway that a `Guard` would find in the environment, if any."""
+    run = _record(services, run_id)
+    named = {"service.name": run["agent"], "service.version": run["version"]}
+    provider = TracerProvider(resource=Resource.create({key: value for key, value in named.items() if value}))
+    try:
+        Guard().instrument(provider)
+    except OSError as error:  # a certificate that the environment names
+        raise ValueError(str(error)) from None
+    services.telemetry.use(provider)
+    try:
+        yield
+    finally:
+        provider.shutdown()
 
 
 def _existing_journal(services: Services) -> Journal:

@@ -1,6 +1,8 @@
 """Takes up runs that no process holds: those of dead processes, and those on which a person has decided."""
 
 import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import partial
 from typing import Literal
 
@@ -15,6 +17,9 @@ from spanward_guard.tools.attempts import Attempts
 from spanward_guard.tools.job import Job, Services
 
 log = logging.getLogger("spanward_guard")
+
+WITHOUT_TOOLS = ("accept", "not-landed")
+"""The decisions that only state a fact. What follows from one can be left to a process that has the tools."""
 
 Decision = Literal["retry", "rollback", "accept", "not-landed"]
 
@@ -56,15 +61,21 @@ async def decide(
             failure = job.history.content.get("failure") or f"{by} rolled it back"
             job.note_phase(Phase.ROLLING_BACK, {"failure": failure})
         if decision == "not-landed":
-            for action in _in_doubt(job.history, call):
+            for action in (decided := _in_doubt(job.history, call)):
                 _note_not_landed(job, action, by)
         else:
-            for action in job.history.escalated:
+            for action in (decided := job.history.escalated):
                 await _reopen(job, action, decision, by)
         await job.flush()
-        if decision == "accept" and _unknown_tools(services, job.history):
-            return job.history.status  # what remains is for a process that has the tools
-        return await _settle_in_its_trace(job)
+        if decision not in WITHOUT_TOOLS:
+            return await _settle_in_its_trace(job)
+        with _in_its_trace(job):
+            _report_decision(job, decided)
+            if missing := _unknown_tools(services, job.history):
+                _leave_to_others(run_id, missing)
+            else:
+                await settle(job)
+        return job.history.status
     finally:
         hand_over(job)
 
@@ -142,13 +153,27 @@ def _note_not_landed(job: Job, action: Action, by: str) -> None:
         job.note_phase(Phase.ROLLING_BACK, {"failure": f"{by} found that {action} did not land"})
 
 
+def _report_decision(job: Job, decided: list[Action]) -> None:
+    """No attempt or undo need follow, so these spans may be the last word on their calls."""
+    for action in decided:
+        effect = {"run": job.history.run_id, "number": action.number, "name": action.tool, "state": str(action.state)}
+        with job.services.telemetry.span("decision", prefixed("effect", effect | action.declared)):
+            pass
+
+
 async def _settle_in_its_trace(job: Job) -> str:
+    with _in_its_trace(job):
+        await settle(job)
+    return job.history.status
+
+
+@contextmanager
+def _in_its_trace(job: Job) -> Iterator[None]:
     with job.services.telemetry.span(
         "recovery", prefixed("effect", {"run": job.history.run_id}), job.history.facts
     ) as span:
-        await settle(job)
+        yield
         span.set_attribute("spanward.effect.status", job.history.status)
-    return job.history.status
 
 
 def _is_ours(services: Services, history: History) -> bool:
@@ -158,8 +183,12 @@ def _is_ours(services: Services, history: History) -> bool:
         return True
     if history.run_id not in services.passed_over:
         services.passed_over.add(history.run_id)
-        log.warning("Run %s is left to a process that has these tools: %s", history.run_id, ", ".join(sorted(missing)))
+        _leave_to_others(history.run_id, missing)
     return False
+
+
+def _leave_to_others(run_id: str, tools: set[str]) -> None:
+    log.warning("Run %s is left to a process that has these tools: %s", run_id, ", ".join(sorted(tools)))
 
 
 def _unknown_tools(services: Services, history: History) -> set[str]:

@@ -27,6 +27,8 @@ class GuardActivity:
         """The steps of each write that is not safe to repeat, by run and key."""
         self.ends: dict[str, int] = {}
         """When each run, or its recovery, last ended."""
+        self.recovered_at = 0
+        """When a recovery, or a person's decision, last ended."""
         self.switches = 0
         self.unclean: dict[bytes, GuardSpan] = {}
         """Abandoned branches that left an effect."""
@@ -44,6 +46,9 @@ class GuardActivity:
         elif span.kind == "attempt" and not span.acts_as and span.timing != "transaction":
             self.as_nobody.append(span)
             self.has_news |= bool(self.bound)
+
+        if span.kind in ("recovery", "decision"):
+            self.recovered_at = max(span.end, self.recovered_at)
 
         if span.kind in _STEPS and span.effect != "read":
             self._add_step(span)

@@ -72,7 +72,7 @@ class Run(Struct, eq=False, gc=False):
     def seconds_spent(self, now: float | None = None) -> float:
         """Since it began or was lifted: by the spans' clock, or by the gateway's if that shows more."""
         since = self.breaker.lifted_at * 1e9 or self.tally.first_start
-        by_spans = max(self.tally.end - since, 0) / 1e9 if since else 0
+        by_spans = max(self.tally.end_of_work - since, 0) / 1e9 if since else 0
         began = self.breaker.lifted_at or self.opened_at
         return max(by_spans, now - began) if now and began else by_spans
 

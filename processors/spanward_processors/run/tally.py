@@ -276,6 +276,11 @@ class Tally:
         return max(self.end - self.start, 0) / 1e9 if self.start else 0
 
     @property
+    def end_of_work(self) -> int:
+        """A recovery or a person's decision may come hours after the agent's work, and is no part of that."""
+        return self.root_end if self.guard_activity and self.guard_activity.recovered_at >= self.end else self.end
+
+    @property
     def outermost_id(self) -> bytes:
         """The root; or, while that is still running, the highest span that is known of."""
         if self.root_id:

@@ -4,13 +4,17 @@ import os
 import re
 import subprocess
 import sys
+from contextlib import closing
 from pathlib import Path
 
 from playwright.sync_api import expect
 
+from tests.support.console import Console
 from tests.support.gateway import eventually
-from tests.support.pages import region
-from tests.support.spans import model, new_trace, request, root, span, tool, turns
+from tests.support.pages import region, sign_in
+from tests.support.provider import Provider, Turn
+from tests.support.proxied import Agent
+from tests.support.spans import STEP, model, new_trace, request, root, span, tool, turns
 
 GUARDED_AGENT = """
 import os
@@ -38,6 +42,24 @@ if __name__ == "__main__":
     with guard.run("plan the trip", id="trip"):
         book_room(), book_car(), book_table()
         raise Refused("the trip is off")
+"""
+
+AGENT_IN_DOUBT = """
+from contextlib import suppress
+from opentelemetry.sdk.resources import Resource
+from opentelemetry.sdk.trace import TracerProvider
+from spanward_guard import Guard
+
+guard = Guard()
+guard.instrument(TracerProvider(resource=Resource.create({"service.name": "in-doubt"})))
+
+def pay():
+    raise TimeoutError
+
+with guard.run("pay the bills", id="pay"):
+    for name in ("pay_rent", "pay_tax"):
+        with suppress(Exception):
+            guard.tool(pay, name=name)()
 """
 
 
@@ -68,6 +90,26 @@ def test_only_an_agent_that_was_told_is_called_stopped(page, gateway, console, v
     assert console.ask(f"runs/{ran_on.hex()}/abort", signed)[0] == 409
 
 
+def test_a_proxied_run_that_looks_ended_can_be_aborted(page, serve):
+    with closing(Provider()) as provider:
+        provider.script = lambda number, _: Turn(text=f"Answer {number}.")
+        gateway, trace = serve({"proxy": {"p": {"upstream": provider.url}}}), new_trace()
+        agent = Agent(f"{gateway.http}/proxy/p", headers={"traceparent": f"00-{trace.hex()}-{'1' * 16}-01"})
+        assert agent.run() == 1
+        assert Console(gateway).settled(trace)["has_ended"]
+        sign_in(page, gateway)
+        page.goto(f"{gateway.admin}/runs/{trace.hex()}")
+        expect(page.get_by_role("button", name="Abort…")).to_be_visible()
+        assert Console(gateway).ask(f"runs/{trace.hex()}/abort", {"by": "Ada", "reason": "Enough."})[0] == 200
+        assert (agent.say("And then?").run(), agent.refusal["message"]) == (0, "Enough.")
+
+
+def test_a_tiny_cost_is_not_shown_as_zero(page, gateway, visit):
+    gateway.send(root(trace := new_trace()), model(trace, 2, 10))
+    visit(trace)
+    expect(page.locator(".figures")).to_contain_text("20 tokens · <$0.0001")
+
+
 def test_an_escalation_names_what_is_stranded_until_it_is_closed(page, gateway, console, visit, tmp_path):
     (tmp_path / "trip.py").write_text(GUARDED_AGENT)
 
@@ -75,15 +117,8 @@ def test_an_escalation_names_what_is_stranded_until_it_is_closed(page, gateway, 
         environment = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": gateway.http, "MENDED": mended}
         subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, check=False)
 
-    def decide(decision, mended):
-        run(
-            Path(sys.executable).with_name("spanward-guard"),
-            decision,
-            "trip",
-            "--app=trip:guard",
-            "--by=Ada",
-            mended=mended,
-        )
+    def decide(decision, source, mended):
+        run(Path(sys.executable).with_name("spanward-guard"), decision, "trip", source, "--by=Ada", mended=mended)
         page.reload()
 
     run(sys.executable, "trip.py", mended="book_table")
@@ -97,15 +132,56 @@ def test_an_escalation_names_what_is_stranded_until_it_is_closed(page, gateway, 
     expect(page.locator("#action")).to_have_count(0)
     expect(region(page, "Findings")).not_to_contain_text("resolved")
 
-    decide("retry", mended="book_room")
+    decide("retry", "--app=trip:guard", mended="book_room")
     expect(cause).not_to_contain_text("A person is needed for book_room")
     expect(page.locator(".sentence")).to_contain_text("A person is needed for book_car")
 
-    decide("accept", mended="")
+    decide("accept", "--journal=sqlite:///journal.db", mended="")
     expect(cause).to_contain_text("Escalation closed")
     expect(page.locator("main")).not_to_contain_text("Needs a person")
     expect(effects.first).to_contain_text(re.compile("book_car.*Accepted"))
     expect(region(page, "Findings").get_by_role("listitem").filter(has_text="orphaned")).to_contain_text("resolved")
+
+
+def test_a_call_that_did_not_land_is_closed_with_no_app_and_changed_nothing(page, gateway, console, visit, tmp_path):
+    def run(*command):
+        environment = os.environ | {"OTEL_EXPORTER_OTLP_ENDPOINT": gateway.http}
+        return subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True, check=False)
+
+    def not_landed(call):
+        done = run(Path(sys.executable).with_name("spanward-guard"), "not-landed", "pay", "--by=Ada", f"--call={call}")
+        page.reload()
+        return done.returncode
+
+    run(sys.executable, "-c", AGENT_IN_DOUBT)
+    (listed,) = eventually(lambda: console.get("runs", service="in-doubt")["runs"])
+    visit(f"/runs/{listed['trace_id']}")
+    cause = region(page, "Cause")
+    expect(cause).to_contain_text("A person is needed for pay_rent")
+    assert not_landed(1) == 3
+    expect(cause).to_contain_text("A person is needed for pay_tax")
+    expect(cause).not_to_contain_text("A person is needed for pay_rent")
+    assert not_landed(2) == 0
+    expect(cause).to_contain_text("Escalation closed")
+    expect(page.locator("main")).not_to_contain_text("Needs a person")
+    shown = console.get(f"runs/{listed['trace_id']}")
+    assert [effect["fate"] for effect in shown["side_effects"]["effects"]] == ["no_change", "no_change"]
+    assert {one["service"] for one in console.get(f"runs/{listed['trace_id']}/spans")["spans"]} == {"in-doubt"}
+
+
+def test_a_decision_hours_later_trips_no_limit_on_duration(page, gateway, console, visit):
+    trace, hour = new_trace(), 3600 * 10**9 // STEP
+    gateway.send(request(root(trace, at=-4 * hour), model(trace, 2, at=-4 * hour), service="roomy-late"))
+    console.settled(trace)
+    effect = {"spanward.effect.run": "late"}
+    decided = (
+        span(trace, 3, effect, name="spanward.decision", parent=4),
+        span(trace, 4, effect, name="spanward.recovery"),
+    )
+    gateway.send(request(*decided, service="roomy-late"))
+    eventually(lambda: not console.run(trace)["is_open"])
+    visit(trace)
+    expect(page.locator(".sentence")).to_have_text("Nothing went wrong in this run.")
 
 
 def test_a_loop_shows_long_arguments_and_errors_whole_and_leads_to_the_failing_call(page, gateway, console, visit):

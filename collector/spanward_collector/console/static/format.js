@@ -8,15 +8,17 @@ export const percent = formatter({ style: "percent" });
 const threeDigits = formatter({ maximumSignificantDigits: 3 });
 const decimals = (count) => formatter({ minimumFractionDigits: count, maximumFractionDigits: count });
 const [twoDecimals, fourDecimals] = [decimals(2), decimals(4)];
+const LEAST_AMOUNT = 0.0001;
 
 export function money(amount, currency) {
+  if (amount > 0 && amount < LEAST_AMOUNT / 2) return `<${money(LEAST_AMOUNT, currency)}`;
   const number = (amount >= 1 || !amount ? twoDecimals : fourDecimals)(amount);
   return currency === "USD" ? `$${number}` : currency ? `${number} ${currency}` : number;
 }
 
 /** Of a run or several. Unknown is never shown as zero. */
 export function costOf({ cost, min_cost: least, currency }) {
-  return cost !== null ? money(cost, currency) : least ? `≥ ${money(least, currency)}` : "unknown";
+  return cost !== null ? money(cost, currency) : least >= LEAST_AMOUNT ? `≥ ${money(least, currency)}` : "unknown";
 }
 
 export const counted = (count, noun) => `${whole(count)} ${noun}${count === 1 ? "" : "s"}`;

@@ -16,6 +16,7 @@ _FATES = {
     "stranded": "stranded",
     "failed": "no_change",
     "dropped": "no_change",
+    "waiting": "no_change",
 }
 """Maps a state in the guard's journal to what the console shows. Any other state is shown as in doubt."""
 _GRAVEST_FIRST = ("stranded", "in_doubt", "accepted", "stands", "undone", "no_change")
@@ -48,7 +49,7 @@ def _effect(run: LoadedRun, history: list[Step], closed_at: int) -> Json:
     fate = _FATES.get(state or "", "in_doubt") if is_write else "no_change"
     escalation = next((step for step in reversed(history) if step.span.name == "spanward.escalation"), None)
     is_closed = escalation is not None and closed_at >= last.span.end_time_unix_nano
-    has_healed = last is not escalation and state in ("done", "undone")
+    has_healed = last.span.name == "spanward.decision" or (last is not escalation and state in ("done", "undone"))
     needs_a_person = bool(escalation and not (is_closed or has_healed))
     undos = [step for step in history if step.span.name == "spanward.undo"]
     return {

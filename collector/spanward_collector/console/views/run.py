@@ -5,7 +5,7 @@ from itertools import accumulate
 from spanward_collector.console.views.effects import side_effects
 from spanward_collector.console.views.explanations import Facts, why, why_no_payloads
 from spanward_collector.console.views.repeats import repeated_calls
-from spanward_collector.console.views.sources import Live, Sources, has_ended
+from spanward_collector.console.views.sources import Live, Sources, can_abort, has_ended
 from spanward_collector.console.views.spans import counted_in
 from spanward_collector.console.views.stored import LoadedRun, Step, load_run
 from spanward_collector.console.views.values import Json, names, number, shortened, telling_name, timestamp
@@ -53,6 +53,7 @@ def describe_run(sources: Sources, trace_id: bytes, live: Live | None) -> Json:
         "is_stopped": bool(live and live.is_stopped),
         "agent_told": told,
         "has_ended": is_over,
+        "can_abort": bool(live and live.can_abort and (is_open or can_abort(run.spans.recounted))),
         "counted_in": list(dict.fromkeys(filter(None, map(counted_in, run.spans.steps.values()))))[:_MOST_LINKED],
         "decisions": list(map(_decision, run.decisions)),
         **_totals(sources, run),

@@ -34,6 +34,7 @@ class Live:
     is_stopped: bool
     has_ended: bool
     """The agent is known to be done with it, although late spans may come."""
+    can_abort: bool
     told: bool | None
     allowance: list[Json] | None
     """For each rule, how much is used and the limit."""
@@ -41,8 +42,13 @@ class Live:
     """Its trips, lifts and summary, as scrubbed requests."""
 
 
+def can_abort(run: Run) -> bool:
+    """Only a root span proves an end. After a final answer through the proxy, more calls may come in the same run."""
+    return not (run.has_root and has_ended(run))
+
+
 def has_ended(run: Run) -> bool:
     """By its tally. Work may go on after the root span, as it does behind a web request."""
     if run.has_root:
-        return not (run.is_open and run.tally.end > run.tally.root_end > 0)
+        return not (run.is_open and run.tally.end_of_work > run.tally.root_end > 0)
     return bool(run.tally.proxied_spans and run.has_ended_at_proxy)

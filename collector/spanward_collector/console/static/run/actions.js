@@ -25,7 +25,7 @@ const LIFT = {
 const NAME_KEY = "spanward.name";
 
 export function actions(run) {
-  const action = run.is_stopped ? LIFT : !run.has_ended && ABORT;
+  const action = run.is_stopped ? LIFT : run.can_abort && ABORT;
   return action && h("button", { id: "action", onclick: () => confirm(action, run.trace_id) }, action.label);
 }
 
