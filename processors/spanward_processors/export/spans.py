@@ -1,20 +1,23 @@
 """The spans that the gateway adds to a run. Their ids derive from the trace's, so a repeat is no new span."""
 
 import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
+from msgspec.structs import astuple
 from opentelemetry.proto.common.v1.common_pb2 import InstrumentationScope
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 
 from spanward_processors.breaker.rules import Breach
-from spanward_processors.conventions.info import NO_USAGE, Usage
+from spanward_processors.conventions.info import Usage
 from spanward_processors.otlp.trace_state import threshold_text
 from spanward_processors.otlp.values import Attribute, as_count, as_text, key_values, plain_attributes, span_attributes
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.run.records import Finding, Totals
 from spanward_processors.run.state import Run
+from spanward_processors.run.turns import Turn
 from spanward_processors.run.verdict import gravest_first
 
 ABORT, WOULD_ABORT, LIFT, SUMMARY = (
@@ -132,15 +135,21 @@ def summary_span(
 
 def _usage_over_time(run: Run, by_model: dict[str, Usage], start: int, end: int) -> list[tuple[int, str, Usage]]:
     """A step is whole minutes long, and has the time at which its last call ended. What no turn shows comes first."""
-    steps: dict[tuple[int, str], tuple[int, str, Usage]] = {}
-    length, rest = _MINUTE * -(-(end - start) // (_MINUTE * _MOST_STEPS)), dict(by_model)
-    for turn in run.tally.spending.turns.in_order() if end - start > _MINUTE else ():
-        if (model := turn.consumer[1]) in rest and turn.usage.tokens:
-            at = max(turn.end, start)
-            latest, _, usage = steps.get(key := (at // length, model), (0, model, NO_USAGE))
-            steps[key] = max(at, latest), model, usage + turn.usage
-            rest[model] -= turn.usage
-    return [*((start, model, usage) for model, usage in rest.items() if usage.tokens > 0), *steps.values()]
+    if end - start <= _MINUTE:
+        return [(start, model, usage) for model, usage in by_model.items() if usage.tokens > 0]
+    by_step, length = (
+        defaultdict[tuple[int, str], list[Turn]](list),
+        _MINUTE * -(-(end - start) // (_MINUTE * _MOST_STEPS)),
+    )
+    for turn in run.tally.spending.turns.in_order():
+        by_step[(turn.end if turn.end > start else start) // length, turn.consumer[1]].append(turn)
+    steps, rest = [], dict(by_model)
+    for (_, model), turns in by_step.items():
+        if model in rest and (spending := [turn for turn in turns if turn.usage.input or turn.usage.output]):
+            usage = Usage(*map(sum, zip(*[astuple(turn.usage) for turn in spending], strict=True)))
+            steps.append((max(start, *[turn.end for turn in spending]), model, usage))
+            rest[model] -= usage
+    return [*((start, model, usage) for model, usage in rest.items() if usage.tokens > 0), *steps]
 
 
 def findings_in(spans: Iterable[Span]) -> dict[str, dict[str, Any]]:

@@ -13,7 +13,7 @@ from spanward_processors.run.prices import Pricer
 
 _ID_PREFIX = re.compile(r"[a-z]{3,}[-_]")
 _LOOKALIKES = 16
-_MOST_DESCRIPTIONS = 16
+_MOST_DESCRIPTIONS, _MANY_TURNS = 16, 500
 
 _source = attrgetter("scope", "span_name")
 _is_bare, _asks_for_tools = attrgetter("is_bare"), attrgetter("asks_for_tools")
@@ -50,6 +50,9 @@ def _merged(calls: list[ModelCall], wrappers: Container[bytes], pricer: Pricer) 
 
 
 class Turns:
+    _sorted: list[Turn] | None = None
+    """Kept for a long run until its next call, since settling asks for it several times."""
+
     def __init__(self) -> None:
         self.tokens = self._answered = self._bare = 0
         self.asked_for_tools = 0
@@ -91,10 +94,15 @@ class Turns:
         return self._calls[-1] if self._calls else None
 
     def in_order(self) -> list[Turn]:
+        if self._sorted:
+            return self._sorted[:]
         turns = list(dict.fromkeys(self._by_span.values()))  # as they arrived, which is nearly sorted
         if self._bare and self.certain:
             turns = [turn for turn in turns if not turn.is_bare]
-        return sorted(turns, key=lambda turn: (turn.start, turn.calls[0].span_id))
+        turns.sort(key=lambda turn: (turn.start, turn.calls[0].span_id))
+        if len(turns) > _MANY_TURNS:
+            self._sorted = turns[:]
+        return turns
 
     def latest(self, spans: int | None = None) -> set[Turn]:
         """Those of the spans that arrived last, or all."""
@@ -116,6 +124,8 @@ class Turns:
             and _source(polled) == _source(call)
         ):
             return False
+        if self._sorted:
+            self._sorted = None
         may_be_duplicate = (
             call.start < self._latest_end
             or call.response_id in self._by_response

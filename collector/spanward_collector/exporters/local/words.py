@@ -6,9 +6,10 @@ file, for which a full disk has no room.
 """
 
 import re
+import time
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from itertools import accumulate
 from unicodedata import normalize
 
@@ -37,8 +38,11 @@ _OF_A_RUN = f"""
     WHERE pieces.trace_id = ? AND content = 'full'
 """
 
-_WINDOW, _LONGEST_WORD, _MOST_TERMS = 1 << 17, 64, 100
+_WINDOW, _LONGEST_WORD, _MOST_TERMS = 1 << 15, 64, 100
 _LEAST_ROOM, _BYTES_FOR_A_BYTE = 32_000, 10
+_PAUSE_SECONDS = 0.001
+_MOST_WORDS = 40_000
+"""Of one chunk. Beyond that only words of letters are taken, up to as many again."""
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -82,7 +86,7 @@ def _bucket_of(word: str) -> int:
     return ord(word[0]) % _BUCKETS * _BUCKET_SIZE
 
 
-def _words_in(texts: Iterable[str], *, with_ends: bool = True) -> set[str]:
+def _words_in(texts: Collection[str], *, with_ends: bool = True) -> set[str]:
     """`with_ends` adds the last character of unspaced text, so that each of its characters begins a word."""
     words = set[str]()
     for text in _in_windows(texts):
@@ -90,16 +94,23 @@ def _words_in(texts: Iterable[str], *, with_ends: bool = True) -> set[str]:
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text).casefold()
         if not text.isascii():
             text = normalize("NFC", _ACCENT.sub("", normalize("NFKD", text)))
-        words.update(_WORD.findall(text))
+        found = [word[:_LONGEST_WORD] for word in _WORD.findall(text)]
+        words.update(found if len(words) < _MOST_WORDS else filter(str.isalpha, found))
         for run in () if text.isascii() else _UNSPACED_RUN.findall(text):
             words.update(run[at : at + 2] for at in range(len(run) if with_ends else max(len(run) - 1, 1)))
-    return {word[:_LONGEST_WORD] for word in words}
+        if len(words) > 2 * _MOST_WORDS:
+            break
+    return words
 
 
-def _in_windows(texts: Iterable[str]) -> Iterator[str]:
-    """The event loop gets its turn between two. They overlap, so that each word is whole in one."""
-    text = " ".join(texts)
-    return (text[start : start + _WINDOW + 8 * _LONGEST_WORD] for start in range(0, len(text), _WINDOW))
+def _in_windows(texts: Collection[str]) -> Iterator[str]:
+    """They overlap, so that each word is whole in one. The pause between two leaves the interpreter to checkpoints."""
+    short = " ".join(text for text in texts if len(text) <= _WINDOW)
+    for text in (short, *(text for text in texts if len(text) > _WINDOW)):
+        for start in range(0, len(text), _WINDOW):
+            if start:
+                time.sleep(_PAUSE_SECONDS)
+            yield text[start : start + _WINDOW + 8 * _LONGEST_WORD]
 
 
 def _texts_in(signal: Signal, request: bytes) -> set[str]:
