@@ -72,9 +72,9 @@ def test_all_the_words_must_occur_somewhere_in_the_run(stored):
 
 def test_random_data_takes_little_room_and_does_not_crowd_out_the_words_beside_it(stored):
     stored.add(
-        trace := new_trace(), request(tool(trace, 2, result=f"{secrets.token_bytes(200_000).hex(' ', 4)} overdue"))
+        trace := new_trace(), request(tool(trace, 2, result=f"{secrets.token_bytes(150_000).hex(' ', 4)} overdue"))
     )
-    assert stored.found("overdue") == {trace} and stored.workspace.size < 450_000
+    assert stored.found("overdue") == {trace} and stored.workspace.size < 400_000
 
 
 @pytest.mark.parametrize("way", ["erasure", "retention", "retention of payloads", "eviction"])

@@ -40,9 +40,9 @@ _OF_A_RUN = f"""
 
 _WINDOW, _LONGEST_WORD, _MOST_TERMS = 1 << 15, 64, 100
 _LEAST_ROOM, _BYTES_FOR_A_BYTE = 32_000, 10
-_PAUSE_SECONDS = 0.001
+_PAUSE_SECONDS = 0.002
 _MOST_WORDS = 40_000
-"""Of one chunk. Beyond that only words of letters are taken, up to as many again."""
+"""Of one chunk. Only random data has more, and reading on would hold up checkpoints."""
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrt])")
 _ACCENT = re.compile("[\u0300-\u036f]")
 _UNSPACED = "\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff\uac00-\ud7af"
@@ -94,11 +94,10 @@ def _words_in(texts: Collection[str], *, with_ends: bool = True) -> set[str]:
         text = _ESCAPE.sub(lambda found: chr(int(found[1], 16)) if found[1] else " ", text).casefold()
         if not text.isascii():
             text = normalize("NFC", _ACCENT.sub("", normalize("NFKD", text)))
-        found = [word[:_LONGEST_WORD] for word in _WORD.findall(text)]
-        words.update(found if len(words) < _MOST_WORDS else filter(str.isalpha, found))
+        words.update([word[:_LONGEST_WORD] for word in _WORD.findall(text)])
         for run in () if text.isascii() else _UNSPACED_RUN.findall(text):
             words.update(run[at : at + 2] for at in range(len(run) if with_ends else max(len(run) - 1, 1)))
-        if len(words) > 2 * _MOST_WORDS:
+        if len(words) > _MOST_WORDS:
             break
     return words
 
