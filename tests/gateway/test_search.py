@@ -77,6 +77,17 @@ def test_random_data_takes_little_room_and_does_not_crowd_out_the_words_beside_i
     assert stored.found("overdue") == {trace} and stored.workspace.size < 400_000
 
 
+def test_storing_a_run_takes_no_more_steps_in_a_fuller_workspace(stored):
+    steps = []
+    stored.workspace._connection.set_progress_handler(lambda: bool(steps.append(1)), 100)
+    taken = []
+    for _ in range(100):
+        steps.clear()
+        stored.add(trace := new_trace(), request(tool(trace, 2, {"q": "bicycle"})))
+        taken.append(len(steps))
+    assert taken[-1] < 1.5 * taken[1]
+
+
 @pytest.mark.parametrize("way", ["erasure", "retention", "retention of payloads", "eviction"])
 def test_the_words_leave_the_file_with_their_payload(stored, way):
     workspace, prune, word = stored.workspace, Intake(Policy()).prune, "q" + secrets.token_hex(8)

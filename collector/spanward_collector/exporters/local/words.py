@@ -35,8 +35,9 @@ RUNS_WITH_WORD = """
 """
 _OF_A_RUN = f"""
     SELECT listed FROM pieces CROSS JOIN words ON words.id IN ({_ROWS_OF.format("pieces")})
-    WHERE pieces.trace_id = ? AND content = 'full'
+    WHERE pieces.trace_id = ? AND +content = 'full'
 """
+"""Without the plus, SQLite would go through every full chunk by the index of ages."""
 
 _WINDOW, _LONGEST_WORD, _MOST_TERMS = 1 << 15, 64, 100
 _LEAST_ROOM, _BYTES_FOR_A_BYTE = 32_000, 10
