@@ -157,16 +157,16 @@ def test_a_span_that_is_always_refused_holds_up_no_other(tmp_path, new_backend, 
         async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
             await send(gateway, *map(failed, good[:3]), failed(bad, text=POISON), *map(failed, good[3:]))
             await until(lambda: all(map(hot.numbers, good)))
-            # The backend has the last of them a moment before the gateway takes that off its queue.
-            await until(lambda: gateway.destinations.senders["hot/otlp"].is_idle and set_aside(gateway) == [bad])
-
-    def set_aside(gateway):
-        entries = gateway.store.outbox.oldest_first("hot/otlp", "rejected")
-        return [one.trace_id for entry in entries for one in entry.chunks]
+            await until(lambda: gateway.destinations.senders["hot/otlp"].is_idle)
+            return [
+                one.trace_id
+                for entry in gateway.store.outbox.oldest_first("hot/otlp", "rejected")
+                for one in entry.chunks
+            ]
 
     hot, bad, good = new_backend(), new_trace(), [new_trace() for _ in range(7)]
     hot.answer = lambda body: status if POISON.encode() in body else None
-    asyncio.run(scenario())
+    assert asyncio.run(scenario()) == [bad]
     assert [hot.numbers(trace) for trace in good] == [[2]] * 7
 
 

@@ -124,7 +124,7 @@ class Gateway:
             await self.consult_owners(trace_id)
         reply = control.checkpoint(self.pipeline, question, self.now())
         self.wake()
-        if question.is_proxys and not commit:  # nobody would send the spans again, so it does not wait for the disk
+        if question.is_from_proxy and not commit:  # nobody would send the spans again, so it does not wait for the disk
             return reply, are_taken
         with self.pacing.answering():
             is_durable = await (commit or self.store.committer.synced_if_possible)()

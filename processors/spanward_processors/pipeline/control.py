@@ -38,7 +38,7 @@ class CheckpointRequest:
     """Of the run, as its spans would have them: `user.id`, `service.name`, and any that the policy asks about."""
 
     @property
-    def is_proxys(self) -> bool:
+    def is_from_proxy(self) -> bool:
         return self.call_id.startswith(PROXY_CALL)
 
 
@@ -59,7 +59,7 @@ def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> C
     name(pipeline, question, now)
     reservations = run.tally.spending.reservations
     is_reserved = question.call_id in reservations.call_ids
-    if question.is_proxys:
+    if question.is_from_proxy:
         if question.step == "none":  # it only brings spans, and cannot tell the agent of an abort
             return CheckpointReply(None, {}, tally_id)
         # A guard in the agent has reserved this very call.

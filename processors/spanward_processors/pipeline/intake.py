@@ -61,11 +61,11 @@ class Intake:
         infos, metadata, escalations = [], [], []
         for envelope, spans in new.items():
             origin = self.reader.origin_of(envelope)
-            is_proxys = origin.scope == PROXY_SCOPE
+            is_from_proxy = origin.scope == PROXY_SCOPE
             for index, (span, data) in enumerate(spans):
                 info = self.reader.read_span(span, origin)  # prunes `span`; `data` stays whole
-                if (is_proxys or self._proxied) and (call := info.model_call):
-                    if is_proxys:
+                if (is_from_proxy or self._proxied) and (call := info.model_call):
+                    if is_from_proxy:
                         self._proxied.add(call, run.trace_id)
                     elif (counted_in := self._proxied.trace_of(call)) not in (b"", run.trace_id):
                         marked = data + span_attributes({COUNTED_IN: counted_in.hex()})
