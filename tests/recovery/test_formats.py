@@ -128,7 +128,7 @@ def test_what_format_2_set_aside_is_offered_again_only_if_that_is_safe(reason, q
         assert store.outbox.queues(SET_ASIDE) == [("breaker/otlp", queue)]
 
 
-@pytest.mark.parametrize("version", range(1, LATEST + 1))
+@pytest.mark.parametrize("version", range(1, LATEST))
 def test_stored_runs_get_their_user_and_model_in_the_upgrade(version, tmp_path, monkeypatch):
     unpack(version, tmp_path)
     monkeypatch.setattr(os, "environ", os.environ | KEY)

@@ -1,10 +1,11 @@
 """What the gateway has acknowledged and not yet let go of, in one SQLite file.
 
-`records`  each run's records, in order. The body and the payload are encrypted apart, so that a payload
-           can be given up, or left unread.
-`runs`     whether a run is unfinished, or retained and until when.
-`parcels`  each destination's queue, scrubbed; and what it has rejected.
-`ledger`   the counts that account for every span.
+`records`    each run's records, in order. The body and the payload are encrypted apart, so that a payload
+             can be given up, or left unread.
+`positions`  which records are whose, for all but some of the newest (see `index`).
+`runs`       whether a run in `positions` is unfinished, or retained and until when. Any other run is unfinished.
+`parcels`    each destination's queue, scrubbed; and what it has rejected.
+`ledger`     the counts that account for every span.
 
 Invariants:
 - A request is acknowledged only after the commit that holds its records is synced.

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import closing
+from itertools import chain
 
 import apsw
 import msgspec
@@ -10,6 +11,7 @@ import msgspec
 from spanward_collector.spool.bloom import BloomFilter
 from spanward_collector.spool.cipher import Cipher, DamagedError
 from spanward_collector.spool.committer import Committer
+from spanward_collector.spool.index import TraceIndex
 from spanward_processors.run.records import DecisionRecord, Record, Telemetry, shifted
 from spanward_processors.run.spool import Retention
 
@@ -17,16 +19,16 @@ log = logging.getLogger(__name__)
 
 TABLES = """
 CREATE TABLE records (position INTEGER PRIMARY KEY, trace_id BLOB NOT NULL, body BLOB NOT NULL, payload BLOB);
-CREATE INDEX records_by_trace ON records (trace_id);
 CREATE TABLE runs (trace_id BLOB PRIMARY KEY, rests_until REAL, give_up_order INTEGER, keepsake BLOB) WITHOUT ROWID;
 CREATE INDEX runs_by_rest ON runs (rests_until);
 CREATE INDEX runs_to_give_up ON runs (give_up_order, rests_until) WHERE give_up_order IS NOT NULL;
 """
-_READ = "SELECT position, body, {} FROM records WHERE trace_id = ? AND position > ? AND position < ? ORDER BY position"
+_READ = "SELECT position, body, {} FROM json_each(?) CROSS JOIN records ON position = value WHERE position < ?"
+_OF_RUNS = "position IN (SELECT position FROM positions WHERE trace_id IN ({}))"
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
 )
-_GIVE_UP_EXPORTED = "UPDATE records SET payload = NULL WHERE trace_id = ? AND position <= ? AND payload IS NOT NULL"
+_GIVE_UP = "UPDATE records SET payload = NULL WHERE payload IS NOT NULL AND "
 _BYTES_ENCRYPTED_AT_ONCE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode
@@ -52,6 +54,8 @@ class RunStore:
         self._cipher = cipher
         self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
+        self._index = TraceIndex(reader, committer)
+        self._unfinished.update(self._index.waiting())
         self._unwritten: dict[bytes, _Unwritten] = {}
         self._exported: dict[bytes, int] = {}
         self._present = BloomFilter(self._every_id)
@@ -60,7 +64,7 @@ class RunStore:
         self._unencrypted_bytes = 0
         self._replaced: dict[bytes, tuple[Record, Retention]] = {}
         """A busy pool's total changes many times in one batch, and only the last is written."""
-        committer.before_batch += [self._write_replaced, self._encrypt]
+        committer.before_batch += [self._write_replaced, self._encrypt, self._index_overdue]
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -85,13 +89,15 @@ class RunStore:
             body, payload = _encode(record), b""
         self._unencrypted.append((self._position, trace_id, body, payload))
         self._unencrypted_bytes += len(body) + len(payload)
+        self._index.add(trace_id, self._position)
         self._committer.expect()
         if self._unencrypted_bytes >= _BYTES_ENCRYPTED_AT_ONCE:
             self._encrypt()
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
+            if self._present.may_hold(trace_id):  # a new run needs no row while its positions wait
+                self._committer.put("runs", trace_id, None, None, None)
             self._present.add(trace_id)
-            self._committer.put("runs", trace_id, None, None, None)
         self._changing(trace_id).records.append((self._committer.batch, self._position, record))
         return self._position
 
@@ -106,23 +112,25 @@ class RunStore:
             return
         unwritten = self._unwritten.get(trace_id) or _Unwritten()
         before = unwritten.records[0][1] if unwritten.records else self._position + 1
-        query = _READ.format(payload_column)
-        with closing(self._reader.execute(query, (trace_id, max(after, unwritten.released_upto), before))) as rows:
-            for position, body, payload in rows:
-                try:
-                    record = _decode(self._cipher.decrypt(body, trace_id))
-                    if payload and isinstance(record, Telemetry):
-                        record = msgspec.structs.replace(record, payload=self._cipher.decrypt(payload, trace_id))
-                except DamagedError:
-                    log.error("a record of trace %s is damaged on disk, and is passed over", trace_id.hex())
-                else:
-                    yield position, record
+        query, decrypt = _READ.format(payload_column), self._cipher.decrypt
+        for positions in self._index.positions(trace_id, max(after, unwritten.released_upto)):
+            with closing(self._reader.execute(query, (str(positions), before))) as rows:
+                for position, body, payload in rows:
+                    try:
+                        record = _decode(decrypt(body, trace_id))
+                        if payload and isinstance(record, Telemetry):
+                            record = msgspec.structs.replace(record, payload=decrypt(payload, trace_id))
+                    except DamagedError:
+                        log.error("a record of trace %s is damaged on disk, and is passed over", trace_id.hex())
+                    else:
+                        yield position, record
         yield from ((position, record) for _, position, record in unwritten.records if position > after)
 
     def retain(self, trace_id: bytes, retention: Retention) -> None:
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
             self._changing(trace_id)
+            self._index.write(trace_id)
             kept = retention.decision
             decision = self._cipher.encrypt(_encode(self._as_stored(kept)), trace_id) if kept else None
             order = 1 if retention.is_success else 2 if retention.decision else None
@@ -136,7 +144,9 @@ class RunStore:
         self._exported.pop(trace_id, None)
         unwritten = self._changing(trace_id)
         unwritten.released_upto, unwritten.records = self._position, []
-        self._committer.write("DELETE FROM records WHERE trace_id = ?", trace_id)
+        self._index.write(trace_id)
+        self._committer.write(f"DELETE FROM records WHERE {_OF_RUNS.format('?')}", trace_id)
+        self._committer.write("DELETE FROM positions WHERE trace_id = ?", trace_id)
         self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
 
     def replace(self, key: bytes, record: Record, retention: Retention) -> None:
@@ -144,8 +154,12 @@ class RunStore:
         self._committer.expect()
 
     def ids(self, prefix: bytes) -> Iterator[bytes]:
-        unwritten = {one: bool(held.records) for one, held in self._unwritten.items() if one.startswith(prefix)}
-        unwritten |= {one: True for one in self._replaced if one.startswith(prefix)}
+        unwritten = {
+            one: any(self._index.positions(one, held.released_upto))
+            for one, held in self._unwritten.items()
+            if one.startswith(prefix)
+        }
+        unwritten |= {one: True for one in chain(self._replaced, self._unfinished) if one.startswith(prefix)}
         query, last = "SELECT trace_id FROM runs WHERE trace_id > ? AND trace_id < ? ORDER BY 1 LIMIT 500", prefix
         yield from (one for one, has_records in unwritten.items() if has_records)
         while some := [one for (one,) in self._reader.execute(query, (last, prefix + b"\xff" * 32))]:
@@ -169,11 +183,13 @@ class RunStore:
             for trace_id in found:
                 self._exported.pop(trace_id, None)
             self._encrypt()
-            for change in ("records SET payload = NULL", "runs SET give_up_order = NULL"):
-                self._committer.write(f"UPDATE {change} WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
+            self._committer.write(_GIVE_UP + _OF_RUNS.format(_FIRST_TO_GIVE_UP), runs)
+            self._committer.write(f"UPDATE runs SET give_up_order = NULL WHERE trace_id IN ({_FIRST_TO_GIVE_UP})", runs)
         elif self._exported:
+            trace_id, upto = self._exported.popitem()
             self._encrypt()
-            self._committer.write(_GIVE_UP_EXPORTED, *self._exported.popitem())
+            self._write_positions(trace_id)
+            self._committer.write(f"{_GIVE_UP}{_OF_RUNS.format('?')} AND position <= ?", trace_id, upto)
             return 1
         return len(found)
 
@@ -195,6 +211,15 @@ class RunStore:
             self.append(key, record)
             self.retain(key, retention)
 
+    def _index_overdue(self) -> None:
+        while (trace_id := self._index.overdue()) is not None:
+            self._write_positions(trace_id)
+
+    def _write_positions(self, trace_id: bytes) -> None:
+        self._index.write(trace_id)
+        if trace_id in self._unfinished:
+            self._committer.put("runs", trace_id, None, None, None)
+
     def _encrypt(self) -> None:
         rows, self._unencrypted, self._unencrypted_bytes = self._unencrypted, [], 0
         bodies = self._cipher.encrypt_all([(body, trace_id) for _, trace_id, body, _ in rows])
@@ -205,6 +230,7 @@ class RunStore:
 
     def _every_id(self) -> Iterator[bytes]:
         yield from self._unwritten
+        yield from self._unfinished
         yield from (trace_id for (trace_id,) in self._reader.execute("SELECT trace_id FROM runs"))
 
     def _changing(self, trace_id: bytes) -> _Unwritten:

@@ -8,7 +8,7 @@ from pathlib import Path
 import apsw
 
 from spanward_collector.database import Schema, give_back_free_pages, open_for_reading, open_for_writing
-from spanward_collector.spool import ledger, outbox, register, runs
+from spanward_collector.spool import index, ledger, outbox, register, runs
 from spanward_collector.spool.cipher import Cipher
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
@@ -17,10 +17,10 @@ from spanward_processors.run import records
 
 SCHEMA = Schema(
     records.FORMAT_VERSION,
-    runs.TABLES + outbox.TABLES + ledger.TABLE + outbox.BACKENDS,
+    runs.TABLES + index.TABLE + outbox.TABLES + ledger.TABLE + outbox.BACKENDS,
     upgrades=(
         lambda _: None,  # format 2 only adds kinds of record
-        outbox.upgrade_format_2,
+        lambda connection: [part.upgrade_format_2(connection) for part in (outbox, index)],
     ),
 )
 _PAGES_FREED_AT_ONCE, _BYTES_LEFT_FREE = 1000, 2 << 20

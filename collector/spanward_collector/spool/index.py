@@ -1,0 +1,95 @@
+"""Says at which positions of the spool a run's records are.
+
+An ordinary index would rewrite a page for each span that arrives alone, which is more than the span itself takes. So a
+run's positions wait in memory and are written together. After a restart, the newest records tell which were waiting.
+"""
+
+from array import array
+from bisect import bisect_right
+from collections import OrderedDict
+from collections.abc import Iterator
+
+import apsw
+from msgspec import Struct
+
+from spanward_collector.spool.committer import Committer
+
+TABLE = "CREATE TABLE positions (trace_id BLOB, position INTEGER, PRIMARY KEY (trace_id, position)) WITHOUT ROWID;"
+MOST_WAITING = 100_000
+"""Every record is in the table but for this many of the newest. To lower it would change the stored format."""
+
+_WAITING = """
+SELECT trace_id, position, age FROM (
+    SELECT *, row_number() OVER (ORDER BY position DESC) AS age
+    FROM (SELECT trace_id, position FROM records ORDER BY position DESC LIMIT ?)
+) AS newest
+WHERE NOT EXISTS (SELECT 1 FROM positions WHERE trace_id = newest.trace_id AND position = newest.position)
+ORDER BY position
+"""
+_WRITTEN = "SELECT position FROM positions WHERE trace_id = ? AND position > ? ORDER BY position LIMIT ?"
+_AT_ONCE, _ROW_BYTES = 200, 40
+
+
+def upgrade_format_2(connection: apsw.Connection) -> None:
+    connection.execute(TABLE)
+    connection.execute("INSERT INTO positions SELECT trace_id, position FROM records ORDER BY 1, 2")
+    connection.execute("DROP INDEX records_by_trace")
+
+
+class _Positions(Struct, gc=False):
+    positions: "array[int]"
+    since: int
+    """While they wait, how many records came before the first. Once they are written, the batch that has the last."""
+
+
+class TraceIndex:
+    def __init__(self, reader: apsw.Connection, committer: Committer) -> None:
+        self._reader, self._committer = reader, committer
+        self._waiting = OrderedDict[bytes, _Positions]()
+        self._uncommitted: dict[bytes, _Positions] = {}
+        for trace_id, position, age in reader.execute(_WAITING, (MOST_WAITING,)):
+            self._records = -age
+            self.add(trace_id, position)
+        self._records = 0
+        committer.after_commit.append(self._forget_committed)
+
+    def add(self, trace_id: bytes, position: int) -> None:
+        if waiting := self._waiting.get(trace_id):
+            waiting.positions.append(position)
+        else:
+            self._waiting[trace_id] = _Positions(array("q", [position]), self._records)
+        self._records += 1
+
+    def positions(self, trace_id: bytes, after: int) -> Iterator[list[int]]:
+        """In order, some at a time."""
+        held = [one.positions for one in (self._uncommitted.get(trace_id), self._waiting.get(trace_id)) if one]
+        is_table_read = bool(held) and after >= held[0][0]
+        while not is_table_read:
+            written = [position for (position,) in self._reader.execute(_WRITTEN, (trace_id, after, _AT_ONCE))]
+            is_table_read = len(written) < _AT_ONCE
+            if written:
+                yield written
+                after = written[-1]
+        for positions in held:
+            for first in range(bisect_right(positions, after), len(positions), _AT_ONCE):
+                yield positions[first : first + _AT_ONCE].tolist()
+
+    def write(self, trace_id: bytes) -> None:
+        """Later statements find all the run's positions in the table."""
+        if waiting := self._waiting.pop(trace_id, None):
+            for position in waiting.positions:
+                self._committer.put("positions", trace_id, position, size=_ROW_BYTES)
+            earlier = self._uncommitted.get(trace_id)
+            positions = earlier.positions + waiting.positions if earlier else waiting.positions
+            self._uncommitted[trace_id] = _Positions(positions, self._committer.batch)
+
+    def waiting(self) -> Iterator[bytes]:
+        return iter(self._waiting)
+
+    def overdue(self) -> bytes | None:
+        """A run whose positions must be written in this batch."""
+        trace_id, oldest = next(iter(self._waiting.items()), (None, None))
+        return trace_id if oldest and self._records - oldest.since > MOST_WAITING else None
+
+    def _forget_committed(self, batch: int) -> None:
+        self._uncommitted = {trace_id: one for trace_id, one in self._uncommitted.items() if one.since > batch}
