@@ -1,8 +1,11 @@
 """What the most awkward requests within the limits cost: the longest wait of a checkpoint, and the memory.
 
-Each goes to a new gateway with the default policy, which is asked for a checkpoint every 20 ms until it has stored the
-request in its local workspaces. On a busy machine a wait is also for a core, so the table has the most CPU time that
-the gateway used during one checkpoint too. Arguments choose the requests whose names contain them.
+Each goes to a new gateway with the default policy (for long runs, with no limit on turns or tokens), which is asked for
+a checkpoint every 20 ms until it has stored the request in its local workspaces. On a busy machine a wait is also for a
+core, so the table has the most CPU time that the gateway used during one checkpoint too. Arguments choose the requests
+whose names contain them.
+
+A long run is then measured again: it is left open, and is read back from the spool after a restart.
 """
 
 import gzip
@@ -15,10 +18,12 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import grpc
 import psutil
 from google.protobuf.message import Message
+from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.protocol import GRPC_SERVICES, JSON, PROTOBUF, read_partial_success
@@ -70,15 +75,36 @@ def _messages(count: int, size: int) -> Message:
     return request(model(new_trace(), 1, attributes={"gen_ai.input.messages": said, "gen_ai.output.messages": said}))
 
 
-def _long_run(calls: int) -> Message:
-    trace = new_trace()
-    steps = (tool(trace, n, {"page": n}, f"page {n}") if n % 2 else model(trace, n) for n in range(2, calls + 2))
-    return request(*steps, root(trace))
+def _step(trace: bytes, number: int) -> Span:
+    return tool(trace, number, {"page": number}, f"page {number}") if number % 2 else model(trace, number)
+
+
+def _short_turn(trace: bytes, number: int) -> Span:
+    return model(trace, number, attributes={"gen_ai.input.messages": None})
+
+
+def _failure(trace: bytes, number: int) -> Span:
+    """No two are alike, so each is compared with many."""
+    return tool(trace, number, {"page": number}, error=f"there is no page {number}")
+
+
+def _runs(count: int, calls: int, step: Callable[[bytes, int], Span] = _step) -> Message:
+    traces = [new_trace() for _ in range(count)]
+    return request(*(step(trace, number) for trace in traces for number in range(2, calls + 2)), *map(root, traces))
 
 
 def _shared_resource(size: int, traces: int) -> Message:
     return request(*(root(new_trace()) for _ in range(traces)), resource={"host.name": _text(size)})
 
+
+LONG_RUNS = {
+    "one run of 199,999 calls": partial(_runs, 1, 199_999),
+    "one run of 199,999 turns": partial(_runs, 1, 199_999, _short_turn),
+    "one run of 50,000 failed calls": partial(_runs, 1, 50_000, _failure),
+    "200 runs of 900 calls": partial(_runs, 200, 900),
+}
+_NO_LIMITS: dict[str, Any] = {"budgets": [{"turns": None, "tokens": None}]}
+"""The breaker stops looking at a run that it has stopped."""
 
 REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
     "2,000,000 empty spans": (PROTOBUF, lambda: field(1, field(2, field(2, b"") * 2_000_000))),
@@ -91,7 +117,7 @@ REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
     ),
     "20 spans of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_valid() + _attributes(20_000) for _ in range(20)))),
     "20,000 runs of one span": (PROTOBUF, lambda: _spans(*(_valid() for _ in range(20_000)))),
-    "one run of 100,000 calls": (PROTOBUF, partial(_long_run, 100_000)),
+    **{name: (PROTOBUF, make) for name, make in LONG_RUNS.items()},
     "a resource of 1 MB for 1,000 runs": (PROTOBUF, partial(_shared_resource, _MB, 1000)),
     "a resource of 15 MB for 100 runs": (PROTOBUF, partial(_shared_resource, 15 * _MB, 100)),
     "a tool result of 2,500,000 arrays": (PROTOBUF, lambda: _tool({}, f"[{'[],' * 2_500_000}0]")),
@@ -157,16 +183,32 @@ def _measure(gateway: Gateway, send: Callable[[], int]) -> list[int]:
     return [reply.result(), round(longest * 1000), round(busiest * 1000), *more]
 
 
+def _measure_restart(gateway: Gateway, body: bytes) -> list[int]:
+    _sender(gateway, PROTOBUF, Signal.TRACES, body)()
+    gateway.restart()
+    return _measure(gateway, lambda: 0)
+
+
+def _print_row(name: str, body: bytes, policy: dict[str, Any], measure: Callable[[Gateway], list[int]]) -> None:
+    with tempfile.TemporaryDirectory() as folder, Gateway(Path(folder), policy) as gateway:
+        figures = [round(len(body) / _MB), *measure(gateway)]
+    print(f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
+
+
+def _print_rows(name: str, kind: str, body: bytes) -> None:
+    signal, policy = Signal.LOGS if "log" in name else Signal.TRACES, _NO_LIMITS if name in LONG_RUNS else {}
+    _print_row(name, body, policy, lambda gateway: _measure(gateway, _sender(gateway, kind, signal, body)))
+    if name in LONG_RUNS:
+        left_open = _NO_LIMITS | {"sampling": {"settle_after": "5m"}}
+        _print_row("the same, after a restart", body, left_open, partial(_measure_restart, body=body))
+
+
 def main() -> None:
     print("| Request | MB | Items refused | Longest wait, ms | CPU time, ms | More memory, MB | In the scrubber, MB |")
     print("|---|---|---|---|---|---|---|")
     for name, (kind, make) in REQUESTS.items():
         if any(word in name for word in sys.argv[1:] or [""]):
-            body = made if isinstance(made := make(), bytes) else made.SerializeToString()
-            signal = Signal.LOGS if "log" in name else Signal.TRACES
-            with tempfile.TemporaryDirectory() as folder, Gateway(Path(folder)) as gateway:
-                figures = [round(len(body) / _MB), *_measure(gateway, _sender(gateway, kind, signal, body))]
-            print(f"| {name} | {' | '.join(f'{figure:,}' for figure in figures)} |", flush=True)
+            _print_rows(name, kind, made if isinstance(made := make(), bytes) else made.SerializeToString())
 
 
 if __name__ == "__main__":

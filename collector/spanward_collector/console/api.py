@@ -184,6 +184,7 @@ class Api:
         if len(trace) != 32:
             raise RefusalError(400, "an action takes the whole trace id")
         action = parse(parameters.Action, await request.read())
+        await self._gateway.fetch(bytes.fromhex(trace))
         known = self._gateway.pipeline.known_run(bytes.fromhex(trace))
         if name == "abort" and known and not can_abort(known):
             raise RefusalError(409, "the run has ended, so there is nothing left to stop")

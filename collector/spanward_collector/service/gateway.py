@@ -6,6 +6,7 @@ import re
 import time
 from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
 from itertools import chain
 
@@ -20,12 +21,14 @@ from spanward_collector.service.pacing import LONG_SECONDS, Pacing
 from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
+from spanward_processors.export.jobs import ExportJob
 from spanward_processors.export.queues import Priority
 from spanward_processors.metering.gaps import GAPS
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.pipeline.steps import Steps
 from spanward_processors.proxy import links
 from spanward_processors.run import list_prices
 from spanward_processors.run.records import DecisionRecord, Link
@@ -36,6 +39,7 @@ log = logging.getLogger(__name__)
 _TICK_SECONDS = 0.25
 _LONGEST_LINGER_SECONDS = 0.1
 _RUNS_AT_ONCE = 150
+_LONG_RUNS_AT_ONCE = 2
 _REBUILT_TO_WARN_AT = 100
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z0-9_.:-]{0,60}")
 _TOO_MANY_TRACES = "too many traces are open (limits.open_traces)"
@@ -73,6 +77,7 @@ class Gateway:
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
         """Yields its loops. Any that are added to them are stopped with them."""
         self.pipeline.recover(self.store.runs.unfinished())
+        self.pipeline.threads = ThreadPoolExecutor(_LONG_RUNS_AT_ONCE, "long-run")
         loops: list[asyncio.Task[None]] = []
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)
@@ -95,8 +100,7 @@ class Gateway:
                 synced_at = time.monotonic()
             if reason := self.push_back(request.signal):
                 raise BusyError(reason)
-            async with self.pacing.in_turn():
-                self.take(request, result, self.now())
+            await self.pacing.finish(self._taking(request, result))
         await self.store.committer.synced()
         if result.deferred:
             raise BusyError(_TOO_MANY_TRACES)
@@ -115,13 +119,20 @@ class Gateway:
         """
         are_taken, trace_id = True, question.trace_id
         for spans in ended:
-            async with nullcontext() if spans is ended[-1] else self.pacing.in_turn():
-                if not await (take or self._take_if_room)(spans, trace_id):
+            is_last = spans is ended[-1]
+            if not take and await self._take_if_room(spans, trace_id, is_last=is_last):
+                continue
+            await self.fetch(trace_id)
+            async with nullcontext() if is_last else self.pacing.in_turn():
+                if not (take and await take(spans, trace_id)):
                     are_taken = False
                     self.pipeline.count_only(spans, trace_id, self.now())
         if self.consult_owners and self.pipeline.pools.is_on:
+            await self.fetch(trace_id)
             control.name(self.pipeline, question, self.now())
             await self.consult_owners(trace_id)
+        await self.pacing.finish(control.preparing(self.pipeline, question, self.now), at_once=True)
+        await self.fetch(trace_id)
         reply = control.checkpoint(self.pipeline, question, self.now())
         self.wake()
         if question.is_from_proxy and not commit:  # nobody would send the spans again, so it does not wait for the disk
@@ -130,13 +141,18 @@ class Gateway:
             is_durable = await (commit or self.store.committer.synced_if_possible)()
         return reply, not ended or (are_taken and is_durable)
 
+    async def fetch(self, trace_id: bytes) -> None:
+        """Call it before using a run that may not be at hand, or checkpoints wait until it is."""
+        while not self.pipeline.runs.get(trace_id):
+            await self.pacing.finish(self.pipeline.fetching(trace_id))
+
     def link(self, asked: links.LinkRequest) -> Link | None:
         return links.carry_out(asked, self._spool, self.now())
 
-    async def _take_if_room(self, spans: RawRequest, trace_id: bytes) -> bool:
+    async def _take_if_room(self, spans: RawRequest, trace_id: bytes, *, is_last: bool) -> bool:
         if not self.capacity.has_room_for_checkpoints or self.destinations.push_back(Signal.TRACES, is_checkpoint=True):
             return False
-        self.take(spans, result := AcceptResult(), self.now(), admit=trace_id)
+        await self.pacing.finish(self._taking(spans, result := AcceptResult(), trace_id), at_once=is_last)
         return not (result.deferred or result.rejected)
 
     def push_back(self, signal: Signal) -> str:
@@ -192,6 +208,12 @@ class Gateway:
         self.pipeline.advance(now, most=0)  # evaluates the changed runs, and leaves settling to `_tick`
         self.wake()
 
+    def _taking(self, request: RawRequest, result: AcceptResult, admit: bytes = b"") -> Steps:
+        """Like `take`."""
+        yield from self.pipeline.accepting(request, self.now, result, admit)
+        yield from self.pipeline.evaluating(self.now)
+        self.wake()
+
     def _settling_time(self, now: float) -> float:
         """The time up to which all input has been taken. It is earlier than `now` in a Kafka worker that lags."""
         return now
@@ -218,8 +240,10 @@ class Gateway:
             if step := self._clock.follow_system():
                 self.store.runs.ahead = self._clock.ahead
                 self.pipeline.set_back(step)
+            settling = self.pipeline.settling(lambda: self._settling_time(self.now()), _RUNS_AT_ONCE)
+            taken_until = self._settling_time(self.now())
+            await self.pacing.finish(settling, at_once=True)
             now = self.now()
-            self.pipeline.advance(taken_until := self._settling_time(now), _RUNS_AT_ONCE)
             self._large_runs.settle_if_in_the_way(now)
             expired = list(self.store.runs.expired(now, _RUNS_AT_ONCE))
             for trace_id, decision in expired:
@@ -252,10 +276,14 @@ class Gateway:
             async with self._exporting[priority]:
                 # An open run stays in the spool, so on a full disk there is no room for a copy of it.
                 only_settled = priority is Priority.BULK and self.capacity.is_disk_full
-                jobs = self.pipeline.start_exports(priority, self.now(), only_settled=only_settled)
+                jobs: list[ExportJob] = []
+                starting = self.pipeline.starting_exports(jobs, priority, self.now, only_settled=only_settled)
+                await self.pacing.finish(starting, at_once=True)
                 is_behind = self.pipeline.queues.has_work(priority)
                 if jobs:
                     results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
+                    for job in jobs:
+                        await self.fetch(job.trace_id)
                     self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, self.now()))
                     self._large_runs.note_exported(jobs)
                     for result in results:

@@ -21,6 +21,7 @@ Json = dict[str, Any]
 
 
 async def _control(act: Callable[..., None], gateway: Gateway, trace: str, by: str, reason: str) -> Json:
+    await gateway.fetch(bytes.fromhex(trace))
     try:
         act(gateway.pipeline, bytes.fromhex(trace), by, reason, gateway.now())
     except control.RefusedError as refusal:
@@ -71,7 +72,7 @@ async def erase(gateway: Gateway, traces: list[str], subjects: list[str]) -> Jso
     async with gateway.exports_paused():
         await store.committer.synced()
         backends = _backends_sent_to(gateway, trace_ids)
-        places = {"the spool": sum(_erase_from_spool(gateway, trace_id) for trace_id in trace_ids)}
+        places = {"the spool": sum([await _erase_from_spool(gateway, trace_id) for trace_id in trace_ids])}
         caps = sum(gateway.pipeline.pools.erase(user_hashes(gateway.policy, store.cipher, one)) for one in subjects)
     # From the spool outwards, so that nothing moves from a place not yet erased to one that is.
     async with gateway.rearranging:
@@ -117,9 +118,10 @@ def undelivered_spans(gateway: Gateway, trace_id: bytes) -> dict[str, int]:
     return waiting
 
 
-def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
+async def _erase_from_spool(gateway: Gateway, trace_id: bytes) -> bool:
     """Returns whether the spool had the run."""
-    ledger, was_there = gateway.store.ledger, bool(list(gateway.store.runs.read(trace_id, payloads=False)))
+    await gateway.fetch(trace_id)
+    ledger, was_there = gateway.store.ledger, any(gateway.store.runs.read(trace_id, payloads=False))
     ledger.add("settled", gateway.pipeline.runs[trace_id].unsettled_spans)
     for destination, spans in undelivered_spans(gateway, trace_id).items():
         ledger.add("queued", spans, destination)

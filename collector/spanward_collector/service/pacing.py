@@ -3,7 +3,9 @@
 import asyncio
 import time
 from collections.abc import AsyncIterator, Iterator
-from contextlib import asynccontextmanager, contextmanager
+from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
+
+from spanward_processors.pipeline.steps import Step, Steps
 
 LONG_SECONDS = 0.03
 _PAUSE_SHARE, _MOST_PAUSE_SHARE = 0.25, 2
@@ -28,6 +30,18 @@ class Pacing:
             if held > LONG_SECONDS and self._answers:
                 await asyncio.wait(self._answers, timeout=held * _MOST_PAUSE_SHARE)
 
+    async def finish(self, steps: Steps, *, at_once: bool = False) -> None:
+        """Takes the steps in turn with other work. With `at_once`, the first few do not wait for their turn."""
+        while True:
+            async with nullcontext() if at_once else self.in_turn():
+                is_done, awaited = _take_some(steps)
+            if is_done:
+                return
+            at_once = False
+            if awaited:
+                with suppress(Exception):  # the steps deal with its failure
+                    await asyncio.shield(asyncio.wrap_future(awaited))
+
     @contextmanager
     def answering(self) -> Iterator[None]:
         self._answers.add(answer := asyncio.get_running_loop().create_future())
@@ -36,3 +50,12 @@ class Pacing:
         finally:
             self._answers.remove(answer)
             answer.set_result(None)
+
+
+def _take_some(steps: Steps) -> tuple[bool, Step]:
+    """Returns whether they were the last, and what is to be waited for."""
+    until = time.thread_time() + LONG_SECONDS
+    for awaited in steps:
+        if awaited or time.thread_time() > until:
+            return False, awaited
+    return True, None

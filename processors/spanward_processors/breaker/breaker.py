@@ -10,6 +10,8 @@ from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.rules import RULES, Breach, RuleInput, Step
 from spanward_processors.run.state import Run
 
+_MANY_CALLS = 400
+
 
 class TripDecision(Struct, frozen=True):
     breach: Breach
@@ -45,9 +47,15 @@ class Breaker:
     def at_checkpoint(self, run: Run, asking: Step, now: float) -> TripDecision | None:
         if not (budget := self._budget_to_hold(run, asking)):
             return None
-        since = min(run.breaker.unchecked_since, run.tally.spending.tool_calls.changed_since)
-        run.breaker.unchecked_since = math.inf
+        since = _unchecked_since(run)
+        run.breaker.unchecked_since = run.tally.spending.tool_calls.changed_since = math.inf
         return _decision(budget, budget.breaches(replace(self._input(run, now), since=since, asking=asking)))
+
+    def is_behind(self, run: Run) -> bool:
+        """Whether the next checkpoint would have a great many tool calls to go through."""
+        calls = run.tally.spending.tool_calls
+        is_many = len(calls) > _MANY_CALLS and len(calls) - calls.index_at(_unchecked_since(run)) > _MANY_CALLS
+        return is_many and bool(self._budget_to_hold(run))
 
     def at_settling(self, run: Run) -> tuple[TripDecision | None, list[Breach]]:
         budget = self.budget_of(run)
@@ -85,6 +93,10 @@ class Breaker:
         )
         totals = spending.totals(conclusive=conclusive)
         return RuleInput(spending, totals, run.seconds_spent(now), at, conclusive, run.tally.misses_model_calls)
+
+
+def _unchecked_since(run: Run) -> float:
+    return min(run.breaker.unchecked_since, run.tally.spending.tool_calls.changed_since)
 
 
 def _decision(budget: Budget, breaches: list[Breach]) -> TripDecision | None:

@@ -68,6 +68,26 @@ def lift_span(run: Run, at: int, by: str, reason: str) -> bytes:
     return _request(run, span, {"spanward.breaker.by": by, "spanward.breaker.message": reason})
 
 
+class RunUsage(NamedTuple):
+    main_model: str
+    events: list[tuple[int, str, Usage]]
+
+
+def usage_of(run: Run, totals: Totals) -> RunUsage:
+    by_model = [*run.tally.usage_by_model().items()] if totals.tokens else []
+    if len(by_model) > 1:
+        by_model.sort(key=lambda item: -item[1].tokens)
+    start, end = _times(run)
+    is_detailed = len(by_model) > 1 or (by_model and end - start > _MINUTE)
+    events = _usage_over_time(run, dict(by_model[:_MOST_MODELS]), start, end) if is_detailed else []
+    return RunUsage(by_model[0][0] if by_model else "", events)
+
+
+def _times(run: Run) -> tuple[int, int]:
+    start = run.tally.start or round(run.last_received_at * 1e9)
+    return start, max(run.tally.end, start)
+
+
 def summary_span(
     run: Run,
     totals: Totals,
@@ -77,11 +97,10 @@ def summary_span(
     crossed: tuple[str, ...] = (),
     blind: tuple[str, ...] = (),
     gap: str = "",
+    used: RunUsage | None = None,
 ) -> bytes:
     tally, reasons, trip = run.tally, gravest_first(run.reasons), run.breaker.trip or run.breaker.observed_trip
-    by_model = [*tally.usage_by_model().items()] if totals.tokens else []
-    if len(by_model) > 1:
-        by_model.sort(key=lambda item: -item[1].tokens)
+    used, times = used or usage_of(run, totals), _times(run)
     has_cost = bool(totals.cost or (totals.tokens and not totals.unpriced))
     attributes: dict[str, Attribute | None] = {
         "spanward.reasons": reasons,
@@ -94,7 +113,7 @@ def summary_span(
         "spanward.run.output_tokens": totals.output_tokens,
         "spanward.run.tool_calls": totals.tool_calls,
         "spanward.run.tool_failures": totals.tool_failures,
-        "spanward.run.model": by_model[0][0] or None if by_model else None,
+        "spanward.run.model": used.main_model or None,
         "spanward.run.currency": currency if has_cost else None,
         "spanward.run.gap": gap or None,
         "spanward.breaker.budget": budget or None,
@@ -103,8 +122,6 @@ def summary_span(
         "spanward.breaker.blind": blind or None,
         "spanward.breaker.agent_told": run.breaker.told if run.breaker.aborts else None,
     }
-    heard = round(run.last_received_at * 1e9)
-    times = tally.start or heard, max(tally.end, tally.start or heard)
     occasion = reasons, run.has_root, tally.start, totals.tokens
     span = _begun(run, SUMMARY, (*occasion, len(tally.parents)) if tally.proxied_spans else occasion, times)
     # Sizes, costs and ids seldom recur, so they are kept out of the cache that the other attributes go through.
@@ -118,8 +135,7 @@ def summary_span(
     if has_cost:
         add(key="spanward.run.min_cost" if totals.unpriced else "spanward.run.cost").value.double_value = totals.cost
     _add_uncached(span, people)
-    is_detailed = len(by_model) > 1 or (by_model and times[1] - times[0] > _MINUTE)
-    for at, model, usage in _usage_over_time(run, dict(by_model[:_MOST_MODELS]), *times) if is_detailed else ():
+    for at, model, usage in used.events:
         spent: dict[str, Attribute | None] = {
             "model": model,
             "input_tokens": usage.input,

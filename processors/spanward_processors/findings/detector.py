@@ -37,7 +37,9 @@ class FindingDetector:
 
     def on_arrival(self, run: Run, now: float) -> list[Finding]:
         tally = run.tally
-        found = self._in_fresh_calls(run, now) if tally.spending.turns.fresh else []
+        found = (
+            self._growth(run, is_open=run.is_open) + self._across_runs(run, now) if tally.spending.turns.fresh else []
+        )
         if (guard_activity := tally.guard_activity) and guard_activity.has_news:
             guard_activity.has_news = False
             found += [
@@ -48,11 +50,11 @@ class FindingDetector:
             found += schema_violation(tally.schema_state)
         return self._findings(run, [one for one in found if one.name not in run.findings.by_name], now) if found else []
 
-    def at_settling(self, run: Run, now: float) -> tuple[list[Finding], EffectCounts | None]:
-        """Returns the new findings, those that have gained evidence, and the counts of side effects."""
+    def in_whole_run(self, run: Run) -> tuple[list[Evidence], EffectCounts | None]:
+        """What a run that is complete shows by itself, and the counts of its side effects."""
         tally, turns, counts = run.tally, run.tally.spending.turns, None
         is_checked = not turns.fresh and len(self._budgets) == 1 and len(tally.parents) <= _SPANS_ON_ARRIVAL
-        found = [] if is_checked else self._in_fresh_calls(run, now)
+        found = [] if is_checked else self._growth(run, is_open=False)
         if tally.guard_activity or self._settings.writes:
             made, retries = self._effects(run)
             found += [*effects.left_behind(made), *effects.blind_retry(retries)]
@@ -63,28 +65,34 @@ class FindingDetector:
             found += slow_guardrail(tally, self._settings.slow_guardrail)
         if tally.schema_state:
             found += schema_violation(tally.schema_state)
-        return self._findings(run, found, now) if found else [], counts
+        return found, counts
 
-    def _in_fresh_calls(self, run: Run, now: float) -> list[Evidence]:
+    def at_settling(self, run: Run, found: list[Evidence], now: float) -> list[Finding]:
+        """Returns the new findings, and those that have gained evidence."""
+        if run.tally.spending.turns.fresh:
+            found = found + self._across_runs(run, now)
+        return self._findings(run, found, now) if found else []
+
+    def _across_runs(self, run: Run, now: float) -> list[Evidence]:
         turns = run.tally.spending.turns
         fresh, turns.fresh = turns.fresh, []
-        found = self._growth(run)
+        found = []
         if burst := self._cross_run.bursts.watch(run.trace_id, fresh, self._settings.rate_limit_burst, now):
             found.append(burst)
         if change := self._cross_run.models.watch(fresh, self._settings.model_changed, now):
             found.append(change)
         return found
 
-    def _growth(self, run: Run) -> list[Evidence]:
+    def _growth(self, run: Run, *, is_open: bool) -> list[Evidence]:
         spending, outcomes = run.tally.spending, run.tally.outcomes
         if spending.turns.answered < 3:
             return []
         for budget in self._budgets:
             if not budget.when.conditions or budget.when.holds(outcomes):
-                latest = _SPANS_ON_ARRIVAL if run.is_open else None
+                latest = _SPANS_ON_ARRIVAL if is_open else None
                 evidence = context_growth(spending, budget, self._settings.context_growth, latest)
                 return [evidence] if evidence else []
-            if run.is_open and not run.has_root and budget.when.may_hold(outcomes):
+            if is_open and not run.has_root and budget.when.may_hold(outcomes):
                 break  # it is too early to tell which budget is the run's
         return []
 

@@ -15,6 +15,7 @@ from spanward_processors.metering.series import OTHER, Series, Table
 from spanward_processors.metering.settings import MetricsSettings
 from spanward_processors.run.records import Counted, EffectCounts, Totals
 from spanward_processors.run.state import Run
+from spanward_processors.run.tally import Tally
 from spanward_processors.run.turns import Turn
 
 _MINUTES_RECENT = 60
@@ -61,33 +62,52 @@ class Meter:
                 recent = _each(add, recent, counts)
         return recent
 
+    def blank(self) -> "Meter":
+        """One for another thread to count a run's calls in. It admits the labels that this one would."""
+        other = Meter()
+        other.configure(self.gaps.bounds, self.currency)
+        for label, values in self.values.items():
+            other.values[label] |= values
+        return other
+
+    def add_calls_of(self, other: "Meter") -> None:
+        for table, counted in zip(self.tables, other.tables, strict=True):
+            for labels, series in counted.items():
+                table[labels].add(series)
+
+    def count_calls(self, run: Run, totals: Totals) -> None:
+        """Those that have not been counted. `count` is to follow."""
+        tally, spending = run.tally, run.tally.spending
+        if not _is_an_agents(tally):
+            return
+        service, agent = _labels_of(run)
+        if _is_irregular(run):
+            calls = self._count_irregular(run, totals, service, agent)
+        else:
+            calls = spending.turns.latest(), spending.tool_calls.in_order
+        has_subagents = len(tally.agents) > 1 and len({one.name for one in tally.agents.values()}) > 1
+        for name, own in late.by_agent(tally, *calls).items() if has_subagents else [(agent, calls)]:
+            self._add_calls(name, *own, run.scrubbing.known)
+
     def count(self, run: Run, totals: Totals, effects: EffectCounts | None, now: float) -> Counted:
         """Returns how much of the run has now been counted."""
-        tally, before, spending = run.tally, run.metering.counted, run.tally.spending
-        calls: late.Calls = spending.turns.latest(), spending.tool_calls.in_order
-        if not (calls[0] or calls[1] or tally.agents or tally.guard_activity or spending.reported or tally.lifted):
-            return before  # no agent's trace, so far
-        service, agent = tally.service[:200], tally.agent
-        if run.scrubbing.known:
-            service, agent = late.without(run.scrubbing.known, service), late.without(run.scrubbing.known, agent)
+        tally, before = run.tally, run.metering.counted
+        if not _is_an_agents(tally):
+            return before
         counted = Counted(
             len(tally.parents), totals.turns, totals.input_tokens, totals.output_tokens, True, None,
             totals.tool_calls, totals.tool_failures,
         )  # fmt: skip
-        if before.as_run or tally.lifted or not spending.turns.tokens:
-            calls = self._count_irregular(run, totals, service, agent)
+        if _is_irregular(run):
             highest = {name: max(getattr(counted, name), getattr(before, name)) for name in _AMOUNTS}
             counted = replace(counted, **highest, effects=before.effects)
         if effects:
             counted = replace(counted, effects=self._count_effects(effects, before.effects or _NO_EFFECTS, now))
         if not before.as_run:
-            series = self.tables.runs[service, agent]
+            series = self.tables.runs[_labels_of(run)]
             series.time(tally.start, tally.end)
             series.aborts += bool(run.breaker.trip)
             series.failures += tally.failed and not run.breaker.trip
-        has_subagents = len(tally.agents) > 1 and len({one.name for one in tally.agents.values()}) > 1
-        for name, own in late.by_agent(tally, *calls).items() if has_subagents else [(agent, calls)]:
-            self._add_calls(name, *own, run.scrubbing.known)
         return counted
 
     def count_gap(self, run: Run) -> str:
@@ -99,7 +119,7 @@ class Meter:
         return gap
 
     def _count_irregular(self, run: Run, totals: Totals, service: str, agent: str) -> late.Calls:
-        """For a run that has settled before, or whose usage is not in model spans. Returns the calls left to count."""
+        """Returns the calls left to count."""
         turns, tool_calls, failed = late.late_calls(run, totals)
         for call in failed:
             self.tables.tools[service, agent, late.without(run.scrubbing.known, call.name)].failures += 1
@@ -139,6 +159,23 @@ class Meter:
             gained = _each(add, self._by_minute.pop()[1], gained)
         self._by_minute.append((minute, gained))
         return highest
+
+
+def _is_an_agents(tally: Tally) -> bool:
+    """So far."""
+    spending = tally.spending
+    has_calls = spending.turns or spending.tool_calls or spending.reported
+    return bool(has_calls or tally.agents or tally.guard_activity or tally.lifted)
+
+
+def _is_irregular(run: Run) -> bool:
+    """It has settled or been lifted before, or its usage is not in model spans."""
+    return bool(run.metering.counted.as_run or run.tally.lifted or not run.tally.spending.turns.tokens)
+
+
+def _labels_of(run: Run) -> tuple[str, str]:
+    service, agent, known = run.tally.service[:200], run.tally.agent, run.scrubbing.known
+    return (late.without(known, service), late.without(known, agent)) if known else (service, agent)
 
 
 def _spend(series: Series, usage: Usage) -> None:

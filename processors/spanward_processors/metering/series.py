@@ -4,7 +4,7 @@ from bisect import bisect_left
 from operator import add
 
 from msgspec import Struct, field
-from msgspec.structs import astuple
+from msgspec.structs import asdict, astuple
 
 from spanward_processors.metering.settings import MetricsSettings
 
@@ -39,6 +39,10 @@ class Series(Struct, eq=False):
     def __add__(self, other: "Series") -> "Series":
         figures = map(add, astuple(self)[1:], astuple(other)[1:])
         return Series(list(map(add, self.buckets, other.buckets)), *figures)
+
+    def add(self, other: "Series") -> None:
+        for name, value in asdict(self + other).items():
+            setattr(self, name, value)
 
     def time(self, start: int, end: int) -> None:
         """Times that make no sense are counted as having taken none."""

@@ -1,11 +1,15 @@
 """Keeps runs in memory up to a weight, first whole and then as snapshots, and rebuilds any other from the spool."""
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
+from concurrent.futures import Future
+from typing import Any, NamedTuple
 
 from spanward_processors.base.matching import AGENT
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.snapshots import Snapshots
+from spanward_processors.pipeline.steps import Step
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Named, Record, Spans
 from spanward_processors.run.spool import Spool
@@ -14,6 +18,14 @@ from spanward_processors.run.state import Run
 _LEAST_SHARE_WHOLE, _HEAVIEST_PACKED = 0.25, 2 << 20
 _UNPACKED_KEPT = 500
 """More than one request's slice holds, so that a run is not packed again before it has been evaluated."""
+_ITEMS_A_STEP, _BYTES_AN_ITEM = 200, 8000
+"""A step ends once it has read this many spans and other records. Large ones count for more."""
+
+
+class _Loan(NamedTuple):
+    run: Run
+    work: Future[Any]
+    conclude: Callable[[], None]
 
 
 class Runs:
@@ -27,18 +39,47 @@ class Runs:
         self._intake = intake
         self._cached: OrderedDict[bytes, tuple[Run, int]] = OrderedDict()
         self._snapshots, self._unpacked = Snapshots(), deque[bytes](maxlen=2 * _UNPACKED_KEPT)
+        self._rebuilding: dict[bytes, tuple[Run, int]] = {}
+        """Each with the position that it has reached."""
+        self._lent: dict[bytes, _Loan] = {}
+        self._items_read = 0
 
     def __getitem__(self, trace_id: bytes) -> Run:
+        """However long it takes."""
+        while not (run := self.get(trace_id)):
+            if awaited := self.awaited(trace_id):
+                awaited.exception()
+        return run
+
+    def get(self, trace_id: bytes) -> Run | None:
+        """None if it takes another step. Wait for `awaited`, and ask again."""
         if cached := self._cached.get(trace_id):
             self._cached.move_to_end(trace_id)
             return cached[0]
+        if loan := self._lent.get(trace_id):
+            return self._take_back(loan)
+        if self._items_read >= _ITEMS_A_STEP:
+            self._items_read = 0
+            return None
         if run := self._snapshots.take(trace_id):
             self._unpacked.append(trace_id)
-        self._keep(run := run or self._rebuild(trace_id))
+            self._items_read += run.weight // _BYTES_AN_ITEM
+        if run := run or self._rebuild(trace_id):
+            self._keep(run)
         return run
 
+    def awaited(self, trace_id: bytes) -> Step:
+        return self._lent[trace_id].work if trace_id in self._lent else None
+
+    def lend(self, run: Run, work: Future[Any], conclude: Callable[[], None]) -> None:
+        """Nobody gets the run while another thread works on it. The first to ask for it then has that concluded."""
+        self.forget(run.trace_id)
+        self._lent[run.trace_id] = _Loan(run, work, conclude)
+
     def in_memory(self, trace_id: bytes) -> Run | None:
-        return self._cached[trace_id][0] if trace_id in self._cached else None
+        """For reading only."""
+        held = self._cached.get(trace_id) or self._lent.get(trace_id)
+        return held[0] if held else None
 
     def peek(self, trace_id: bytes) -> Run | None:
         """For reading only. It is None if the run would have to be rebuilt, and what is in memory stays as it is."""
@@ -53,21 +94,36 @@ class Runs:
             self.weight -= cached[1]
         else:
             self._snapshots.discard(trace_id)
+            self._rebuilding.pop(trace_id, None)
+            self._lent.pop(trace_id, None)
 
     def forget_all(self) -> None:
-        self._cached.clear()
+        for held in (self._cached, self._rebuilding, self._lent):
+            held.clear()
         self.weight, self._snapshots = 0, Snapshots()
 
-    def _rebuild(self, trace_id: bytes) -> Run:
-        run = Run(trace_id)
-        for position, record in self._spool.read(trace_id):
+    def _take_back(self, loan: _Loan) -> Run | None:
+        if not loan.work.done():
+            return None
+        del self._lent[loan.run.trace_id]
+        self._keep(loan.run)
+        loan.conclude()
+        return self.in_memory(loan.run.trace_id)
+
+    def _rebuild(self, trace_id: bytes) -> Run | None:
+        run, after = self._rebuilding.pop(trace_id) if trace_id in self._rebuilding else (Run(trace_id), 0)
+        for position, record in self._spool.read(trace_id, after):
             if isinstance(record, Spans):  # where the payload was given up, the metadata still has the counts
                 self._intake.recount(run, Signal.TRACES, record.payload or record.metadata)
             elif isinstance(record, Logs):
                 self._intake.recount(run, Signal.LOGS, record.payload)
             self._apply(run, position, record)
+            run.tally.spending.turns.fresh.clear()
+            self._items_read += _items_in(record)
+            if self._items_read >= _ITEMS_A_STEP:
+                self._items_read, self._rebuilding[trace_id] = 0, (run, position)
+                return None
         self.rebuilt += run.is_open and self._has_overflowed
-        run.tally.spending.turns.fresh.clear()
         return run
 
     def _apply(self, run: Run, position: int, record: Record) -> None:
@@ -92,10 +148,15 @@ class Runs:
             return
         # Spans come to the open runs in turn, so the one used longest ago is the next to be needed.
         trace_id = self._unpacked.popleft() if len(self._unpacked) > _UNPACKED_KEPT else next(iter(self._cached))
-        if trace_id != in_use and (run := self.in_memory(trace_id)):
+        if trace_id != in_use and trace_id in self._cached:
+            run = self._cached[trace_id][0]
             self.forget(trace_id)
             # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
             if run.is_open and run.weight <= _HEAVIEST_PACKED and not run.tally.schema_state:
                 self._snapshots.put(run)
             else:
                 self._has_overflowed |= run.is_open
+
+
+def _items_in(record: Record) -> int:
+    return record.count + len(record.payload) // _BYTES_AN_ITEM if isinstance(record, Spans | Logs) else 1

@@ -10,6 +10,7 @@ from spanward_processors.conventions.info import USER_KEY, Pairs
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.export import spans
 from spanward_processors.pipeline.pipeline import Pipeline
+from spanward_processors.pipeline.steps import Clock, Steps
 from spanward_processors.pools.settings import SPEND_RULE
 from spanward_processors.run import records
 from spanward_processors.run.state import Run
@@ -49,6 +50,16 @@ class CheckpointReply:
     """By rule, for the limits that are on and enforced."""
     tally_id: str = ""
     """Changes when the run is rebuilt from the spool, which loses the counts of unstored spans."""
+
+
+def preparing(pipeline: Pipeline, question: CheckpointRequest, clock: Clock) -> Steps:
+    """Does what would make `checkpoint` slow, if that follows at once."""
+    yield from pipeline.fetching(question.trace_id)
+    run = pipeline.runs[question.trace_id]
+    is_judged = question.tally_id in ("", run.tally.id) and not (question.is_from_proxy and question.step == "none")
+    if run.is_long and is_judged:
+        name(pipeline, question, clock())
+        yield from pipeline.catching_up(run, clock)
 
 
 def checkpoint(pipeline: Pipeline, question: CheckpointRequest, now: float) -> CheckpointReply:

@@ -2,11 +2,14 @@
 
 from collections.abc import Callable, Mapping, Sequence
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_processors.breaker.breaker import Breaker, TripDecision
+from spanward_processors.breaker.rules import Breach
 from spanward_processors.export import spans
 from spanward_processors.export.pending import Route, passed_over
+from spanward_processors.findings.catalogue import Evidence
 from spanward_processors.findings.detector import CrossRunState, FindingDetector
 from spanward_processors.metering.meter import Meter
 from spanward_processors.pipeline.cache import Runs
@@ -25,6 +28,22 @@ OnFault = Callable[[bytes, Exception], None]
 
 _SECONDS_TO_HEAR = 60
 """If a run goes on for this long after a trip, and no checkpoint has told it, the abort counts as unreported."""
+
+
+class Analysis(Struct, gc=False):
+    """All that settling needs and that takes longer for a longer run."""
+
+    decision: TripDecision | None
+    breaches: list[Breach]
+    totals: records.Totals
+    meter: Meter
+    """It has counted the run's calls."""
+    blind: tuple[str, ...] = ()
+    evidence: list[Evidence] = []
+    effects: records.EffectCounts | None = None
+    usage: spans.RunUsage | None = None
+    fault: Exception | None = None
+    """Why the rest is missing. The breaker's decision stands."""
 
 
 class Evaluator:
@@ -46,9 +65,9 @@ class Evaluator:
         self._detector = FindingDetector(policy.findings, policy.budgets, cross_run)
         self._policy, self._routes, self._runs, self._meter, self._on_fault = policy, routes, runs, meter, on_fault
 
-    def on_arrival(self, run: Run, now: float) -> None:
+    def on_arrival(self, run: Run, now: float, decision: Callable[[], TripDecision | None] | None = None) -> None:
         try:
-            self.trip(run, self.breaker.on_arrival(run), now)
+            self.trip(run, decision() if decision else self.breaker.on_arrival(run), now)
             self._note_findings(run, self._detector.on_arrival(run, now))
             if run.tally.errors and (draw := self._sampler.note_errors(run, now)):
                 self._runs.record(run, draw)
@@ -57,13 +76,24 @@ class Evaluator:
         if (trip := run.breaker.trip) and run.last_received_at > trip.at + _SECONDS_TO_HEAR:
             self._note_unreported_abort(run, now)
 
-    def settle(self, run: Run, now: float) -> None:
+    def analyse(self, run: Run, meter: Meter) -> Analysis:
+        """It touches only the run and that meter, so another thread may do it."""
+        found = Analysis(*self.breaker.at_settling(run), totals := run.tally.totals(), meter)
+        try:
+            found.evidence, found.effects = self._detector.in_whole_run(run)
+            found.blind, found.usage = self.breaker.blind_rules(run), spans.usage_of(run, totals)
+            meter.count_calls(run, totals)
+        except Exception as error:
+            found.fault = error
+        return found
+
+    def settle(self, run: Run, now: float, analysis: Callable[[], Analysis] | None = None) -> None:
         """Evaluates the run as complete, and records its trip, findings, reasons and summary."""
         for step in (self._sampler.note_errors, self._sampler.draw_errors) if run.tally.errors else ():
             if draw := step(run, now):
                 self._runs.record(run, draw)
         try:
-            record = self._concluded(run, now)
+            record = self._concluded(run, analysis() if analysis else self.analyse(run, self._meter), now)
         except Exception as error:
             self._on_fault(run.trace_id, error)
             record = self._without_summary(run, now)
@@ -77,30 +107,34 @@ class Evaluator:
             self._runs.record(run, trip)
 
     def blind_rules(self, run: Run, totals: records.Totals, now: float) -> tuple[str, ...]:
-        blind = self.breaker.blind_rules(run)
-        return (*blind, SPEND_RULE) if self._pools.caps.pools and self._pools.is_blind(run, totals, now) else blind
+        return self.breaker.blind_rules(run) + self._blind_caps(run, totals, now)
 
-    def _concluded(self, run: Run, now: float) -> records.Settle:
-        decision, breaches = self.breaker.at_settling(run)
-        self.trip(run, decision, now)
+    def _blind_caps(self, run: Run, totals: records.Totals, now: float) -> tuple[str, ...]:
+        return (SPEND_RULE,) if self._pools.caps.pools and self._pools.is_blind(run, totals, now) else ()
+
+    def _concluded(self, run: Run, found: Analysis, now: float) -> records.Settle:
+        self.trip(run, found.decision, now)
         if run.breaker.trip:
             self._note_unreported_abort(run, now)
+        if found.fault:
+            raise found.fault
         run.is_open = False
-        findings, effects = self._detector.at_settling(run, now)
-        self._note_findings(run, findings)
+        self._note_findings(run, self._detector.at_settling(run, found.evidence, now))
         update_reasons(run, self._policy.sampling)
 
-        totals = run.tally.totals()
-        record = self._without_summary(run, now, self._meter.count(run, totals, effects, now))
+        if found.meter is not self._meter:
+            self._meter.add_calls_of(found.meter)
+        record = self._without_summary(run, now, self._meter.count(run, totals := found.totals, found.effects, now))
         gap = self._meter.count_gap(run)
         is_update = run.summarized == (frozenset(run.reasons), run.has_root)
         is_news = not is_update or _has_gone_on(run, totals)
         if record.dropped_by or not (is_news and (run.tally.parents or run.breaker.aborts)):
             return record
-        budget, blind = self.breaker.budget_of(run), self.blind_rules(run, totals, now)
-        crossed = tuple([breach.rule for breach in breaches])
+        budget, blind = self.breaker.budget_of(run), found.blind + self._blind_caps(run, totals, now)
+        crossed = tuple([breach.rule for breach in found.breaches])
         currency, people = self._policy.currency, self._people_of(run)
-        summary = spans.summary_span(run, totals, currency, people, budget.name if budget else "", crossed, blind, gap)
+        name = budget.name if budget else ""
+        summary = spans.summary_span(run, totals, currency, people, name, crossed, blind, gap, found.usage)
         return replace(record, summary=summary, blind=blind, findings=run.findings.unreported, is_update=is_update)
 
     def _without_summary(self, run: Run, now: float, counted: records.Counted | None = None) -> records.Settle:

@@ -4,13 +4,18 @@
 2. `advance` evaluates the runs that have changed, and settles those that have gone quiet.
 3. `start_exports` gathers what destinations are still to get. The caller has that scrubbed.
 4. `finish_exports` makes chunks of it for each destination. The caller queues them.
+
+The first three may have to rebuild runs, or go through a long one, so each can also be done in steps (see `steps`).
 """
 
 import hashlib
 import math
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Executor
 from contextlib import contextmanager
+from functools import partial
+from typing import TypeVar
 
 from spanward_processors.base.matching import matcher
 from spanward_processors.breaker.breaker import TripDecision
@@ -29,8 +34,9 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.otlp.splitting import NO_TRACE, TraceItems
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
-from spanward_processors.pipeline.evaluation import Evaluator, OnFault
+from spanward_processors.pipeline.evaluation import Analysis, Evaluator, OnFault
 from spanward_processors.pipeline.intake import Intake
+from spanward_processors.pipeline.steps import Clock, Steps, finish
 from spanward_processors.policy import Policy
 from spanward_processors.pools.caps import Caps
 from spanward_processors.pools.pools import Pools
@@ -45,6 +51,8 @@ from spanward_processors.sampling.rates import Rates
 from spanward_processors.scrubbing.jobs import ScrubResult
 
 _BYTES_AT_ONCE, _RUNS_AT_ONCE = 1 << 20, 300
+
+Result = TypeVar("Result")
 
 
 def _raise(_: bytes, error: Exception) -> None:
@@ -61,7 +69,10 @@ class Pipeline:
         self._spool, self._on_fault, self._cross_run = spool, on_fault, CrossRunState(spool)
         self._rates = Rates()
         self._changed: dict[bytes, None] = {}
+        self._in_the_way: dict[bytes, None] = {}
         self._is_draining = False
+        self.threads: Executor | None = None
+        """If there are any, long runs are judged in them."""
         self.pools = Pools(spool, self)
         self.configure(policy, routes)
 
@@ -128,22 +139,34 @@ class Pipeline:
         self, request: RawRequest, now: float, result: AcceptResult | None = None, *, admit: bytes = b""
     ) -> AcceptResult:
         """Spools and tallies what is new in the request. The trace `admit` is exempt from `limits.open_traces`."""
-        result = result or AcceptResult()
+        finish(self.accepting(request, lambda: now, result := result or AcceptResult(), admit))
+        return result
+
+    def accepting(self, request: RawRequest, clock: Clock, result: AcceptResult, admit: bytes = b"") -> Steps:
+        now = clock()
         if request.signal is Signal.METRICS:
             self._take_untraced(records.Untraced(now, Signal.METRICS, request.data))
-            return result
+            return
         traces = self.intake.split(request, result)
         untraced = traces.pop(NO_TRACE, {})
         for trace_id, items in traces.items():
             if trace_id in self.deadlines or trace_id == admit or not self.is_full:
-                self._take(self.runs[trace_id], request.signal, items, result, now)
+                while not (run := self.runs.get(trace_id)):
+                    yield from self.evaluating(clock)  # or a checkpoint might find spans that have not been judged
+                    yield self.runs.awaited(trace_id)
+                    now = clock()
+                self._take(run, request.signal, items, result, now)
             else:
                 result.deferred = True
         # A deferred request is sent again, and logs of no trace are not checked for duplicates, so they wait for that.
         if untraced and not result.deferred:
             for record in self.intake.take_untraced(untraced, result, now):
                 self._take_untraced(record)
-        return result
+
+    def fetching(self, trace_id: bytes) -> Steps:
+        """Right after the last step, the run is at hand."""
+        while not self.runs.get(trace_id):
+            yield self.runs.awaited(trace_id)
 
     def count_only(self, spans: RawRequest, trace_id: bytes, now: float) -> None:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
@@ -158,17 +181,44 @@ class Pipeline:
 
     def advance(self, now: float, most: float = math.inf) -> None:
         """Evaluates the runs that have changed, and settles up to `most` of those that have gone quiet."""
-        changed, self._changed = self._changed, {}
+        finish(self.evaluating(lambda: now))
+        finish(self.settling(lambda: now, most))
+
+    def evaluating(self, clock: Clock) -> Steps:
+        changed, self._changed, now, slow = self._changed, {}, clock(), []
         for trace_id in changed:
-            self._evaluator.on_arrival(run := self.runs[trace_id], now)
-            self._schedule(run, now)
-        for trace_id in self.deadlines.pop_due(now, most):
-            run = self.runs[trace_id]
-            if run.is_open and self._deadline(run) <= now:
-                self._evaluator.settle(run, now)
-            elif run.is_open:  # `recover` has made it due early
+            if (run := self.runs.get(trace_id)) and not run.is_long:
                 self._evaluator.on_arrival(run, now)
-            self._schedule(run, now)
+                self._schedule(run, now)
+            else:
+                slow.append(trace_id)
+        for trace_id in slow:
+            yield from self.fetching(trace_id)
+            yield from self._evaluate(self.runs[trace_id], clock)
+
+    def settling(self, clock: Clock, most: float = math.inf) -> Steps:
+        while self._in_the_way:
+            yield from self.fetching(trace_id := next(iter(self._in_the_way)))
+            self._in_the_way.pop(trace_id, None)
+            if (run := self.runs[trace_id]).is_open:
+                yield from self._settle(run, clock)
+        for trace_id in self.deadlines.pop_due(now := clock(), most):
+            if not (due := self.runs.get(trace_id)):
+                self.deadlines.set(trace_id, 0)
+            elif not due.is_open:
+                self._schedule(due, now)
+            elif self._deadline(due) <= now:
+                yield from self._settle(due, clock)
+            else:  # `recover` has made it due early
+                yield from self._evaluate(due, clock)
+            yield self.runs.awaited(trace_id)
+
+    def catching_up(self, run: Run, clock: Clock) -> Steps:
+        """Has the breaker look at the tool calls that it has not, if they are more than a checkpoint should take on."""
+        if self.breaker.is_behind(run):
+            judge = partial(self.breaker.at_checkpoint, run, "none", clock())
+            yield from self._aside(run, judge, lambda decision: self.trip(run, decision(), clock()))
+            yield from self.fetching(run.trace_id)
 
     def begin_drain(self) -> None:
         """From now on a run settles as soon as it has its root: no more input is coming for a while."""
@@ -178,11 +228,13 @@ class Pipeline:
                 self.deadlines.set(trace_id, self._deadline(run))
 
     def settle(self, run: Run, now: float) -> None:
-        """Takes the run as complete, whether it has gone quiet or not."""
-        if run.is_open:
-            self._evaluator.settle(run, now)
-            self.deadlines.discard(run.trace_id)
-        self._schedule(run, now)
+        """Takes the run as complete, whether it has gone quiet or not. With threads, `settling` does a long one."""
+        if self.threads and run.is_long:
+            self._in_the_way[run.trace_id] = None
+        elif run.is_open:
+            finish(self._settle(run, lambda: now))
+        else:
+            self._schedule(run, now)
 
     @contextmanager
     def charging(self, run: Run, now: float) -> Iterator[None]:
@@ -210,9 +262,18 @@ class Pipeline:
 
     def start_exports(self, priority: Priority, now: float, *, only_settled: bool = False) -> list[ExportJob]:
         """Returns one batch of jobs for the scrubber. Finish these before starting more of that priority."""
-        started, size = list[ExportJob](), 0
+        finish(self.starting_exports(started := list[ExportJob](), priority, lambda: now, only_settled=only_settled))
+        return started
+
+    def starting_exports(
+        self, started: list[ExportJob], priority: Priority, clock: Clock, *, only_settled: bool = False
+    ) -> Steps:
+        size, now = 0, clock()
         for trace_id in self.queues.take(priority):
-            update_reasons(run := self.runs[trace_id], self.policy.sampling)
+            while not (run := self.runs.get(trace_id)):
+                yield self.runs.awaited(trace_id)
+                now = clock()
+            update_reasons(run, self.policy.sampling)
             if only_settled and run.is_open and not run.settlings:  # it is queued again when it changes or settles
                 continue
             if priority is Priority.URGENT:
@@ -225,7 +286,6 @@ class Pipeline:
             started.append(job)
             if (size := size + job.size) >= _BYTES_AT_ONCE or len(started) == _RUNS_AT_ONCE:
                 break
-        return started
 
     def finish_exports(
         self, started: Iterable[ExportJob], results: Iterable[ScrubResult], now: float
@@ -253,9 +313,40 @@ class Pipeline:
         self.deadlines.discard(trace_id)
         self.queues.discard(trace_id)
         self._changed.pop(trace_id, None)
+        self._in_the_way.pop(trace_id, None)
         if decision:
             self._spool.append(trace_id, decision)
             self._spool.retain(trace_id, Retention(now + self.policy.sampling.remember))
+
+    def _evaluate(self, run: Run, clock: Clock) -> Steps:
+        def conclude(decision: Callable[[], TripDecision | None]) -> None:
+            self._evaluator.on_arrival(run, now := clock(), decision)
+            self._schedule(run, now)
+
+        return self._aside(run, partial(self.breaker.on_arrival, run), conclude)
+
+    def _settle(self, run: Run, clock: Clock) -> Steps:
+        def conclude(analysis: Callable[[], Analysis] | None = None) -> None:
+            self._evaluator.settle(run, now := clock(), analysis)
+            self.deadlines.discard(run.trace_id)
+            self._schedule(run, now)
+
+        if self.threads and run.is_long:
+            yield from self._aside(run, partial(self._evaluator.analyse, run, self.meter.blank()), conclude)
+        else:
+            conclude()
+
+    def _aside(self, run: Run, work: Callable[[], Result], conclude: Callable[[Callable[[], Result]], None]) -> Steps:
+        """The work may touch nothing but the run. `conclude` gets a function that returns its result, or raises."""
+        if not (self.threads and run.is_long):
+            conclude(work)
+            return
+        if run.is_open:  # a new policy would drop the result, and the run then has to be looked at again
+            self.deadlines.set(run.trace_id, 0)
+        self.runs.lend(run, future := self.threads.submit(work), partial(conclude, future.result))
+        yield future
+        if self.runs.awaited(run.trace_id) is future:
+            self.runs.get(run.trace_id)
 
     def _take(self, run: Run, signal: Signal, items: TraceItems, result: AcceptResult, now: float) -> None:
         take = self.intake.take_spans if signal is Signal.TRACES else self.intake.take_logs

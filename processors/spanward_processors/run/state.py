@@ -12,6 +12,8 @@ from spanward_processors.run.records import Counted, DecisionRecord, Record, Tot
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ERROR, ESCALATION, SAMPLED, WOULD_ABORT, gravest_first
 
+_MANY_SPANS, _HEAVY_CALLS = 1000, 1 << 20
+
 
 class Run(Struct, eq=False, gc=False):
     """The garbage collector passes it by, so nothing in it may point back to it."""
@@ -63,6 +65,11 @@ class Run(Struct, eq=False, gc=False):
         if tally.proxied_spans < len(tally.parents) or tally.is_guarded:
             return False
         return bool((self.breaker.trip and self.breaker.told) or (last and last.answered and not last.asks_for_tools))
+
+    @property
+    def is_long(self) -> bool:
+        """Going through all its calls may take longer than a checkpoint should wait."""
+        return len(self.tally.parents) > _MANY_SPANS or self.tally.spending.weight > _HEAVY_CALLS
 
     @property
     def weight(self) -> int:

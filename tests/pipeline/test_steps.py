@@ -1,0 +1,191 @@
+"""Long runs are rebuilt in steps and judged in another thread, with the results that one piece would have."""
+
+import threading
+from concurrent.futures import Future, ThreadPoolExecutor
+
+import pytest
+from msgspec.structs import astuple
+
+from spanward_processors.breaker import rules
+from spanward_processors.export.queues import Priority
+from spanward_processors.otlp.signals import AcceptResult, RawRequest
+from spanward_processors.pipeline import control
+from spanward_processors.pipeline.steps import finish
+from tests.support.spans import model, new_trace, request, root, span, tool
+from tests.support.world import World
+
+NO_LIMITS = [{"turns": None, "tokens": None}]
+LONG, SLICE = 1200, 100
+
+
+class Held:
+    """An executor whose work is done when the test says so."""
+
+    def __init__(self):
+        self.waiting = []
+
+    def submit(self, work):
+        self.waiting.append((work, future := Future()))
+        return future
+
+    def work(self):
+        while self.waiting:
+            work, future = self.waiting.pop()
+            future.set_result(work())
+
+
+def calls(trace, count, first=2):
+    return [tool(trace, n, {"page": n}, f"page {n}") if n % 2 else model(trace, n) for n in range(first, first + count)]
+
+
+def world_with(*spans):
+    world = World(budgets=NO_LIMITS)
+    for start in range(0, len(spans), SLICE):
+        world.send(*spans[start : start + SLICE])
+    return world
+
+
+def tables_of(world):
+    return [{labels: astuple(one) for labels, one in table.items()} for table in world.pipeline.meter.tables]
+
+
+def spans_read_in_each(steps, world, monkeypatch):
+    reader, counts = world.pipeline.intake.reader, [0]
+    read_span = type(reader).read_span
+
+    def counting(*arguments):
+        counts[-1] += 1
+        return read_span(*arguments)
+
+    monkeypatch.setattr(type(reader), "read_span", counting)
+    for _ in steps:
+        counts.append(0)
+    return counts
+
+
+def next_spans(world, traces):
+    spans = RawRequest.of(request(*[span(trace, 5000) for trace in traces]))
+    return world.pipeline.accepting(spans, lambda: world.now, AcceptResult())
+
+
+WAYS_BACK = {
+    "recovery": lambda world, _: world.pipeline.settling(lambda: world.now),
+    "spans": next_spans,
+    "checkpoints": lambda world, traces: (
+        step
+        for trace in traces
+        for step in control.preparing(world.pipeline, control.CheckpointRequest(trace, "model"), lambda: world.now)
+    ),
+}
+
+
+@pytest.mark.parametrize("way", WAYS_BACK)
+@pytest.mark.parametrize("runs", [1, 20])
+def test_no_step_rebuilds_more_than_a_few_hundred_spans(way, runs, monkeypatch):
+    traces = [new_trace() for _ in range(runs)]
+    world = world_with(*[one for trace in traces for one in calls(trace, LONG // runs)])
+    before = [world.pipeline.runs[trace].tally.totals() for trace in traces]
+    world.restart()
+    counts = spans_read_in_each(WAYS_BACK[way](world, traces), world, monkeypatch)
+    assert max(counts) < 3.1 * SLICE
+    assert LONG <= sum(counts) <= LONG + runs
+    assert [world.pipeline.runs.in_memory(trace).tally.totals() for trace in traces] == before
+
+
+def test_an_export_rebuilds_its_run_in_steps(monkeypatch):
+    world = world_with(*calls(trace := new_trace(), LONG))
+    world.pipeline.accept(RawRequest.of(request(root(trace, error="no"))), world.now)
+    world.pipeline.advance(world.now)
+    world.pipeline.configure(world.pipeline.policy, world.pipeline.routes)
+    steps = world.pipeline.starting_exports(jobs := [], Priority.BULK, lambda: world.now)
+    assert max(spans_read_in_each(steps, world, monkeypatch)) < 3 * SLICE
+    assert [job.trace_id for job in jobs] == [trace]
+
+
+def test_spans_that_come_between_two_steps_of_a_rebuild_count_once():
+    world = world_with(*calls(trace := new_trace(), LONG))
+    world.restart()
+    next(steps := world.pipeline.fetching(trace))
+    world.send(*calls(trace, 4, first=LONG))
+    finish(steps)
+    assert world.pipeline.runs[trace].tally.totals().turns == LONG // 2 + 1
+
+
+def test_a_run_that_is_erased_while_it_is_rebuilt_stays_erased():
+    world = world_with(*calls(trace := new_trace(), LONG))
+    world.restart()
+    next(steps := world.pipeline.settling(lambda: world.now))
+    world.pipeline.release(trace, None, world.now)
+    finish(steps)
+    assert world.pipeline.known_run(trace) is None
+
+
+def test_a_long_run_is_judged_in_another_thread_with_the_same_result(monkeypatch):
+    trace, results, threads = new_trace(), [], set()
+    loop = [tool(trace, number, {"page": 1}, "the same") for number in range(2000, 2004)]
+    spans = [*calls(trace, LONG), *loop, model(trace, 2005, at=200_000), root(trace)]
+    find_loop = rules.no_progress_loop
+    monkeypatch.setattr(rules, "no_progress_loop", lambda *it: threads.add(threading.current_thread()) or find_loop(*it))
+    with ThreadPoolExecutor(1) as pool:
+        for executor in (None, pool):
+            world = World(budgets=NO_LIMITS)
+            world.pipeline.threads = executor
+            threads.clear()
+            world.send(*spans)
+            world.settle()
+            world.send(model(trace, 2006))
+            world.settle()
+            results.append((world.trip(trace), world.cold.spans(trace, "spanward.summary"), tables_of(world)))
+    assert threads
+    assert threading.current_thread() not in threads
+    assert results[0][0] == "no_progress"
+    assert results[0] == results[1]
+
+
+@pytest.fixture
+def settling():
+    """A world in which a long run is being analysed."""
+    world = world_with(*calls(trace := new_trace(), LONG), root(trace))
+    world.pipeline.threads, world.now = Held(), world.now + 3
+    steps = world.pipeline.settling(lambda: world.now)
+    assert not next(steps).done()
+    return world, trace, steps
+
+
+def test_other_runs_go_on_while_one_is_analysed_and_its_own_spans_wait(settling):
+    world, trace, steps = settling
+    pipeline = world.pipeline
+    assert not control.checkpoint(pipeline, control.CheckpointRequest(new_trace(), "model"), world.now).abort
+    late = pipeline.accepting(RawRequest.of(request(model(trace, 5000))), lambda: world.now, AcceptResult())
+    assert not next(late).done()
+    pipeline.threads.work()
+    pipeline.threads = None
+    finish(late)
+    finish(steps)
+    assert (pipeline.runs[trace].settlings, pipeline.runs[trace].is_open) == (1, True)
+    world.settle()
+    assert sum(series.turns for series in pipeline.meter.tables.models.values()) == LONG // 2 + 1
+
+
+def test_a_run_settles_once_if_the_policy_changes_while_it_is_analysed(settling):
+    world, trace, steps = settling
+    world.pipeline.configure(world.pipeline.policy, world.pipeline.routes)
+    world.pipeline.threads.work()
+    world.pipeline.threads = None
+    finish(steps)
+    world.settle()
+    assert len(world.cold.made(trace, "summary")) == 1
+    assert sum(series.turns for series in world.pipeline.meter.tables.models.values()) == LONG // 2
+
+
+def test_a_checkpoint_has_the_calls_of_a_rebuilt_run_checked_aside_and_only_once():
+    trace = new_trace()
+    world = world_with(*[tool(trace, number, {"page": 1}, "the same") for number in range(2, 6)], *calls(trace, LONG, 6))
+    world.restart()
+    pipeline, question = world.pipeline, control.CheckpointRequest(trace, "model")
+    pipeline.threads = Held()
+    assert next(filter(None, steps := control.preparing(pipeline, question, lambda: world.now)))
+    pipeline.threads.work()
+    finish(steps)
+    assert not any(control.preparing(pipeline, question, lambda: world.now))
+    assert pipeline.runs[trace].breaker.trip.rule == "no_progress"
