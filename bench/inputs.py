@@ -16,7 +16,9 @@ import tempfile
 import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from functools import partial
+from http.client import HTTPConnection
 from pathlib import Path
 from typing import Any
 
@@ -153,8 +155,10 @@ def _sender(gateway: Gateway, kind: str, signal: Signal, body: bytes) -> Callabl
     zipped = gzip.compress(body, 1)
 
     def post() -> int:
-        status, reply, _ = gateway.post(f"/v1/{signal}", zipped, {"Content-Type": kind, "Content-Encoding": "gzip"})
-        assert status == 200, reply
+        with closing(HTTPConnection(gateway.http.partition("//")[2])) as connection:  # with no time-out
+            connection.request("POST", f"/v1/{signal}", zipped, {"Content-Type": kind, "Content-Encoding": "gzip"})
+            reply = (response := connection.getresponse()).read()
+        assert response.status == 200, reply
         if kind == JSON:
             return int(json.loads(reply).get("partialSuccess", {}).get("rejectedSpans", 0))
         return read_partial_success(signal, reply)[0]

@@ -125,7 +125,9 @@ def test_a_long_run_is_judged_in_another_thread_with_the_same_result(monkeypatch
     loop = [tool(trace, number, {"page": 1}, "the same") for number in range(2000, 2004)]
     spans = [*calls(trace, LONG), *loop, model(trace, 2005, at=200_000), root(trace)]
     find_loop = rules.no_progress_loop
-    monkeypatch.setattr(rules, "no_progress_loop", lambda *it: threads.add(threading.current_thread()) or find_loop(*it))
+    monkeypatch.setattr(
+        rules, "no_progress_loop", lambda *it: threads.add(threading.current_thread()) or find_loop(*it)
+    )
     with ThreadPoolExecutor(1) as pool:
         for executor in (None, pool):
             world = World(budgets=NO_LIMITS)
@@ -180,7 +182,9 @@ def test_a_run_settles_once_if_the_policy_changes_while_it_is_analysed(settling)
 
 def test_a_checkpoint_has_the_calls_of_a_rebuilt_run_checked_aside_and_only_once():
     trace = new_trace()
-    world = world_with(*[tool(trace, number, {"page": 1}, "the same") for number in range(2, 6)], *calls(trace, LONG, 6))
+    world = world_with(
+        *[tool(trace, number, {"page": 1}, "the same") for number in range(2, 6)], *calls(trace, LONG, 6)
+    )
     world.restart()
     pipeline, question = world.pipeline, control.CheckpointRequest(trace, "model")
     pipeline.threads = Held()
