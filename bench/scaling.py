@@ -216,26 +216,23 @@ def pools() -> None:
         setups["three workers"], numbers = site.workers(3).running, count()
         for (name, servers), (rule, key), agents in product(setups.items(), keys.items(), (1, 6)):
             trials = ({key: f"pooled-{next(numbers)}"} for _ in range(5))
-            shares = [_spent(servers, one, agents, is_quota=rule == "tokens_per_minute") / POOL for one in trials]
+            shares = [_spent(servers, one, agents) / POOL for one in trials]
             print(f"{rule}, {name}, {agents} at once: {min(shares):.2f} to {max(shares):.2f} times the limit")
 
 
-def _spent(servers: list[Gateway], attributes: dict[str, str], agents: int, *, is_quota: bool) -> int:
+def _spent(servers: list[Gateway], attributes: dict[str, str], agents: int) -> int:
     """Each agent goes on until a run of its own is stopped, so a member that hears of the total late shows.
 
-    A quota stops only the heaviest run and admits new ones. There, all end at the first abort, and each call is a hair
-    larger than the one before, so that the heaviest run is the latest.
+    A quota stops the heaviest run, and of equal ones the last to spend. So the calls are equal: otherwise it could stop
+    a run whose agent has gone on to the next, and never hears of that.
     """
-    sizes, has_stopped_one = count(POOL // 50), threading.Event()
+    tokens = POOL // 50 + 1  # fifty calls are over a conversation's limit, and not just at it
 
     def until_stopped(number: int) -> int:
-        server, spent = servers[number % len(servers)], 0
-        while not (is_quota and has_stopped_one.is_set()):
-            trace, spent = new_trace(), spent + (tokens := next(sizes))
-            if server.checkpoint(trace, "none", model(trace, 2, tokens - 10, attributes))["abort"]:
-                has_stopped_one.set()
-                break
-        return spent
+        server, calls = servers[number % len(servers)], 1
+        while not server.checkpoint(trace := new_trace(), "none", model(trace, 2, tokens - 10, attributes))["abort"]:
+            calls += 1
+        return calls * tokens
 
     with ThreadPoolExecutor(agents) as threads:
         return sum(threads.map(until_stopped, range(agents)))

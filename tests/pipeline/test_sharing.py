@@ -4,11 +4,12 @@ import random
 
 import pytest
 
+from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline import control
 from spanward_processors.pools.quotas import quota_id
 from spanward_processors.run.records import Charge
 from tests.pipeline.test_caps import ADA, AS_ADA, DAILY, CappedWorld
-from tests.support.spans import model, new_trace, root
+from tests.support.spans import model, new_trace, request, root
 
 TALK = {"session.id": "talk"}
 
@@ -27,6 +28,12 @@ class Member(CappedWorld):
         is_lost = self.is_cut_off or (owner.is_cut_off and owner is not self)
         replies = [None if is_lost else owner.pools.answer(one.report, self.name, owner.now) for one in questions]
         self.pools.conclude(zip(questions, replies, strict=True), self.now)
+
+    def take(self, tokens):
+        """A new run's call, which is not reported yet."""
+        spans = request(*self.dated(model(trace := new_trace(), 2, tokens - 10)))
+        self.pipeline.accept(RawRequest.of(spans), self.now)
+        return trace
 
     def wait(self, seconds):
         self.exchange(self.pools.due(self.now + seconds))
@@ -121,6 +128,53 @@ def test_a_quota_forgets_after_a_minute_and_no_finished_run_shields_another():
     one.send(*one.dated(model(done := new_trace(), 2, 7000), root(done)))
     wait(cluster, 2)
     assert (one.trip(done), two.trip(two.last)) == (None, "tokens_per_minute")
+
+
+QUOTA = {"model": "*", "tokens_per_minute": 10_000, "near": 1}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_a_quota_lets_no_more_calls_through_than_on_one_gateway_however_reports_cross(seed):
+    """Six agents make calls of equal size. Each step takes one of their checkpoints a stage further."""
+    chance, cluster, passed, runs = random.Random(seed), cluster_of(QUOTA), [], []
+
+    def agent(member):
+        while len(runs) < 100:
+            runs.append((member, trace := member.take(200)))
+            yield True
+            (question,) = member.pools.due_for(member.pipeline.runs[trace], member.now)
+            yield True
+            reply = cluster[0].pools.answer(question.report, member.name, member.now)
+            yield True
+            member.pools.conclude([(question, reply)], member.now)
+            if member.pipeline.runs[trace].breaker.trip:
+                return
+            passed.append(trace)
+
+    agents = [agent(member) for member in cluster * 2]
+    while agents:
+        for member in cluster:
+            member.now += 0.001
+        if not next(one := chance.choice(agents), False):
+            agents.remove(one)
+    wait(cluster, 2)
+    assert len(passed) == 49
+    assert [trace for member, trace in runs if not member.trip(trace)] == [one for _, one in runs if one in passed]
+
+
+def test_a_quota_stops_a_run_for_each_charge_of_one_report():
+    _, one, two = cluster_of(QUOTA)
+    for _ in range(9):
+        two.spend(1000, {})
+    traces = [one.take(tokens) for tokens in (1300, 1200, 800)]
+    one.wait(0)
+    assert [one.trip(trace) for trace in traces] == ["tokens_per_minute", "tokens_per_minute", None]
+
+
+def test_a_quota_whose_owner_is_away_goes_by_each_gateways_own_tokens():
+    owner, one, two = cluster_of(QUOTA)
+    owner.is_cut_off = True
+    assert [one.spend(6000, {}), two.spend(6000, {}), one.spend(7000, {})] == [None, None, "tokens_per_minute"]
 
 
 def test_a_charge_that_a_later_span_corrects_counts_once():

@@ -1,7 +1,7 @@
 """Charges the pools for what runs use, and holds the runs against them. This is all there is to it on one gateway."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from functools import partial
+from itertools import islice
 from typing import NamedTuple, Protocol
 
 from msgspec.structs import replace
@@ -10,7 +10,7 @@ from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.rules import Breach
 from spanward_processors.pools import usage
 from spanward_processors.pools.caps import Account, Cap, Caps, breach, checksum, is_used_up
-from spanward_processors.pools.quotas import MINUTE, Load, Quotas, quota_breach, quotas_for
+from spanward_processors.pools.quotas import MINUTE, Load, Quotas, Stop, quota_breach, quotas_for, runs_to_stop
 from spanward_processors.pools.settings import Pool, period_at
 from spanward_processors.pools.totals import PoolTotals
 from spanward_processors.run.records import Charge, PoolTotal, Totals
@@ -135,7 +135,7 @@ class Pools:
 
     def _hold_quota(self, name: str, pool: Pool, charged: Run, now: float) -> None:
         if self.quotas.total(name, now) >= pool.near * pool.limit:
-            self._decide_quota(name, pool, Load(), now, charged)
+            self._stop(name, pool, islice(runs_to_stop(self._load(name, pool, now, 1, charged)), 1), now, charged)
 
     def _accounts(self, run: Run, keys: Iterable[Key], now: float) -> Iterator[Account]:
         """Those that could stop the run."""
@@ -155,13 +155,13 @@ class Pools:
             account, pool, used = max(over, key=lambda one: (one[1].mode == "enforce", one[0].until))
             self._runs.trip(run, TripDecision(breach(account, pool, used, now), pool.mode == "enforce"), now)
 
-    def _decide_quota(self, name: str, pool: Pool, elsewhere: Load, now: float, charged: Run | None = None) -> bool:
-        """Returns whether a run has tripped."""
-        own, run = self.quotas.load(name, now, partial(self._stoppable, pool, now, charged))
-        if run and (found := quota_breach(name, pool, own, elsewhere, now)):
-            self._runs.trip(run, TripDecision(found, pool.mode == "enforce"), now)
-            return True
-        return False
+    def _load(self, name: str, pool: Pool, now: float, enough: int, charged: Run | None = None) -> Load:
+        return self.quotas.load(name, pool, now, lambda one: bool(self._stoppable(pool, now, charged, one)), enough)
+
+    def _stop(self, name: str, pool: Pool, stops: Iterable[Stop], now: float, charged: Run | None = None) -> None:
+        for stop in stops:
+            if run := self._stoppable(pool, now, charged, stop.trace_id):
+                self._runs.trip(run, TripDecision(quota_breach(name, pool, stop, now), pool.mode == "enforce"), now)
 
     def _stoppable(self, pool: Pool, now: float, charged: Run | None, trace_id: bytes) -> Run | None:
         run = charged if charged and charged.trace_id == trace_id else self._runs.open_run(trace_id)

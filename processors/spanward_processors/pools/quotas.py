@@ -2,9 +2,10 @@
 
 import hashlib
 import heapq
-from collections import Counter, OrderedDict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections import OrderedDict, deque
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from operator import itemgetter
+from typing import NamedTuple
 
 from msgspec import Struct
 
@@ -13,7 +14,6 @@ from spanward_processors.breaker.rules import Breach
 from spanward_processors.pools.settings import QUOTA_RULE, Pool
 from spanward_processors.run.records import Charge
 from spanward_processors.run.spool import Retention, Spool
-from spanward_processors.run.state import Run
 
 MINUTE = 60
 
@@ -22,36 +22,52 @@ _HEAVIEST_CONSIDERED = 50
 _SECOND_RUN_SHARE = 0.25
 
 
+class Spender(NamedTuple):
+    """A run, and its tokens of the last minute."""
+
+    trace_id: bytes
+    tokens: int
+    can_stop: bool
+    """False if it has ended, is stopped or was just lifted."""
+
+
 class Load(Struct, frozen=True):
-    """The last minute of a quota, on one gateway or on several. It is sent to peers."""
+    """The last minute of a quota on one gateway. It is sent to peers."""
 
-    total: int = 0
-    heaviest: int = 0
-    """The tokens of the run that used most, among those that can be stopped."""
-    ended: int = 0
-    """The tokens of heavier runs that have ended, are stopped or were just lifted."""
+    total: int
+    heaviest: list[Spender]
+    """The heaviest first, and of equal ones the last to spend."""
+    limit: float
+    near: float
+    """In tokens."""
 
-    def __add__(self, other: "Load") -> "Load":
-        return Load(self.total + other.total, max(self.heaviest, other.heaviest), self.ended + other.ended)
+
+class Stop(NamedTuple):
+    """The decision to stop a run, with what it and all runs had used then."""
+
+    trace_id: bytes
+    tokens: int
+    total: int
 
 
 class _Window:
     def __init__(self) -> None:
         self.total = 0
-        self.by_run = Counter[bytes]()
+        self.by_run: dict[bytes, int] = {}
+        """In the order of their last charges."""
         self._charges = deque[Charge]()
 
     def add(self, charge: Charge) -> None:
         self._charges.append(charge)
         self.total += charge.tokens
-        self.by_run[charge.trace_id] += charge.tokens
+        self.by_run[charge.trace_id] = self.by_run.pop(charge.trace_id, 0) + charge.tokens
 
     def slide(self, now: float) -> None:
         """A charge from the future was made before the clock was set back."""
         while self._charges and abs(now - self._charges[0].at) >= MINUTE:
             charge = self._charges.popleft()
             self.total -= charge.tokens
-            self.by_run[charge.trace_id] -= charge.tokens
+            self.by_run[charge.trace_id] = self.by_run.get(charge.trace_id, 0) - charge.tokens
             if self.by_run[charge.trace_id] <= 0:
                 del self.by_run[charge.trace_id]
 
@@ -69,14 +85,14 @@ class Quotas:
     def total(self, name: str, now: float) -> int:
         return self._window(name, now).total
 
-    def load(self, name: str, now: float, stoppable: Callable[[bytes], Run | None]) -> tuple[Load, Run | None]:
-        """With the heaviest run that can be stopped."""
-        window, ended = self._window(name, now), 0
-        for trace_id, used in heapq.nlargest(_HEAVIEST_CONSIDERED, window.by_run.items(), key=itemgetter(1)):
-            if run := stoppable(trace_id):
-                return Load(window.total, used, ended), run
-            ended += used
-        return Load(window.total, 0, ended), None
+    def load(self, name: str, pool: Pool, now: float, can_stop: Callable[[bytes], bool], enough: int) -> Load:
+        """Lists runs until `enough` of them can be stopped, since finding that out may unpack a run."""
+        window, heaviest = self._window(name, now), list[Spender]()
+        for trace_id, used in heapq.nlargest(_HEAVIEST_CONSIDERED, reversed(window.by_run.items()), key=itemgetter(1)):
+            heaviest.append(spender := Spender(trace_id, used, can_stop(trace_id)))
+            if not (enough := enough - spender.can_stop):
+                break
+        return Load(window.total, heaviest, pool.limit, pool.near * pool.limit)
 
     def forget_all(self) -> None:
         self._windows.clear()
@@ -107,16 +123,21 @@ def quotas_for(pools: Sequence[Pool], consumers: Iterable[tuple[str, str]]) -> d
     return quotas
 
 
-def quota_breach(name: str, pool: Pool, own: Load, elsewhere: Load, now: float) -> Breach | None:
-    """If the heaviest run of this gateway is to be stopped."""
-    whole, limit, near = own + elsewhere, pool.limit, pool.near * pool.limit
-    if whole.total < near or own.heaviest < elsewhere.heaviest:
-        return None
-    # The tokens of a run that has ended stay in the window for a minute. No other is stopped for those alone.
-    if whole.total - whole.ended < near and own.heaviest < _SECOND_RUN_SHARE * limit:
-        return None
-    message = f"The {name} used {whole.total:,} of {limit:,} tokens a minute, and this run {own.heaviest:,}."
-    return Breach(QUOTA_RULE, limit, whole.total, round(now * 1e9), message)
+def runs_to_stop(load: Load) -> Iterator[Stop]:
+    """The heaviest first. Each charge stops one of them at most."""
+    remaining = load.total
+    for run in load.heaviest if load.total >= load.near else ():
+        if run.can_stop:
+            # The tokens of a run that has ended stay in the window for a minute. No other is stopped for those alone.
+            if remaining < load.near and run.tokens < _SECOND_RUN_SHARE * load.limit:
+                return
+            yield Stop(run.trace_id, run.tokens, load.total)
+        remaining -= run.tokens
+
+
+def quota_breach(name: str, pool: Pool, stop: Stop, now: float) -> Breach:
+    message = f"The {name} used {stop.total:,} of {pool.limit:,} tokens a minute, and this run {stop.tokens:,}."
+    return Breach(QUOTA_RULE, pool.limit, stop.total, round(now * 1e9), message)
 
 
 def quota_id(name: str) -> bytes:

@@ -2,19 +2,20 @@
 
 The gateway of a run stores its own share at once, and reports it to the owner, whose reply has the whole. Only then is
 the run held against the pool. If the owner does not answer, the run is held against what was last heard.
+For a quota, the owner also chooses the runs to stop (`owned_quotas.py`).
 """
 
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Sequence
-from functools import partial
 from itertools import islice
 
 from msgspec import Struct
 from msgspec.structs import replace
 
 from spanward_processors.pools.caps import Account, Caps
+from spanward_processors.pools.owned_quotas import OwnedQuotas, QuotaReport
 from spanward_processors.pools.pools import Pools, Runs
-from spanward_processors.pools.quotas import Load, quota_id, quotas_for
+from spanward_processors.pools.quotas import Stop, quota_id, quotas_for, runs_to_stop
 from spanward_processors.pools.settings import Pool
 from spanward_processors.pools.totals import PREFIX, merged
 from spanward_processors.run.records import PoolTotal
@@ -22,8 +23,10 @@ from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
 _MOST_AT_ONCE, _MOST_WAITING = 500, 50_000
-_REFRESH_SECONDS, _LOAD_SECONDS = 1, 5
-"""How often a gateway reports on a quota that it has used, and how long the owner goes by such a report."""
+_REFRESH_SECONDS = 1
+"""How often a gateway reports on a quota that it has used."""
+_SPARE_RUNS = 10
+"""A report on a quota lists a run for each new charge, and this many for the charges of other gateways."""
 
 
 class Report(Struct, frozen=True, omit_defaults=True):
@@ -31,8 +34,9 @@ class Report(Struct, frozen=True, omit_defaults=True):
 
     pool_id: bytes
     total: PoolTotal | None = None
-    load: Load | None = None
-    """In a reply, that of all the other gateways."""
+    quota: QuotaReport | None = None
+    stops: tuple[Stop, ...] = ()
+    """In a reply, the runs of this gateway that the quota stops."""
     used_before: float = 0
     """In a reply, what the owner knew until this report. So only one gateway sees a cap come near."""
 
@@ -40,12 +44,10 @@ class Report(Struct, frozen=True, omit_defaults=True):
 class _Quota(Struct):
     name: str
     pool: Pool
+    since: float
     charges: int = 0
     decided: int = 0
     """How many of the charges the replies so far have covered."""
-    elsewhere: Load = Load()
-    is_stale: bool = False
-    """Its heaviest run has been stopped since the last report."""
 
 
 class Question(Struct):
@@ -54,7 +56,6 @@ class Question(Struct):
     report: Report
     about: Account | _Quota
     runs: set[bytes]
-    charges: int = 0
 
 
 class SharedPools(Pools):
@@ -65,8 +66,7 @@ class SharedPools(Pools):
         self._unsent: OrderedDict[bytes, Account] = OrderedDict()
         """Totals whose owner has not confirmed the latest change."""
         self._in_use: dict[str, _Quota] = {}
-        self._loads: dict[bytes, dict[str, tuple[float, Load]]] = {}
-        """For the quotas that this gateway owns, the latest of each member."""
+        self._owned = OwnedQuotas()
         self._refreshed_at = 0.0
 
     @property
@@ -80,13 +80,10 @@ class SharedPools(Pools):
             for pool_id in list(islice(self._unsent, _MOST_AT_ONCE)):
                 self._unsent.move_to_end(pool_id)
                 self._due.setdefault(pool_id, (self._unsent[pool_id], set()))
-            fresh = ((key, _recent(loads, now)) for key, loads in self._loads.items())
-            self._loads = {key: loads for key, loads in fresh if loads}
+            self._owned.expire(now)
         questions = [self.question(*self._due.pop(pool_id), now) for pool_id in list(islice(self._due, _MOST_AT_ONCE))]
         return questions + [
-            self._about(one, now)
-            for one in list(self._in_use.values())
-            if is_refresh or one.is_stale or one.charges > one.decided
+            self._about(one, now) for one in list(self._in_use.values()) if is_refresh or one.charges > one.decided
         ]
 
     def due_for(self, run: Run, now: float) -> list[Question]:
@@ -105,10 +102,9 @@ class SharedPools(Pools):
     def answer(self, report: Report, member: str, now: float) -> Report:
         """As the pool's owner."""
         pool_id = report.pool_id
-        if report.total is None:
-            loads = self._loads[pool_id] = _recent(self._loads.get(pool_id, {}), now)
-            loads[member] = now, report.load or Load()
-            return Report(pool_id, load=sum((load for one, (_, load) in loads.items() if one != member), Load()))
+        if report.quota:
+            return Report(pool_id, stops=self._owned.answer(pool_id, member, report.quota, now))
+        assert report.total
         known = self.totals.get(pool_id, now)
         total = merged(known, report.total)
         if total.lasts and (total.spent, total.lifted) != (known.reviewed, known.lifted):
@@ -120,7 +116,8 @@ class SharedPools(Pools):
         waited: dict[bytes, list[Account]] = {}
         for question, reply in answered:
             if isinstance(about := question.about, _Quota):
-                self._conclude_quota(about, question.charges, reply, now)
+                assert question.report.quota
+                self._conclude_quota(about, question.report.quota, reply, now)
                 continue
             if reply and reply.total:
                 self._take_in(question, about, reply.total, reply.used_before, now)
@@ -150,17 +147,16 @@ class SharedPools(Pools):
             self._warn_if_near(account, run, used_before, whole.used, now)
 
     def _about(self, quota: _Quota, now: float) -> Question:
-        load, _ = self.quotas.load(quota.name, now, partial(self._stoppable, quota.pool, now, None))
-        quota.is_stale = False
+        load = self._load(quota.name, quota.pool, now, quota.charges - quota.decided + _SPARE_RUNS)
         if not load.total:
             del self._in_use[quota.name]
-        return Question(Report(quota_id(quota.name), load=load), quota, set(), quota.charges)
+        report = QuotaReport(load, quota.charges, quota.since, now)
+        return Question(Report(quota_id(quota.name), quota=report), quota, set())
 
-    def _conclude_quota(self, quota: _Quota, charges: int, reply: Report | None, now: float) -> None:
-        elsewhere = (reply and reply.load) or Load()
-        if charges > quota.decided or elsewhere.total > quota.elsewhere.total:
-            quota.is_stale |= self._decide_quota(quota.name, quota.pool, elsewhere, now)
-        quota.decided, quota.elsewhere = max(charges, quota.decided), elsewhere
+    def _conclude_quota(self, quota: _Quota, asked: QuotaReport, reply: Report | None, now: float) -> None:
+        new = max(asked.charges - quota.decided, 0)
+        self._stop(quota.name, quota.pool, reply.stops if reply else islice(runs_to_stop(asked.load), new), now)
+        quota.decided += new
 
     def _add(self, account: Account, run: Run, amount: float, now: float) -> None:
         self._store(account, self.totals.added(self.total_of(account, now), run.trace_id, amount), now)
@@ -178,14 +174,10 @@ class SharedPools(Pools):
             self._wait_for(account).add(run.trace_id)
 
     def _hold_quota(self, name: str, pool: Pool, charged: Run, now: float) -> None:
-        quota = self._in_use.setdefault(name, _Quota(name, pool))
+        quota = self._in_use.setdefault(name, _Quota(name, pool, now))
         quota.pool, quota.charges = pool, quota.charges + 1
 
     def _wait_for(self, account: Account) -> set[bytes]:
         if len(self._due) >= _MOST_WAITING and account.id not in self._due:
             return set()
         return self._due.setdefault(account.id, (account, set()))[1]
-
-
-def _recent(loads: dict[str, tuple[float, Load]], now: float) -> dict[str, tuple[float, Load]]:
-    return {member: one for member, one in loads.items() if abs(now - one[0]) < _LOAD_SECONDS}
