@@ -60,6 +60,10 @@ def test_every_listed_model_costs_what_the_library_says(size):
         (named("claude-sonnet-4-5", gen_ai__provider__name="openai"), "claude-sonnet-4-5", None),
         (named("bedrock/us.anthropic.claude-sonnet-4-20250514-v1:0"), "claude-sonnet-4-20250514", None),
         (named("llama-3.3-70b-versatile", server__address="api.groq.com"), "llama-3.3-70b-versatile", "groq"),
+        (named("gpt-4o", server__address="localhost"), "gpt-4o", None),
+        (named("deepseek-chat", server__address="127.0.0.1"), "deepseek-chat", None),
+        (named("mistral-nemo", server__address="127.0.0.1", gen_ai__system="mistral_ai"), "mistral-nemo", None),
+        (named("mistral-nemo", server__address="llm.example.com"), "mistral-nemo", None),
     ],
 )
 def test_a_model_is_known_however_it_is_named(attributes, name, provider, trace):
@@ -71,6 +75,8 @@ def test_a_model_is_known_however_it_is_named(attributes, name, provider, trace)
     [
         *map(named, ("our-own", "deepseek-r1:8b", "ollama/deepseek-r1", "hosted_vllm/deepseek-r1")),
         named("deepseek-chat", gen_ai__system="ollama"),
+        named("openai/gpt-oss-20b", server__address="localhost", gen_ai__system="openai"),
+        *(named("mistral-nemo", server__address=host) for host in ("10.0.0.7", "::1", "gpu", "host.docker.internal")),
     ],
 )
 def test_a_cost_is_unknown_with_one_call_that_has_no_price(attributes, trace):

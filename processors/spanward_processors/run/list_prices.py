@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from functools import lru_cache
+from ipaddress import ip_address
 from typing import TYPE_CHECKING, NamedTuple
 
 if TYPE_CHECKING:
@@ -17,6 +18,9 @@ CURRENCY = "USD"
 _SELF_HOSTED = re.compile(r"ollama|vllm|lm.?studio|llama.?cpp|sglang")
 _LOCAL_TAG = re.compile(r":(latest|[\d.x]+b\b)")
 """As in Ollama's `deepseek-r1:8b`, which costs nothing like the provider's model of that name."""
+_OPEN_WEIGHTS = re.compile(r"gpt-oss|deepseek-(?!chat|reasoner)|gemma|glm|kimi|minimax|command-|\w+[sx]tral")
+"""Of the models that are found by name alone, those that anyone can serve."""
+_LOCAL_NAME = re.compile(r"[^.]+|.+\.(localhost|local|internal|lan|svc)")
 _BEDROCK_VENDORS = ("amazon", "anthropic", "cohere", "deepseek", "meta", "mistral", "openai", "qwen")
 _ON_BEDROCK = re.compile(rf"(\w+\.)?({'|'.join(_BEDROCK_VENDORS)})\.")
 _PREFIXED = re.compile(r"(?!ft:|arn:)([a-z_-]+)[/:](.+)")
@@ -75,10 +79,25 @@ def list_price(model: str, provider: str, host: str, at: float) -> Tiers:
 
 @lru_cache(maxsize=1024)  # the library's own look-up remembers every name for ever
 def _model(model: str, provider: str, host: str) -> "ModelInfo | None":
-    if not model or _SELF_HOSTED.search(f"{provider} {_split(model)[0]}") or _LOCAL_TAG.search(model):
+    if not model or _is_self_hosted(model, provider, host):
         return None
     found = (one.find_model(name, all_providers=providers()) for one, name in _candidates(model, provider, host))
     return next(filter(None, found), None)
+
+
+def _is_self_hosted(model: str, provider: str, host: str) -> bool:
+    if _SELF_HOSTED.search(f"{provider} {_split(model)[0]}") or _LOCAL_TAG.search(model):
+        return True
+    # A local address may also be a proxy in front of a seller, so it says nothing of a model such as gpt-4o.
+    names_no_seller = provider in ("", "openai", "anthropic")
+    return names_no_seller and bool(_OPEN_WEIGHTS.match(without_prefix(model))) and _is_local(host)
+
+
+def _is_local(host: str) -> bool:
+    try:
+        return ip_address(host.strip("[]")).is_private
+    except ValueError:
+        return bool(_LOCAL_NAME.fullmatch(host))
 
 
 def _candidates(model: str, provider: str, host: str) -> Iterator[tuple["Provider", str]]:
