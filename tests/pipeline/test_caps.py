@@ -2,6 +2,7 @@ from datetime import UTC, datetime
 
 import pytest
 
+from spanward_processors.base.hashing import keyed_hash
 from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline import control
 from spanward_processors.pools import totals
@@ -53,6 +54,14 @@ def test_each_run_of_a_user_trips_once_the_cap_is_used_up():
     )
     assert "ada" not in world.breaker
     assert "ada" not in str([own for key, own in world.spool.records.items() if len(key) > 16])
+
+
+def test_erasing_a_user_spares_a_team_and_a_conversation_with_the_same_id():
+    world = CappedWorld(DAILY, DAILY | {"per": "team"}, {"conversation": "*", "tokens": 1000})
+    owners = [{key: "42"} for key in ("user.id", "team", "session.id")]
+    assert [world.spend(900, one) for one in owners] == [None] * 3
+    assert world.pipeline.pools.erase([keyed_hash(world.pipeline.hash_key, "42")]) == 1
+    assert [world.spend(200, one) for one in owners] == [None, "spend", "conversation_tokens"]
 
 
 @pytest.mark.parametrize(("every", "seconds"), [("hour", 1800), ("day", 41_400), ("month", 41_400)])

@@ -112,6 +112,11 @@ def hash_in(pool_id: bytes) -> str:
     return pool_id[len(PREFIX) : -_SUFFIX_BYTES].decode()
 
 
+def may_be_a_persons(pool_id: bytes, label: str) -> bool:
+    """A team or a conversation can have the same id as a user, and so the same hash."""
+    return not label and not pool_id.endswith(_suffix())
+
+
 def checksum(pool: Pool) -> int:
     return zlib.crc32(repr(pool.values).encode())
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.rules import Breach
 from spanward_processors.pools import usage
-from spanward_processors.pools.caps import Account, Cap, Caps, breach, checksum, is_used_up
+from spanward_processors.pools.caps import Account, Cap, Caps, breach, checksum, is_used_up, may_be_a_persons
 from spanward_processors.pools.quotas import MINUTE, Load, Quotas, Stop, quota_breach, quotas_for, runs_to_stop
 from spanward_processors.pools.settings import Pool, period_at
 from spanward_processors.pools.totals import PoolTotals
@@ -110,15 +110,16 @@ class Pools:
     def lift(self, account: Account, home: bytes, now: float) -> None:
         """Gives it its whole limit again."""
         total = self.total_of(account, now)
-        self._store(account, replace(total, home=home, lifted=total.spent), now)
+        # Only a run can tell whether the value is a person's id.
+        self._store(account._replace(label=total.label), replace(total, home=home, lifted=total.spent), now)
 
     def lift_conversation(self, run: Run, now: float) -> None:
         if run.tally.conversation and (account := self.caps.account(None, run.tally.conversation, now)):
             self.lift(account, run.trace_id, now)
 
     def erase(self, hashes: Sequence[str]) -> int:
-        """Deletes the totals of the values that have these hashes, and returns how many there were."""
-        return sum(self.totals.erase(one.encode()) for one in hashes)
+        """Deletes the totals of the people whose ids have these hashes, and returns how many there were."""
+        return sum(self.totals.erase(one.encode(), may_be_a_persons) for one in hashes)
 
     def _add(self, account: Account, run: Run, amount: float, now: float) -> None:
         before = self.total_of(account, now)

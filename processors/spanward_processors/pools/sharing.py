@@ -12,7 +12,7 @@ from itertools import islice
 from msgspec import Struct
 from msgspec.structs import replace
 
-from spanward_processors.pools.caps import Account, Caps
+from spanward_processors.pools.caps import Account, Caps, may_be_a_persons
 from spanward_processors.pools.owned_quotas import OwnedQuotas, QuotaReport
 from spanward_processors.pools.pools import Pools, Runs
 from spanward_processors.pools.quotas import Stop, quota_id, quotas_for, runs_to_stop
@@ -133,9 +133,10 @@ class SharedPools(Pools):
 
     def erase(self, hashes: Sequence[str]) -> int:
         prefixes = tuple(PREFIX + one.encode() for one in hashes)
-        for waiting in (self._due, self._unsent):
-            for pool_id in [one for one in waiting if one.startswith(prefixes)]:
-                del waiting[pool_id]
+        for one in [*self._unsent.values(), *(account for account, _ in self._due.values())]:
+            if one.id.startswith(prefixes) and may_be_a_persons(one.id, one.label):
+                self._unsent.pop(one.id, None)
+                self._due.pop(one.id, None)
         return super().erase(hashes)
 
     def _take_in(self, question: Question, account: Account, whole: PoolTotal, used_before: float, now: float) -> None:

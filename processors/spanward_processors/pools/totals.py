@@ -70,9 +70,14 @@ class PoolTotals:
     def ids(self, prefix: bytes = b"") -> Iterator[bytes]:
         return (one for one in self._spool.ids(PREFIX + prefix) if len(one) > 16)
 
-    def erase(self, prefix: bytes) -> int:
-        """Returns how many totals were stored."""
-        for pool_id in (stored := list(self.ids(prefix))):
+    def erase(self, prefix: bytes, is_erased: Callable[[bytes, str], bool]) -> int:
+        """Chooses totals by id and label, and returns how many of those were stored."""
+        stored = [
+            pool_id
+            for pool_id in self.ids(prefix)
+            if any(isinstance(one, PoolTotal) and is_erased(pool_id, one.label) for _, one in self._spool.read(pool_id))
+        ]
+        for pool_id in stored:
             self._spool.release(pool_id)
         for pool_id in [one for one in self._cached if one.startswith(PREFIX + prefix)]:
             del self._cached[pool_id]
