@@ -9,11 +9,11 @@ from pathlib import Path
 import apsw
 
 from spanward_collector.errors import UserError
+from spanward_collector.transactions import bound_log
 
 log = logging.getLogger(__name__)
 
 _BUSY_MILLISECONDS = 10_000
-_WAL_BYTES_KEPT = 8 << 20
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ def open_for_writing(path: Path, schema: Schema) -> apsw.Connection:
         connection.pragma("journal_mode", "wal")
         connection.pragma("synchronous", "full")
         connection.pragma("fullfsync", True)
-        connection.pragma("journal_size_limit", _WAL_BYTES_KEPT)
+        bound_log(connection)
         if is_new:
             with connection:
                 connection.execute(schema.tables)
@@ -50,11 +50,6 @@ def open_for_writing(path: Path, schema: Schema) -> apsw.Connection:
 def open_for_reading(path: Path, schema: Schema) -> apsw.Connection:
     """The file may still have an older format: only a writer upgrades it."""
     return _connect(path, schema, apsw.SQLITE_OPEN_READONLY)
-
-
-def give_back_free_pages(connection: apsw.Connection, most: int = 0, schema: str = "main") -> None:
-    """All of them, unless `most` is given."""
-    connection.execute(f"PRAGMA {schema}.incremental_vacuum({most})").fetchall()
 
 
 def _upgrade(connection: apsw.Connection, path: Path, schema: Schema) -> None:

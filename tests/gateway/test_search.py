@@ -79,13 +79,27 @@ def test_random_data_takes_little_room_and_does_not_crowd_out_the_words_beside_i
 
 def test_storing_a_run_takes_no_more_steps_in_a_fuller_workspace(stored):
     steps = []
-    stored.workspace._connection.set_progress_handler(lambda: bool(steps.append(1)), 100)
+    stored.workspace._connection.set_progress_handler(lambda: bool(steps.append(1)), 1)
     taken = []
     for _ in range(100):
         steps.clear()
         stored.add(trace := new_trace(), request(tool(trace, 2, {"q": "bicycle"})))
         taken.append(len(steps))
     assert taken[-1] < 1.5 * taken[1]
+
+
+def test_storing_a_chunk_takes_no_more_steps_in_a_run_of_ever_more_words(stored, monkeypatch):
+    monkeypatch.setattr("spanward_collector.exporters.local.words._MOST_WORDS", 500)
+    steps, taken, (trace, other) = [], [], (new_trace(), new_trace())
+    stored.add(other, request(tool(other, 2, result="overdue")))
+    stored.workspace._connection.set_progress_handler(lambda: bool(steps.append(1)), 10)
+    for number in range(2, 42):
+        steps.clear()
+        text = secrets.token_bytes(800).hex(" ", 4) + " overdue" * (number > 20)
+        stored.add(trace, request(tool(trace, number, result=text)))
+        taken.append(len(steps))
+    assert taken[-1] < 1.5 * taken[5]
+    assert stored.found("overdue") == {trace, other}
 
 
 @pytest.mark.parametrize("way", ["erasure", "retention", "retention of payloads", "eviction"])

@@ -150,7 +150,8 @@ class Gateway:
         return links.carry_out(asked, self._spool, self.now())
 
     async def _take_if_room(self, spans: RawRequest, trace_id: bytes, *, is_last: bool) -> bool:
-        if not self.capacity.has_room_for_checkpoints or self.destinations.push_back(Signal.TRACES, is_checkpoint=True):
+        has_room = self.capacity.has_room_for_checkpoints and not self.capacity.refusal_of(len(spans.data))
+        if not has_room or self.destinations.push_back(Signal.TRACES, is_checkpoint=True):
             return False
         await self.pacing.finish(self._taking(spans, result := AcceptResult(), trace_id), at_once=is_last)
         return not (result.deferred or result.rejected)
@@ -176,7 +177,8 @@ class Gateway:
                 if child:
                     await child.stop()
                 raise
-            self.policy = self.capacity.policy = policy
+            self.policy = policy
+            self.capacity.configure(policy)
             self.pipeline.configure(policy, [one.route for one in destinations])
             self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
             if child:
@@ -209,7 +211,9 @@ class Gateway:
         self.wake()
 
     def _taking(self, request: RawRequest, result: AcceptResult, admit: bytes = b"") -> Steps:
-        """Like `take`."""
+        """Like `take`. An export's room is looked at here, since others may have taken it while it waited its turn."""
+        if not admit and (reason := self.capacity.refusal_of(len(request.data))):
+            raise BusyError(reason)
         yield from self.pipeline.accepting(request, self.now, result, admit)
         yield from self.pipeline.evaluating(self.now)
         self.wake()
@@ -277,7 +281,9 @@ class Gateway:
                 # An open run stays in the spool, so on a full disk there is no room for a copy of it.
                 only_settled = priority is Priority.BULK and self.capacity.is_disk_full
                 jobs: list[ExportJob] = []
-                starting = self.pipeline.starting_exports(jobs, priority, self.now, only_settled=only_settled)
+                starting = self.pipeline.starting_exports(
+                    jobs, priority, self.now, self.capacity.batch_bytes, only_settled=only_settled
+                )
                 await self.pacing.finish(starting, at_once=True)
                 is_behind = self.pipeline.queues.has_work(priority)
                 if jobs:

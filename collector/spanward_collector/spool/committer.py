@@ -13,11 +13,11 @@ from typing import TypeVar
 import apsw
 
 from spanward_collector.errors import BusyError
+from spanward_collector.spool.parts import Parameters, Statement, Value, commit_in_parts
+from spanward_collector.transactions import transaction
 
 log = logging.getLogger(__name__)
 
-Value = bytes | str | int | float | None
-Parameters = tuple[Value, ...]
 Result = TypeVar("Result")
 
 _RETRY_SECONDS, _PATIENCE_SECONDS = 0.25, 1
@@ -36,8 +36,9 @@ class Committer:
         self.after_commit: list[Callable[[int], object]] = []
         self.after_failure: list[Callable[[], None]] = []
         self._connection = connection
+        self._page_bytes: int = connection.pragma("page_size")
         self._thread = ThreadPoolExecutor(1, "spool")
-        self._statements: list[tuple[str, Parameters]] = []
+        self._statements: list[Statement] = []
         self._rows: defaultdict[str, list[Parameters]] = defaultdict(list)
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._committed = 0
@@ -160,23 +161,21 @@ class Committer:
                 self._statements.append((sql, tuple(chain.from_iterable(some))))
         self._rows.clear()
 
-    def _commit(self, statements: list[tuple[str, Parameters]]) -> tuple[int, int]:
+    def _commit(self, statements: list[Statement]) -> tuple[int, int]:
         cursor = self._connection.cursor()
         try:
-            cursor.execute("BEGIN")
-            for sql, parameters in statements:
-                cursor.execute(sql, parameters)
-            measured = self._measure()
-            cursor.execute("COMMIT")
-        finally:
-            if self._connection.in_transaction:
-                cursor.execute("ROLLBACK")
-        return measured
+            with transaction(self._connection):
+                for sql, parameters in statements:
+                    cursor.execute(sql, parameters)
+                return self._measure()
+        except apsw.FullError:
+            commit_in_parts(self._connection, statements)
+            return self._measure()
 
     def _measure(self) -> tuple[int, int]:
         """The bytes of the file that are in use, and those that are free."""
-        pages, free, size = self._connection.execute("PRAGMA page_count; PRAGMA freelist_count; PRAGMA page_size").get
-        return (pages - free) * size, free * size
+        pages, free = self._connection.execute("PRAGMA page_count; PRAGMA freelist_count").get
+        return (pages - free) * self._page_bytes, free * self._page_bytes
 
     def _succeed(self, batch: int) -> None:
         if self.failure:

@@ -11,7 +11,6 @@ from pathlib import Path
 from spanward_collector.errors import UserError
 
 _BALLAST_BYTES, _BYTES_TO_START = 4 << 20, 512 << 10
-_MOST_RESERVE = 64 << 20
 
 
 class InUseError(UserError):
@@ -80,14 +79,13 @@ class DataFolder:
     def disk_bytes(self) -> int:
         return shutil.disk_usage(self.path).total
 
-    def spare_bytes(self) -> int:
-        """Free space, less a reserve for checkpoints and aborts."""
+    def disk_and_free_bytes(self) -> tuple[int, int]:
         disk = shutil.disk_usage(self.path)
-        return disk.free - min(disk.total // 10, _MOST_RESERVE)
+        return disk.total, disk.free
 
-    def take_on_ballast(self) -> None:
+    def take_on_ballast(self, spare_bytes: int) -> None:
         """Room to hand back should something else fill the disk."""
-        if (missing := _BALLAST_BYTES - self._ballast_bytes()) > 0 and self.spare_bytes() > missing:
+        if (missing := _BALLAST_BYTES - self._ballast_bytes()) > 0 and spare_bytes > missing:
             with (
                 contextlib.suppress(OSError),
                 os.fdopen(os.open(self._ballast, os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600), "wb") as file,

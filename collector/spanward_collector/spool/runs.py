@@ -28,7 +28,8 @@ _OF_RUNS = "position IN (SELECT position FROM positions WHERE trace_id IN ({}))"
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
 )
-_GIVE_UP = "UPDATE records SET payload = NULL WHERE payload IS NOT NULL AND "
+_GIVE_UP = "UPDATE records SET position = position, payload = NULL WHERE payload IS NOT NULL AND "
+"""Setting the key makes SQLite move the row. One that only shrinks in its place keeps its page."""
 _BYTES_ENCRYPTED_AT_ONCE = 1 << 20
 
 _encode = msgspec.msgpack.Encoder().encode

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import apsw
 
-from spanward_collector.database import Schema, give_back_free_pages, open_for_reading, open_for_writing
+from spanward_collector.database import Schema, open_for_reading, open_for_writing
 from spanward_collector.spool import index, ledger, outbox, register, runs
 from spanward_collector.spool.cipher import Cipher
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.keyring import unlock
+from spanward_collector.transactions import bound_log, give_back_some_pages, truncate_log
 from spanward_processors.run import records
 
 SCHEMA = Schema(
@@ -23,7 +24,7 @@ SCHEMA = Schema(
         lambda connection: [part.upgrade_format_2(connection) for part in (outbox, index)],
     ),
 )
-_PAGES_FREED_AT_ONCE, _BYTES_LEFT_FREE = 1000, 2 << 20
+_BYTES_LEFT_FREE = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -45,27 +46,18 @@ class Store:
         """A little at a time, and not the free pages that steady traffic is about to use again."""
 
         def free_some(connection: apsw.Connection) -> None:
-            give_back_free_pages(connection, _PAGES_FREED_AT_ONCE)
+            give_back_some_pages(connection)
             connection.wal_checkpoint(None, apsw.SQLITE_CHECKPOINT_TRUNCATE if thoroughly else 0)
 
         if thoroughly or self.committer.free_bytes > max(self.committer.used_bytes // 3, _BYTES_LEFT_FREE):
             await self.committer.between_commits(free_some)
 
     async def shrink_register(self) -> None:
-        def free_all(connection: apsw.Connection) -> None:
-            give_back_free_pages(connection, schema="register")
-            connection.wal_checkpoint("register", apsw.SQLITE_CHECKPOINT_TRUNCATE)
-
-        await self.committer.between_commits(free_all)
+        await self.committer.between_commits(lambda connection: _give_back_all_pages(connection, "register"))
 
     async def wipe_deleted(self) -> None:
         """Leaves no copy of a deleted row in free pages or in the write-ahead log."""
-
-        def wipe(connection: apsw.Connection) -> None:
-            give_back_free_pages(connection)
-            connection.wal_checkpoint(None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
-
-        await self.committer.between_commits(wipe)
+        await self.committer.between_commits(_give_back_all_pages)
 
     def account_for(self, _: bytes, record: records.Record) -> None:
         if isinstance(record, records.Spans):
@@ -99,10 +91,17 @@ def open_store(folder: DataFolder, key_file: Path | None) -> Iterator[Store]:
         yield store
 
 
+def _give_back_all_pages(connection: apsw.Connection, schema: str = "main") -> None:
+    while give_back_some_pages(connection, schema):
+        pass
+    truncate_log(connection)
+
+
 def _open_writer(folder: DataFolder) -> apsw.Connection:
     connection = open_for_writing(folder.spool, SCHEMA)
     open_for_writing(folder.register, register.SCHEMA).close()
     connection.execute("ATTACH ? AS register", (str(folder.register),))
     connection.pragma("synchronous", "full", schema="register")
+    bound_log(connection, "register")
     connection.pragma("secure_delete", "fast")
     return connection

@@ -58,16 +58,16 @@ def for_priority_spans(run: Run, pending: list[PendingExport]) -> ExportJob | No
     return job
 
 
-def for_telemetry(run: Run, pending: list[PendingExport], spool: Spool) -> ExportJob | None:
+def for_telemetry(run: Run, pending: list[PendingExport], spool: Spool, most_bytes: float) -> ExportJob | None:
     if not pending:
         return None
     after = min([one.after for one in pending])
-    job = _gather(run, pending, after, spool)
+    job = _gather(run, pending, after, spool, min(most_bytes, _MOST_BYTES))
     in_full = [one for one in pending if one.form is Form.FULL]
     if job.is_whole or not in_full or job.reached <= run.scrubbing.cleared_to:
         return job
     # The run takes several jobs. A value that is removed from its end must be gone from its beginning too.
-    job = _gather(run, in_full, max(after, run.scrubbing.read_to), spool)
+    job = _gather(run, in_full, max(after, run.scrubbing.read_to), spool, _MOST_BYTES)
     job.pending = []
     return job
 
@@ -111,7 +111,7 @@ def finish(
     return chunks, records.Delivered(now, destination, pending.form, upto, removals, payloads_lost, job.reasons)
 
 
-def _gather(run: Run, pending: list[PendingExport], after: int, spool: Spool) -> ExportJob:
+def _gather(run: Run, pending: list[PendingExport], after: int, spool: Spool, most_bytes: float) -> ExportJob:
     upto, payloads = max([one.upto for one in pending]), Form.FULL in [one.form for one in pending]
     scrub = ScrubJob([], dict(run.scrubbing.known), is_metadata=not payloads, is_untraced=run.is_untraced)
     job = ExportJob(run.trace_id, pending, scrub, upto, tuple(run.reasons))
@@ -119,7 +119,7 @@ def _gather(run: Run, pending: list[PendingExport], after: int, spool: Spool) ->
     for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):
         if position > upto:
             break
-        if job.size >= _MOST_BYTES:
+        if job.size >= most_bytes:
             job.reached, job.is_whole = position - 1, False
             break
         if due := [one for one in pending if one.after < position <= one.upto]:

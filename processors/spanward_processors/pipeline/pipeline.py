@@ -266,7 +266,13 @@ class Pipeline:
         return started
 
     def starting_exports(
-        self, started: list[ExportJob], priority: Priority, clock: Clock, *, only_settled: bool = False
+        self,
+        started: list[ExportJob],
+        priority: Priority,
+        clock: Clock,
+        most_bytes: float = math.inf,
+        *,
+        only_settled: bool = False,
     ) -> Steps:
         size, now = 0, clock()
         for trace_id in self.queues.take(priority):
@@ -279,12 +285,12 @@ class Pipeline:
             if priority is Priority.URGENT:
                 job = jobs.for_priority_spans(run, pending_priority_spans(run, self.routes))
             else:
-                job = jobs.for_telemetry(run, pending_telemetry(run, self.routes), self._spool)
+                job = jobs.for_telemetry(run, pending_telemetry(run, self.routes), self._spool, most_bytes - size)
             if job is None:
                 self._schedule(run, now)
                 continue
             started.append(job)
-            if (size := size + job.size) >= _BYTES_AT_ONCE or len(started) == _RUNS_AT_ONCE:
+            if (size := size + job.size) >= min(most_bytes, _BYTES_AT_ONCE) or len(started) == _RUNS_AT_ONCE:
                 break
 
     def finish_exports(

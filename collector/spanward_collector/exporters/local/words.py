@@ -10,6 +10,7 @@ import time
 from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
+from contextlib import closing
 from itertools import accumulate
 from unicodedata import normalize
 
@@ -31,7 +32,8 @@ TABLES = f"""
     END;
 """
 RUNS_WITH_WORD = """
-    SELECT started, trace_id FROM words CROSS JOIN runs USING (trace_id) WHERE id BETWEEN ? AND ? AND instr(listed, ?)
+    SELECT DISTINCT started, trace_id FROM words CROSS JOIN runs USING (trace_id)
+    WHERE id BETWEEN ? AND ? AND instr(listed, ?)
 """
 _OF_A_RUN = f"""
     SELECT listed FROM pieces CROSS JOIN words ON words.id IN ({_ROWS_OF.format("pieces")})
@@ -54,7 +56,7 @@ _UNSPACED_RUN = re.compile(rf"(?:(?=\w)[{_UNSPACED}])+")
 
 def index_words(connection: apsw.Connection, trace_id: bytes, chunks: Iterable[tuple[int, Signal, bytes]]) -> None:
     """Takes the id, signal and request of some full chunks of one run. Indexing one again adds nothing."""
-    known = {word for (listed,) in connection.execute(_OF_A_RUN, (trace_id,)) for word in listed.decode().split()}
+    known = _known_words(connection, trace_id)
     for number, signal, request in chunks:
         new, by_bucket = _words_in(_texts_in(signal, request)) - known, defaultdict[int, list[str]](list)
         for word in _within(_LEAST_ROOM + len(request) // _BYTES_FOR_A_BYTE, new):
@@ -72,6 +74,17 @@ def terms_of(search: str) -> list[tuple[int, int, bytes]]:
         (first := _bucket_of(word), first + _BUCKET_SIZE - 1, f" {word}{end}".encode())
         for word, end in zip(words, ends, strict=True)
     ]
+
+
+def _known_words(connection: apsw.Connection, trace_id: bytes) -> set[str]:
+    """The first of them. Reading them all for each chunk would take a long run ever longer."""
+    known = set[str]()
+    with closing(connection.execute(_OF_A_RUN, (trace_id,))) as rows:
+        for (listed,) in rows:
+            known.update(listed.decode().split())
+            if len(known) > _MOST_WORDS:
+                break
+    return known
 
 
 def _within(room: int, words: set[str]) -> Iterable[str]:

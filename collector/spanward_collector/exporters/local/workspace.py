@@ -6,6 +6,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator,
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any, Literal, TypeVar
@@ -13,10 +14,11 @@ from typing import Any, Literal, TypeVar
 import apsw
 import zstandard
 
-from spanward_collector.database import Schema, give_back_free_pages, open_for_writing
+from spanward_collector.database import Schema, open_for_writing
 from spanward_collector.exporters.base import Accepted, Outcome, Retry
 from spanward_collector.exporters.local import index, words
 from spanward_collector.exporters.local.upgrading import rebuild_index, upgrade_format_2
+from spanward_collector.transactions import as_many_as_fit, give_back_some_pages, transaction, truncate_log
 from spanward_processors.export.chunks import Chunk, Content
 from spanward_processors.export.pending import Workspace
 from spanward_processors.otlp.signals import Signal
@@ -78,22 +80,26 @@ class LocalWorkspace:
         return Accepted()
 
     async def expire(self, before: float) -> None:
-        while await self._in_thread(self._delete_older, before):
+        while await self._some(partial(self._delete_older, before)):
             pass
 
     async def expire_payloads(self, before: float, prune: Callable[[bytes], bytes]) -> None:
-        while await self._in_thread(self._prune_older, before, prune):
+        while await self._some(partial(self._prune_older, before, prune)):
             pass
 
     async def evict_payloads(self, outcome: RunOutcome, keep: Keep, prune: Callable[[bytes], bytes]) -> int:
         """Prunes a few of the oldest full chunks, and returns how many."""
-        return await self._evict(lambda: self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome, keep), prune))
+
+        def evict(most: int) -> int:
+            return self._prune(self._oldest("pieces", _FULL_CHUNKS, outcome, keep)[:most], prune)
+
+        return await self._evict(evict)
 
     async def evict_runs(self, outcome: RunOutcome, keep: Keep) -> int:
         """Deletes a few of the oldest runs, and returns how many."""
 
-        def evict() -> int:
-            rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome, keep)
+        def evict(most: int) -> int:
+            rows = self._oldest("runs", "SELECT stored, trace_id FROM runs WHERE true", outcome, keep)[:most]
             self._delete([trace_id for _, trace_id in rows])
             return len(rows)
 
@@ -106,19 +112,24 @@ class LocalWorkspace:
 
     async def erase(self, trace_ids: Collection[bytes]) -> int:
         """Returns how many of them were here."""
-        found = await self._in_thread(self._delete, trace_ids)
-        await self._in_thread(self._connection.wal_checkpoint, None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+
+        def erase() -> int:
+            with transaction(self._connection):
+                return self._delete(trace_ids)
+
+        found = await self._in_thread(erase)
+        await self.truncate_log()
         return found
 
     async def shrink(self) -> None:
         """Hands deleted rows' room back to the disk, and leaves no copy of them in the write-ahead log."""
         if await self._in_thread(self._connection.pragma, "freelist_count"):
-            while await self._in_thread(self._free_some_pages):
+            while await self._in_thread(give_back_some_pages, self._connection):
                 pass
             await self.truncate_log()
 
     async def truncate_log(self) -> None:
-        await self._in_thread(self._connection.wal_checkpoint, None, apsw.SQLITE_CHECKPOINT_TRUNCATE)
+        await self._in_thread(truncate_log, self._connection)
 
     def close(self) -> None:
         self._thread.shutdown()
@@ -136,8 +147,12 @@ class LocalWorkspace:
         pages, page_size = self._connection.execute("PRAGMA page_count; PRAGMA page_size").get
         return int(pages * page_size)
 
-    async def _evict(self, work: Callable[[], int]) -> int:
-        if count := await self._in_thread(work):
+    async def _some(self, delete: Callable[[int], int]) -> int:
+        """What is deleted is overwritten, which takes as much room again for a moment."""
+        return await self._in_thread(as_many_as_fit, self._connection, delete, _ROWS_AT_ONCE)
+
+    async def _evict(self, delete: Callable[[int], int]) -> int:
+        if count := await self._some(delete):
             await self.shrink()
         return count
 
@@ -153,7 +168,7 @@ class LocalWorkspace:
 
     def _write(self, chunks: Sequence[Chunk], now: float) -> None:
         rows = [(one.trace_id, one.position, one.signal, one.content, now, self._compress(one.data)) for one in chunks]
-        with self._connection:
+        with transaction(self._connection):
             self._connection.executemany(_ADD_CHUNK, rows)
             index.index_chunks(self._connection, chunks, now)
             self._index_words(chunks)
@@ -167,45 +182,38 @@ class LocalWorkspace:
         for trace_id, own in by_run.items():
             words.index_words(self._connection, trace_id, own)
 
-    def _delete_older(self, before: float) -> bool:
-        older = f"stored < ? LIMIT {_ROWS_AT_ONCE}"
+    def _delete_older(self, before: float, most: int) -> int:
+        older = f"stored < ? LIMIT {most}"
         contents = ", ".join(f"'{content}'" for content in Content)
         changes = self._connection.total_changes()
-        with self._connection:
-            for table, condition in (("pieces", f"content IN ({contents}) AND {older}"), ("runs", older)):
-                query = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition})"
-                self._connection.execute(query, (before,))
-        return self._connection.total_changes() > changes
+        for table, condition in (("pieces", f"content IN ({contents}) AND {older}"), ("runs", older)):
+            query = f"DELETE FROM {table} WHERE rowid IN (SELECT rowid FROM {table} WHERE {condition})"
+            self._connection.execute(query, (before,))
+        return self._connection.total_changes() - changes
 
-    def _prune_older(self, before: float, prune: Callable[[bytes], bytes]) -> int:
+    def _prune_older(self, before: float, prune: Callable[[bytes], bytes], most: int) -> int:
         with closing(self._connection.execute(f"{_FULL_CHUNKS} AND pieces.stored < ?", (before,))) as rows:
             few = _few(rows)
-        return self._prune(few, prune)
+        return self._prune(few[:most], prune)
 
     def _prune(self, rows: list[Any], prune: Callable[[bytes], bytes]) -> int:
-        with self._connection:
-            for *_, number, signal, data in rows:
-                if signal == Signal.TRACES:
-                    pruned = self._compress(prune(self._decompress(data)))
-                    self._connection.execute(
-                        "UPDATE pieces SET content = 'metadata', data = ? WHERE id = ?", (pruned, number)
-                    )
-                else:
-                    self._connection.execute("DELETE FROM pieces WHERE id = ?", (number,))
+        for *_, number, signal, data in rows:
+            if signal == Signal.TRACES:
+                pruned = self._compress(prune(self._decompress(data)))
+                self._connection.execute(
+                    "UPDATE pieces SET content = 'metadata', data = ? WHERE id = ?", (pruned, number)
+                )
+            else:
+                self._connection.execute("DELETE FROM pieces WHERE id = ?", (number,))
         return len(rows)
 
     def _delete(self, trace_ids: Collection[bytes]) -> int:
         found = 0
-        with self._connection:
-            for trace_id in trace_ids:
-                self._connection.execute("DELETE FROM pieces WHERE trace_id = ?", (trace_id,))
-                found += self._connection.changes() > 0
-                self._connection.execute("DELETE FROM runs WHERE trace_id = ?", (trace_id,))
+        for trace_id in trace_ids:
+            self._connection.execute("DELETE FROM pieces WHERE trace_id = ?", (trace_id,))
+            found += self._connection.changes() > 0
+            self._connection.execute("DELETE FROM runs WHERE trace_id = ?", (trace_id,))
         return found
-
-    def _free_some_pages(self) -> bool:
-        give_back_free_pages(self._connection, 1000)
-        return bool(self._connection.pragma("freelist_count"))
 
 
 def _few(rows: Iterable[Any]) -> list[Any]:
