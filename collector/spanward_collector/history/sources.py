@@ -139,7 +139,7 @@ class Recorded:
     def scrubbed(self, past: PastRun) -> PastRun:
         intake, requests = self._dry_run.pipeline.intake, self._dry_run.scrubbed(past.requests)
         clean = PastRun.recounted(intake, past.run.trace_id, requests)
-        clean.run.reasons = past.reasons
+        clean.run.reasons = frozenset(past.reasons)
         return clean
 
     def _people_of(self, past: PastRun) -> People:

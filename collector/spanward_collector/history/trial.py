@@ -46,7 +46,7 @@ class Outcome(NamedTuple):
 class Trial:
     def __init__(self, connections: Connections, in_force: Policy, budgets: Sequence[Budget]) -> None:
         self._connections, self._in_force, self._budgets = connections, in_force, budgets
-        self._intake, self._no_spending = Intake(in_force), Spending({}, {})
+        self._intake, self._no_spending = Intake(in_force), Spending.new({}, {})
 
     def judge(self, entry: Entry) -> Outcome:
         if entry.reasons is None:

@@ -52,10 +52,10 @@ class Breaker:
         return _decision(budget, budget.breaches(replace(self._input(run, now), since=since, asking=asking)))
 
     def is_behind(self, run: Run) -> bool:
-        """Whether the next checkpoint would have a great many tool calls to go through."""
-        calls = run.tally.spending.tool_calls
+        """Whether the next checkpoint would have a great many calls to go through."""
+        calls, reported = run.tally.spending.tool_calls, run.tally.spending.reported
         is_many = len(calls) > _MANY_CALLS and len(calls) - calls.index_at(_unchecked_since(run)) > _MANY_CALLS
-        return is_many and bool(self._budget_to_hold(run))
+        return (is_many or len(reported) > _MANY_CALLS) and bool(self._budget_to_hold(run))
 
     def at_settling(self, run: Run) -> tuple[TripDecision | None, list[Breach]]:
         budget = self.budget_of(run)

@@ -5,6 +5,8 @@ A snapshot never leaves this process, so it is no stored format.
 
 import pickle
 from collections import OrderedDict
+from functools import cache
+from io import BytesIO
 
 import zstandard
 
@@ -12,6 +14,11 @@ from spanward_processors.run.state import Run
 
 _ENTRY_BYTES = 200
 _SAMPLES, _LONGEST_SAMPLE = 16, 8000
+
+
+class _Unpickler(pickle.Unpickler):
+    # Importing each class's module again would take half of the time.
+    find_class = staticmethod(cache(pickle.Unpickler(BytesIO()).find_class))
 
 
 class Snapshots:
@@ -40,7 +47,7 @@ class Snapshots:
     def copy_of(self, trace_id: bytes) -> Run | None:
         if not (entry := self._packed.get(trace_id)):
             return None
-        run: Run = pickle.loads(entry[1].decompress(entry[0]))
+        run: Run = _Unpickler(BytesIO(entry[1].decompress(entry[0]))).load()
         return run
 
     def discard(self, trace_id: bytes) -> None:

@@ -89,7 +89,7 @@ class PastRun:
             return self._listed("spanward.reasons")
         tally = self.run.tally
         seen = {ERROR: tally.failed, GUARDRAIL: tally.guardrail, BREAKER: bool(self.rules)}
-        return self.run.reasons | {reason for reason, holds in seen.items() if holds}
+        return {*self.run.reasons, *(reason for reason, holds in seen.items() if holds)}
 
     @property
     def findings(self) -> set[str]:

@@ -5,7 +5,11 @@ from collections.abc import Mapping
 from itertools import product, starmap
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from spanward_processors.conventions.info import Agent, Call, ToolCall
+from spanward_processors.run.shared import EMPTY
+from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 
 _DEEPEST, _CALLS_COMPARED = 100, 32
@@ -30,17 +34,13 @@ class Caller(NamedTuple):
         return one.start >= two.start + two.nanoseconds or two.start >= one.start + one.nanoseconds
 
 
-class Callers:
-    def __init__(
-        self,
-        parents: Mapping[bytes, bytes],
-        agents: Mapping[bytes, Agent],
-        tools: Mapping[bytes, ToolCall],
-        turns: Turns,
-    ) -> None:
-        self.awaited: dict[bytes, float] = {}
-        """Spans that have not come, each with the earliest call whose caller it may change."""
-        self._parents, self._agents, self._tools, self._turns = parents, agents, tools, turns
+class Callers(Struct, eq=False, gc=False):
+    _parents: Mapping[bytes, bytes]
+    _agents: Mapping[bytes, Agent]
+    _tools: ToolCalls
+    _turns: Turns
+    awaited: dict[bytes, float] = EMPTY
+    """Spans that have not come, each with the earliest call whose caller it may change."""
 
     def of(self, call: ToolCall) -> Caller:
         top, tool_span, span = call.parent_id, b"", None
@@ -48,13 +48,13 @@ class Callers:
             agent = self._agents.get(top)
             if agent and not tool_span and (span is None or agent.name == span.name):
                 span = agent
-            if not tool_span and top in self._tools:
+            if not tool_span and top in self._tools.by_span:
                 tool_span = top
             if not any(above := self._parents.get(top, b"")):
                 break
             top = above
         if top not in self._parents:
-            self.awaited[top] = min(self.awaited.get(top, math.inf), call.start)
+            self.awaited |= {top: min(self.awaited.get(top, math.inf), call.start)}
         return Caller(top, tool_span, call.agent or (span.name if span else ""), call.task, span)
 
     def work_side_by_side(self, one: ToolCall, other: ToolCall) -> bool:

@@ -3,6 +3,8 @@
 from bisect import bisect_right, insort
 from operator import attrgetter
 
+from msgspec import Struct
+
 from spanward_processors.conventions.info import MessageToolCall, SpanInfo, ToolCall
 
 SHORTEST_UNIQUE_ID = 13
@@ -10,21 +12,19 @@ SHORTEST_UNIQUE_ID = 13
 _REMEMBERED = 32
 
 
-class MessageCalls:
-    def __init__(self) -> None:
-        self.by_id: dict[str, list[MessageToolCall]] = {}
-        self.by_time: dict[int, list[ToolCall]] = {}
-        """By the start of the model call that got their results."""
-        self.times: list[int] = []
-        self._seen: dict[str, tuple[str, set[int | None]]] = {}
-        """By id, or by tool where there is none: who told of it, and a hash of each call and its place."""
-        self._unasked: dict[str, tuple[MessageToolCall, SpanInfo]] = {}
+class MessageCalls(Struct, eq=False, gc=False):
+    by_id: dict[str, tuple[MessageToolCall, ...]] = {}
+    by_time: dict[int, list[ToolCall]] = {}
+    """By the start of the model call that got their results."""
+    times: list[int] = []
+    _seen: dict[str, tuple[str, set[int | None]]] = {}
+    """By id, or by tool where there is none: who told of it, and a hash of each call and its place."""
+    _unasked: dict[str, tuple[MessageToolCall, SpanInfo]] = {}
 
     def add(self, told: MessageToolCall, source: SpanInfo) -> ToolCall | None:
         """Returns the call if it is now known for the first time to have been both asked for and answered."""
         if told.call_id:
-            (same_id := self.by_id.setdefault(told.call_id, [])).append(told)
-            del same_id[:-_REMEMBERED]
+            self.by_id[told.call_id] = (*self.by_id.get(told.call_id, ())[1 - _REMEMBERED :], told)
         if told.has_result:
             asked = told if told.name else self.asked(told.call_id, told.at)
         elif told.call_id in self._unasked:

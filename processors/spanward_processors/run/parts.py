@@ -6,6 +6,7 @@ from msgspec import Struct, field
 
 from spanward_processors.run import records
 from spanward_processors.run.records import Counted, Finding, Form, Record, Trip
+from spanward_processors.run.shared import EMPTY
 
 ENTRY_WEIGHT = 150
 _MOST_METADATA_BYTES, _MOST_METADATA_RECORDS = 64 << 10, 3
@@ -28,14 +29,14 @@ class BreakerState(Struct, gc=False):
 
 
 class FindingsState(Struct, gc=False):
-    by_name: dict[str, Finding] = {}
+    by_name: dict[str, Finding] = EMPTY
     unreported: tuple[str, ...] = ()
     """The names that no summary has had."""
 
     def add(self, finding: Finding) -> None:
         if finding.name not in self.by_name:
             self.unreported += (finding.name,)
-        self.by_name[finding.name] = finding
+        self.by_name |= {finding.name: finding}
 
 
 class MeteringState(Struct, gc=False):
@@ -45,7 +46,7 @@ class MeteringState(Struct, gc=False):
 
 
 class ScrubbingState(Struct, gc=False):
-    known: dict[str, str] = {}
+    known: dict[str, str] = EMPTY
     """Values that the scrubber has removed from the run, with their markers."""
     read_to: int = 0
     """How far the scrubber has read ahead in a run that is too long for one job."""
@@ -74,7 +75,7 @@ class ExportCursor(Struct, gc=False):
     """How far a destination has got through a run's records, in each form."""
 
     upto: dict[Form, int] = field(default_factory=dict.fromkeys(Form, 0).copy)
-    removals: dict[str, int] = {}
+    removals: dict[str, int] = EMPTY
     payloads_lost: bool = False
 
 
@@ -87,7 +88,7 @@ class ExportState(Struct, gc=False):
     dropped: int = 0
     """Up to here, every destination was denied it."""
     priority_spans: list[PrioritySpans] = []
-    cursors: dict[str, ExportCursor] = {}
+    cursors: dict[str, ExportCursor] = EMPTY
     """By destination."""
     metadata: list[tuple[int, Record]] | None = []
     """The records that a pruned copy is made of, while they are few and small. It spares cold a read of the spool."""
@@ -106,7 +107,8 @@ class ExportState(Struct, gc=False):
             self.metadata.append((position, record))
 
     def advance(self, record: records.Delivered) -> None:
-        cursor = self.cursors[record.destination] = self.cursors.get(record.destination) or ExportCursor()
+        cursor, self.cursors = self.cursors.get(record.destination) or ExportCursor(), self.cursors or {}
+        self.cursors[record.destination] = cursor
         cursor.upto[record.form] = record.upto
         if record.form is Form.FULL:
             cursor.upto[Form.METADATA] = max(cursor.upto[Form.METADATA], record.upto)

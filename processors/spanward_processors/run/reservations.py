@@ -2,16 +2,17 @@
 
 from collections.abc import Iterator
 
+from msgspec import Struct
 
-class Reservations:
+from spanward_processors.run.shared import EMPTY
+
+
+class Reservations(Struct, eq=False, gc=False):
     """A span does not say which reservation it had, so it closes the oldest."""
 
-    __slots__ = ("_open", "call_ids")
-
-    def __init__(self) -> None:
-        self._open: list[str] = []
-        self.call_ids: dict[str, bool] = {}
-        """Each with whether giving it back frees a turn."""
+    _open: list[str] = []
+    call_ids: dict[str, bool] = EMPTY
+    """Each with whether giving it back frees a turn."""
 
     def __len__(self) -> int:
         return len(self._open)
@@ -22,7 +23,7 @@ class Reservations:
     def add(self, call_id: str) -> None:
         self._open.append(call_id)
         if call_id:
-            self.call_ids[call_id] = True
+            self.call_ids |= {call_id: True}
 
     def close_oldest(self, *, answered: bool) -> None:
         # A call that is given back did not answer. If a failure closed it, that was likely its own.

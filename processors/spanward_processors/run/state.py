@@ -19,9 +19,9 @@ class Run(Struct, eq=False, gc=False):
     """The garbage collector passes it by, so nothing in it may point back to it."""
 
     trace_id: bytes
-    tally: Tally = field(default_factory=Tally)
+    tally: Tally = field(default_factory=Tally.new)
     """What its spans and log records say. They are added to it directly, and not by `apply`."""
-    reasons: set[str] = set()
+    reasons: frozenset[str] = frozenset()
     """Why it is kept in full. They give its verdict."""
 
     opened_at: float = 0
@@ -100,14 +100,19 @@ class Run(Struct, eq=False, gc=False):
                 self.unsettled_spans += record.count
                 self.metering.payload_bytes += record.size or len(record.payload)
                 self.metering.metadata_bytes += len(record.metadata)
-                export.add_metadata(position, replace(record, payload=b""), len(record.metadata))
+                if export.metadata and not tally.has_root:  # with the root and the summary they would be too many
+                    export.metadata = None
+                if export.metadata is None:
+                    export.latest, export.metadata_bytes = position, 0
+                else:
+                    export.add_metadata(position, replace(record, payload=b""), len(record.metadata))
                 if record.attributes:
                     tally.learn(record.attributes)
                 if record.escalations:
-                    self.reasons.add(ESCALATION)
+                    self.reasons |= {ESCALATION}
                     export.priority_spans.append(parts.PrioritySpans(position, record.escalations, is_copy=True))
             case records.Logs():
-                tally.log_digests.add(record.digest)
+                tally.log_digests |= {record.digest: None}
                 tally.logs += record.count
                 self.metering.payload_bytes += len(record.payload)
                 export.latest = position
@@ -129,11 +134,11 @@ class Run(Struct, eq=False, gc=False):
             case records.Trip(enforced=True):
                 breaker.trip, breaker.told, breaker.is_unheard = record, False, False
                 breaker.aborts += 1
-                self.reasons.add(BREAKER)
+                self.reasons |= {BREAKER}
                 export.priority_spans.append(parts.PrioritySpans(position, record.span))
             case records.Trip():
                 breaker.observed_trip, breaker.calls_at_trip = record, tally.spending.calls
-                self.reasons.add(WOULD_ABORT)
+                self.reasons |= {WOULD_ABORT}
                 export.add_metadata(position, record, len(record.span))
             case records.AbortReported():
                 breaker.told = True
@@ -152,7 +157,7 @@ class Run(Struct, eq=False, gc=False):
         match record:
             case records.Delivered():
                 self.export.advance(record)
-                self.reasons.update(record.reasons)
+                self.reasons = self.reasons.union(record.reasons)
             case records.Settle():
                 self._settle(position, record)
             case records.ErrorDraw():
@@ -165,7 +170,7 @@ class Run(Struct, eq=False, gc=False):
                 self._restore(record)
             case records.Finding():
                 self.findings.add(record)
-                self.reasons.add(record.name)
+                self.reasons |= {record.name}
             case records.AbortUnreported():
                 self.breaker.is_unheard = True
             case records.CapNear():
@@ -178,7 +183,7 @@ class Run(Struct, eq=False, gc=False):
     def _settle(self, position: int, record: records.Settle) -> None:
         self.is_open, self.unsettled_spans, self.tally.lifted = False, 0, ()
         self.settlings += 1
-        self.reasons.update(record.reasons)
+        self.reasons = self.reasons.union(record.reasons)
         self.metering.counted = record.counted or self.metering.counted
         self.export.add_metadata(position, record, len(record.summary))
         self.export.settled = position
@@ -192,7 +197,7 @@ class Run(Struct, eq=False, gc=False):
 
     def _restore(self, record: DecisionRecord) -> None:
         tally, breaker, spent = self.tally, self.breaker, record.spent
-        self.reasons.update(record.reasons)
+        self.reasons = self.reasons.union(record.reasons)
         self.opened_at, self.summarized = record.opened_at, (frozenset(record.reasons), record.has_root)
         tally.spending.carried, tally.has_root, tally.start_before = spent, record.has_root, record.started
         tally.resource, tally.conversation = record.resource, record.conversation

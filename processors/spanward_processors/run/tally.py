@@ -2,8 +2,9 @@
 
 from collections.abc import Mapping
 from functools import lru_cache
-from types import MappingProxyType
+from typing import Self
 
+from msgspec import Struct, field
 from msgspec.structs import replace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
@@ -29,35 +30,41 @@ from spanward_processors.run.prices import Pricer
 from spanward_processors.run.records import Totals
 from spanward_processors.run.reservations import Reservations
 from spanward_processors.run.schema_state import SchemaState
+from spanward_processors.run.shared import EMPTY
 from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
-_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 4000, 170, 650, 600
-_LONGEST_CACHED, _MOST_ERRORS = 4000, 16
+_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 2400, 170, 750, 600
+_LONGEST_CACHED, _MOST_ERRORS, _MANY_REPORTS = 4000, 16, 100
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))
 
 
-class Spending:
+class Spending(Struct, eq=False, gc=False):
     """What a run has spent since it began, or since its last lift."""
 
-    is_counted_elsewhere = False
+    _parents: Mapping[bytes, bytes]
+    turns: Turns
+    tool_calls: ToolCalls
+    callers: Callers
+    carried: Totals = _NOTHING
+    """The totals of the run's earlier spans, which have expired from the spool."""
+    reservations: Reservations = field(default_factory=Reservations)
+    charged: dict[tuple[str, str], Usage] = EMPTY
+    """By service and model, what pools were charged for spans that were counted but not stored."""
+    reported: dict[bytes, Total] = EMPTY
+    has_logged_calls: bool = False
+    is_counted_elsewhere: bool = False
     """The proxy has counted its model calls in another run."""
+    weight: int = 0
+    _of_reported: tuple[int, Totals] | None = None
+    """The totals take a pass over `reported`, so they are kept with the size that the run then had."""
 
-    def __init__(self, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent]) -> None:
-        self.turns = Turns()
-        self.tool_calls = ToolCalls(self.turns)
-        self.callers = Callers(parents, agents, self.tool_calls.by_span, self.turns)
-        self.carried = _NOTHING
-        """The totals of the run's earlier spans, which have expired from the spool."""
-        self.reservations = Reservations()
-        self.charged: dict[tuple[str, str], Usage] = {}
-        """By service and model, what pools were charged for spans that were counted but not stored."""
-        self.reported: dict[bytes, Total] = {}
-        self.has_logged_calls = False
-        self.weight = 0
-        self._parents = parents
+    @classmethod
+    def new(cls, parents: Mapping[bytes, bytes], agents: Mapping[bytes, Agent]) -> Self:
+        tool_calls = ToolCalls(turns := Turns())
+        return cls(parents, turns, tool_calls, Callers(parents, agents, tool_calls, turns))
 
     def add(self, info: SpanInfo, pricer: Pricer) -> None:
         self.weight += _CALL_WEIGHT
@@ -71,7 +78,7 @@ class Spending:
             if info.total.is_call and not self.turns and info.total.id not in self.reported:
                 self.reservations.close_oldest(answered=True)
             usage = pricer.total(info.total.model, info.total.usage, info.start, is_one_call=info.total.is_call)
-            self.reported[info.total.id] = replace(info.total, usage=usage)
+            self.reported |= {info.total.id: replace(info.total, usage=usage)}
             self.has_logged_calls |= info.total.is_call
 
     @property
@@ -90,7 +97,16 @@ class Spending:
         return logged or self._outermost_totals()
 
     def totals(self, *, conclusive: bool = True) -> Totals:
-        carried, calls = self.carried, self.tool_calls
+        if not (conclusive and len(self.reported) > _MANY_REPORTS):
+            own = self._own_totals(conclusive=conclusive)
+        elif self._of_reported and self._of_reported[0] == self.weight + len(self._parents):
+            own = self._of_reported[1]
+        else:
+            self._of_reported = self.weight + len(self._parents), (own := self._own_totals(conclusive=True))
+        return own if self.carried == _NOTHING else self.carried + own
+
+    def _own_totals(self, *, conclusive: bool) -> Totals:
+        calls = self.tool_calls
         turns = self.turns.answered if conclusive else self.turns.certain
         if conclusive and not turns and not self.turns:
             turns = sum(total.is_call for total in self.reported.values())
@@ -100,8 +116,7 @@ class Spending:
             read, written, cost = read + usage.input, written + usage.output, cost + usage.cost
             unpriced += usage.costed < usage.input + usage.output
         unpriced = unpriced if read or written else turns
-        own = Totals(turns, read, written, len(calls.in_order), calls.failures, round(cost, 9), unpriced)
-        return own if carried is _NOTHING else carried + own
+        return Totals(turns, read, written, len(calls.in_order), calls.failures, round(cost, 9), unpriced)
 
     def _outermost_totals(self) -> list[Total]:
         """A coordinator's total includes its subagents'."""
@@ -109,43 +124,51 @@ class Spending:
         return [total for total in self.reported.values() if not totals.above(total.id)]
 
 
-class Tally:
-    # Most runs have none of these.
-    guard_activity: GuardActivity | None = None
-    schema_state: SchemaState | None = None
+class Tally(Struct, eq=False, gc=False):
+    parents: dict[bytes, bytes]
+    """The parent's id for every span received, by span id."""
+    agents: dict[bytes, Agent]
+    spending: Spending
+    before_lift: Totals = _NOTHING
     lifted: tuple[Spending, ...] = ()
     """What was spent before each lift. It is kept until the run settles and the metrics count it."""
+    root_id: bytes = b""
+    has_root: bool = False
+    name: str = ""
+    resource: bytes = b""
+    conversation: str = ""
+    start: int = 0
+    end: int = 0
+    root_end: int = 0
+    start_before: int = 0
+    """The earliest start among the spans that the spool has let go of."""
+    failed: bool = False
+    root_failed: bool = False
     errors: tuple[int, ...] = ()
     """The first few that differ, as in `SpanInfo.error`."""
-    hints_at_model = False
-    root_end = logs = proxied_spans = 0
-    start_before = 0
-    """The earliest start among the spans that the spool has let go of."""
-    id = ""
-    """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
-    attributes: Mapping[str, str] = MappingProxyType({})
+    guardrail: bool = False
+    hints_at_model: bool = False
+    logs: int = 0
+    log_digests: dict[bytes, None] = EMPTY
+    proxied_spans: int = 0
+    randomness: int | None = None
+    outcomes: dict[Condition, bool] = EMPTY
+    attributes: Mapping[str, str] = EMPTY
     """The first value of the user, and of each attribute that the policy needs. It is replaced, never changed."""
-    _by_model_before_lift: Mapping[str, Usage] = MappingProxyType({})
-    _other_weight = 0
+    checks: list[Check] = []
+    guard_activity: GuardActivity | None = None
+    schema_state: SchemaState | None = None
+    id: str = ""
+    """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
+    _by_model_before_lift: Mapping[str, Usage] = EMPTY
+    _other_weight: int = 0
+    _has_called_model: bool = False
 
-    def __init__(self) -> None:
-        self.parents: dict[bytes, bytes] = {}
-        """The parent's id for every span received, by span id."""
-        self.agents: dict[bytes, Agent] = {}
-        self.spending = Spending(self.parents, self.agents)
-        self.before_lift = _NOTHING
-        self.root_id = b""
-        self.has_root = False
-        self.log_digests: set[bytes] = set()
-        self.name = ""
-        self.resource = b""
-        self.conversation = ""
-        self.start = self.end = 0
-        self.failed = self.root_failed = self.guardrail = False
-        self.randomness: int | None = None
-        self.outcomes: dict[Condition, bool] = {}
-        self.checks: list[Check] = []
-        self._has_called_model = False
+    @classmethod
+    def new(cls) -> Self:
+        parents: dict[bytes, bytes] = {}
+        agents: dict[bytes, Agent] = {}
+        return cls(parents, agents, Spending.new(parents, agents))
 
     def add(self, info: SpanInfo, pricer: Pricer) -> None:
         if info.span_id:
@@ -216,7 +239,8 @@ class Tally:
         if self.randomness is None:
             self.randomness = info.randomness
         for condition, is_met in info.outcomes:
-            self.outcomes[condition] = is_met or self.outcomes.get(condition, False)
+            if is_met or condition not in self.outcomes:
+                self.outcomes |= {condition: is_met}
 
     def _note_root_and_start(self, info: SpanInfo) -> None:
         """Until the root comes, the earliest span stands in for it."""
@@ -296,7 +320,7 @@ class Tally:
         spent = self.spending.totals()
         if not (spent.turns or spent.tokens) and self.misses_model_calls:
             spent = replace(spent, unpriced=1)
-        return spent if self.before_lift is _NOTHING else self.before_lift + spent
+        return spent if self.before_lift == _NOTHING else self.before_lift + spent
 
     def usage_by_model(self) -> dict[str, Usage]:
         """Lifts included. It lacks the spans that the spool has let go of."""
@@ -308,7 +332,7 @@ class Tally:
     def start_afresh(self) -> None:
         self.before_lift, self._by_model_before_lift = self.before_lift + self.spending.totals(), self.usage_by_model()
         self.lifted += (self.spending,)
-        self.spending = Spending(self.parents, self.agents)
+        self.spending = Spending.new(self.parents, self.agents)
 
 
 def _service_in(resource: bytes) -> str:

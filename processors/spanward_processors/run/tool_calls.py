@@ -5,9 +5,12 @@ from bisect import bisect_left, insort
 from collections.abc import Iterator
 from operator import attrgetter
 
+from msgspec import Struct
+
 from spanward_processors.conventions.info import MessageToolCall, SpanInfo, ToolCall
 from spanward_processors.otlp.values import decoded
 from spanward_processors.run.message_calls import MessageCalls
+from spanward_processors.run.shared import EMPTY, shared
 from spanward_processors.run.turns import Turns
 
 _start = attrgetter("start")
@@ -15,26 +18,26 @@ _order = attrgetter("start", "span_id")
 _NEIGHBOURS, _MOST_IN_A_TURN = 8, 64
 
 
-class ToolCalls:
-    def __init__(self, turns: Turns) -> None:
-        self._turns = turns
-        self.in_order: list[ToolCall] = []
-        self.by_span: dict[bytes, ToolCall] = {}
-        self.failures = 0
-        self.changed_since = math.inf
-        """The earliest start among the calls that changed since this was last reset."""
-        self._latest_end = 0
-        self._by_parent: dict[bytes, list[bytes]] = {}
-        self._by_call_id: dict[str, list[bytes]] = {}
-        self._merged: dict[ToolCall, list[bytes]] = {}
-        """The further spans of a call."""
-        self._incomplete: dict[ToolCall, str | None] = {}
-        """The calls whose spans record no arguments, each with the error that those spans report."""
-        self._has_content = False
-        self._told_only = 0
-        self._span_names: set[str] = set()
-        self._messages: MessageCalls | None = None
-        self._without_span: dict[str, list[ToolCall]] = {}
+class ToolCalls(Struct, eq=False, gc=False):
+    _turns: Turns
+    in_order: list[ToolCall] = []
+    by_span: dict[bytes, ToolCall] = EMPTY
+    failures: int = 0
+    changed_since: float = math.inf
+    """The earliest start among the calls that changed since this was last reset."""
+    _latest_end: int = 0
+    _by_parent: dict[bytes, list[bytes]] = EMPTY
+    _by_call_id: dict[str, tuple[bytes, ...]] = EMPTY
+    """The last few spans with each."""
+    _merged: dict[ToolCall, list[bytes]] = EMPTY
+    """The further spans of a call."""
+    _incomplete: dict[ToolCall, str | None] = EMPTY
+    """The calls whose spans record no arguments, each with the error that those spans report."""
+    _has_content: bool = False
+    _told_only: int = 0
+    _span_names: dict[str, None] = EMPTY
+    _messages: MessageCalls | None = None
+    _without_span: dict[str, list[ToolCall]] = EMPTY
 
     def __len__(self) -> int:
         return len(self.in_order)
@@ -59,22 +62,25 @@ class ToolCalls:
         may_be_known = call.start < self._latest_end or call.parent_id in self.by_span or span_id in self._by_parent
         known = [*dict.fromkeys(self._duplicates_of(call))] if may_be_known else []
         self._latest_end = max(self._latest_end, call.end)
-        self.by_span[span_id] = call
+        if not self.by_span:
+            self.by_span, self._by_parent, self._by_call_id, self._span_names = {}, {}, {}, {}
+        self.by_span[span_id], call.scopes = call, shared(call.scopes)
         self._by_parent.setdefault(call.parent_id, []).append(span_id)
         if call.call_id:
-            self._by_call_id.setdefault(call.call_id, []).append(span_id)
+            self._by_call_id[call.call_id] = (*self._by_call_id.get(call.call_id, ())[1 - _NEIGHBOURS :], span_id)
         if known:
             call = self._merge([*known, call])
         self._insert(call)
         self._has_content = self._has_content or call.arguments is not None
         self._note_spans_of(call.name)
         if call.arguments is None:
-            self._incomplete[call] = call.error
+            self._incomplete |= {call: call.error}
             self._complete_near(call.start, call.call_id)
 
     def mention(self, mention: MessageToolCall, source: SpanInfo) -> None:
         self._messages = self._messages or MessageCalls()
         if (call := self._messages.add(mention, source)) and not self._has_spans(call.name):
+            self._without_span = self._without_span or {}
             self._without_span.setdefault(call.name, []).append(call)
             self._told_only += 1
             self._insert(call)
@@ -83,7 +89,7 @@ class ToolCalls:
             self._complete_near(mention.at, "")
 
     def _note_spans_of(self, tool: str) -> None:
-        self._span_names.add(tool)
+        self._span_names[tool] = None
         for name in [name for name in self._without_span if self._are_spans_enough or is_same_tool(name, tool)]:
             for told in self._without_span.pop(name):
                 self._told_only -= 1
@@ -116,7 +122,7 @@ class ToolCalls:
                 is_nested = True
                 yield inner
         place = self.index_at(call.start)
-        same_id = [by_span[one] for one in self._by_call_id.get(call.call_id, [])[-_NEIGHBOURS:]]
+        same_id = [by_span[one] for one in self._by_call_id.get(call.call_id, ())]
         nearby = self.in_order[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
         beside = [one for one in same_id if is_same_tool(one.name, call.name) and one.overlaps(call)]
         if not (beside or is_nested):
@@ -130,6 +136,7 @@ class ToolCalls:
             if known in self._incomplete:
                 known.arguments, known.error = None, self._incomplete.pop(known)
         first, *others = sorted(same, key=lambda call: (call.is_part, call.is_part and call.start - call.end))
+        self._merged = self._merged or {}
         spans = self._merged.setdefault(first, [])
         for other in others:
             spans += (further := [other.span_id, *self._merged.pop(other, ())])
@@ -145,7 +152,7 @@ class ToolCalls:
         """Gives spans without content what the messages say: by id, or else by their place between two turns."""
         if not (messages := self._messages):
             return
-        for call in map(self.by_span.__getitem__, self._by_call_id.get(call_id, [])[-_NEIGHBOURS:]):
+        for call in map(self.by_span.__getitem__, self._by_call_id.get(call_id, ())):
             if call in self._incomplete and (asked := messages.asked(call_id, call.end)):
                 self._complete(call, asked.arguments, messages.answered(call_id, call.start))
                 self._note_spans_of(asked.name)  # the model may know the tool by another name

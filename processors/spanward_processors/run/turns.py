@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from spanward_processors.conventions.info import NO_USAGE, ModelCall, Usage
 from spanward_processors.run.prices import Pricer
+from spanward_processors.run.shared import EMPTY, shared
 
 _ID_PREFIX = re.compile(r"[a-z]{3,}[-_]")
 _LOOKALIKES = 16
@@ -23,7 +24,7 @@ _start, _end, _agent = attrgetter("start"), attrgetter("end"), attrgetter("agent
 class Turn(Struct, eq=False, gc=False):
     """One call of a model, and the spans that describe it."""
 
-    calls: list[ModelCall]
+    calls: tuple[ModelCall, ...]
     start: int
     answered: bool
     usage: Usage
@@ -35,7 +36,7 @@ class Turn(Struct, eq=False, gc=False):
     is_bare: bool = False
 
 
-def _merged(calls: list[ModelCall], wrappers: Container[bytes], pricer: Pricer) -> Turn:
+def _merged(calls: tuple[ModelCall, ...], wrappers: Container[bytes], pricer: Pricer) -> Turn:
     # A wrapper may sum up several attempts, so it speaks only where the spans inside it are silent.
     inner = [call for call in calls if call.span_id not in wrappers] or calls
     answered = any(call.answered for call in inner) or any(call.usage.output for call in calls)
@@ -49,24 +50,24 @@ def _merged(calls: list[ModelCall], wrappers: Container[bytes], pricer: Pricer) 
     return Turn(calls, start, answered, usage, (named.service, named.model), end, agent, all(map(_is_bare, calls)))
 
 
-class Turns:
+class Turns(Struct, eq=False, gc=False):
+    tokens: int = 0
+    asked_for_tools: int = 0
+    without_usage: int = 0
+    """The turns that show an answer and no tokens."""
+    usage_by_consumer: dict[tuple[str, str], Usage] = EMPTY
+    fresh: list[ModelCall] = []
+    """What has been added since this was last emptied."""
+    _answered: int = 0
+    _bare: int = 0
+    _by_span: dict[bytes, Turn] = EMPTY
+    _by_response: dict[str, ModelCall] = EMPTY
+    _by_parent: dict[bytes, ModelCall] = EMPTY
+    _calls: list[ModelCall] = []
+    _latest_end: int = 0
+    _constant_id: str = ""
     _sorted: list[Turn] | None = None
     """Kept for a long run until its next call, since settling asks for it several times."""
-
-    def __init__(self) -> None:
-        self.tokens = self._answered = self._bare = 0
-        self.asked_for_tools = 0
-        self.without_usage = 0
-        """The turns that show an answer and no tokens."""
-        self.usage_by_consumer: dict[tuple[str, str], Usage] = {}
-        self.fresh: list[ModelCall] = []
-        """What has been added since this was last emptied."""
-        self._by_span: dict[bytes, Turn] = {}
-        self._by_response: dict[str, ModelCall] = {}
-        self._by_parent: dict[bytes, ModelCall] = {}
-        self._calls: list[ModelCall] = []
-        self._latest_end = 0
-        self._constant_id = ""
 
     def __len__(self) -> int:
         return len(self._by_span)
@@ -124,8 +125,9 @@ class Turns:
             and _source(polled) == _source(call)
         ):
             return False
-        if self._sorted:
-            self._sorted = None
+        if not self._calls:
+            self._by_span, self._by_response, self._by_parent, self.usage_by_consumer = {}, {}, {}, {}
+        self._sorted, call.span_name = None, shared(call.span_name)
         may_be_duplicate = (
             call.start < self._latest_end
             or call.response_id in self._by_response
@@ -148,9 +150,9 @@ class Turns:
         else:
             self._calls.append(call)
 
-        consumer = call.service, call.model
+        consumer = shared((call.service, call.model))
         usage = NO_USAGE if call.usage is NO_USAGE else pricer.call(call, call.usage)
-        turn = Turn([call], call.start, call.answered, usage, consumer, call.end, call.agent, call.is_bare)
+        turn = Turn((call,), call.start, call.answered, usage, consumer, call.end, call.agent, call.is_bare)
         self.fresh.append(call)
         for duplicate in duplicates:
             call.is_repeat |= duplicate.usage is not NO_USAGE or call.usage is NO_USAGE

@@ -10,16 +10,16 @@ from spanward_processors.sampling.settings import SamplingSettings
 def update_reasons(run: Run, sampling: SamplingSettings) -> None:
     tally = run.tally
     if tally.failed:
-        run.reasons.add(ERROR)
+        run.reasons |= {ERROR}
     if tally.guardrail:
-        run.reasons.add(GUARDRAIL)
+        run.reasons |= {GUARDRAIL}
     for rule in sampling.keep:
         if (
             rule.when.holds(tally.outcomes)
             and (rule.slower_than is None or tally.seconds > rule.slower_than)
             and (rule.tokens_above is None or _tokens(run) > rule.tokens_above)
         ):
-            run.reasons.add(rule.name)
+            run.reasons |= {rule.name}
 
 
 def written_threshold(run: Run, sampling: SamplingSettings) -> int:

@@ -32,7 +32,7 @@ class Sampler:
             rate = rule.successes_per_minute or 0
             run.threshold = threshold_of(self._rates.share(_key(rule, run), rate, now, counts=not run.reasons))
         if not run.is_thinned_out and self._settings.in_bucket(run.trace_id, run.tally.randomness, run.threshold):
-            run.reasons.add(SAMPLED)
+            run.reasons |= {SAMPLED}
 
     def note_errors(self, run: Run, now: float) -> ErrorDraw | None:
         """Call it as errors arrive. The run goes to hot at once unless each of its errors is part of a storm."""
