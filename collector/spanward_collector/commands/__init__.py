@@ -1,5 +1,6 @@
 """The `spanward` command. The server and its HTTP libraries are slow to import, so they wait until they are needed."""
 
+import io
 import sys
 
 import typer
@@ -57,6 +58,8 @@ for command in (
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a trace may hold any character, whatever the locale
     try:
         app()
     except Exception as failure:

@@ -50,7 +50,8 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None
 
 
 def print_json(value: object) -> None:
-    sys.stdout.write(orjson.dumps(value).decode() + "\n")
+    """In UTF-8, whatever the locale."""
+    write_out(orjson.dumps(value, option=orjson.OPT_APPEND_NEWLINE), None)
 
 
 def write_out(data: bytes, path: Path | None) -> None:

@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import logging
 import os
 import sys
@@ -29,6 +30,8 @@ Command = Callable[[Services, argparse.Namespace], int]
 
 def main(arguments: Sequence[str] | None = None) -> int:
     options = _parser().parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")  # a goal may hold any character, whatever the locale
     try:
         services = _load(options.app)._services if options.app else Services(Journal(options.journal), Telemetry())
         logging.basicConfig(format="%(message)s")
