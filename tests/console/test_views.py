@@ -158,3 +158,12 @@ def test_an_escalation_that_has_healed_needs_nobody(world):
     ]
     run, _ = shown(world, *steps, root(trace))
     assert run["why"][0]["sentence"] == "The guard had called a person for pay. That is closed."
+
+
+@pytest.mark.parametrize(
+    ("typed", "written"), [("3h", "3h"), ("90", "90s"), ("1500ms", "1.5s"), ("1234567", "1234567s")]
+)
+def test_a_what_if_writes_a_duration_as_a_person_would(played, typed, written):
+    sources = Sources(played.folder, (), played.pipeline.policy)
+    answer = what_if(sources, parse(WhatIf, {"duration": typed}))
+    assert yaml.safe_load(answer["yaml"])["budgets"][-1]["duration"] == written

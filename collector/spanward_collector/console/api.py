@@ -14,12 +14,11 @@ from spanward_collector.console.in_force import describe_policy
 from spanward_collector.console.live import LiveView
 from spanward_collector.console.open_runs import OpenRuns
 from spanward_collector.console.parameters import hex_digits, parse
-from spanward_collector.console.refusal import RefusalError
+from spanward_collector.console.refusal import RefusalError, refusing
 from spanward_collector.console.sign_in import SignIn
 from spanward_collector.console.view_process import ViewProcess
 from spanward_collector.console.views import conversation, gaps, listing, overview, run, spans, what_if
 from spanward_collector.console.views.sources import Live, Sources, can_abort
-from spanward_collector.errors import BusyError, UserError
 from spanward_collector.net.listening import Addresses
 from spanward_collector.net.ring import Ring
 from spanward_collector.service.dispatcher import Dispatcher
@@ -139,10 +138,8 @@ class Api:
         return orjson.dumps(what_if.chosen_budget(self._gateway.policy, parse(parameters.BudgetChoice, request.query)))
 
     async def _demo(self, _: web.Request) -> bytes:
-        try:
+        with refusing():
             return orjson.dumps({"runs": await play_demo(self._dispatcher)})
-        except BusyError as error:
-            raise RefusalError(503, str(error)) from None
 
     async def _policy(self, _: web.Request) -> bytes:
         if self._described is None or self._described[0] is not self._gateway.policy:
@@ -188,12 +185,8 @@ class Api:
         known = self._gateway.pipeline.known_run(bytes.fromhex(trace))
         if name == "abort" and known and not can_abort(known):
             raise RefusalError(409, "the run has ended, so there is nothing left to stop")
-        try:
+        with refusing():
             await self._dispatcher.operate(name, {"trace": trace, "by": action.by, "reason": action.reason})
-        except UserError as error:
-            raise RefusalError(409, str(error)) from None
-        except BusyError as error:
-            raise RefusalError(503, str(error)) from None
         log.info("%s of the run %s, through the console from %s", name, trace, request.remote)
         return b"{}"
 

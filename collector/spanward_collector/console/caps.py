@@ -8,8 +8,7 @@ from aiohttp import web
 from pydantic import Field
 
 from spanward_collector.console.parameters import Parameters, parse
-from spanward_collector.console.refusal import RefusalError
-from spanward_collector.errors import BusyError, UserError
+from spanward_collector.console.refusal import refusing
 from spanward_collector.service.dispatcher import Dispatcher
 
 _SLOW_SECONDS, _TIMES_REUSED = 0.5, 10
@@ -52,9 +51,5 @@ class CapsApi:
         return await self._operate("lift_caps", parse(_Lift, await request.read()))
 
     async def _operate(self, name: str, asked: Parameters) -> bytes:
-        try:
+        with refusing():
             return orjson.dumps(await self._dispatcher.operate(name, asked.model_dump()))
-        except UserError as error:
-            raise RefusalError(409, str(error)) from None
-        except BusyError as error:
-            raise RefusalError(503, str(error)) from None

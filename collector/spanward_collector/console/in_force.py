@@ -1,6 +1,5 @@
 """The policy in force, key by key, without its secrets."""
 
-import math
 from collections.abc import Iterator, Mapping
 from typing import Any, get_args
 from urllib.parse import urlsplit
@@ -9,14 +8,13 @@ from pydantic import BaseModel, ByteSize, RootModel, SecretStr
 from pydantic.fields import FieldInfo
 
 from spanward_collector.console.views.values import Json
-from spanward_processors.base.settings import Duration, Share
+from spanward_processors.base.settings import Duration, Share, format_duration
 from spanward_processors.otlp.values import as_text
 from spanward_processors.policy import Policy
 
 _HIDDEN = "hidden"
 _PERSONAL = {"words", "regex", "context", "allow"}
 """These keys of `scrub` spell out the very values that are private."""
-_UNITS = (("d", 86400), ("h", 3600), ("m", 60))
 
 
 def describe_policy(policy: Policy) -> Json:
@@ -60,7 +58,7 @@ def _text(key: str, value: Any, field: FieldInfo) -> str:
     if isinstance(value, ByteSize):
         return value.human_readable(decimal=value % 1024 != 0, separator=" ")
     if _is_a(Duration, field):
-        return _duration(value)
+        return format_duration(value)
     if _is_a(Share, field):
         return f"{value * 100:g}%"
     return as_text(value) if isinstance(value, bool | int | float) else str(value)
@@ -68,10 +66,3 @@ def _text(key: str, value: Any, field: FieldInfo) -> str:
 
 def _is_a(kind: Any, field: FieldInfo) -> bool:
     return kind in get_args(field.annotation) or get_args(kind)[1] in field.metadata
-
-
-def _duration(seconds: float) -> str:
-    if seconds == math.inf:
-        return "forever"
-    unit, size = next(((unit, size) for unit, size in _UNITS if seconds and seconds % size == 0), ("s", 1))
-    return f"{seconds / size:g}{unit}"

@@ -11,6 +11,7 @@ from pydantic import ValidationError
 
 from spanward_collector.errors import UserError
 from spanward_processors.base.matching import SERVICE, matches
+from spanward_processors.base.settings import format_duration
 from spanward_processors.breaker.budget import Budget
 
 _AMOUNT = re.compile(r"((?:\d{1,3}(?:[, _]\d{3})+|\d{0,18})(?:\.\d{1,18})?(?:e[+-]?\d{1,2})?) ?([km]?)")
@@ -41,10 +42,15 @@ def with_limits(budget: Budget, typed: Mapping[str, str]) -> Budget:
         raise UserError("; ".join(mistakes).replace("Input should be", "expected")) from None
 
 
+def as_typed(limits: Mapping[str, float | None]) -> dict[str, float | str | None]:
+    """As a person would write them."""
+    return {rule: format_duration(limit) if limit and rule == "duration" else limit for rule, limit in limits.items()}
+
+
 def as_yaml(budgets: Sequence[Budget]) -> str:
     described = [
         {"name": one.name} | one.model_dump(mode="json", include={"when", "mode"}, exclude_defaults=True)
-        | one.limits | one.model_dump(mode="json", exclude={*one.limits}, exclude_defaults=True)
+        | as_typed(one.limits) | one.model_dump(mode="json", exclude={*one.limits}, exclude_defaults=True)
         for one in budgets
     ]  # fmt: skip
     text = yaml.safe_dump({"budgets": described}, sort_keys=False, allow_unicode=True)

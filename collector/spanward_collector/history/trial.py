@@ -18,6 +18,7 @@ from spanward_processors.export.chunks import Content
 from spanward_processors.export.spans import ABORT
 from spanward_processors.otlp.signals import spans_in
 from spanward_processors.otlp.values import as_text, plain_attributes
+from spanward_processors.pipeline.control import MANUAL
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
 from spanward_processors.reports.past import PastRun
@@ -34,6 +35,7 @@ UNKNOWN = {
 }
 _LOOP_RULES = {"repeated_failures": "tool_failures", "no_progress": "tool_calls"}
 """Each with the total that must reach its limit for it to trip."""
+_NO_BUDGET = Budget.only()
 
 
 class Outcome(NamedTuple):
@@ -52,7 +54,7 @@ class Trial:
         if entry.reasons is None:
             return _unknown("not_settled")
         if entry.rule and entry.rule not in RULES:
-            by = "hand" if entry.rule == "manual" else "a pool or a cap"
+            by = "hand" if entry.rule == MANUAL else "a pool or a cap"
             return Outcome("stopped", entry.rule, f"It was aborted by {by}, which no budget changes.")
         budget = _budget_of(entry, self._budgets)
         breaches = budget.breaches(self._totals(entry))
@@ -123,9 +125,6 @@ def _budget_of(entry: Entry, budgets: Sequence[Budget]) -> Budget:
         if budget.name == entry.budget and sum(one.name == budget.name for one in budgets) == 1:
             return budget
     return _NO_BUDGET
-
-
-_NO_BUDGET = Budget.only()
 
 
 def _stopped(breaches: list[Breach], entry: Entry) -> Outcome:

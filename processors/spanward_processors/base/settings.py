@@ -62,6 +62,14 @@ def parse_duration(value: object) -> float:
     return sum(float(amount) * _SECONDS[unit] for amount, unit in _DURATION_PART.findall(text))
 
 
+def format_duration(seconds: float) -> str:
+    """As a policy would have it, in the largest unit that gives a whole number."""
+    if seconds == math.inf:
+        return "forever"
+    unit = next((unit for unit in "dhm" if seconds and seconds % _SECONDS[unit] == 0), "s")
+    return f"{seconds / _SECONDS[unit]:f}".rstrip("0").rstrip(".") + unit
+
+
 def _parse_share(value: object) -> float:
     text = str(value).strip()
     try:

@@ -47,6 +47,7 @@ def test_its_form_starts_from_the_services_budget_and_its_yaml_keeps_the_others(
     expect(page.get_by_label("Turns")).to_have_value("8")
     page.get_by_label("Service").select_option(service)
     expect(page.get_by_label("Turns")).to_have_value("40")
+    expect(page.get_by_label("Duration")).to_have_value("3h")
     expect(page.get_by_label("Tokens")).to_have_value("")
 
     page.get_by_label("Tokens").fill("lots")
@@ -60,4 +61,4 @@ def test_its_form_starts_from_the_services_budget_and_its_yaml_keeps_the_others(
     budgets = [
         (one["turns"], one["tokens"], one.get("duration")) for one in yaml.safe_load(policy.read_text())["budgets"]
     ]
-    assert budgets == [(40, 1000, 10800), (40, None, 10800), (8, 50_000, None)]
+    assert budgets == [(40, 1000, "3h"), (40, None, "3h"), (8, 50_000, None)]

@@ -6,11 +6,10 @@ from itertools import islice
 import apsw
 
 from spanward_collector.console.parameters import MOST_SORTED, Filters, Search, Spend
-from spanward_collector.console.refusal import RefusalError
+from spanward_collector.console.refusal import refusing
 from spanward_collector.console.views.open_index import open_index
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.values import Json, telling_name, timestamp
-from spanward_collector.errors import UserError
 from spanward_collector.exporters.local.chunks import index_in_memory, open_workspaces
 from spanward_collector.exporters.local.index import TOTALS, Entry, split, tag
 from spanward_collector.exporters.local.ranking import top_spenders
@@ -101,7 +100,5 @@ def _values_of(connection: apsw.Connection, kind: str) -> Iterator[str]:
 
 
 def whole_trace_id(sources: Sources, digits: str) -> bytes:
-    try:
+    with refusing(404):
         return find_trace(sources.folder, digits)
-    except UserError as error:
-        raise RefusalError(404, str(error)) from None

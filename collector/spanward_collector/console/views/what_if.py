@@ -5,15 +5,14 @@ from collections import Counter
 from collections.abc import Iterator, Mapping
 
 from spanward_collector.console.parameters import BudgetChoice, WhatIf
-from spanward_collector.console.refusal import RefusalError
+from spanward_collector.console.refusal import refusing
 from spanward_collector.console.views.listing import cursor, row
 from spanward_collector.console.views.sources import Sources
 from spanward_collector.console.views.values import Json
-from spanward_collector.errors import UserError
 from spanward_collector.exporters.local.chunks import open_workspaces
 from spanward_collector.exporters.local.index import Entry, split
 from spanward_collector.exporters.local.search import Listed
-from spanward_collector.history.budget_edit import as_yaml, budgets_for_editing, with_limits
+from spanward_collector.history.budget_edit import as_typed, as_yaml, budgets_for_editing, with_limits
 from spanward_collector.history.trial import UNKNOWN, Outcome, Trial
 from spanward_processors.breaker.budget import Budget
 from spanward_processors.breaker.rules import RULES
@@ -27,7 +26,8 @@ def chosen_budget(policy: Policy, choice: BudgetChoice) -> Json:
     """The limits that a what-if starts from."""
     budgets, place = _edited(policy, choice, {})
     budget = budgets[place]
-    return {"name": budget.name, "mode": budget.mode, "limits": {rule: getattr(budget, rule) for rule in RULES}}
+    limits = as_typed({rule: getattr(budget, rule) for rule in RULES})
+    return {"name": budget.name, "mode": budget.mode, "limits": limits}
 
 
 def what_if(sources: Sources, asked: WhatIf) -> Json:
@@ -68,11 +68,9 @@ def what_if(sources: Sources, asked: WhatIf) -> Json:
 
 
 def _edited(policy: Policy, choice: BudgetChoice, limits: Mapping[str, str]) -> tuple[list[Budget], int]:
-    try:
+    with refusing(400):
         budgets, place = budgets_for_editing(policy.budgets, choice.service, choice.budget)
         budgets[place] = with_limits(budgets[place], limits)
-    except UserError as error:
-        raise RefusalError(400, str(error)) from None
     return budgets, place
 
 

@@ -42,8 +42,7 @@ export function whatIf({ budget, asked, answer, mistake }, services) {
   const rules = Object.keys(budget.limits);
 
   function limit(rule) {
-    const inForce = budget.limits[rule] && budget.limits[rule] + (rule === "duration" ? "s" : "");
-    const value = asked[rule] === OFF ? null : (asked[rule] ?? inForce);
+    const value = asked[rule] === OFF ? null : (asked[rule] ?? budget.limits[rule]);
     const label = sentence(words(rule)).slice(0, -1);
     return textField(label, rule, value, { placeholder: OFF, "aria-invalid": mistake?.includes(`${rule}:`) && "true" });
   }
