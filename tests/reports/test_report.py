@@ -162,3 +162,15 @@ def test_an_escalation_does_not_hide_the_spans_that_came_with_it_once_payloads_e
     report = json.loads(run("report", world.folder.path, "--json").stdout)
     assert [(row["service"], row["model"], row["turns"]) for row in report["usage"]] == [("shop", "big-model", 1)]
     assert {row["kind"] for row in report["failures"]} == {"escalation", "tool"}
+
+
+def test_a_failed_run_that_a_rate_left_out_counts_and_shows_as_pruned(new_world, run):
+    world, traces = new_world(sampling={"rates": [{"errors_per_minute": 1}]}), [new_trace() for _ in range(40)]
+    for trace in traces:
+        world.send(model(trace, 2), root(trace, error="no database"))
+    world.store()
+    shown = [run("show", trace.hex(), "--data", world.folder.path).stdout for trace in traces]
+    left_out = [text for text in shown if "Kept because" not in text]
+    assert all("a rate kept only its metadata" in text for text in left_out)
+    (row,) = json.loads(run("report", world.folder.path, "--json").stdout)["pruning"]
+    assert row["pruned_runs"] == len(left_out) > 10

@@ -11,7 +11,7 @@ def abort(trace_id: TraceId, reason: Reason = "Stopped by hand.", by: By = None,
 
 
 def lift(trace_id: TraceId, reason: Reason = "Lifted by hand.", by: By = None, data: Data = DEFAULT_DATA) -> None:
-    """Let a stopped run go on, with a fresh allowance."""
+    """Let a stopped run go on, with its whole budget again."""
     from spanward_collector.admin.client import ask_gateway
 
     ask_gateway(DataFolder(data), "lift", trace=hex_id(trace_id), by=name_or_login(by), reason=reason)

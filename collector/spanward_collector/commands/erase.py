@@ -14,9 +14,7 @@ _FORMS = {"full": "in full, scrubbed", "metadata": "as metadata", "notice": "as 
 
 def erase(
     trace: Annotated[list[str] | None, typer.Option(metavar="ID", help="A trace id. Repeatable.")] = None,
-    subject: Annotated[
-        list[str] | None, typer.Option(metavar="ID", help="A user.id or enduser.id. Repeatable.")
-    ] = None,
+    subject: Annotated[list[str] | None, typer.Option(metavar="ID", help="A user's id. Repeatable.")] = None,
     as_json: AsOneJson = False,
     policy: KeyPolicy = None,
     data: Data = DEFAULT_DATA,

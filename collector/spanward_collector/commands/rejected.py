@@ -26,9 +26,9 @@ def rejected(
         raise UserError("choose one of --resend and --discard")
     if resend:
         reply = ask_gateway(folder, "settle_rejected", ids=ids, resend=True)
-        is_found = reply["exports"] or reply.get("left")
+        is_found = reply["exports"] or reply["left"]
         print(f"Queued {counted(reply['exports'], 'export')} again." if is_found else none_found)
-        if left := reply.get("left"):
+        if left := reply["left"]:
             raise UserError(f"left {counted(left, 'export')} for a webhook that is no longer in the policy")
     elif discard:
         reply = ask_gateway_or_folder(folder, policy, "settle_rejected", ids=ids, resend=False)

@@ -77,13 +77,8 @@ def report(
         write_out(spreadsheet.as_csv(table.columns, table.rows[:limit]), out)
     elif as_json:
         objects = {name: table.as_objects()[:limit] for name, table in tables.items()}
-        whole: dict[str, object] = {
-            **objects,
-            "total": sums.total().as_objects()[0],
-            "complete": is_complete,
-            "notes": notes,
-        }
-        whole["currency"] = pricer.currency
+        total = sums.total().as_objects()[0]
+        whole = {**objects, "total": total, "complete": is_complete, "notes": notes, "currency": pricer.currency}
         write_out(orjson.dumps(whole, option=orjson.OPT_UTC_Z | orjson.OPT_APPEND_NEWLINE), out)
     else:
         for name, table in tables.items():
@@ -104,7 +99,7 @@ def _notes(sums: Tables, *, is_complete: bool) -> Iterator[str]:
         yield "No run was found. A success appears when it has settled."
     if not is_complete:
         yield (
-            "These totals are too low, and failures loom too large in them: only cold has every run, and it is not "
+            "These totals are too low, and overstate the share of failures: only cold has every run, and it is not "
             "all here. `local: true` on cold keeps a copy."
         )
     if sums.unpriced_tokens:

@@ -7,7 +7,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from rich.text import Text
 
 from spanward_collector.commands.options import DEFAULT_DATA, Data, hex_id
-from spanward_collector.commands.output import clock_time, console, duration, money, printable
+from spanward_collector.commands.output import clock_time, console, duration, money, printable, write_out
 from spanward_collector.exporters.local.reading import StoredRun, find_trace, read_run
 from spanward_collector.history.span_tree import depth_first
 from spanward_collector.otlp.codec import encode_json
@@ -43,7 +43,7 @@ def show(
     found = find_trace(folder, hex_id(trace_id, shortest=4))
     run = read_run(folder, found)
     if as_json:
-        print(*(encode_json(request).decode() for request in run.requests), sep="\n")
+        write_out(b"".join(encode_json(request) + b"\n" for request in run.requests), None)
     else:
         _print_run(found, run, with_attributes=attributes)
 
@@ -92,12 +92,15 @@ def _verdict(summary: dict[str, Any] | None, run: StoredRun) -> Iterator[str]:
         yield f"It belongs to {' and '.join(named)}."
     if gap := GAPS.get(totals.get("gap", "")):
         yield f"{gap.title}. {gap.advice}"
-    if reasons := summary["spanward.reasons"]:
+    reasons = summary["spanward.reasons"]
+    if summary.get("spanward.sampling.thinned_out") and not run.has_payloads:
+        yield "It had an error, but so many runs had the same one that a rate kept only its metadata."
+    elif reasons:
         yield f"Kept because {' and '.join(_WHY.get(one, f'the rule {one} matched') for one in reasons)}."
+        if not run.has_payloads:
+            yield "Its payloads are not here: they went to a backend, or their retention is over."
     else:
         yield "A plain success outside the sample, so only its metadata was kept."
-    if reasons and not run.has_payloads:
-        yield "Its payloads are not here: they went to a backend, or their retention is over."
     if summary.get("spanward.payload_lost"):
         yield "Some payloads had been given up for room before the run turned out to need them."
     if (told := summary.get("spanward.breaker.agent_told")) is not None:

@@ -9,15 +9,7 @@ _HIGHER_IS_BETTER = {
     *("selection", "similarity", "success"),
 }
 _LOWER_IS_BETTER = {
-    "cost",
-    "error",
-    "errors",
-    "failure",
-    "failures",
-    "latency",
-    "unfairness",
-    "violation",
-    "violations",
+    *("cost", "error", "errors", "failure", "failures", "latency", "unfairness", "violation", "violations"),
 }
 _NEUTRAL = {
     *("agent", "answer", "call", "content", "context", "contextual", "goal", "intent", "is", "mean", "output"),

@@ -73,7 +73,7 @@ class PastRun:
 
     @property
     def is_agent_run(self) -> bool:
-        """Whether the trace is an agent's and not, say, a web server's. The metrics use the same rule."""
+        """Whether the trace is an agent's and not, say, a web server's."""
         tally, spending = self.run.tally, self.run.tally.spending
         has_calls = spending.turns or spending.tool_calls or spending.reported or self.recorded("turns")
         return bool(has_calls or tally.agents or tally.guard_activity)
@@ -90,6 +90,12 @@ class PastRun:
         tally = self.run.tally
         seen = {ERROR: tally.failed, GUARDRAIL: tally.guardrail, BREAKER: bool(self.rules)}
         return {*self.run.reasons, *(reason for reason, holds in seen.items() if holds)}
+
+    @property
+    def is_kept_in_full(self) -> bool:
+        """A rate may have left out a run that failed."""
+        latest = self._summaries[-1] if self._summaries else {"spanward.sampling.thinned_out": self.run.is_thinned_out}
+        return bool(self.reasons) and not latest.get("spanward.sampling.thinned_out")
 
     @property
     def findings(self) -> set[str]:

@@ -146,7 +146,11 @@ class Tables:
         if not whole:
             self.unmeasured_runs += 1
             return
-        kept = whole if past.reasons else pruned
+        kept = whole if past.is_kept_in_full else pruned
         self._sizes[service].update(
-            runs=1, pruned_runs=int(not past.reasons), received_bytes=whole, kept_bytes=kept, saved_bytes=whole - kept
+            runs=1,
+            pruned_runs=int(not past.is_kept_in_full),
+            received_bytes=whole,
+            kept_bytes=kept,
+            saved_bytes=whole - kept,
         )
