@@ -7,7 +7,7 @@ from contextlib import suppress
 
 import pytest
 
-from spanward_processors.proxy import finding
+from spanward_processors.proxy import linking
 from spanward_processors.proxy.apis import api_at
 from spanward_processors.proxy.bodies import UnreadableError, parse_request
 from spanward_processors.proxy.events import EventSplitter, data_of
@@ -46,11 +46,11 @@ def spoiled(value, chance):
 
 
 def spans_of(path, body, reply, largest=1 << 20):
-    api, names = api_at(path), finding.Names("shop")
+    api, names = api_at(path), linking.Names("shop")
     request = read_request(api, body)
-    finding.claims_of(request, names)
-    link, _ = finding.next_link(request, None, None, names, 1000)
-    finding.puts_of(request, reply, link, names, 1001, by_id=True)
+    linking.claims_of(request, names)
+    link, _ = linking.next_link(request, None, None, names, 1000)
+    linking.puts_of(request, reply, link, names, 1001, by_id=True)
     maker, exchange = (
         SpanMaker(link, names, None, largest),
         Exchange("", "", "", *all_messages(api, body), reply, 200, True),

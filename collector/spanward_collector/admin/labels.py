@@ -2,18 +2,10 @@
 
 import asyncio
 from contextlib import suppress
-from itertools import islice
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
-
-from spanward_collector.errors import BusyError
+from spanward_collector.scrubbing.attributes import scrub_attributes
 from spanward_collector.service.gateway import Gateway
 from spanward_processors.metering.series import OTHER, Series, Table
-from spanward_processors.otlp.signals import Signal, spans_in
-from spanward_processors.otlp.values import key_values
-from spanward_processors.otlp.wire import Envelope
-from spanward_processors.scrubbing.jobs import ScrubJob
 
 Rows = dict[tuple[str, ...], Series]
 
@@ -25,7 +17,6 @@ _KEYS = {
     "gap": "spanward.run.gap",
 }
 """Each is scrubbed as that attribute, so that the policy's rules for it apply."""
-_AT_ONCE = 50
 
 
 class Labels:
@@ -41,12 +32,10 @@ class Labels:
             if self._settings != (settings := self._gateway.policy.scrub):
                 self._settings, self._scrubbed = settings, {}
             values = self._gateway.pipeline.meter.values
-            new = iter({(label, value) for label in values for value in values[label]} - self._scrubbed.keys())
-            with suppress(BusyError):
-                while batch := list(islice(new, _AT_ONCE)):
-                    job = ScrubJob([(Signal.TRACES, _request(*one)) for one in batch], {})
-                    for one, clean in zip(batch, (await self._gateway.scrubber.screen(job)).requests, strict=True):
-                        self._scrubbed[one] = _value_in(clean)
+            new = {(label, value) for label in values for value in values[label]} - self._scrubbed.keys()
+            labels = {(_KEYS[label], value): label for label, value in new}
+            for (key, value), clean in (await scrub_attributes(self._gateway.scrubber, labels)).items():
+                self._scrubbed[labels[key, value], value] = OTHER if clean is None else clean
 
     def rows(self, table: Table) -> Rows:
         """Copies the table with scrubbed labels. Series with equal labels are summed, and unscrubbed ones left out."""
@@ -56,12 +45,3 @@ class Labels:
                 shown = tuple([self._scrubbed[one] for one in zip(table.labels, key, strict=True)])
                 rows[shown] = rows.get(shown, Series()) + series
         return rows
-
-
-def _request(label: str, value: str) -> bytes:
-    return Envelope().wrap([Span(attributes=key_values({_KEYS[label]: value})).SerializeToString()])
-
-
-def _value_in(request: bytes) -> str:
-    spans = spans_in(ExportTraceServiceRequest.FromString(request))
-    return next((pair.value.string_value for span in spans for pair in span.attributes), OTHER)

@@ -94,7 +94,7 @@ class Metrics:
         yield counter(
             "items_refused", "Invalid or oversize items in accepted requests.", ingress.refused_items, "signal"
         )
-        yield counter("runs", "Summaries of runs; a late rise makes another.", self._runs, "verdict")
+        yield counter("runs", "Summaries of runs. A late span that adds a reason makes another.", self._runs, "verdict")
         meter = gateway.pipeline.meter
         dropped_runs = {rule.name: 0 for rule in gateway.policy.sampling.drop} | meter.dropped
         yield counter("dropped_runs", "Runs that a rule kept from every workspace.", dropped_runs, "rule")

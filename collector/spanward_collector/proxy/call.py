@@ -21,7 +21,7 @@ from spanward_processors.base.matching import MODEL, SERVICE, USER
 from spanward_processors.breaker.rules import Step
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.pipeline.control import PROXY_CALL, CheckpointRequest
-from spanward_processors.proxy import finding
+from spanward_processors.proxy import linking
 from spanward_processors.proxy.api import Api, Failure, Reply
 from spanward_processors.proxy.bodies import Json, parse_request
 from spanward_processors.proxy.links import Claim, Put
@@ -77,7 +77,7 @@ class Call:
         request, parent = self._request, self._target.parent
         self._answered = await self._attempt("unlinked", self._claim())
         answered = self._answered[1] if self._answered else None
-        self._link, self._is_continued = finding.next_link(request, answered, parent, self._names, self._gateway.now())
+        self._link, self._is_continued = linking.next_link(request, answered, parent, self._names, self._gateway.now())
         policy = self._gateway.policy
         record_size = policy.kafka.max_record_size if policy.kafka else MOST_BYTES
         # The history takes half, and the scrubber would replace it whole if that were over its `max_size`.
@@ -100,7 +100,7 @@ class Call:
         puts = {
             put.key: put
             for choice in (*reply.other_choices, reply)
-            for put in finding.puts_of(self._request, choice, self._link, self._names, now, by_id=by_id)
+            for put in linking.puts_of(self._request, choice, self._link, self._names, now, by_id=by_id)
             if put.key not in self._keys_put  # a stream may go on after it seemed complete
         }
         self._keys_put.update(puts)
@@ -113,11 +113,11 @@ class Call:
             await self._hand_back(is_refused=False)
             is_last = not self._is_continued
         else:
-            is_last = finding.is_final(self._request, reply) and not finding.is_summary(self._request, reply)
+            is_last = linking.is_final(self._request, reply) and not linking.is_summary(self._request, reply)
         await self._record([span], reply.failure, is_last=is_last)
 
     async def _claim(self) -> tuple[Claim, Link] | None:
-        for claim in await aside(self._size, partial(finding.claims_of, self._request, self._names)):
+        for claim in await aside(self._size, partial(linking.claims_of, self._request, self._names)):
             if link := await self._dispatcher.link(claim):
                 return claim, link
         return None

@@ -13,7 +13,7 @@ from spanward_collector.config.proxy import Upstream
 from spanward_collector.net.access import is_admitted
 from spanward_collector.net.listening import is_loopback
 from spanward_processors.conventions.table import LONGEST_NAME
-from spanward_processors.proxy.finding import Names, Parent
+from spanward_processors.proxy.linking import Names, Parent
 
 OWN_HEADERS = "x-spanward-"
 _KEYS = ("service", "user", "conversation", "agent", "token")

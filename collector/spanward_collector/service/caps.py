@@ -4,27 +4,20 @@ import asyncio
 import heapq
 import logging
 from collections.abc import Callable, Iterable
-from contextlib import suppress
 from datetime import UTC, datetime
 from typing import Any
 
-from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
-from opentelemetry.proto.trace.v1.trace_pb2 import Span
-
-from spanward_collector.errors import BusyError, UserError
+from spanward_collector.errors import UserError
+from spanward_collector.scrubbing.attributes import scrub_attributes
 from spanward_collector.service.gateway import Gateway
 from spanward_processors.base.hashing import is_hash
 from spanward_processors.base.matching import full_key
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.export.people import unless_removed
-from spanward_processors.otlp.signals import Signal, spans_in
-from spanward_processors.otlp.values import key_values, plain_attributes
-from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pools.caps import Account, Cap, is_used_up
 from spanward_processors.pools.settings import period_at
 from spanward_processors.pools.totals import PREFIX
 from spanward_processors.run.records import PoolTotal
-from spanward_processors.scrubbing.jobs import ScrubJob
 
 log = logging.getLogger(__name__)
 
@@ -115,13 +108,5 @@ def _row(account: Account, index: int, total: PoolTotal, name: str, now: float) 
 async def _scrubbed(gateway: Gateway, labelled: Iterable[tuple[Account, str]]) -> list[str]:
     """Each label is scrubbed as its attribute. It is empty if that removes it, or the scrubber is down."""
     pairs = [(account.pools[0].per, label) for account, label in labelled]
-    clean, distinct = dict[tuple[str, str], str](), [pair for pair in dict.fromkeys(pairs) if pair[1]]
-    with suppress(BusyError):
-        for start in range(0, len(distinct), _AT_ONCE):
-            some = distinct[start : start + _AT_ONCE]
-            spans = (Span(attributes=key_values(dict([pair]))).SerializeToString() for pair in some)
-            job = ScrubJob([(Signal.TRACES, Envelope().wrap([span])) for span in spans], {})
-            for pair, request in zip(some, (await gateway.scrubber.screen(job)).requests, strict=True):
-                for span in spans_in(ExportTraceServiceRequest.FromString(request)):
-                    clean[pair] = unless_removed(plain_attributes(span.attributes).get(pair[0]))
-    return [clean.get(pair, "") for pair in pairs]
+    clean = await scrub_attributes(gateway.scrubber, {pair for pair in pairs if pair[1]})
+    return [unless_removed(clean.get(pair)) for pair in pairs]

@@ -12,7 +12,7 @@ from spanward_guard.telemetry import Telemetry, prefixed
 
 
 @dataclass(frozen=True)
-class Hop:
+class Place:
     """Where content is checked."""
 
     kind: Literal["prompt", "handoff", "tool_arguments", "tool_result", "tool_error"]
@@ -37,13 +37,13 @@ class Evaluation:
 
 @contextmanager
 def evaluating(
-    telemetry: Telemetry, kind: str, name: str, hop: Hop, *, inline: bool = True, enforced: bool = True
+    telemetry: Telemetry, kind: str, name: str, place: Place, *, inline: bool = True, enforced: bool = True
 ) -> Iterator[Evaluation]:
     attributes: dict[str, Any] = {
         "gen_ai.operation.name": "apply_guardrail",
         "gen_ai.guardian.name": name,
-        "gen_ai.security.target.type": hop.kind,
-        **({"gen_ai.tool.name": hop.tool} if hop.tool else {}),
+        "gen_ai.security.target.type": place.kind,
+        **({"gen_ai.tool.name": place.tool} if place.tool else {}),
         **prefixed("guardrail", {"inline": inline, "enforced": enforced}),
     }
     with telemetry.span(kind, attributes) as span:

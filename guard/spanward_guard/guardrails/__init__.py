@@ -1,4 +1,4 @@
-"""Puts a check of yours on chosen hops of a run: inline, or after the fact."""
+"""Runs a check of yours on a prompt, or on a tool's arguments or result, inline or in the background."""
 
 from spanward_guard.guardrails.guardrail import Guardrail, Verdict
 

@@ -1,4 +1,4 @@
-"""A user's check, the hops that it stands on, and what follows from its verdict."""
+"""A user's check, where it is made, and what follows from its verdict."""
 
 import inspect
 import logging
@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, overload
 
 from spanward_guard.binding import without_tokens
 from spanward_guard.boundary.content import UnreadableError, to_json, to_lines, to_plain
-from spanward_guard.boundary.evaluation import Evaluation, Hop, evaluating
+from spanward_guard.boundary.evaluation import Evaluation, Place, evaluating
 from spanward_guard.boundary.wrapping import name_of, wrap_in_check
 from spanward_guard.context_vars import capture_context
 from spanward_guard.guard import Guard
@@ -70,10 +70,10 @@ class Guardrail:
 
     def prompt(self, content: object) -> None:
         """Checks a prompt, or any other content. Raises `Aborted` if that is blocked."""
-        run_blocking(self._apply(BLOCKING, Hop("prompt"), content))
+        run_blocking(self._apply(BLOCKING, Place("prompt"), content))
 
     async def aprompt(self, content: object) -> None:
-        await self._apply(ASYNCIO, Hop("prompt"), content)
+        await self._apply(ASYNCIO, Place("prompt"), content)
 
     @overload
     def arguments(self, function: Function, /, *, only: Collection[str] = ()) -> Function: ...
@@ -85,10 +85,10 @@ class Guardrail:
         """Checks the tool's arguments, or `only` those named, before it runs."""
         if function is None:
             return partial(self.arguments, only=only)
-        hop, signature = Hop("tool_arguments", name_of(function)), inspect.signature(function)
+        place, signature = Place("tool_arguments", name_of(function)), inspect.signature(function)
         chosen = {only} if isinstance(only, str) else set(only)
         if unknown := chosen - signature.parameters.keys():
-            raise ValueError(f"{hop.tool} has no argument {', '.join(sorted(unknown))}")
+            raise ValueError(f"{place.tool} has no argument {', '.join(sorted(unknown))}")
         chosen = chosen or signature.parameters.keys() - {"self"}
 
         async def before(runtime: Runtime, call: "partial[Any]") -> Any:
@@ -97,18 +97,18 @@ class Guardrail:
             arguments = {name: value for name, value in bound.arguments.items() if name in chosen}
             values = list(arguments.values())
             is_one_text = len(values) == 1 and isinstance(values[0], str) and not self._as_json
-            await self._apply(runtime, hop, values[0] if is_one_text else arguments)
+            await self._apply(runtime, place, values[0] if is_one_text else arguments)
             return await runtime.call(call, in_this_thread=True)
 
         return wrap_in_check(function, before)
 
     def result(self, function: Function, /) -> Function:
         """Checks what the tool returns."""
-        hop = Hop("tool_result", name_of(function))
+        place = Place("tool_result", name_of(function))
 
         async def after(runtime: Runtime, call: "partial[Any]") -> Any:
             result = await runtime.call(call, in_this_thread=True)
-            await self._apply(runtime, hop, result)
+            await self._apply(runtime, place, result)
             return result
 
         return wrap_in_check(function, after)
@@ -117,12 +117,12 @@ class Guardrail:
         """Waits for the checks in the background. False if some have still not finished."""
         return self._background.wait(timeout_seconds)
 
-    async def _apply(self, runtime: Runtime, hop: Hop, content: object) -> None:
+    async def _apply(self, runtime: Runtime, place: Place, content: object) -> None:
         text = self._read(content)  # now, since the agent may go on to change it
         if self._mode == "background":
-            self._queue(hop, text)
+            self._queue(place, text)
             return
-        verdict = await self._evaluate(runtime, hop, text)
+        verdict = await self._evaluate(runtime, place, text)
         if self._mode == "enforce" and not verdict.passed:
             self._guard.block(f"{self._name}: {verdict.reason or 'the check did not pass'}")
 
@@ -133,20 +133,20 @@ class Guardrail:
             return error
         return without_tokens(to_json(plain) if self._as_json else to_lines(plain))
 
-    def _queue(self, hop: Hop, text: str | UnreadableError) -> None:
+    def _queue(self, place: Place, text: str | UnreadableError) -> None:
         as_here = capture_context()
 
         def work() -> None:
             with as_here():
-                run_blocking(self._evaluate(BLOCKING, hop, text))
+                run_blocking(self._evaluate(BLOCKING, place, text))
 
         if not self._background.add(work):
             log.warning("The guardrail %s is too far behind, and skips a check.", self._name)
-            with self._evaluating(hop) as evaluation:
+            with self._evaluating(place) as evaluation:
                 evaluation.record("skipped")
 
-    async def _evaluate(self, runtime: Runtime, hop: Hop, text: str | UnreadableError) -> Verdict:
-        with self._evaluating(hop) as evaluation:
+    async def _evaluate(self, runtime: Runtime, place: Place, text: str | UnreadableError) -> Verdict:
+        with self._evaluating(place) as evaluation:
             try:
                 if isinstance(text, UnreadableError):
                     raise text
@@ -160,10 +160,10 @@ class Guardrail:
             evaluation.record("pass" if verdict.passed else "fail", verdict.reason, verdict.score)
             return verdict
 
-    def _evaluating(self, hop: Hop) -> AbstractContextManager[Evaluation]:
+    def _evaluating(self, place: Place) -> AbstractContextManager[Evaluation]:
         inline, enforced = self._mode != "background", self._mode == "enforce"
         return evaluating(
-            self._guard._services.telemetry, "guardrail", self._name, hop, inline=inline, enforced=enforced
+            self._guard._services.telemetry, "guardrail", self._name, place, inline=inline, enforced=enforced
         )
 
 

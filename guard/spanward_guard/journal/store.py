@@ -25,7 +25,7 @@ from spanward_guard.journal.liveness import Liveness
 
 log = logging.getLogger("spanward_guard")
 
-Lease = Literal["keep", "rest", "hand_over"]
+Lease = Literal["keep", "release", "hand_over"]
 """What an append does with the lease: renew it, release it, or release it and have recovery take the run at once."""
 
 LEASE_SECONDS = 30
@@ -82,7 +82,7 @@ class Journal(ProcessBound):
                 raise JournalError(f"the lease on run {history.run_id} ran out, and another process took it over")
             if new:
                 connection.execute(events.insert(), [self._row(history.run_id, event) for event in new])
-        if lease == "rest" and time.monotonic() > self._next_expiry:
+        if lease == "release" and time.monotonic() > self._next_expiry:
             with suppress(JournalError):  # the run's own record is safe, and the next run will try again
                 self.expire_some()
 

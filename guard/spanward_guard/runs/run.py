@@ -117,9 +117,8 @@ class Run(Scope):
         self._span = opened.enter_context(self._services.telemetry.span("run", attributes))
         self._trace_id = self._span.get_span_context().trace_id
         outer = current_scope.get()
-        is_same_guard = outer and (
-            outer._run._services is self._services or in_harness.get()
-        )  # the harness stands in for it
+        # The harness stands in for the agent's own guard.
+        is_same_guard = outer and (outer._run._services is self._services or in_harness.get())
         if outer and is_same_guard and self._id is None and outer._calls.is_open(outer._branch):
             self._conversation = self._conversation or outer._run._conversation
             self._attributes = outer._run._attributes | self._attributes

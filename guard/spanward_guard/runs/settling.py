@@ -59,7 +59,7 @@ async def _record_end(job: Job) -> None:
     if not (job.ledger.is_stored or job.history.actions):
         return job.ledger.end("a run that called no tool leaves no record")
     try:
-        return await job.flush("rest")
+        return await job.flush("release")
     except JournalError as error:
         if job.ledger.is_stored or job.history.writes_in():
             raise

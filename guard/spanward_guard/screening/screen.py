@@ -10,7 +10,7 @@ from typing import Any, Literal, get_args, overload
 
 from spanward_guard.binding import without_tokens
 from spanward_guard.boundary.content import UnreadableError, to_json, to_plain
-from spanward_guard.boundary.evaluation import Hop, evaluating
+from spanward_guard.boundary.evaluation import Place, evaluating
 from spanward_guard.boundary.wrapping import name_of, wrap_in_check
 from spanward_guard.gateway.connection import UnavailableError
 from spanward_guard.gateway.screens import scrub
@@ -93,10 +93,10 @@ class Screen:
 
     def handoff(self, content: object, *, to: str = "") -> Screened:
         """Screens what a subagent is to be given, or raises `Withheld`."""
-        return run_blocking(self._screen(BLOCKING, Hop("handoff", to), content))
+        return run_blocking(self._screen(BLOCKING, Place("handoff", to), content))
 
     async def ahandoff(self, content: object, *, to: str = "") -> Screened:
-        return await self._screen(ASYNCIO, Hop("handoff", to), content)
+        return await self._screen(ASYNCIO, Place("handoff", to), content)
 
     async def _call(self, tool: str, runtime: Runtime, call: Callable[[], Any]) -> Any:
         try:
@@ -106,8 +106,8 @@ class Screen:
                 raise
         else:
             try:
-                hop = Hop("tool_result", tool)
-                return result if result is QUEUED else (await self._screen(runtime, hop, result)).content
+                place = Place("tool_result", tool)
+                return result if result is QUEUED else (await self._screen(runtime, place, result)).content
             except Withheld as why:
                 # Not an exception: a model that is told of a failure makes the call again.
                 return f"The call succeeded, so do not repeat it. Its result is withheld: {why}."
@@ -116,7 +116,7 @@ class Screen:
     async def _stand_in(self, runtime: Runtime, tool: str, error: Exception) -> Exception | None:
         """None if the exception may be seen as it is."""
         try:
-            screened = await self._screen(runtime, Hop("tool_error", tool), exceptions.texts_of(error))
+            screened = await self._screen(runtime, Place("tool_error", tool), exceptions.texts_of(error))
         except Withheld as why:
             return exceptions.replacement_for(error, f"The call failed. Its error is withheld: {why}.")
         if self._mode == "label" or not screened.labels:
@@ -124,14 +124,14 @@ class Screen:
         texts = screened.content
         return exceptions.replacement_for(error, str(texts[0] if isinstance(texts, list) and texts else texts))
 
-    async def _screen(self, runtime: Runtime, hop: Hop, content: object) -> Screened:
-        with evaluating(self._guard._services.telemetry, "screen", "screening", hop) as evaluation:
+    async def _screen(self, runtime: Runtime, place: Place, content: object) -> Screened:
+        with evaluating(self._guard._services.telemetry, "screen", "screening", place) as evaluation:
 
             def note(outcome: str, labels: tuple[str, ...]) -> None:
                 evaluation.span.set_attributes(prefixed("screen", {"outcome": outcome, "labels": labels or None}))
 
             try:
-                screened: Screened = await runtime.call(partial(self._decide, hop, content))
+                screened: Screened = await runtime.call(partial(self._decide, place, content))
             except Withheld as why:
                 note("withheld", why.labels)
                 evaluation.record("fail", str(why))
@@ -141,14 +141,14 @@ class Screen:
             evaluation.record("pass")
             return screened
 
-    def _decide(self, hop: Hop, content: object) -> Screened:
+    def _decide(self, place: Place, content: object) -> Screened:
         scope = current_scope.get()
         try:
             plain = to_plain(content)
-            if self._schema and hop.kind != "tool_error" and (place := self._schema.mismatch(plain)):
-                raise Withheld(f"it does not match its schema at {place}")
+            if self._schema and place.kind != "tool_error" and (where := self._schema.mismatch(plain)):
+                raise Withheld(f"it does not match its schema at {where}")
             run = scope._calls.job.ledger if scope else None
-            scrubbed = scrub(self._guard._connection, without_tokens(to_json(plain)), hop.tool, run, self._seconds)
+            scrubbed = scrub(self._guard._connection, without_tokens(to_json(plain)), place.tool, run, self._seconds)
         except Withheld:
             raise
         except UnreadableError as error:

@@ -39,7 +39,6 @@ class Harness:
         state: Mapping[str, Callable[[], object]],
         reset: Callable[[], object],
     ) -> None:
-        """`tools` are all that may run, `state` reads what they change, and `reset` is called before each trial."""
         self._tools: dict[str, RegisteredTool] = {}
         for function in tools:
             tool = tool_behind(function.func if isinstance(function, partial) else function)

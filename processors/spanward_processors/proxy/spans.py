@@ -19,7 +19,7 @@ from spanward_processors.otlp.signals import RawRequest, Signal
 from spanward_processors.otlp.values import Attribute, as_text, decoded, key_values
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.proxy.api import Failure, Reply
-from spanward_processors.proxy.finding import Names, Parent
+from spanward_processors.proxy.linking import Names, Parent
 from spanward_processors.proxy.requests import abridged
 from spanward_processors.run.records import Link
 
