@@ -156,7 +156,9 @@ def test_a_span_that_is_always_refused_holds_up_no_other(tmp_path, new_backend, 
     async def scenario():
         async with running(tmp_path, workspaces={"hot": hot.workspace()}) as gateway:
             await send(gateway, *map(failed, good[:3]), failed(bad, text=POISON), *map(failed, good[3:]))
-            await until(lambda: all(map(hot.numbers, good)))
+            # The backend has a run before the gateway hears so, and until then it may still be set aside.
+            ledger = gateway.store.ledger
+            await until(lambda: sum(ledger.get(one, "hot/otlp") for one in ("delivered", "recovered")) == len(good))
             await until(lambda: gateway.destinations.senders["hot/otlp"].is_idle)
             return [
                 one.trace_id
