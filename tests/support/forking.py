@@ -1,16 +1,20 @@
-"""The `spanward` command in a process that is forked with its imports done, which are half the cost of a gateway."""
+"""The `spanward` command in a process that is forked with its imports done, which are most of the cost of a start."""
 
+import contextlib
 import multiprocessing
-import multiprocessing.forkserver
 import os
 import signal
 import sys
+import threading
+import time
 from pathlib import Path
 from unittest.mock import patch
 
 from spanward_collector.commands import main
+from tests.support.spare_child import fork_the_first_scrubber
 
 ROOT = Path(__file__).parents[2]
+_ONE_AT_A_TIME = threading.Lock()
 
 
 class Forked:
@@ -19,11 +23,14 @@ class Forked:
     def __init__(self, arguments, environment, log):
         context = multiprocessing.get_context("forkserver")
         context.set_forkserver_preload([__name__, "tests.support.preloaded"])
-        with patch.dict(os.environ, PYTHONPATH=str(ROOT)):  # the server does not get `sys.path` for what it preloads
-            multiprocessing.forkserver.ensure_running()
         self._process = context.Process(target=_run, args=([*map(str, arguments)], environment, log))
-        self._process.start()
+        # The server does not get `sys.path` for what it preloads.
+        with _ONE_AT_A_TIME, patch.dict(os.environ, PYTHONPATH=str(ROOT)):
+            self._process.start()
         self.pid = self._process.pid
+        with contextlib.suppress(ProcessLookupError):
+            while os.getpgid(self.pid) != self.pid:  # until then, killing its group would miss it
+                time.sleep(0.001)
 
     def poll(self):
         return self._process.exitcode
@@ -48,4 +55,5 @@ def _run(arguments, environment, log):
     os.environ.clear()
     os.environ.update(environment)
     sys.argv = ["spanward", *arguments]
+    fork_the_first_scrubber()
     main()
