@@ -11,14 +11,15 @@ import signal
 import socket
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from io import BufferedIOBase
 from typing import Any, Self
 
 from spanward_collector.errors import UserError
+from spanward_collector.memory import tune_memory
 
-_LENGTH_BYTES = 8
+_LENGTH_BYTES, _BYTES_AT_ONCE = 8, 256 << 10
 
 Handler = Callable[[Any], Any]
 
@@ -43,7 +44,9 @@ class ChildProcess:
         try:
             for ours, theirs in pairs:
                 theirs.close()
-                child._channels.append((*await asyncio.open_connection(sock=ours, limit=4 << 20), asyncio.Lock()))
+                child._channels.append(
+                    (*await asyncio.open_connection(sock=ours, limit=_BYTES_AT_ONCE), asyncio.Lock())
+                )
             if problem := await child.call(prepare, None):
                 raise UserError(problem)
         except BaseException:
@@ -57,7 +60,7 @@ class ChildProcess:
 
     async def call(self, request: object, seconds: float | None, channel: int = 0) -> Any:
         """If the caller is cancelled, the reply is still read, or the next caller would get it."""
-        exchange = asyncio.ensure_future(self._exchange(_framed(request), seconds, channel))
+        exchange = asyncio.ensure_future(self._exchange(_Message(request), seconds, channel))
         exchange.add_done_callback(lambda done: done.cancelled() or done.exception())  # nobody may be waiting
         return await asyncio.shield(exchange)
 
@@ -72,26 +75,51 @@ class ChildProcess:
             writer.close()
         await self._process.wait()
 
-    async def _exchange(self, message: bytes, seconds: float | None, channel: int) -> Any:
+    async def _exchange(self, message: "_Message", seconds: float | None, channel: int) -> Any:
         reader, writer, turn = self._channels[channel]
         try:
             async with turn, asyncio.timeout(seconds):
-                writer.write(message)
-                return pickle.loads(await reader.readexactly(int.from_bytes(await reader.readexactly(_LENGTH_BYTES))))
+                for part in message.parts():
+                    writer.write(part)
+                    await writer.drain()
+                return pickle.loads(await _read_message(reader))
         except (OSError, asyncio.IncompleteReadError):
             await self.stop()
             raise ChildDiedError from None
 
 
-def _framed(message: object) -> bytes:
-    body = pickle.dumps(message, pickle.HIGHEST_PROTOCOL)
-    return len(body).to_bytes(_LENGTH_BYTES) + body
+class _Message:
+    """The pickler writes a large value by itself, so that is not copied."""
+
+    def __init__(self, content: object) -> None:
+        self._written: list[bytes] = []
+        pickle.dump(content, self, pickle.HIGHEST_PROTOCOL)
+
+    def write(self, data: bytes) -> None:
+        self._written.append(data)
+
+    def parts(self) -> Iterator[bytes | memoryview]:
+        length = sum(map(len, self._written))
+        if length <= _BYTES_AT_ONCE:
+            yield b"".join([length.to_bytes(_LENGTH_BYTES), *self._written])
+            return
+        yield length.to_bytes(_LENGTH_BYTES)
+        for data in self._written:
+            for start in range(0, len(data), _BYTES_AT_ONCE):
+                yield memoryview(data)[start : start + _BYTES_AT_ONCE]
+
+
+async def _read_message(reader: asyncio.StreamReader) -> bytearray:
+    length, message = int.from_bytes(await reader.readexactly(_LENGTH_BYTES)), bytearray()
+    while len(message) < length:
+        message += await reader.readexactly(min(length - len(message), _BYTES_AT_ONCE))
+    return message
 
 
 def _answer(channel: BufferedIOBase, handle: Handler) -> None:
     if not (length := int.from_bytes(channel.read(_LENGTH_BYTES))):
         os._exit(0)  # the gateway has gone
-    channel.write(_framed(handle(pickle.loads(channel.read(length)))))
+    channel.writelines(_Message(handle(pickle.loads(channel.read(length)))).parts())
     channel.flush()
 
 
@@ -114,7 +142,7 @@ def _main() -> None:
     # Ctrl-C and service managers signal the whole group, and the gateway needs its children while it drains.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
-    gc.set_threshold(20_000, 20, 50)
+    tune_memory()
     channels = [socket.socket(fileno=int(descriptor)).makefile("rwb") for descriptor in sys.argv[2:]]
     handlers: list[Handler] = []
     _answer(channels[0], prepare_to_serve)

@@ -22,6 +22,7 @@ from spanward_collector.config.loading import load_policy
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.config.proxy import Upstreams
 from spanward_collector.console.sign_in import SignIn
+from spanward_collector.memory import tune_memory
 from spanward_collector.net.listening import Addresses
 from spanward_collector.proxy.receiver import Proxy
 from spanward_collector.receivers.grpc import start_grpc_receiver
@@ -85,9 +86,8 @@ async def serve(
 
 
 def _tune_interpreter() -> None:
-    # Tallies are many small objects without cycles, which the collector would walk again and again.
     gc.freeze()
-    gc.set_threshold(20_000, 20, 50)
+    tune_memory()
     # The committing thread needs the interpreter for a moment between any two statements.
     sys.setswitchinterval(0.002)
 

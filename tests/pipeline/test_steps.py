@@ -194,3 +194,12 @@ def test_a_checkpoint_has_the_calls_of_a_rebuilt_run_checked_aside_and_only_once
     finish(steps)
     assert not any(control.preparing(pipeline, question, lambda: world.now))
     assert pipeline.runs[trace].breaker.trip.rule == "no_progress"
+
+
+def test_a_long_run_that_is_in_the_way_is_settled_in_steps_though_it_has_not_gone_quiet():
+    world = world_with(*calls(trace := new_trace(), LONG))
+    with ThreadPoolExecutor(1) as world.pipeline.threads:
+        world.pipeline.settle(world.pipeline.runs[trace], world.now)
+        assert not world.pipeline.runs[trace].settlings
+        world.wait(0)
+    assert world.summary(trace)["turns"] == LONG // 2

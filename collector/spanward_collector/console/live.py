@@ -82,12 +82,12 @@ class LiveView:
         return run, summary
 
     def summary(self, run: Run) -> bytes:
-        """Builds the summary span that the run would get if it settled now."""
+        """Builds the summary span that the run would get if it settled now, but with no usage over time."""
         pipeline = self._gateway.pipeline
         budget, currency = pipeline.breaker.budget_of(run), pipeline.policy.currency
-        return spans.summary_span(
-            run, run.tally.totals(), currency, pipeline.people_of(run), budget.name if budget else ""
-        )
+        totals, name = run.tally.totals(), budget.name if budget else ""
+        used = spans.usage_of(run, totals, over_time=False)
+        return spans.summary_span(run, totals, currency, pipeline.people_of(run), name, used=used)
 
     def allowance(self, run: Run) -> list[Json]:
         usage = self._gateway.pipeline.breaker.usage(run, self._gateway.now(), conclusive=False)

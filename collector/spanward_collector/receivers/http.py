@@ -89,6 +89,7 @@ async def _checkpoint(ingress: Ingress, request: web.Request) -> web.Response:
         body = await _read_body(ingress, request, hold)
         policy = ingress.gateway.policy
         ended = await decode_aside(_decoder(request), Signal.TRACES, body, policy) if body else Decoded(Signal.TRACES)
+        del body  # the slices have all of it
         answer, stored = await ingress.dispatcher.checkpoint(question, ended.slices)
     stored &= not ended.rejected
     ingress.requests["checkpoint", "accepted"] += 1

@@ -278,28 +278,36 @@ class Gateway:
             self._has_work[priority].clear()
             await self._before_export(priority)
             async with self._exporting[priority]:
-                # An open run stays in the spool, so on a full disk there is no room for a copy of it.
-                only_settled = priority is Priority.BULK and self.capacity.is_disk_full
-                jobs: list[ExportJob] = []
-                starting = self.pipeline.starting_exports(
-                    jobs, priority, self.now, self.capacity.batch_bytes, only_settled=only_settled
-                )
-                await self.pacing.finish(starting, at_once=True)
-                is_behind = self.pipeline.queues.has_work(priority)
-                if jobs:
-                    results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
-                    for job in jobs:
-                        await self.fetch(job.trace_id)
-                    self.destinations.enqueue(self.pipeline.finish_exports(jobs, results, self.now()))
-                    self._large_runs.note_exported(jobs)
-                    for result in results:
-                        for kind, rule, count in chain.from_iterable(result.removals):
-                            self.removals[kind, rule] += count
+                has_exported, is_behind = await self._export_batch(priority)
             self.wake()
-            if jobs and priority is Priority.BULK and not is_behind:
+            if has_exported and priority is Priority.BULK and not is_behind:
                 # A small export costs nearly as much as a large one, so the busier the loop, the more is gathered.
                 cpu_before, cpu = cpu, time.thread_time()
                 await asyncio.sleep(min(cpu - cpu_before, _LONGEST_LINGER_SECONDS))
+
+    async def _export_batch(self, priority: Priority) -> tuple[bool, bool]:
+        """Returns whether there was one, and whether it left work behind."""
+        pipeline, jobs = self.pipeline, list[ExportJob]()
+        # An open run stays in the spool, so on a full disk there is no room for a copy of it.
+        only_settled = priority is Priority.BULK and self.capacity.is_disk_full
+        starting = pipeline.starting_exports(
+            jobs, priority, self.now, self.capacity.batch_bytes, only_settled=only_settled
+        )
+        await self.pacing.finish(starting, at_once=True)
+        is_behind = pipeline.queues.has_work(priority)
+        if jobs:
+            results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
+            awaited = jobs
+            while awaited:  # one may go to a thread while another is waited for
+                for job in awaited:
+                    await self.fetch(job.trace_id)
+                awaited = [job for job in jobs if pipeline.runs.awaited(job.trace_id)]
+            self.destinations.enqueue(pipeline.finish_exports(jobs, results, self.now()))
+            self._large_runs.note_exported(jobs)
+            for result in results:
+                for kind, rule, count in chain.from_iterable(result.removals):
+                    self.removals[kind, rule] += count
+        return bool(jobs), is_behind
 
 
 async def _load_prices() -> None:

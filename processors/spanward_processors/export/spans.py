@@ -73,11 +73,13 @@ class RunUsage(NamedTuple):
     events: list[tuple[int, str, Usage]]
 
 
-def usage_of(run: Run, totals: Totals) -> RunUsage:
+def usage_of(run: Run, totals: Totals, *, over_time: bool = True) -> RunUsage:
+    """Usage over time takes a pass over the run's turns."""
     by_model = [*run.tally.usage_by_model().items()] if totals.tokens else []
     if len(by_model) > 1:
         by_model.sort(key=lambda item: -item[1].tokens)
     start, end = _times(run)
+    end = end if over_time else start
     is_detailed = len(by_model) > 1 or (by_model and end - start > _MINUTE)
     events = _usage_over_time(run, dict(by_model[:_MOST_MODELS]), start, end) if is_detailed else []
     return RunUsage(by_model[0][0] if by_model else "", events)

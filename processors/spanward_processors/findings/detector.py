@@ -35,17 +35,17 @@ class FindingDetector:
     def __init__(self, settings: FindingsSettings, budgets: Sequence[Budget], cross_run: CrossRunState) -> None:
         self._settings, self._budgets, self._cross_run = settings, budgets, cross_run
 
-    def on_arrival(self, run: Run, now: float) -> list[Finding]:
+    def in_guard_news(self, run: Run) -> list[Evidence]:
+        if not ((guard_activity := run.tally.guard_activity) and guard_activity.has_news):
+            return []
+        guard_activity.has_news = False
+        left = effects.left_behind(effects.escalated_effects(run.tally, guard_activity))
+        return [*left, *_in_guard_activity(run.tally, guard_activity)]
+
+    def on_arrival(self, run: Run, found: list[Evidence], now: float) -> list[Finding]:
         tally = run.tally
-        found = (
-            self._growth(run, is_open=run.is_open) + self._across_runs(run, now) if tally.spending.turns.fresh else []
-        )
-        if (guard_activity := tally.guard_activity) and guard_activity.has_news:
-            guard_activity.has_news = False
-            found += [
-                *effects.left_behind(effects.escalated_effects(tally, guard_activity)),
-                *_in_guard_activity(tally, guard_activity),
-            ]
+        if tally.spending.turns.fresh:
+            found = self._growth(run, is_open=run.is_open) + self._across_runs(run, now) + found
         if tally.schema_state and "schema_violation" not in run.findings.by_name:
             found += schema_violation(tally.schema_state)
         return self._findings(run, [one for one in found if one.name not in run.findings.by_name], now) if found else []

@@ -26,6 +26,9 @@ from spanward_processors.sampling.sampler import Sampler
 OnFault = Callable[[bytes, Exception], None]
 """Told when evaluating a run fails. If it returns, the run is delivered as it is."""
 
+News = tuple[TripDecision | None, list[Evidence]]
+"""What the spans that have just come show."""
+
 _SECONDS_TO_HEAR = 60
 """If a run goes on for this long after a trip, and no checkpoint has told it, the abort counts as unreported."""
 
@@ -65,10 +68,15 @@ class Evaluator:
         self._detector = FindingDetector(policy.findings, policy.budgets, cross_run)
         self._policy, self._routes, self._runs, self._meter, self._on_fault = policy, routes, runs, meter, on_fault
 
-    def on_arrival(self, run: Run, now: float, decision: Callable[[], TripDecision | None] | None = None) -> None:
+    def analyse_news(self, run: Run) -> News:
+        """It touches only the run, so another thread may do it."""
+        return self.breaker.on_arrival(run), self._detector.in_guard_news(run) if run.tally.guard_activity else []
+
+    def on_arrival(self, run: Run, now: float, news: Callable[[], News] | None = None) -> None:
         try:
-            self.trip(run, decision() if decision else self.breaker.on_arrival(run), now)
-            self._note_findings(run, self._detector.on_arrival(run, now))
+            decision, evidence = news() if news else self.analyse_news(run)
+            self.trip(run, decision, now)
+            self._note_findings(run, self._detector.on_arrival(run, evidence, now))
             if run.tally.errors and (draw := self._sampler.note_errors(run, now)):
                 self._runs.record(run, draw)
         except Exception as error:

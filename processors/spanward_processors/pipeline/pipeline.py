@@ -34,7 +34,7 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.otlp.splitting import NO_TRACE, TraceItems
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
-from spanward_processors.pipeline.evaluation import Analysis, Evaluator, OnFault
+from spanward_processors.pipeline.evaluation import Analysis, Evaluator, News, OnFault
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.steps import Clock, Steps, finish
 from spanward_processors.policy import Policy
@@ -325,11 +325,11 @@ class Pipeline:
             self._spool.retain(trace_id, Retention(now + self.policy.sampling.remember))
 
     def _evaluate(self, run: Run, clock: Clock) -> Steps:
-        def conclude(decision: Callable[[], TripDecision | None]) -> None:
-            self._evaluator.on_arrival(run, now := clock(), decision)
+        def conclude(news: Callable[[], News]) -> None:
+            self._evaluator.on_arrival(run, now := clock(), news)
             self._schedule(run, now)
 
-        return self._aside(run, partial(self.breaker.on_arrival, run), conclude)
+        return self._aside(run, partial(self._evaluator.analyse_news, run), conclude)
 
     def _settle(self, run: Run, clock: Clock) -> Steps:
         def conclude(analysis: Callable[[], Analysis] | None = None) -> None:
