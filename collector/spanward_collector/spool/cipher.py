@@ -1,9 +1,9 @@
 """Compresses and encrypts what goes into the spool."""
 
 import hmac
-import itertools
 import secrets
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
+from itertools import count, repeat
 
 import zstandard
 from cryptography.exceptions import InvalidTag
@@ -26,25 +26,18 @@ class Cipher:
     def __init__(self, hash_secret: bytes, data_keys: Sequence[bytes]) -> None:
         self.scrub_key, self.index_key = (hmac.digest(hash_secret, use, "sha256") for use in (b"scrub", b"index"))
         self._ciphers = [AESGCM(key) for key in data_keys]
-        self._generation = len(self._ciphers) - 1
+        generation = len(self._ciphers) - 1
+        self._of_small, self._of_large = ((generation | flag).to_bytes(_GENERATION) for flag in (_UNCOMPRESSED, 0))
         # Counting on from a random start is safe for far more messages than a random nonce for each.
-        self._nonces = itertools.count(secrets.randbits(8 * _NONCE - 1))
+        self._nonces = map(int.to_bytes, count(secrets.randbits(8 * _NONCE - 1)), repeat(_NONCE))
         self._compressor, self._decompressor = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
 
     def encrypt(self, data: bytes, owner: bytes) -> bytes:
-        return self.encrypt_all([(data, owner)])[0]
-
-    def encrypt_all(self, owned: Iterable[tuple[bytes, bytes]]) -> list[bytes]:
-        """Each comes with its owner, without whom it cannot be decrypted."""
-        encrypt, compress, encrypted = self._ciphers[-1].encrypt, self._compressor.compress, []
-        of_small, of_large = ((self._generation | flag).to_bytes(_GENERATION) for flag in (_UNCOMPRESSED, 0))
-        for generation, data, owner in [
-            (of_small, data, owner) if len(data) < _LEAST_COMPRESSED else (of_large, compress(data), owner)
-            for data, owner in owned
-        ]:
-            nonce = next(self._nonces).to_bytes(_NONCE)
-            encrypted.append(generation + nonce + encrypt(nonce, data, owner))
-        return encrypted
+        """It cannot be decrypted without its owner."""
+        nonce, encrypt = next(self._nonces), self._ciphers[-1].encrypt
+        if len(data) < _LEAST_COMPRESSED:
+            return self._of_small + nonce + encrypt(nonce, data, owner)
+        return self._of_large + nonce + encrypt(nonce, self._compressor.compress(data), owner)
 
     def decrypt(self, encrypted: bytes, owner: bytes) -> bytes:
         generation, nonce = int.from_bytes(encrypted[:_GENERATION]), encrypted[_GENERATION : _GENERATION + _NONCE]

@@ -62,6 +62,12 @@ class Committer:
         self.unwritten_bytes += size
         self._has_work.set()
 
+    def put_all(self, table: str, rows: list[Parameters], size: int) -> None:
+        if rows:
+            self._rows[table] += rows
+            self.unwritten_bytes += size
+            self._has_work.set()
+
     def expect(self) -> None:
         """Asks for a batch for what will be written in `before_batch`, and keeps it open a moment for more."""
         self._is_growing = True

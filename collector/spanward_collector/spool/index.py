@@ -8,11 +8,13 @@ from array import array
 from bisect import bisect_right
 from collections import OrderedDict
 from collections.abc import Iterator
+from itertools import repeat
 
 import apsw
 from msgspec import Struct
 
 from spanward_collector.spool.committer import Committer
+from spanward_collector.spool.parts import Parameters
 
 TABLE = "CREATE TABLE positions (trace_id BLOB, position INTEGER, PRIMARY KEY (trace_id, position)) WITHOUT ROWID;"
 MOST_WAITING = 100_000
@@ -77,8 +79,8 @@ class TraceIndex:
     def write(self, trace_id: bytes) -> None:
         """Later statements find all the run's positions in the table."""
         if waiting := self._waiting.pop(trace_id, None):
-            for position in waiting.positions:
-                self._committer.put("positions", trace_id, position, size=_ROW_BYTES)
+            rows: list[Parameters] = list(zip(repeat(trace_id), waiting.positions))
+            self._committer.put_all("positions", rows, _ROW_BYTES * len(rows))
             earlier = self._uncommitted.get(trace_id)
             positions = earlier.positions + waiting.positions if earlier else waiting.positions
             self._uncommitted[trace_id] = _Positions(positions, self._committer.batch)

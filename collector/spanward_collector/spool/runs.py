@@ -7,11 +7,13 @@ from itertools import chain
 
 import apsw
 import msgspec
+from msgspec.structs import replace
 
 from spanward_collector.spool.bloom import BloomFilter
 from spanward_collector.spool.cipher import Cipher, DamagedError
 from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.index import TraceIndex
+from spanward_collector.spool.parts import Parameters
 from spanward_processors.run.records import DecisionRecord, Record, Telemetry, shifted
 from spanward_processors.run.spool import Retention
 
@@ -81,26 +83,27 @@ class RunStore:
     def append(self, trace_id: bytes, record: Record) -> int:
         for observe in self.observers:
             observe(trace_id, record)
-        record = self._as_stored(record)
+        if self.ahead:
+            record = shifted(record, self.ahead)
         # Following the clock keeps positions unique in the workspaces after the spool has been empty.
-        self._position = max(self._position + 1, int(record.at * 1e6))
-        if isinstance(record, Telemetry):
-            body, payload = _encode(msgspec.structs.replace(record, payload=b"")), record.payload
-        else:
-            body, payload = _encode(record), b""
-        self._unencrypted.append((self._position, trace_id, body, payload))
-        self._unencrypted_bytes += len(body) + len(payload)
-        self._index.add(trace_id, self._position)
-        self._committer.expect()
-        if self._unencrypted_bytes >= _BYTES_ENCRYPTED_AT_ONCE:
-            self._encrypt()
+        self._position = position = max(self._position + 1, int(record.at * 1e6))
+        self._index.add(trace_id, position)
+        self._changing(trace_id).records.append((self._committer.batch, position, record))
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
             if self._present.may_hold(trace_id):  # a new run needs no row while its positions wait
                 self._committer.put("runs", trace_id, None, None, None)
             self._present.add(trace_id)
-        self._changing(trace_id).records.append((self._committer.batch, self._position, record))
-        return self._position
+        if isinstance(record, Telemetry):
+            body, payload = _encode(replace(record, payload=b"")), record.payload
+        else:
+            body, payload = _encode(record), b""
+        self._unencrypted.append((position, trace_id, body, payload))
+        self._unencrypted_bytes += len(body) + len(payload)
+        self._committer.expect()
+        if self._unencrypted_bytes >= _BYTES_ENCRYPTED_AT_ONCE:
+            self._encrypt()
+        return position
 
     def read(self, trace_id: bytes, after: int = 0, *, payloads: bool = True) -> Iterator[tuple[int, Record]]:
         if trace_id in self._replaced:
@@ -120,7 +123,7 @@ class RunStore:
                     try:
                         record = _decode(decrypt(body, trace_id))
                         if payload and isinstance(record, Telemetry):
-                            record = msgspec.structs.replace(record, payload=decrypt(payload, trace_id))
+                            record = replace(record, payload=decrypt(payload, trace_id))
                     except DamagedError:
                         log.error("a record of trace %s is damaged on disk, and is passed over", trace_id.hex())
                     else:
@@ -222,12 +225,13 @@ class RunStore:
             self._committer.put("runs", trace_id, None, None, None)
 
     def _encrypt(self) -> None:
-        rows, self._unencrypted, self._unencrypted_bytes = self._unencrypted, [], 0
-        bodies = self._cipher.encrypt_all([(body, trace_id) for _, trace_id, body, _ in rows])
-        payloads = iter(self._cipher.encrypt_all([(payload, trace_id) for _, trace_id, _, payload in rows if payload]))
-        for (position, trace_id, _, plain), body in zip(rows, bodies, strict=True):
-            payload = next(payloads) if plain else None
-            self._committer.put("records", position, trace_id, body, payload, size=len(body) + len(payload or b""))
+        encrypt, size, rows = self._cipher.encrypt, 0, list[Parameters]()
+        for position, trace_id, body, payload in self._unencrypted:
+            body, payload = encrypt(body, trace_id), payload and encrypt(payload, trace_id)
+            rows.append((position, trace_id, body, payload or None))
+            size += len(body) + len(payload)
+        self._committer.put_all("records", rows, size)
+        self._unencrypted, self._unencrypted_bytes = [], 0
 
     def _every_id(self) -> Iterator[bytes]:
         yield from self._unwritten

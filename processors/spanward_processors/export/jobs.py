@@ -1,9 +1,9 @@
 """Gathers what is pending of a run for the scrubber, and makes each destination's chunks of what comes back."""
 
+import math
 from collections import Counter
 
 from msgspec import Struct
-from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from spanward_processors.export.chunks import Chunk, Content
@@ -13,12 +13,14 @@ from spanward_processors.otlp.signals import Signal, spans_in
 from spanward_processors.otlp.trace_state import with_threshold
 from spanward_processors.otlp.values import Attribute, key_values, plain_attributes
 from spanward_processors.run import records
+from spanward_processors.run.parts import ExportCursor
 from spanward_processors.run.records import Form, Record
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult
 
 _MOST_BYTES = 2 << 20
+_PAYLOAD_LOST = "spanward.payload_lost"
 
 
 class ExportJob(Struct, gc=False):
@@ -43,6 +45,15 @@ class ExportJob(Struct, gc=False):
             self.unscrubbed.append((Chunk(self.trace_id, position, signal, content, data, spans), takers))
             self.scrub.requests.append((signal, data))
             self.size += len(data)
+
+
+class _Takers(Struct, gc=False):
+    """The pending exports that take each record up to a position, by what they take of it."""
+
+    upto: float
+    in_full: list[PendingExport] = []
+    pruned: list[PendingExport] = []
+    of_alerts: list[PendingExport] = []
 
 
 def for_priority_spans(run: Run, pending: list[PendingExport]) -> ExportJob | None:
@@ -84,29 +95,28 @@ def finish(
     """One destination's chunks, and the record that it has had them."""
     is_full, cursor, threshold = pending.form is Form.FULL, pending.cursor, threshold if pending.weighted else 0
     sent_before = cursor.upto[Form.METADATA] if is_full else 0
+    counted_to = max(sent_before, pending.denied_to)
     chunks, removals, payloads_lost = [], dict[str, int](), False
     for (chunk, takers), data, removed in zip(job.unscrubbed, result.requests, result.removals, strict=True):
         if pending not in takers or chunk.signal not in pending.signals:
             continue
-        is_lost = is_full and (chunk.content is Content.METADATA or not chunk.data)
-        payloads_lost |= is_lost
-        is_repeat = chunk.position <= sent_before and chunk.signal is Signal.TRACES
-        if not data or (is_repeat and chunk.content is not Content.FULL):
+        marks: dict[str, Attribute] = {}
+        if is_full and (chunk.content is Content.METADATA or not chunk.data):
+            marks[_PAYLOAD_LOST] = payloads_lost = True
+        if chunk.position <= sent_before and chunk.signal is Signal.TRACES:
+            if chunk.content is not Content.FULL:
+                continue
+            marks["spanward.restored"] = True
+        if not data:
             continue
         for kind, rule, count in removed:
             removals[f"{kind}.{rule}"] = removals.get(f"{kind}.{rule}", 0) + count
-        marks: dict[str, Attribute] = {}
-        if is_repeat:
-            marks["spanward.restored"] = True
-        if is_lost or (chunk.content is Content.SUMMARY and (payloads_lost or cursor.payloads_lost)):
-            marks["spanward.payload_lost"] = True
-        if chunk.content is Content.SUMMARY and (removals or cursor.removals):
-            for what, count in (Counter(cursor.removals) + Counter(removals)).items():
-                marks[f"spanward.removed.{what}"] = count
-        if chunk.signal is Signal.TRACES and (marks or threshold):
+        if chunk.content is Content.SUMMARY:
+            marks |= _summary_marks(cursor, removals, payloads_lost=payloads_lost)
+        if (marks or threshold) and chunk.signal is Signal.TRACES:
             data = _marked(data, marks, threshold)
-        new_spans = chunk.new_spans if chunk.position > max(sent_before, pending.denied_to) else 0
-        chunks.append(replace(chunk, data=data, new_spans=new_spans, threshold=threshold))
+        new_spans = chunk.new_spans if chunk.position > counted_to else 0
+        chunks.append(Chunk(job.trace_id, chunk.position, chunk.signal, chunk.content, data, new_spans, threshold))
     upto, destination = max(min(pending.upto, job.reached), pending.after), pending.route.destination
     return chunks, records.Delivered(now, destination, pending.form, upto, removals, payloads_lost, job.reasons)
 
@@ -116,37 +126,51 @@ def _gather(run: Run, pending: list[PendingExport], after: int, spool: Spool, mo
     scrub = ScrubJob([], dict(run.scrubbing.known), is_metadata=not payloads, is_untraced=run.is_untraced)
     job = ExportJob(run.trace_id, pending, scrub, upto, tuple(run.reasons))
     in_memory = None if payloads else run.export.metadata
+    takers = _takers_at(after + 1, pending)
     for position, record in in_memory or spool.read(run.trace_id, after, payloads=payloads):
-        if position > upto:
-            break
+        if position > takers.upto:
+            if position > upto:
+                break
+            takers = _takers_at(position, pending)
         if job.size >= most_bytes:
             job.reached, job.is_whole = position - 1, False
             break
-        if due := [one for one in pending if one.after < position <= one.upto]:
-            _add_record(job, due, position, record)
+        if position > after:
+            _add_record(job, takers, position, record)
     return job
 
 
-def _add_record(job: ExportJob, due: list[PendingExport], position: int, record: Record) -> None:
-    takers = [one for one in due if not one.route.is_for_alerts]
-    if len(takers) < len(due) and (alert := _alert_in(record)):
-        job.add([one for one in due if one.route.is_for_alerts], position, Signal.TRACES, Content.PRIORITY, alert)
+def _takers_at(position: int, pending: list[PendingExport]) -> _Takers:
+    takers = _Takers(math.inf)
+    for one in pending:
+        if position <= one.after:
+            takers.upto = min(takers.upto, one.after)
+        elif position <= one.upto:
+            takers.upto = min(takers.upto, one.upto)
+            is_full = one.form is Form.FULL
+            (takers.of_alerts if one.route.is_for_alerts else takers.in_full if is_full else takers.pruned).append(one)
+    return takers
+
+
+def _add_record(job: ExportJob, takers: _Takers, position: int, record: Record) -> None:
+    if takers.of_alerts and (alert := _alert_in(record)):
+        job.add(takers.of_alerts, position, Signal.TRACES, Content.PRIORITY, alert)
+    in_full, pruned = takers.in_full, takers.pruned
     match record:
         case records.Spans():
-            in_full = [one for one in takers if one.form is Form.FULL and record.payload]
-            pruned = [one for one in takers if one not in in_full]
-            job.add(in_full, position, Signal.TRACES, Content.FULL, record.payload, record.count)
+            if in_full and record.payload:
+                job.add(in_full, position, Signal.TRACES, Content.FULL, record.payload, record.count)
+            elif in_full:
+                pruned = pruned + in_full
             job.add(pruned, position, Signal.TRACES, Content.METADATA, record.metadata, record.count)
         case records.Settle() if record.summary:
-            job.add(takers, position, Signal.TRACES, Content.SUMMARY, record.summary)
+            job.add(in_full + pruned, position, Signal.TRACES, Content.SUMMARY, record.summary)
         case records.Logs():
-            job.add(
-                [one for one in takers if one.form is Form.FULL], position, Signal.LOGS, Content.FULL, record.payload
-            )
+            job.add(in_full, position, Signal.LOGS, Content.FULL, record.payload)
         case records.Untraced():
-            job.add(takers, position, record.signal, Content.FULL, record.payload)
+            job.add(in_full + pruned, position, record.signal, Content.FULL, record.payload)
         case records.Trip(enforced=False):
-            job.add(takers, position, Signal.TRACES, Content.PRIORITY, record.span)
+            job.add(in_full + pruned, position, Signal.TRACES, Content.PRIORITY, record.span)
 
 
 def _alert_in(record: Record) -> bytes:
@@ -161,6 +185,14 @@ def _alert_in(record: Record) -> bytes:
             if plain_attributes(event.attributes).get(f"{FINDING}.name") not in record.findings:
                 span.events.remove(event)
     return request.SerializeToString()
+
+
+def _summary_marks(cursor: ExportCursor, removals: dict[str, int], *, payloads_lost: bool) -> dict[str, Attribute]:
+    marks: dict[str, Attribute] = {_PAYLOAD_LOST: True} if payloads_lost or cursor.payloads_lost else {}
+    if removals or cursor.removals:
+        for what, count in (Counter(cursor.removals) + Counter(removals)).items():
+            marks[f"spanward.removed.{what}"] = count
+    return marks
 
 
 def _marked(data: bytes, marks: dict[str, Attribute], threshold: int) -> bytes:

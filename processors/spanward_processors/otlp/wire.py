@@ -11,12 +11,14 @@ from google.protobuf.descriptor import Descriptor, FieldDescriptor
 from google.protobuf.message import DecodeError
 from msgspec import Struct
 
+from spanward_processors.base.cache import Cache
+
 _HEAD, _CHILD, _SCHEMA_URL = 1, 2, 3
 _VARINT, _DELIMITED, _FIXED_SIZES = 0, 2, {1: 8, 5: 4}
 _EIGHT_BYTES = FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FIXED64
 _PRINTABLE = bytes(range(32, 256))
 _WEIGHED_AT_ONCE = 4 << 20
-_LARGEST_CACHED = _LARGEST_COPIED = 4000
+_LARGEST_COPIED = 4000
 _LISTED_CHILDREN = 2000
 """More would take memory out of all proportion if they were tiny, so they are looked for a second time instead."""
 
@@ -38,7 +40,7 @@ class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
 
     def wrap(self, items: Iterable[bytes]) -> bytes:
         """A request that holds the items."""
-        outer, inner = _cached_headings(self) if self.size <= _LARGEST_CACHED else _headings(self)
+        outer, inner = _HEADINGS.get(self) or _headings(self)
         parts = [b"", inner]
         for item in items:
             parts += prefix(_CHILD, len(item)), item
@@ -47,6 +49,8 @@ class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
         parts[0] = prefix(_HEAD, len(outer) + size) + outer
         return b"".join(parts)
 
+
+_HEADINGS = Cache[Envelope, list[bytes]](1 << 20)
 
 Item = tuple[Envelope, bytes]
 """A span, log record or metric."""
@@ -142,10 +146,9 @@ def has_more_values(kind: Descriptor, data: Bytes, most: int) -> bool:
 def _headings(envelope: Envelope) -> list[bytes]:
     """What comes before the scopes in a resource's group, and before the items in a scope's."""
     pairs = (envelope.resource, envelope.resource_schema), (envelope.scope, envelope.scope_schema)
-    return [field(_HEAD, head) + (field(_SCHEMA_URL, url) if url else b"") for head, url in pairs]
-
-
-_cached_headings = lru_cache(maxsize=256)(_headings)
+    headings = [field(_HEAD, head) + (field(_SCHEMA_URL, url) if url else b"") for head, url in pairs]
+    _HEADINGS.put(envelope, headings, 2 * envelope.size)
+    return headings
 
 
 def _group(data: Bytes, start: int, end: int) -> tuple[bytes, bytes, Iterable[tuple[int, int]]]:

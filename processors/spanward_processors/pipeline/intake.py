@@ -8,14 +8,13 @@ from typing import Any
 from opentelemetry.proto.common.v1.common_pb2 import KeyValue
 
 from spanward_processors.base.limits import MOST_ATTRIBUTES, MOST_ENTRIES, value_too_large
-from spanward_processors.conventions.info import COUNTED_IN, PROXY_SCOPE, SpanInfo
+from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.findings.schemas import Schemas
-from spanward_processors.otlp.lazy import LAZY_ITEMS, lazy_span
+from spanward_processors.otlp.lazy import LAZY_ITEMS, LazySpan, lazy_span
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.otlp.splitting import NO_TRACE, TraceItems, by_trace, count_items, joined
-from spanward_processors.otlp.values import span_attributes
-from spanward_processors.otlp.wire import unwrap, wrap_all
+from spanward_processors.otlp.wire import Envelope, unwrap, wrap_all
 from spanward_processors.pipeline.proxied_calls import ProxiedCalls
 from spanward_processors.policy import Policy
 from spanward_processors.run.prices import Pricer
@@ -49,38 +48,34 @@ class Intake:
         traces = by_trace(request)
         if request.signal is Signal.TRACES and NO_TRACE in traces:
             result.rejected["a trace id must be 16 bytes and not all zero"] += count_items(traces.pop(NO_TRACE))
-        for trace_id, items in list(traces.items()):
-            if not self._may_copy_envelopes(items, result):
-                del traces[trace_id]
-        return traces
+        copied = sum([envelope.size for items in traces.values() for envelope in items])
+        if result.envelope_bytes + copied <= self._limits.request_size:
+            result.envelope_bytes += copied
+            return traces
+        return {trace_id: items for trace_id, items in traces.items() if self._may_copy_envelopes(items, result)}
 
     def take_spans(self, run: Run, items: TraceItems, result: AcceptResult, now: float) -> Spans | None:
         """None if no span is new to the run."""
-        if not (new := self._new_spans(run, items, result)):
-            return None
-        infos, metadata, escalations = [], [], []
-        for envelope, spans in new.items():
-            origin = self.reader.origin_of(envelope)
-            is_from_proxy = origin.scope == PROXY_SCOPE
-            for index, (span, data) in enumerate(spans):
-                info = self.reader.read_span(span, origin)  # prunes `span`; `data` stays whole
-                if (is_from_proxy or self._proxied) and (call := info.model_call):
-                    if is_from_proxy:
-                        self._proxied.add(call, run.trace_id)
-                    elif (counted_in := self._proxied.trace_of(call)) not in (b"", run.trace_id):
-                        marked = data + span_attributes({COUNTED_IN: counted_in.hex()})
-                        spans[index] = lazy_span(marked), marked
-                        info = self.reader.read_span(spans[index][0], origin)
-                infos.append(info)
+        tally, reader, infos, metadata, payload, escalations = run.tally, self.reader, [], [], [], []
+        for envelope, spans in self._new_spans(run, items, result):
+            origin, pruned, whole = reader.origin_of(envelope), [], []
+            for span, data in spans:
+                info = reader.read_span(span, origin)  # prunes `span`; `data` stays whole
+                if info.model_call and (mark := self._proxied.mark(info.model_call, run.trace_id)):
+                    info = reader.read_span(span := lazy_span(data := data + mark), origin)
                 if info.name == _ESCALATION:
                     escalations.append((envelope, data))
-            metadata.append(origin.pruned.wrap([span.SerializeToString() for span, _ in spans]))
-        known = run.tally.attributes
-        subjects, payload = self._tally(run, infos, result), joined(new)
-        learned = () if run.tally.attributes is known else tuple(run.tally.attributes.items())
-        return Spans(
-            now, len(infos), b"".join(metadata), payload, subjects, wrap_all(escalations), len(payload), learned
-        )
+                infos.append(info)
+                pruned.append(span.SerializeToString())
+                whole.append(data)
+            metadata.append(origin.pruned.wrap(pruned))
+            payload.append(envelope.wrap(whole))
+        if not infos:
+            return None
+        known, subjects, data = tally.attributes, self._tally(run, infos, result), b"".join(payload)
+        learned = () if tally.attributes is known else tuple(tally.attributes.items())
+        escalating = wrap_all(escalations) if escalations else b""
+        return Spans(now, len(infos), b"".join(metadata), data, subjects, escalating, len(data), learned)
 
     def take_logs(self, run: Run, items: TraceItems, result: AcceptResult, now: float) -> Logs | None:
         logs = self._logs_within_limits(items, result)
@@ -108,7 +103,7 @@ class Intake:
     def count_only(self, run: Run, items: TraceItems) -> None:
         """Adds only what the spans spent, so that they are still new to the run when they come again."""
         tally = run.tally
-        for envelope, spans in self._new_spans(run, items, AcceptResult(), any_size=True).items():
+        for envelope, spans in self._new_spans(run, items, AcceptResult(), any_size=True):
             for span, _ in spans:
                 tally.spending.add(info := self.reader.read_span(span, self.reader.origin_of(envelope)), self.pricer)
                 tally.read_messages(info)
@@ -140,23 +135,28 @@ class Intake:
 
     def _tally(self, run: Run, infos: list[SpanInfo], result: AcceptResult | None = None) -> tuple[str, ...]:
         """Returns the people that the items are about."""
-        tally, subjects = run.tally, set[str]()
+        subjects: list[str] = []
+        tally, with_messages = run.tally, []
         for info in infos:
             tally.add(info, self.pricer)
-            subjects.update(info.subjects)
+            subjects += info.subjects
+            if info.mentions:
+                with_messages.append(info)
         # A log record may come before the spans that would show whether it is needed.
-        if tally.spending.tool_calls.need_messages or (infos and not infos[0].span_id):
-            for info in infos:
+        if with_messages and (tally.spending.tool_calls.need_messages or not infos[0].span_id):
+            for info in with_messages:
                 tally.read_messages(info)
         if self._schemas:
             self._schemas.check(tally, infos, result)
-        return tuple(subjects)
+        return tuple(set(subjects)) if subjects else ()
 
-    def _new_spans(self, run: Run, items: TraceItems, result: AcceptResult, *, any_size: bool = False) -> TraceItems:
+    def _new_spans(
+        self, run: Run, items: TraceItems, result: AcceptResult, *, any_size: bool = False
+    ) -> list[tuple[Envelope, list[tuple[LazySpan, bytes]]]]:
         """The spans that the run does not have yet, and that are valid and within the limits."""
-        seen, new_ids, most = run.tally.parents, set[bytes](), self._limits.spans_per_trace
-        new: TraceItems = {}
+        seen, new_ids, most, new = run.tally.parents, set(), self._limits.spans_per_trace, []
         for envelope, spans in items.items():
+            own = []
             for span, data in spans:
                 span_id = span.span_id
                 if span_id in seen or span_id in new_ids:
@@ -169,7 +169,9 @@ class Intake:
                     result.rejected[excess] += 1
                 else:
                     new_ids.add(span_id)
-                    new.setdefault(envelope, []).append((span, data))
+                    own.append((span, data))
+            if own:
+                new.append((envelope, own))
         return new
 
     def _logs_within_limits(self, items: TraceItems, result: AcceptResult) -> TraceItems:
