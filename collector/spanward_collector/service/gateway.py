@@ -17,6 +17,7 @@ from spanward_collector.scrubbing.process import ScrubberProcess
 from spanward_collector.service.capacity import Capacity
 from spanward_collector.service.eviction import Eviction
 from spanward_collector.service.large_runs import LargeRuns
+from spanward_collector.service.linger import Linger
 from spanward_collector.service.pacing import LONG_SECONDS, Pacing
 from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
@@ -37,7 +38,6 @@ from spanward_processors.run.spool import Spool
 log = logging.getLogger(__name__)
 
 _TICK_SECONDS = 0.25
-_LONGEST_LINGER_SECONDS = 0.1
 _RUNS_AT_ONCE = 150
 _LONG_RUNS_AT_ONCE = 2
 _REBUILT_TO_WARN_AT = 100
@@ -70,6 +70,7 @@ class Gateway:
         self._rebuilt_to_warn_at = _REBUILT_TO_WARN_AT
         self._gaps_warned_of: set[tuple[str, str]] = set()
         self.pacing = Pacing()
+        self._linger = Linger(store.ledger.get("accepted"))
         self._has_work = {priority: asyncio.Event() for priority in Priority}
         self._exporting = {priority: asyncio.Lock() for priority in Priority}
 
@@ -204,6 +205,7 @@ class Gateway:
         for priority, has_work in self._has_work.items():
             if self.pipeline.queues.has_work(priority):
                 has_work.set()
+        self._linger.hurry(self.pipeline.queues.is_pressing or self.is_stopping or self.capacity.is_tight)
 
     def take(self, request: RawRequest, result: AcceptResult, now: float, admit: bytes = b"") -> None:
         self.pipeline.accept(request, now, result, admit=admit)
@@ -273,7 +275,6 @@ class Gateway:
 
     async def _export(self, priority: Priority) -> None:
         """A loop that has pending records scrubbed, and puts the chunks in the outbox."""
-        cpu = time.thread_time()
         while await self._has_work[priority].wait():
             self._has_work[priority].clear()
             await self._before_export(priority)
@@ -281,9 +282,7 @@ class Gateway:
                 has_exported, is_behind = await self._export_batch(priority)
             self.wake()
             if has_exported and priority is Priority.BULK and not is_behind:
-                # A small export costs nearly as much as a large one, so the busier the loop, the more is gathered.
-                cpu_before, cpu = cpu, time.thread_time()
-                await asyncio.sleep(min(cpu - cpu_before, _LONGEST_LINGER_SECONDS))
+                await self._linger.wait(self.store.ledger.get("accepted"))
 
     async def _export_batch(self, priority: Priority) -> tuple[bool, bool]:
         """Returns whether there was one, and whether it left work behind."""

@@ -21,6 +21,8 @@ class TripDecision(Struct, frozen=True):
 class Breaker:
     def __init__(self, budgets: Sequence[Budget]) -> None:
         self._budgets = budgets
+        counts_time = any(RULES[name].counts_time for budget in budgets for name in budget.limits)
+        self._heeds_any_span = counts_time or any(budget.when.conditions for budget in budgets)
 
     def budget_of(self, run: Run) -> Budget | None:
         for budget in self._budgets:
@@ -30,8 +32,10 @@ class Breaker:
 
     def on_arrival(self, run: Run) -> TripDecision | None:
         """Trips only on what no span still on its way could overturn, the choice of budget included."""
-        calls = run.tally.spending.tool_calls
-        since, calls.changed_since = calls.changed_since, math.inf
+        calls = (spending := run.tally.spending).tool_calls
+        if spending.judged_weight == spending.weight and calls.changed_since == math.inf and not self._heeds_any_span:
+            return None
+        since, calls.changed_since, spending.judged_weight = calls.changed_since, math.inf, spending.weight
         run.breaker.unchecked_since = min(run.breaker.unchecked_since, since)
         if not (budget := self._budget_to_hold(run)):
             return None

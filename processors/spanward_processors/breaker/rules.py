@@ -59,6 +59,8 @@ class Rule:
     """Its key in a budget."""
     setting: ClassVar[Any]
     """The type of its limit, with the default and the description. A limit of None is off."""
+    counts_time: ClassVar[bool] = False
+    """It reads `seconds`. As spans arrive, any other rule is asked only if they tell of calls."""
     needs: ClassVar[str] = ""
     """What the run's spans lack when `is_blind` is true. It is shown as "no ... recorded"."""
 
@@ -166,7 +168,7 @@ class ToolCalls(Rule):
 
 
 class RunDuration(Rule):
-    name = "duration"
+    name, counts_time = "duration", True
     setting = Annotated[Duration | None, Field(default=None, description="The time since the run began.")]
 
     def check(self, run: RuleInput, limit: float, loops: LoopSettings) -> Breach | None:

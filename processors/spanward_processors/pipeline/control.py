@@ -2,6 +2,7 @@
 
 import secrets
 from dataclasses import dataclass
+from functools import partial
 
 from spanward_processors.base.matching import AGENT, USER
 from spanward_processors.breaker.breaker import TripDecision
@@ -103,8 +104,8 @@ def name(pipeline: Pipeline, question: CheckpointRequest, now: float) -> None:
                 given = {USER: value[:LONGEST_NAME], USER_KEY: key} | given
     attributes = tuple((key, value) for key, value in given.items() if key not in tally.attributes)
     if attributes or (question.conversation and not tally.conversation):
-        with pipeline.charging(run, now):
-            pipeline.record(run, records.Named(now, tally.conversation or question.conversation, (), attributes))
+        named = records.Named(now, tally.conversation or question.conversation, (), attributes)
+        pipeline.charge_for(partial(pipeline.record, run, named), run, now)
     for agent in question.agents:
         if not all(map(tally.outcomes.get, policy.met_by(AGENT, agent))):
             pipeline.record(run, records.Named(now, tally.conversation, (agent,)))

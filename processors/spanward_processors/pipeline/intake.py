@@ -154,7 +154,8 @@ class Intake:
         self, run: Run, items: TraceItems, result: AcceptResult, *, any_size: bool = False
     ) -> list[tuple[Envelope, list[tuple[LazySpan, bytes]]]]:
         """The spans that the run does not have yet, and that are valid and within the limits."""
-        seen, new_ids, most, new = run.tally.parents, set(), self._limits.spans_per_trace, []
+        new_ids: set[bytes] = set()
+        seen, most, new = run.tally.parents, self._limits.spans_per_trace, []
         for envelope, spans in items.items():
             own = []
             for span, data in spans:

@@ -11,9 +11,8 @@ The first three may have to rebuild runs, or go through a long one, so each can 
 import hashlib
 import math
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import Executor
-from contextlib import contextmanager
 from functools import partial
 from typing import TypeVar
 
@@ -26,7 +25,7 @@ from spanward_processors.export.chunks import Chunk
 from spanward_processors.export.jobs import ExportJob
 from spanward_processors.export.pending import PendingExport, Route, pending_priority_spans, pending_telemetry
 from spanward_processors.export.people import people_attributes
-from spanward_processors.export.queues import ExportQueues, Priority
+from spanward_processors.export.queues import RUNS_AT_ONCE, ExportQueues, Priority
 from spanward_processors.export.withholding import withhold
 from spanward_processors.findings.detector import CrossRunState
 from spanward_processors.metering.meter import Meter
@@ -50,7 +49,7 @@ from spanward_processors.sampling.decision import retention_of, update_reasons, 
 from spanward_processors.sampling.rates import Rates
 from spanward_processors.scrubbing.jobs import ScrubResult
 
-_BYTES_AT_ONCE, _RUNS_AT_ONCE = 1 << 20, 300
+_BYTES_AT_ONCE = 1 << 20
 
 Result = TypeVar("Result")
 
@@ -155,7 +154,7 @@ class Pipeline:
                     yield from self.evaluating(clock)  # or a checkpoint might find spans that have not been judged
                     yield self.runs.awaited(trace_id)
                     now = clock()
-                self._take(run, request.signal, items, result, now)
+                self.charge_for(partial(self._take, run, request.signal, items, result, now), run, now)
             else:
                 result.deferred = True
         # A deferred request is sent again, and logs of no trace are not checked for duplicates, so they wait for that.
@@ -172,8 +171,7 @@ class Pipeline:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
         run, items = self.runs[trace_id], self.intake.split(spans, AcceptResult()).get(trace_id, {})
         before = of_model_spans(tally := run.tally)
-        with self.charging(run, now):
-            self.intake.count_only(run, items)
+        self.charge_for(partial(self.intake.count_only, run, items), run, now)
         if self.pools.is_on and (after := of_model_spans(tally)) != before:
             tokens = tuple((*consumer, usage.tokens) for consumer, usage in after.items())
             attributes, costs = tuple(tally.attributes.items()), tuple(usage.cost for usage in after.values())
@@ -236,12 +234,11 @@ class Pipeline:
         else:
             self._schedule(run, now)
 
-    @contextmanager
-    def charging(self, run: Run, now: float) -> Iterator[None]:
-        """Charges the pools for what the run's tally gains meanwhile."""
+    def charge_for(self, change: Callable[[], None], run: Run, now: float) -> None:
+        """Makes the change, and charges the pools for what the run's tally gains by it."""
         before = self.pools.read(run, now) if self.pools.is_on else None
         try:
-            yield
+            change()
         except Exception:
             self.runs.forget(run.trace_id)  # or a retry of spans tallied but not spooled would look like duplicates
             raise
@@ -290,7 +287,7 @@ class Pipeline:
                 self._schedule(run, now)
                 continue
             started.append(job)
-            if (size := size + job.size) >= min(most_bytes, _BYTES_AT_ONCE) or len(started) == _RUNS_AT_ONCE:
+            if (size := size + job.size) >= min(most_bytes, _BYTES_AT_ONCE) or len(started) == RUNS_AT_ONCE:
                 break
 
     def finish_exports(
@@ -356,11 +353,12 @@ class Pipeline:
 
     def _take(self, run: Run, signal: Signal, items: TraceItems, result: AcceptResult, now: float) -> None:
         take = self.intake.take_spans if signal is Signal.TRACES else self.intake.take_logs
-        with self.charging(run, now):
-            if record := take(run, items, result, now):
-                self.runs.record(run, record)
+        if record := take(run, items, result, now):
+            was_open = run.is_open
+            self.runs.record(run, record)
+            self._changed[run.trace_id] = None
+            if not was_open:  # it counts against `limits.open_traces` from now on
                 self.deadlines.set(run.trace_id, self._deadline(run))
-                self._changed[run.trace_id] = None
 
     def _take_untraced(self, record: records.Untraced) -> None:
         own_id = hashlib.blake2b(record.payload + repr(record.at).encode(), digest_size=16).digest()
@@ -380,8 +378,10 @@ class Pipeline:
             self.deadlines.set(run.trace_id, self._deadline(run))
         if is_urgent := bool(run.export.priority_spans and pending_priority_spans(run, self.routes)):
             self.queues.urgent[run.trace_id] = None
-        if pending_telemetry(run, self.routes):
-            (self.queues.failing if run.reasons - {SAMPLED} else self.queues.settled)[run.trace_id] = None
+        if pending := pending_telemetry(run, self.routes):
+            is_failing = bool(run.reasons - {SAMPLED})
+            (self.queues.failing if is_failing else self.queues.settled)[run.trace_id] = None
+            self.queues.has_new_failure |= is_failing and not all(one.after for one in pending)
         elif not (run.is_open or is_urgent):
             self.queues.discard(run.trace_id)  # if it was queued again during its export, it would be rebuilt in vain
             self._spool.retain(run.trace_id, retention_of(run, sampling, now))

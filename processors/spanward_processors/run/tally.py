@@ -58,6 +58,9 @@ class Spending(Struct, eq=False, gc=False):
     is_counted_elsewhere: bool = False
     """The proxy has counted its model calls in another run."""
     weight: int = 0
+    """It grows with every call."""
+    judged_weight: int = -1
+    """What it was when the breaker last looked."""
     _of_reported: tuple[int, Totals] | None = None
     """The totals take a pass over `reported`, so they are kept with the size that the run then had."""
 
