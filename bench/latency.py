@@ -1,7 +1,9 @@
 """How long a checkpoint takes, and an abort to reach its backend, while the gateway carries the design load."""
 
 import http.client
+import os
 import random
+import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -44,7 +46,21 @@ def aborts(running: Rig) -> list[float]:
     return [running.breaker.abort_times[trace] - began for trace, began in sent.items()]
 
 
+def disk_syncs() -> list[float]:
+    """The least that a checkpoint must wait for: one page written over and synced, after a like pause."""
+    took, chance = [], random.Random(3)
+    with tempfile.TemporaryFile(buffering=0) as file:
+        for _ in range(300):
+            time.sleep(chance.expovariate(30))
+            began = time.monotonic()
+            os.pwrite(file.fileno(), chance.randbytes(4096), 0)
+            os.fdatasync(file.fileno())
+            took.append(time.monotonic() - began)
+    return took
+
+
 def main() -> None:
+    print(f"the disk's own sync: {percentiles(disk_syncs())}", flush=True)
     for name, measure in (("checkpoint", checkpoints), ("abort to the breaker workspace", aborts)):
         with rig() as running, ThreadPoolExecutor(1) as background:
             load = batches(spans_each=30)

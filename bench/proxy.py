@@ -29,7 +29,7 @@ from bench.latency import RATE
 from bench.rig import MEGABYTE, Rig, rig
 from bench.traffic import batches
 from tests.integration.frameworks.environments import locked
-from tests.support.gateway import eventually
+from tests.support.gateway import Gateway, eventually
 from tests.support.otelcol import free_addresses
 from tests.support.provider import CHAT
 
@@ -173,7 +173,7 @@ def main(names: list[str]) -> None:
     litellm, addresses = locked("litellm", Path(__file__).with_name("litellm.lock")), free_addresses(2)
     with (
         listening(addresses[0], sys.executable, "-m", "bench.upstream") as upstream,
-        rig(proxy={"models": {"upstream": upstream.url}}) as running,
+        rig(Gateway, proxy={"models": {"upstream": upstream.url}}) as running,  # on the same Python as LiteLLM
     ):
         model = {"api_base": f"{upstream.url}/v1", "api_key": KEY}
         models = [

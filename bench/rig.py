@@ -20,6 +20,7 @@ import psutil
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 
 from bench.otelcol import Collector
+from bench.shipped import ShippedGateway
 from bench.traffic import Batch
 from spanward_collector.otlp.protocol import GRPC_SERVICES
 from spanward_processors.otlp.signals import Signal, spans_in
@@ -117,7 +118,7 @@ class Rig(Driver):
 
 
 @contextlib.contextmanager
-def rig(**policy: Any) -> Iterator[Rig]:
+def rig(kind: type[Gateway] = ShippedGateway, **policy: Any) -> Iterator[Rig]:
     """With the default policy, apart from the backends and what is given."""
     with contextlib.ExitStack() as stack:
         sinks = {name: stack.enter_context(contextlib.closing(Sink())) for name in ("hot", "cold", "breaker")}
@@ -126,7 +127,7 @@ def rig(**policy: Any) -> Iterator[Rig]:
             "workspaces": {name: sink.workspace() for name, sink in sinks.items()},
         }
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        yield stack.enter_context(Rig(stack.enter_context(Gateway(folder, usual | policy)), sinks))
+        yield stack.enter_context(Rig(stack.enter_context(kind(folder, usual | policy)), sinks))
 
 
 def percentiles(seconds: list[float]) -> str:

@@ -19,7 +19,7 @@ from bench import traffic
 from bench.audit import PLANTED, PROMPT, Manifest, Recorder
 from bench.otelcol import Collector
 from bench.rig import SENDERS, Driver
-from tests.support.gateway import Gateway
+from bench.shipped import ShippedGateway
 
 ROUNDS = 3
 REQUESTS, SPANS_EACH = 600, 150
@@ -39,7 +39,7 @@ def running(name: str) -> Iterator[tuple[Driver, Recorder, Recorder]]:
         if name == SPANWARD:
             workspaces = {"hot": hot.workspace(), "cold": cold.workspace(), "breaker": breaker.workspace()}
             usual = {"sampling": {"settle_after": f"{SETTLE_SECONDS}s"}, "workspaces": workspaces}
-            server = Gateway(folder, usual)
+            server = ShippedGateway(folder, usual)
         else:
             server = Collector(folder, CONFIGURATIONS[name], hot.endpoint, cold.endpoint)
         yield stack.enter_context(Driver(stack.enter_context(server))), hot, cold

@@ -1,6 +1,7 @@
 # From the root of the repository:  docker build --file deploy/Dockerfile --tag spanward:0.1.0 .
 
-FROM python:3.11-slim-bookworm AS build
+# This Python is built with profile-guided optimisation, which saves the gateway much CPU time.
+FROM python:3.14-slim-bookworm AS build
 # Spanward's optional parts, such as: --build-arg EXTRAS=names
 ARG EXTRAS=""
 WORKDIR /src
@@ -8,7 +9,7 @@ COPY . .
 RUN python -m venv /opt/spanward \
     && /opt/spanward/bin/pip install --no-cache-dir --constraint requirements.lock ".${EXTRAS:+[$EXTRAS]}"
 
-FROM python:3.11-slim-bookworm
+FROM python:3.14-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home --home-dir /var/lib/spanward --shell /usr/sbin/nologin spanward \
     && install -d -o spanward -g spanward -m 0700 /var/lib/spanward
 COPY --from=build /opt/spanward /opt/spanward

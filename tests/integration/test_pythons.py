@@ -9,7 +9,7 @@ import sys
 import pytest
 
 from tests.integration.deploy.validators import run
-from tests.integration.frameworks.environments import GUARD, ROOT, _uv
+from tests.integration.frameworks.environments import GUARD, ROOT, uv
 from tests.integration.pythons import newest_python, python, supported_by
 from tests.support.console import Console
 from tests.support.gateway import Gateway, eventually
@@ -28,8 +28,8 @@ def install(project, extras, interpreter, folder, *more):
     """Only from wheels, since a user may have no compiler."""
     run(sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", folder / "dist", cwd=project)
     [wheel], environment = (folder / "dist").iterdir(), folder / "environment"
-    _uv("venv", "--python", interpreter, environment)
-    _uv("pip", "install", "--python", environment, "--upgrade", "--only-binary=:all:", f"{wheel}[{extras}]", *more)
+    uv("venv", "--python", interpreter, environment)
+    uv("pip", "install", "--python", environment, "--upgrade", "--only-binary=:all:", f"{wheel}[{extras}]", *more)
     return environment / "bin"
 
 

@@ -4,7 +4,6 @@ Traces, logs and metrics number their fields alike, and joined requests are one 
 """
 
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -102,9 +101,10 @@ def field(number: int, content: bytes) -> bytes:
     return prefix(number, len(content)) + content
 
 
-@lru_cache(maxsize=16384)
 def prefix(number: int, length: int) -> bytes:
     """The tag and the length with which a message, a string or bytes start."""
+    if number < 16 and 0x80 <= length < 0x4000:  # as for most spans, and what goes round them
+        return b"%c%c%c" % (number << 3 | _DELIMITED, length & 0x7F | 0x80, length >> 7)
     encoded = bytearray()
     for value in (number << 3 | _DELIMITED, length):
         while value > 0x7F:

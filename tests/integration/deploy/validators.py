@@ -5,7 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-from tests.integration.frameworks.environments import _uv, cached, conda_programs
+from tests.integration.frameworks.environments import cached, conda_programs, uv
 
 HERE = Path(__file__).parent
 DEPLOY = HERE.parents[2] / "deploy"
@@ -38,8 +38,8 @@ def kubernetes_validate() -> Path:
     lock = HERE / "kubernetes-validate.lock"
 
     def build(folder: Path) -> None:
-        _uv("venv", "--python", sys.executable, folder)
-        _uv("pip", "install", "--python", folder, "--requirement", lock)
+        uv("venv", "--python", sys.executable, folder)
+        uv("pip", "install", "--python", folder, "--requirement", lock)
 
     recipe = f"{sys.base_prefix} {sys.version} {lock.read_text()}"
     return cached("kubernetes-validate", recipe, build) / "bin" / "kubernetes-validate"

@@ -59,8 +59,8 @@ def environment_of(framework: str) -> Environment:
     needs = tomllib.loads((GUARD / "pyproject.toml").read_text())["project"]["dependencies"]
 
     def build(folder: Path) -> None:
-        _uv("venv", "--python", sys.executable, folder)
-        _uv("pip", "install", "--python", folder, "--requirement", lock, *needs)
+        uv("venv", "--python", sys.executable, folder)
+        uv("pip", "install", "--python", folder, "--requirement", lock, *needs)
 
     folder = cached(framework, f"{sys.base_prefix} {sys.version} {needs} {lock.read_text()}", build)
     return Environment(folder / "bin" / "python")
@@ -70,8 +70,8 @@ def locked(name: str, lock: Path, *options: str) -> Environment:
     """An environment with just what the lock file pins."""
 
     def build(folder: Path) -> None:
-        _uv("venv", "--python", sys.executable, folder)
-        _uv("pip", "install", "--python", folder, "--requirement", lock, *options)
+        uv("venv", "--python", sys.executable, folder)
+        uv("pip", "install", "--python", folder, "--requirement", lock, *options)
 
     return Environment(cached(name, f"{sys.base_prefix} {sys.version} {lock.read_text()}", build) / "bin" / "python")
 
@@ -80,7 +80,7 @@ def packages(name: str, *pins: str) -> Path:
     """A folder for `sys.path` with just these packages, for this Python."""
 
     def build(folder: Path) -> None:
-        _uv("pip", "install", "--python", sys.executable, "--target", folder, "--no-deps", *pins)
+        uv("pip", "install", "--python", sys.executable, "--target", folder, "--no-deps", *pins)
 
     return cached(name, f"{sys.version} {pins}", build)
 
@@ -112,7 +112,7 @@ def conda_programs(name: str, packages: tuple[str, ...]) -> Path:
     return cached(name, str(packages), build) / "programs" / "bin"
 
 
-def _uv(*arguments) -> None:
+def uv(*arguments) -> None:
     def install(folder: Path) -> None:
         subprocess.run([sys.executable, "-m", "pip", "install", "--quiet", "--target", folder, UV], check=True)
 
@@ -123,4 +123,4 @@ if __name__ == "__main__":
     for name in FRAMEWORKS:
         options = "--universal", "--python-version=3.11", "--no-header", "--no-annotate"
         wanted = LOCKS / f"{name}.in", GUARD / "pyproject.toml"
-        _uv("pip", "compile", *options, *wanted, "--output-file", LOCKS / f"{name}.lock")
+        uv("pip", "compile", *options, *wanted, "--output-file", LOCKS / f"{name}.lock")

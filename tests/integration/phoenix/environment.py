@@ -5,7 +5,7 @@ After changing phoenix.in: `python -m tests.integration.phoenix.environment`
 
 from pathlib import Path
 
-from tests.integration.frameworks.environments import _uv, locked
+from tests.integration.frameworks.environments import locked, uv
 
 LOCK = Path(__file__).with_name("phoenix.lock")
 
@@ -16,4 +16,4 @@ def phoenix_python() -> Path:
 
 if __name__ == "__main__":
     options = "--universal", "--python-version=3.11", "--no-header", "--no-annotate"
-    _uv("pip", "compile", *options, LOCK.with_suffix(".in"), "--output-file", LOCK)
+    uv("pip", "compile", *options, LOCK.with_suffix(".in"), "--output-file", LOCK)

@@ -6,7 +6,7 @@ After changing sdks.in: `python -m tests.integration.proxy.environment`
 from functools import partial
 from pathlib import Path
 
-from tests.integration.frameworks.environments import Environment, _uv, cached, locked
+from tests.integration.frameworks.environments import Environment, cached, locked, uv
 from tests.integration.frameworks.vercel import install_packages
 
 LOCK, NODE = Path(__file__).with_name("sdks.lock"), Path(__file__).with_name("node")
@@ -22,4 +22,4 @@ def node_modules() -> Path:
 
 if __name__ == "__main__":
     options = "--universal", "--python-version=3.11", "--no-header", "--no-annotate"
-    _uv("pip", "compile", *options, LOCK.with_suffix(".in"), "--output-file", LOCK)
+    uv("pip", "compile", *options, LOCK.with_suffix(".in"), "--output-file", LOCK)

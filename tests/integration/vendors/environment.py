@@ -5,7 +5,7 @@ After changing sdks.in: `python -m tests.integration.vendors.environment`
 
 from pathlib import Path
 
-from tests.integration.frameworks.environments import Environment, _uv, locked
+from tests.integration.frameworks.environments import Environment, locked, uv
 
 LOCK = Path(__file__).with_name("sdks.lock")
 
@@ -16,4 +16,4 @@ def sdks() -> Environment:
 
 if __name__ == "__main__":
     options = "--universal", "--python-version=3.11", "--no-header", "--no-annotate"
-    _uv("pip", "compile", *options, LOCK.with_suffix(".in"), "--output-file", LOCK)
+    uv("pip", "compile", *options, LOCK.with_suffix(".in"), "--output-file", LOCK)
