@@ -261,3 +261,13 @@ def test_a_time_or_a_request_id_is_no_progress(trace, result, is_loop):
 def test_a_bare_type_of_error_is_no_evidence(trace):
     summary = summary_of(*(tool(trace, number, attributes={"error.type": "tool_error"}) for number in range(2, 8)))
     assert (summary.get("rule"), "repeated_failures" in summary["blind"]) == (None, True)
+
+
+def test_a_span_that_is_no_call_trips_a_duration_as_it_arrives():
+    world, trace = World(budgets={"duration": "30s"}), new_trace()
+    world.send(first := model(trace, 2))
+    late = span(trace, 3)
+    late.start_time_unix_nano = late.end_time_unix_nano = first.end_time_unix_nano + 60 * 10**9
+    assert world.trip(trace) is None
+    world.send(late)
+    assert world.trip(trace) == "duration"

@@ -11,7 +11,7 @@ from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 _NONCE, _GENERATION = 12, 2
 _UNCOMPRESSED = 0x8000
-"""A flag in the generation."""
+"""A flag in the generation, which is then authenticated with the owner."""
 _LEAST_COMPRESSED = 1000
 """Compressing less takes longer than writing what it saves."""
 
@@ -36,16 +36,18 @@ class Cipher:
         """It cannot be decrypted without its owner."""
         nonce, encrypt = next(self._nonces), self._ciphers[-1].encrypt
         if len(data) < _LEAST_COMPRESSED:
-            return self._of_small + nonce + encrypt(nonce, data, owner)
+            return self._of_small + nonce + encrypt(nonce, data, self._of_small + owner)
         return self._of_large + nonce + encrypt(nonce, self._compressor.compress(data), owner)
 
     def decrypt(self, encrypted: bytes, owner: bytes) -> bytes:
-        generation, nonce = int.from_bytes(encrypted[:_GENERATION]), encrypted[_GENERATION : _GENERATION + _NONCE]
+        header, nonce = encrypted[:_GENERATION], encrypted[_GENERATION : _GENERATION + _NONCE]
+        generation, ciphertext = int.from_bytes(header), memoryview(encrypted)[_GENERATION + _NONCE :]
         try:
             cipher = self._ciphers[generation & ~_UNCOMPRESSED]
-            data = cipher.decrypt(nonce, memoryview(encrypted)[_GENERATION + _NONCE :], owner)
-            return data if generation & _UNCOMPRESSED else self._decompressor.decompress(data)
-        except (InvalidTag, IndexError, ValueError, zstandard.ZstdError):
+            if generation & _UNCOMPRESSED:
+                return cipher.decrypt(nonce, ciphertext, header + owner)
+            return self._decompressor.decompress(cipher.decrypt(nonce, ciphertext, owner))
+        except (InvalidTag, IndexError, ValueError):
             raise DamagedError from None
 
     def index_of(self, subject: str) -> bytes:
