@@ -295,7 +295,10 @@ def test_a_token_for_sending_is_needed_and_goes_no_further(new_proxied):
 
 def test_the_command_line_is_enough_and_outlasts_a_reload(serve, proxied):
     url = proxied.provider.url
-    gateway = serve(arguments=["--proxy", f"openai={url}/v1/", "--proxy", f"Anthropic={url}"])
+    on_azure = ["--proxy", f"a={url}/azure", "--proxy", f"b={url}/azure/anthropic"]
+    gateway = serve(arguments=["--proxy", f"openai={url}/v1/", "--proxy", f"Anthropic={url}", *on_azure])
+    assert f"export AZURE_OPENAI_ENDPOINT={gateway.http}/proxy/a\n" in gateway.log
+    assert f"export ANTHROPIC_BASE_URL={gateway.http}/proxy/b\n" in gateway.log
     assert f"export OPENAI_BASE_URL={gateway.http}/proxy/openai\n" in gateway.log
     assert f"export ANTHROPIC_BASE_URL={gateway.http}/proxy/anthropic\n" in gateway.log
     gateway.set_policy({"budgets": [{"turns": 3}]})

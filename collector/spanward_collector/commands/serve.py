@@ -12,7 +12,7 @@ from spanward_collector.commands import options
 from spanward_collector.config.cluster import peer_url
 from spanward_collector.config.loading import find_policy
 from spanward_collector.config.policy import GatewayPolicy
-from spanward_collector.config.proxy import Upstream, upstream_name
+from spanward_collector.config.proxy import Upstream, base_url_variable, upstream_name
 from spanward_collector.errors import UserError
 from spanward_collector.logs import start_logging
 from spanward_collector.net.endpoints import base_url
@@ -23,7 +23,6 @@ _Proxy = Annotated[
     list[str] | None,
     typer.Option(metavar="NAME=URL", help="Pass /proxy/NAME on to a provider of models. Repeat it for several."),
 ]
-_BASE_URL_VARIABLES = {"azure": "AZURE_OPENAI_ENDPOINT", "anthropic": "ANTHROPIC_BASE_URL"}
 
 
 def serve(
@@ -115,8 +114,7 @@ def _announce(name: str, data: Path, addresses: Addresses, policy: GatewayPolicy
         print("To trace and stop any agent, give it the proxy as its provider's base URL:")
     token = "/token=SEND_TOKEN" if policy.access.send_tokens else ""
     for name, upstream in policy.proxy.items():
-        variables = (one for word, one in _BASE_URL_VARIABLES.items() if word in f"{name} {upstream.upstream}")
-        print(f"  export {next(variables, 'OPENAI_BASE_URL')}={scheme}://{addresses.http}/proxy/{name}{token}")
+        print(f"  export {base_url_variable(name, upstream)}={scheme}://{addresses.http}/proxy/{name}{token}")
     print("Point an agent's own spans here (a gRPC exporter takes the first address instead):")
     print(f"  export OTEL_EXPORTER_OTLP_ENDPOINT={scheme}://{addresses.http}", flush=True)
 

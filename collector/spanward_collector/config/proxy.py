@@ -31,3 +31,9 @@ class Upstream(Settings):
 
 
 Upstreams = dict[Annotated[str, AfterValidator(upstream_name)], Upstream]
+
+
+def base_url_variable(name: str, upstream: Upstream) -> str:
+    """The one that the provider's SDKs read. Azure also serves Anthropic's API."""
+    variables, said = {"anthropic": "ANTHROPIC_BASE_URL", "azure": "AZURE_OPENAI_ENDPOINT"}, name + upstream.upstream
+    return next((variable for word, variable in variables.items() if word in said), "OPENAI_BASE_URL")

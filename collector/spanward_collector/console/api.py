@@ -7,6 +7,7 @@ from dataclasses import replace
 import orjson
 from aiohttp import web
 
+from spanward_collector.config.proxy import base_url_variable
 from spanward_collector.console import parameters
 from spanward_collector.console.caps import CapsApi
 from spanward_collector.console.demo import play_demo
@@ -164,7 +165,7 @@ class Api:
         proxies = [
             {
                 "name": name,
-                "variable": _base_url_variable(f"{name} {one.upstream}"),
+                "variable": base_url_variable(name, one),
                 "url": f"{endpoints['http']}/proxy/{name}",
             }
             for name, one in self._gateway.policy.proxy.items()
@@ -203,12 +204,6 @@ class Api:
         if cluster and cluster.peers and (owner := Ring(cluster.peers).owner_of(trace_id)) != cluster.name:
             return owner
         return None
-
-
-def _base_url_variable(upstream: str) -> str:
-    """The one that the provider's SDKs read."""
-    variables = {"anthropic": "ANTHROPIC_BASE_URL", "azure": "AZURE_OPENAI_ENDPOINT"}
-    return next((variable for word, variable in variables.items() if word in upstream), "OPENAI_BASE_URL")
 
 
 def _as_json(handler: Callable[[web.Request], Awaitable[bytes]]) -> Callable[[web.Request], Awaitable[web.Response]]:

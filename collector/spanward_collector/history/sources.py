@@ -20,10 +20,11 @@ from spanward_collector.spool.folder import DataFolder
 from spanward_processors.base.matching import matches
 from spanward_processors.export.pending import Workspace
 from spanward_processors.export.people import People, people_in
+from spanward_processors.otlp.signals import logs_in
 from spanward_processors.otlp.wire import Envelope
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
-from spanward_processors.reports.past import PastRun, logs_in
+from spanward_processors.reports.past import PastRun
 from spanward_processors.run.list_prices import CURRENCY
 from spanward_processors.run.verdict import SAMPLED
 

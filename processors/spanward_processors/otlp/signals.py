@@ -59,6 +59,11 @@ def spans_in(request: ExportTraceServiceRequest) -> Iterator[Span]:
     return (span for outer in request.resource_spans for inner in outer.scope_spans for span in inner.spans)
 
 
+def logs_in(request: bytes) -> Iterator[LogRecord]:
+    message = ExportLogsServiceRequest.FromString(request)
+    return (log for outer in message.resource_logs for inner in outer.scope_logs for log in inner.log_records)
+
+
 class RawRequest(NamedTuple):
     """A serialized request that is known to be valid. Parsed, it would take a few times the memory."""
 

@@ -1,18 +1,17 @@
 """A run that is over, from a workspace or a recording: the pipeline's tally, and what a gateway said of it."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from opentelemetry.proto.collector.logs.v1.logs_service_pb2 import ExportLogsServiceRequest
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.logs.v1.logs_pb2 import LogRecord
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
 from spanward_processors.export import spans as own_spans
 from spanward_processors.export.people import People
-from spanward_processors.otlp.signals import Signal, spans_in
+from spanward_processors.otlp.signals import Signal, logs_in, spans_in
 from spanward_processors.otlp.values import as_count, as_text, plain_attributes
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.run.state import Run
@@ -136,8 +135,3 @@ class PastRun:
 
     def _listed(self, key: str) -> set[str]:
         return {as_text(name) for one in self._summaries if isinstance(one.get(key), list) for name in one[key]}
-
-
-def logs_in(request: bytes) -> Iterator[LogRecord]:
-    message = ExportLogsServiceRequest.FromString(request)
-    return (log for outer in message.resource_logs for inner in outer.scope_logs for log in inner.log_records)

@@ -121,6 +121,8 @@ class Feed:
         if is_json or is_misplaced or decoded.rejected or decoded.replaced or len(decoded.slices) != 1:
             self._pass_on(decoded)
             return "; ".join(decoded.rejected)
+        for trace_id in filter(gateway.pipeline.deadlines.__contains__, traces):
+            await gateway.fetch(trace_id)
         await self._restorer.restore((stream.partition, trace_id) for trace_id in traces)
         if not stream.is_read:
             raise BusyError

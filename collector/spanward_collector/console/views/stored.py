@@ -22,11 +22,10 @@ from spanward_processors.conventions.table import TABLE, Table
 from spanward_processors.export import spans as own_spans
 from spanward_processors.export.chunks import Content
 from spanward_processors.export.pending import Workspace
-from spanward_processors.otlp.signals import Signal
+from spanward_processors.otlp.signals import Signal, logs_in
 from spanward_processors.otlp.values import as_text, decoded, from_repr, plain, plain_attributes
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.policy import Policy
-from spanward_processors.reports.past import logs_in
 from spanward_processors.run.state import Run
 from spanward_processors.run.turns import Turn
 
