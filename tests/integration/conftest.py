@@ -3,12 +3,11 @@
 import json
 import subprocess
 from dataclasses import dataclass
-from functools import partial
 from pathlib import Path
 
 import pytest
 
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import eventually
 from tests.support.otelcol import free_addresses, otelcol_program
 
 CONFIGURATIONS = Path(__file__).parents[2] / "deploy" / "collector"
@@ -29,12 +28,6 @@ NO_TELEMETRY = {"service": {"telemetry": {"metrics": {"level": "none"}}}}
 class Collector:
     grpc: str
     http: str
-
-
-@pytest.fixture
-def serve(serve):
-    """Here every gateway starts as a user's does."""
-    return partial(serve, kind=Gateway)
 
 
 @pytest.fixture(scope="session")

@@ -9,7 +9,7 @@ from opentelemetry.sdk.trace import TracerProvider
 
 from spanward_guard import Aborted, Guard
 from tests.integration.test_several_gateways import NAMES, trace_of
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 from tests.support.otelcol import free_addresses
 from tests.support.spans import root
 
@@ -30,7 +30,9 @@ def test_a_dead_member_frees_no_other_trace_and_the_next_owner_counts_the_unstor
     workspaces, gateways = {"cold": cold.workspace() | {"max_backlog": "1KiB"}}, []
     for number, name in enumerate(NAMES):
         (folder := tmp_path / str(number)).mkdir()
-        gateways.append(gateway := Gateway(folder, {"workspaces": workspaces, "cluster": cluster | {"name": name}}))
+        gateways.append(
+            gateway := ForkedGateway(folder, {"workspaces": workspaces, "cluster": cluster | {"name": name}})
+        )
         gateway.http = peers[name]
         cleanup.enter_context(gateway).send(*[root(trace_of(number)) for _ in range(100)])
         eventually(lambda gateway=gateway: gateway.fetch(f"{gateway.admin}/readyz")[0] == 503)

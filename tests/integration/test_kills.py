@@ -5,7 +5,7 @@ import time
 import grpc
 
 from spanward_collector.otlp.protocol import GRPC_SERVICES
-from tests.support.gateway import eventually
+from tests.support.gateway import Gateway, eventually
 from tests.support.spans import model, new_trace, request, root
 
 KILLS, SENDERS = 50, 3
@@ -36,7 +36,7 @@ def play_runs(address, seed, stop, runs):
 def test_fifty_kills_under_load_lose_nothing(serve, new_backend):
     backends = {name: new_backend() for name in ("hot", "cold", "breaker")}
     policy = {"workspaces": {name: backend.workspace() for name, backend in backends.items()}}
-    gateway, chance, stop, runs = serve(policy), random.Random(50), threading.Event(), {}
+    gateway, chance, stop, runs = serve(policy, Gateway), random.Random(50), threading.Event(), {}
     address = gateway.grpc.removeprefix("http://")
     senders = [
         threading.Thread(target=play_runs, args=(address, seed, stop, runs), daemon=True) for seed in range(SENDERS)

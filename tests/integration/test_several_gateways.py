@@ -9,7 +9,7 @@ import pytest
 from spanward_collector.net.ring import Ring
 from tests.integration.test_collector import address, send_grpc
 from tests.support.console import Console
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 from tests.support.otelcol import free_addresses
 from tests.support.provider import Provider
 from tests.support.proxied import Agent
@@ -44,7 +44,7 @@ def pair(tmp_path, cleanup, backend):
     gateways = []
     for number, name in enumerate(NAMES):
         (folder := tmp_path / str(number)).mkdir()
-        gateways.append(gateway := Gateway(folder, policy := shared | {"cluster": cluster | {"name": name}}))
+        gateways.append(gateway := ForkedGateway(folder, policy := shared | {"cluster": cluster | {"name": name}}))
         gateway.http, gateway.policy = urls[number], policy
         cleanup.enter_context(gateway)
     return gateways

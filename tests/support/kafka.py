@@ -13,7 +13,7 @@ from pathlib import Path
 from confluent_kafka import Consumer, KafkaError, KafkaException, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, Gateway, eventually
 from tests.support.otelcol import CACHE, free_addresses
 
 POM = Path(__file__).parents[1] / "integration" / "kafka" / "pom.xml"
@@ -137,11 +137,16 @@ class Worker(Gateway):
         return self.metric("kafka_partitions")
 
 
+class ForkedWorker(Worker, ForkedGateway):
+    pass
+
+
 class Workers(contextlib.ExitStack):
     """A group of workers, with topics of their own."""
 
-    def __init__(self, broker, folder, policy=None, **kafka):
+    def __init__(self, broker, folder, policy=None, kind=Worker, **kafka):
         super().__init__()
+        self._kind = kind
         self.group, self.running, self._folder = secrets.token_hex(4), [], folder
         self.topics = {name: f"{name}-{self.group}" for name in ("traces", "logs", "metrics", "state", "set_aside")}
         usual = {"brokers": broker.address, "group": self.group, "topics": self.topics, "partitions": 6}
@@ -151,7 +156,7 @@ class Workers(contextlib.ExitStack):
     def new(self, *arguments):
         """One that is not started."""
         (folder := self._folder / f"worker-{secrets.token_hex(4)}").mkdir()
-        return Worker(folder, self.policy, arguments=arguments)
+        return self._kind(folder, self.policy, arguments=arguments)
 
     def add(self, *arguments):
         self.running.append(worker := self.enter_context(self.new(*arguments)))

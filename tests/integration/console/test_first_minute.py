@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from examples.scripted_model import scripted_model
 from tests.support.console import Console
-from tests.support.gateway import ForkedGateway, eventually
+from tests.support.gateway import eventually
 from tests.support.pages import region, sign_in
 from tests.support.spans import model, new_trace, request, root
 
@@ -17,7 +17,7 @@ PLAIN_AGENT = Path(__file__).parents[3] / "examples" / "plain_agent.py"
 
 
 def test_each_snippet_of_the_empty_page_works_as_pasted(page, serve, cleanup, tmp_path):
-    own = serve(kind=ForkedGateway, arguments=["--proxy", f"openai={cleanup.enter_context(scripted_model())}"])
+    own = serve(arguments=["--proxy", f"openai={cleanup.enter_context(scripted_model())}"])
     sign_in(page, own)
     page.goto(own.admin)
     expect(page.locator(".lines pre").first).to_have_text(f"export OPENAI_BASE_URL={own.http}/proxy/openai")
@@ -43,7 +43,7 @@ def test_each_snippet_of_the_empty_page_works_as_pasted(page, serve, cleanup, tm
 
 
 def test_the_demo_button_fills_the_console(page, serve):
-    sign_in(page, own := serve(kind=ForkedGateway))
+    sign_in(page, own := serve())
     page.goto(own.admin)
     expect(page.locator("main")).to_contain_text("--proxy openai=")
     page.get_by_role("button", name="Play the demo runs").press("Enter")

@@ -5,7 +5,6 @@ import re
 
 from playwright.sync_api import expect
 
-from tests.support.gateway import ForkedGateway
 from tests.support.pages import region, sign_in
 from tests.support.spans import model, new_trace, request, root, turns
 
@@ -106,7 +105,7 @@ def test_a_period_with_no_runs_costs_nothing_and_points_to_the_latest(page, gate
 
 
 def test_any_of_very_many_services_can_be_chosen(page, serve):
-    own = serve(kind=ForkedGateway)
+    own = serve()
     for number in range(210):
         own.send(request(root(new_trace()), service=f"service-{number:03}"))
     sign_in(page, own)

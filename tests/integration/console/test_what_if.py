@@ -8,13 +8,13 @@ from playwright.sync_api import expect
 from tests.recordings import recordings
 from tests.support.commands import spanward_here
 from tests.support.console import Console
-from tests.support.gateway import ForkedGateway, eventually
+from tests.support.gateway import eventually
 from tests.support.pages import region, sign_in
 from tests.support.spans import new_trace, request, root, turns
 
 
 def test_it_stops_the_runs_that_a_gateway_with_its_yaml_would(page, serve, tmp_path):
-    own, played = serve(kind=ForkedGateway), [one for one in recordings() if one.framework == "autogen"]
+    own, played = serve(), [one for one in recordings() if one.framework == "autogen"]
     for one in (sent for recording in played for sent in recording.requests()):
         own.send(one)
     console = Console(own)

@@ -1,7 +1,7 @@
 import pytest
 
 from tests.gateway.test_access import certificate
-from tests.support.kafka import Broker, Workers
+from tests.support.kafka import Broker, ForkedWorker, Workers
 
 
 @pytest.fixture(scope="package")
@@ -26,7 +26,9 @@ def backends(new_backend):
 @pytest.fixture
 def new_workers(broker, backends, tmp_path, cleanup):
     workspaces = {"workspaces": {name: backend.workspace() for name, backend in backends.items()}}
-    return lambda policy={}, **kafka: cleanup.enter_context(Workers(broker, tmp_path, workspaces | policy, **kafka))
+    return lambda policy={}, **kafka: cleanup.enter_context(
+        Workers(broker, tmp_path, workspaces | policy, ForkedWorker, **kafka)
+    )
 
 
 @pytest.fixture

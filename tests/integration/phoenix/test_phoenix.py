@@ -20,7 +20,7 @@ from tests.integration.frameworks.environments import NO_PHONING_HOME, ROOT
 from tests.integration.phoenix.environment import phoenix_python
 from tests.recordings import recordings
 from tests.support.backend import Backend
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 from tests.support.spans import PAYLOAD, model, new_trace, root, span, turns
 
 KEEP_TO_ITSELF = NO_PHONING_HOME | {
@@ -94,7 +94,7 @@ def gateway(phoenix, tmp_path_factory):
         r"## Arize Phoenix.*?```yaml\n(.*?)```", (ROOT / "docs" / "guide" / "backends.md").read_text(), re.DOTALL
     )[1]
     policy = yaml.safe_load(recipe.replace("http://127.0.0.1:6006", phoenix.endpoint))
-    with Gateway(tmp_path_factory.mktemp("gateway"), policy | {"sampling": {"settle_after": "1s"}}) as gateway:
+    with ForkedGateway(tmp_path_factory.mktemp("gateway"), policy | {"sampling": {"settle_after": "1s"}}) as gateway:
         yield gateway
 
 

@@ -11,7 +11,7 @@ import pytest
 
 from tests.integration.frameworks.environments import NO_PHONING_HOME, environment_of
 from tests.integration.proxy.environment import node_modules, sdks
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 from tests.support.provider import Provider, Turn
 
 AGENTS = Path(__file__).with_name("agents")
@@ -104,7 +104,7 @@ def running(tmp_path_factory):
     with contextlib.closing(Provider()) as provider:
         upstreams = f"openai={provider.url}/v1", f"anthropic={provider.url}", f"azure={provider.url}"
         arguments = [word for upstream in upstreams for word in ("--proxy", upstream)]
-        with Gateway(tmp_path_factory.mktemp("proxy"), arguments=arguments) as gateway:
+        with ForkedGateway(tmp_path_factory.mktemp("proxy"), arguments=arguments) as gateway:
             yield gateway, provider
 
 

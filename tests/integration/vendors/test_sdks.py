@@ -5,7 +5,7 @@ import secrets
 import pytest
 
 from tests.integration.vendors.environment import sdks
-from tests.support.gateway import Gateway, eventually
+from tests.support.gateway import ForkedGateway, eventually
 
 LOOPBACK_ONLY = """
 import sys
@@ -60,7 +60,7 @@ def variables(url, token):
 def test_its_spans_arrive(sdk, needs_token, tmp_path, new_backend):
     token, cold, environment = secrets.token_hex(), new_backend(), sdks()
     policy = {"workspaces": {"cold": cold.workspace()}, "access": {"send_tokens": [token] if needs_token else []}}
-    with Gateway(tmp_path, policy) as gateway:
+    with ForkedGateway(tmp_path, policy) as gateway:
         given = environment.variables | variables(gateway.http, token)[sdk]
         environment.run("-c", LOOPBACK_ONLY + PROGRAMS[sdk], env=given, cwd=tmp_path)
         eventually(lambda: cold.spans(name="answer"))
