@@ -50,11 +50,15 @@ lint: $(READY)
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
+# These need only Python, but would take `make test` past three minutes.
+SLOW := $(addprefix tests/,console/test_sign_in.py gateway/test_eviction.py gateway/test_long_runs.py \
+	gateway/test_reserve.py guard/harness/test_draft.py guard/test_push_back.py guard/test_recovery.py scaling/test_pools.py)
+
 test: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 3 --dist worksteal $(addprefix --ignore=,$(SLOW)) $(ARGS)
 
 integration: $(READY)
-	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup tests/integration $(ARGS)
+	$(BIN)/pytest --quiet --numprocesses 2 --dist loadgroup tests/integration $(SLOW) $(ARGS)
 
 bench: $(READY)
 	for name in versus latency inputs proxy scrubbing guard console; do $(BIN)/python -m bench.$$name || exit; done

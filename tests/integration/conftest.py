@@ -13,6 +13,7 @@ from tests.support.otelcol import free_addresses, otelcol_program
 CONFIGURATIONS = Path(__file__).parents[2] / "deploy" / "collector"
 AGENTS_HALF = {
     "frameworks",
+    "guard",
     "undo",
     "phoenix",
     "console",
