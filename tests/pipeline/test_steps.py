@@ -11,6 +11,7 @@ from spanward_processors.export.queues import Priority
 from spanward_processors.otlp.signals import AcceptResult, RawRequest
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.steps import finish
+from spanward_processors.scrubbing.jobs import unchanged
 from tests.support.spans import model, new_trace, request, root, span, tool
 from tests.support.world import World
 
@@ -203,3 +204,24 @@ def test_a_long_run_that_is_in_the_way_is_settled_in_steps_though_it_has_not_gon
         assert not world.pipeline.runs[trace].settlings
         world.wait(0)
     assert world.summary(trace)["turns"] == LONG // 2
+
+
+def test_a_run_that_changes_while_another_is_rebuilt_is_exported_once():
+    world, short, long = World(), new_trace(), new_trace()
+
+    def accept(*spans):
+        world.pipeline.accept(RawRequest.of(request(*spans)), world.now)
+        world.pipeline.advance(world.now)
+
+    accept(span(short, 2, error="no"))
+    for number in range(2, 500):
+        accept(span(long, number, error="no"))
+    world.pipeline.runs.forget(long)
+    steps = world.pipeline.starting_exports(started := [], Priority.BULK, lambda: world.now)
+    next(steps)
+    accept(span(short, 3))
+    finish(steps)
+    assert [job.trace_id for job in started] == [short, long]
+    world.pipeline.finish_exports(started, [unchanged(job.scrub) for job in started], world.now)
+    world.wait(0)
+    assert world.hot.numbers(short) == [3]  # the first job, which the test did not deliver, had the other

@@ -2,12 +2,17 @@
 
 import asyncio
 import random
+from unittest.mock import Mock
 
+import apsw
 import pytest
 
-from spanward_collector.spool import index
+from spanward_collector.errors import BusyError
+from spanward_collector.spool import index, parts
+from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import open_store
+from spanward_collector.transactions import transaction
 from spanward_processors.run.records import Spans
 from spanward_processors.run.spool import Retention
 
@@ -54,3 +59,50 @@ def test_records_are_read_alike_before_their_commit_after_it_and_after_a_restart
     for life in range(3):  # noqa: B007
         with open_store(DataFolder(tmp_path), None) as store:
             asyncio.run(live(store))
+
+
+def crash_after_one_part(folder, monkeypatch, first_batch, second_batch):
+    """The second batch finds the disk full, and only its first part is committed."""
+
+    def commit_one_part(committer, statements):
+        with monkeypatch.context() as patch:
+            patch.setattr(parts, "transaction", Mock(side_effect=[transaction(committer._connection), apsw.FullError]))
+            parts.commit_in_parts(committer._connection, statements)
+
+    async def live(store):
+        async with store.committer.running():
+            first_batch(store.runs)
+            await store.committer.synced()
+            monkeypatch.setattr(Committer, "_commit", commit_one_part)
+            second_batch(store.runs)
+            with pytest.raises(BusyError):
+                await store.committer.synced()
+
+    with open_store(DataFolder(folder), None) as store:
+        asyncio.run(live(store))
+
+
+def fill(runs, trace, count):
+    for _ in range(count):
+        runs.append(trace, Spans(1.0, 1, b"metadata", b"payload"))
+
+
+def test_a_batch_that_is_cut_short_hides_no_older_record(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "MOST_WAITING", 400)
+    old, long, new = TRACES[:3]
+    crash_after_one_part(
+        tmp_path,
+        monkeypatch,
+        lambda runs: (fill(runs, old, 1), fill(runs, long, 300)),
+        lambda runs: (fill(runs, new, 300), fill(runs, long, 1), runs.release(long)),
+    )
+    with open_store(DataFolder(tmp_path), None) as store:
+        assert store.runs.is_unfinished(old) and len(list(store.runs.read(old))) == 1
+
+
+def test_what_is_left_of_a_run_whose_deletion_was_cut_short_expires(tmp_path, monkeypatch):
+    trace = TRACES[0]
+    crash_after_one_part(tmp_path, monkeypatch, lambda runs: fill(runs, trace, 300), lambda runs: runs.release(trace))
+    with open_store(DataFolder(tmp_path), None) as store:
+        assert 0 < len(list(store.runs.read(trace))) < 300
+        assert (store.runs.unfinished(), list(store.runs.expired(1, 10))) == ([], [(trace, None)])

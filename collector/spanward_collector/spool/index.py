@@ -89,7 +89,7 @@ class TraceIndex:
         return iter(self._waiting)
 
     def overdue(self) -> bytes | None:
-        """A run whose positions must be written in this batch."""
+        """A run whose positions must be written with the latest records."""
         trace_id, oldest = next(iter(self._waiting.items()), (None, None))
         return trace_id if oldest and self._records - oldest.since > MOST_WAITING else None
 

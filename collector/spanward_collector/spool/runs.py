@@ -67,7 +67,7 @@ class RunStore:
         self._unencrypted_bytes = 0
         self._replaced: dict[bytes, tuple[Record, Retention]] = {}
         """A busy pool's total changes many times in one batch, and only the last is written."""
-        committer.before_batch += [self._write_replaced, self._encrypt, self._index_overdue]
+        committer.before_batch += [self._write_replaced, self._encrypt]
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -143,7 +143,9 @@ class RunStore:
     def release(self, trace_id: bytes) -> None:
         if trace_id in self._unwritten:
             self._encrypt()  # or its last rows would be written after the others were deleted
-        self._unfinished.discard(trace_id)
+        if trace_id in self._unfinished:
+            self._unfinished.remove(trace_id)
+            self._committer.put("runs", trace_id, 0, None, None)  # if the deletion is cut short, the rest expires
         self._replaced.pop(trace_id, None)
         self._exported.pop(trace_id, None)
         unwritten = self._changing(trace_id)
@@ -215,10 +217,6 @@ class RunStore:
             self.append(key, record)
             self.retain(key, retention)
 
-    def _index_overdue(self) -> None:
-        while (trace_id := self._index.overdue()) is not None:
-            self._write_positions(trace_id)
-
     def _write_positions(self, trace_id: bytes) -> None:
         self._index.write(trace_id)
         if trace_id in self._unfinished:
@@ -232,6 +230,9 @@ class RunStore:
             size += len(body) + len(payload)
         self._committer.put_all("records", rows, size)
         self._unencrypted, self._unencrypted_bytes = [], 0
+        # Beside the rows that make them overdue, since a batch may be committed in parts.
+        while (overdue := self._index.overdue()) is not None:
+            self._write_positions(overdue)
 
     def _every_id(self) -> Iterator[bytes]:
         yield from self._unwritten

@@ -271,8 +271,10 @@ class Pipeline:
         *,
         only_settled: bool = False,
     ) -> Steps:
-        size, now = 0, clock()
+        size, now, has_job = 0, clock(), set[bytes]()
         for trace_id in self.queues.take(priority):
+            if trace_id in has_job:  # it changed between two steps, and is queued again when its job is finished
+                continue
             while not (run := self.runs.get(trace_id)):
                 yield self.runs.awaited(trace_id)
                 now = clock()
@@ -287,6 +289,7 @@ class Pipeline:
                 self._schedule(run, now)
                 continue
             started.append(job)
+            has_job.add(trace_id)
             if (size := size + job.size) >= min(most_bytes, _BYTES_AT_ONCE) or len(started) == RUNS_AT_ONCE:
                 break
 
