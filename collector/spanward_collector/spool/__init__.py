@@ -10,7 +10,8 @@
 Invariants:
 - A request is acknowledged only after the commit that holds its records is synced.
 - What the event loop writes between two awaits is one transaction. So a `Delivered` record and the
-  queue entry that it stands for exist together or not at all.
+  queue entry that it stands for exist together or not at all. Only on a full disk is a batch
+  committed in parts, each of which ends inside a deletion (see `parts`).
 - A queue entry is deleted only after its destination has taken it. A crash in between sends it twice.
 - Records are encrypted late, many at a time, but before any statement that could change their rows.
 - A write that nobody waits for reaches the file up to a tenth of a second later.

@@ -3,7 +3,7 @@
 import hmac
 import secrets
 from collections.abc import Sequence
-from itertools import count, repeat
+from itertools import count
 
 import zstandard
 from cryptography.exceptions import InvalidTag
@@ -29,12 +29,12 @@ class Cipher:
         generation = len(self._ciphers) - 1
         self._of_small, self._of_large = ((generation | flag).to_bytes(_GENERATION) for flag in (_UNCOMPRESSED, 0))
         # Counting on from a random start is safe for far more messages than a random nonce for each.
-        self._nonces = map(int.to_bytes, count(secrets.randbits(8 * _NONCE - 1)), repeat(_NONCE))
+        self._nonces = count(secrets.randbits(8 * _NONCE - 1))
         self._compressor, self._decompressor = zstandard.ZstdCompressor(level=-1), zstandard.ZstdDecompressor()
 
     def encrypt(self, data: bytes, owner: bytes) -> bytes:
         """It cannot be decrypted without its owner."""
-        nonce, encrypt = next(self._nonces), self._ciphers[-1].encrypt
+        nonce, encrypt = next(self._nonces).to_bytes(_NONCE), self._ciphers[-1].encrypt
         if len(data) < _LEAST_COMPRESSED:
             return self._of_small + nonce + encrypt(nonce, data, self._of_small + owner)
         return self._of_large + nonce + encrypt(nonce, self._compressor.compress(data), owner)
