@@ -25,7 +25,7 @@ from spanward_collector.console.sign_in import SignIn
 from spanward_collector.memory import tune_memory
 from spanward_collector.net.listening import Addresses
 from spanward_collector.proxy.receiver import Proxy
-from spanward_collector.receivers.grpc import start_grpc_receiver
+from spanward_collector.receivers.grpc import grpc_receiver
 from spanward_collector.receivers.http import http_receiver
 from spanward_collector.receivers.ingress import Ingress
 from spanward_collector.service.dispatcher import Dispatcher
@@ -100,8 +100,8 @@ async def _listening(
     async with contextlib.AsyncExitStack() as stack:
         http, admin = (stack.enter_context(address.bind()) for address in (addresses.http, addresses.admin))
         addresses.grpc.bind().close()  # gRPC's own error would not say why
-        server, grpc_port = await start_grpc_receiver(ingress, str(addresses.grpc), tls)
-        stack.push_async_callback(server.stop, _REQUEST_GRACE_SECONDS)
+        receiving = grpc_receiver(ingress, str(addresses.grpc), tls, _REQUEST_GRACE_SECONDS)
+        grpc_port = await stack.enter_async_context(receiving)
         control = stack.enter_context(_control_socket(gateway.store.folder))
         bound = Addresses(
             replace(addresses.grpc, port=grpc_port),

@@ -48,7 +48,7 @@ class Destinations:
                     self._note_export(EVERY_TRACE, destination, Form.METADATA)
 
     def push_back(self, signal: Signal, *, is_checkpoint: bool = False) -> str:
-        for name, sender in self.senders.items():
+        for name, sender in self.senders.copy().items():  # gRPC's threads ask too
             if sender.pushes_back(signal, is_checkpoint=is_checkpoint):
                 return f"the backlog of {name} is at its max_backlog"
         return ""
