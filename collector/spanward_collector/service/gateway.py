@@ -214,9 +214,10 @@ class Gateway:
 
     def _taking(self, request: RawRequest, result: AcceptResult, admit: bytes = b"") -> Steps:
         """Like `take`. An export's room is looked at here, since others may have taken it while it waited its turn."""
+        yield next(steps := self.pipeline.accepting(request, self.now, result, admit))
         if not admit and (reason := self.capacity.refusal_of(len(request.data))):
             raise BusyError(reason)
-        yield from self.pipeline.accepting(request, self.now, result, admit)
+        yield from steps
         yield from self.pipeline.evaluating(self.now)
         self.wake()
 

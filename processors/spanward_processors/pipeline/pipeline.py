@@ -30,11 +30,10 @@ from spanward_processors.export.withholding import withhold
 from spanward_processors.findings.detector import CrossRunState
 from spanward_processors.metering.meter import Meter
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
-from spanward_processors.otlp.splitting import NO_TRACE, TraceItems
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
 from spanward_processors.pipeline.evaluation import Analysis, Evaluator, News, OnFault
-from spanward_processors.pipeline.intake import Intake
+from spanward_processors.pipeline.intake import Arrival, Intake
 from spanward_processors.pipeline.steps import Clock, Steps, finish
 from spanward_processors.policy import Policy
 from spanward_processors.pools.caps import Caps
@@ -104,7 +103,8 @@ class Pipeline:
         return pools
 
     def open_run(self, trace_id: bytes) -> Run | None:
-        return self.runs[trace_id] if trace_id in self.deadlines else None
+        """None too while a long one is being read back or judged, which nobody is to wait for."""
+        return (self.runs.get(trace_id) or self.runs.get(trace_id)) if trace_id in self.deadlines else None
 
     def known_run(self, trace_id: bytes) -> Run | None:
         """None if it has been erased or handed over."""
@@ -142,19 +142,21 @@ class Pipeline:
         return result
 
     def accepting(self, request: RawRequest, clock: Clock, result: AcceptResult, admit: bytes = b"") -> Steps:
-        now = clock()
+        """The first step only reads the request."""
         if request.signal is Signal.METRICS:
-            self._take_untraced(records.Untraced(now, Signal.METRICS, request.data))
+            yield None
+            self._take_untraced(records.Untraced(clock(), Signal.METRICS, request.data))
             return
-        traces = self.intake.split(request, result)
-        untraced = traces.pop(NO_TRACE, {})
-        for trace_id, items in traces.items():
+        arrivals, untraced = self.intake.read(request, result)
+        yield None
+        now = clock()
+        for trace_id, arrival in arrivals.items():
             if trace_id in self.deadlines or trace_id == admit or not self.is_full:
                 while not (run := self.runs.get(trace_id)):
                     yield from self.evaluating(clock)  # or a checkpoint might find spans that have not been judged
                     yield self.runs.awaited(trace_id)
                     now = clock()
-                self.charge_for(partial(self._take, run, request.signal, items, result, now), run, now)
+                self.charge_for(partial(self._take, run, arrival, result, now), run, now)
             else:
                 result.deferred = True
         # A deferred request is sent again, and logs of no trace are not checked for duplicates, so they wait for that.
@@ -354,9 +356,8 @@ class Pipeline:
         if self.runs.awaited(run.trace_id) is future:
             self.runs.get(run.trace_id)
 
-    def _take(self, run: Run, signal: Signal, items: TraceItems, result: AcceptResult, now: float) -> None:
-        take = self.intake.take_spans if signal is Signal.TRACES else self.intake.take_logs
-        if record := take(run, items, result, now):
+    def _take(self, run: Run, arrival: Arrival, result: AcceptResult, now: float) -> None:
+        if record := self.intake.take(run, arrival, result, now):
             was_open = run.is_open
             self.runs.record(run, record)
             self._changed[run.trace_id] = None

@@ -8,7 +8,6 @@ from spanward_collector.cluster.kafka.mirror import Holder, PayloadAddress
 from spanward_collector.cluster.kafka.pages import Entry, PayloadPointer, renumbered
 from spanward_collector.errors import describe_safely
 from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
-from spanward_processors.otlp.splitting import NO_TRACE
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.run.records import Delivered, Record, Untraced, shifted
 from spanward_processors.run.spool import Retention
@@ -59,12 +58,10 @@ def _record_again(intake: Intake, run: Run, entry: PayloadPointer, payload: byte
     try:
         if entry.signal is Signal.METRICS:
             return Untraced(entry.at, Signal.METRICS, payload) if payload else None
-        traces = intake.split(RawRequest(entry.signal, payload), result)
-        if entry.signal is Signal.TRACES:
-            return intake.take_spans(run, traces.get(run.trace_id, {}), result, entry.at)
-        if run.trace_id in traces:
-            return intake.take_logs(run, traces[run.trace_id], result, entry.at)
-        records = intake.take_untraced(traces.get(NO_TRACE, {}), result, entry.at)
+        arrivals, untraced = intake.read(RawRequest(entry.signal, payload), result)
+        if run.trace_id in arrivals:
+            return intake.take(run, arrivals[run.trace_id], result, entry.at)
+        records = intake.take_untraced(untraced, result, entry.at)
         return next((record for record in records if set(record.subjects) == set(entry.subjects)), None)
     except Exception as error:  # the topic has been made anew, say
         log.error("a record of the run %s cannot be read again: %s", run.trace_id.hex(), describe_safely(error))
