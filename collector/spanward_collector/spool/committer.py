@@ -43,6 +43,8 @@ class Committer:
         self._waiters: list[tuple[int, asyncio.Future[None]]] = []
         self._committed = 0
         self._is_urgent = self._is_growing = False
+        self._has_company = False
+        """Several callers waited during the last commit. One alone would gain nothing by a pause."""
         self._has_work, self._is_awaited = asyncio.Event(), asyncio.Event()
         self._used_bytes, self.free_bytes = self._measure()
         self.unwritten_bytes = 0
@@ -147,7 +149,7 @@ class Committer:
             async with asyncio.timeout(_UNASKED_SECONDS):
                 await self._is_awaited.wait()
         until = time.monotonic() + _LONGEST_GATHERING_SECONDS
-        while self._is_growing and not self._is_urgent and time.monotonic() < until:
+        while self._is_growing and self._has_company and not self._is_urgent and time.monotonic() < until:
             self._is_growing = False
             await asyncio.sleep(_PAUSE_SECONDS)
         self._is_urgent = self._is_growing = False
@@ -187,6 +189,7 @@ class Committer:
         if self.failure:
             log.info("the spool can be written again")
         self._committed, self.failure = batch, ""
+        self._has_company = len(self._waiters) > 1
         for callback in self.after_commit:
             callback(batch)
         for needed, waiter in self._waiters:
