@@ -50,8 +50,13 @@ def _json(*spans: str) -> bytes:
     return f'{{"resourceSpans":[{{"scopeSpans":[{{"spans":[{",".join(spans)}]}}]}}]}}'.encode()
 
 
-def _attributes(count: int) -> bytes:
-    return b"".join(field(9, field(1, os.urandom(5).hex().encode())) for _ in range(count))
+def _attributes(count: int, number: int = 9) -> bytes:
+    """With keys that were never seen, in the field of that number."""
+    return b"".join(field(number, field(1, os.urandom(5).hex().encode())) for _ in range(count))
+
+
+def _new_events(count: int) -> bytes:
+    return _valid() + b"".join(field(11, _attributes(1, 3)) for _ in range(count))
 
 
 def _text(size: int) -> str:
@@ -118,6 +123,8 @@ REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
         lambda: _spans(*(_valid() + field(11, field(3, field(1, b"key"))) * 19_000 for _ in range(20))),
     ),
     "20 spans of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_valid() + _attributes(20_000) for _ in range(20)))),
+    "20 spans of 19,000 events with a new key": (PROTOBUF, lambda: _spans(*(_new_events(19_000) for _ in range(20)))),
+    "20 log records of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_attributes(20_000, 6) for _ in range(20)))),
     "20,000 runs of one span": (PROTOBUF, lambda: _spans(*(_valid() for _ in range(20_000)))),
     **{name: (PROTOBUF, make) for name, make in LONG_RUNS.items()},
     "a resource of 1 MB for 1,000 runs": (PROTOBUF, partial(_shared_resource, _MB, 1000)),

@@ -1,6 +1,8 @@
+import asyncio
 import gzip
 import json
 import socket
+import threading
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 
@@ -24,9 +26,12 @@ from opentelemetry.sdk.trace.export import SimpleSpanProcessor
 
 from spanward_collector.otlp.codec import encode_json
 from spanward_collector.otlp.protocol import GRPC_SERVICES, JSON
+from spanward_collector.receivers import grpc as grpc_calls
+from spanward_collector.receivers.ingress import Ingress
 from spanward_processors.otlp.signals import Signal, signal_of, spans_in
 from tests.recordings import PERSONAL, recordings
 from tests.support.gateway import eventually
+from tests.support.inprocess import running
 from tests.support.spans import model, new_trace, request, root, span, turns
 
 ADDRESS = "pat.okafor@example.org"
@@ -206,3 +211,30 @@ def test_traces_and_show_read_the_workspaces_of_a_running_gateway(shared):
         "failed: no <EMAIL_ADDRESS>",
     ):
         assert words in tree
+
+
+def test_grpc_uploads_that_stall_are_cancelled_and_make_way_for_others(tmp_path, monkeypatch):
+    monkeypatch.setattr(grpc_calls, "UPLOAD_SECONDS", 0.5)
+    over, method = threading.Event(), f"/{GRPC_SERVICES['traces']}/Export"
+
+    def never():
+        over.wait()
+        yield b""
+
+    def send(port):
+        with grpc.insecure_channel(f"127.0.0.1:{port}") as channel:
+            stalled = [channel.stream_unary(method).future(never(), timeout=30) for _ in range(20)]
+            codes = {call.code() for call in stalled}
+            over.set()
+            channel.unary_unary(method)(request(root(new_trace())).SerializeToString(), timeout=30)
+        return codes
+
+    async def scenario():
+        async with (
+            running(tmp_path) as gateway,
+            grpc_calls.grpc_receiver(Ingress(gateway), "127.0.0.1:0", None, 1) as port,
+        ):
+            assert await asyncio.to_thread(send, port) == {grpc.StatusCode.CANCELLED}
+            assert gateway.store.ledger.get("accepted") == 1
+
+    asyncio.run(scenario())

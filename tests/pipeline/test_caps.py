@@ -5,6 +5,7 @@ import pytest
 from spanward_processors.base.hashing import keyed_hash
 from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline import control
+from spanward_processors.pipeline.steps import finish
 from spanward_processors.pools import totals
 from spanward_processors.pools.settings import period_at
 from spanward_processors.run.records import CapNear
@@ -174,7 +175,7 @@ def test_lifting_a_run_lets_only_that_run_go_on():
 def test_spans_that_are_counted_before_they_are_stored_are_charged_once(restarts):
     world, trace = CappedWorld(DAILY), new_trace()
     spans = world.dated(model(trace, 2, 600, ADA))
-    world.pipeline.count_only(RawRequest.of(request(*spans)), trace, world.now)
+    finish(world.pipeline.counting_only(RawRequest.of(request(*spans)), trace, lambda: world.now))
     if restarts:
         world.restart()
     world.send(*spans)

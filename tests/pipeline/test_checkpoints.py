@@ -2,6 +2,7 @@ import pytest
 
 from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.pipeline import control
+from spanward_processors.pipeline.steps import finish
 from tests.support.spans import model, new_trace, request, root, tool, turns
 from tests.support.world import World
 
@@ -163,7 +164,7 @@ def test_a_finished_run_does_not_shield_a_runaway_nor_an_observed_pool_a_budget(
 @pytest.mark.parametrize("pool", [{"conversation": "*", "tokens": 1000}, {"model": "*", "tokens_per_minute": 1200}])
 def test_a_pool_is_charged_once_for_spans_that_are_counted_before_they_are_stored(trace, pool, restarts):
     def count_only(number):
-        world.pipeline.count_only(RawRequest.of(request(spans[number])), trace, world.now)
+        finish(world.pipeline.counting_only(RawRequest.of(request(spans[number])), trace, lambda: world.now))
         return world.ask(trace, "none")
 
     world, spans = World(pools=pool), [model(trace, number, 590, {"session.id": "talk"}) for number in (2, 3)]

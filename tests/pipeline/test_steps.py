@@ -160,7 +160,7 @@ def test_other_runs_go_on_while_one_is_analysed_and_its_own_spans_wait(settling)
     pipeline = world.pipeline
     assert not control.checkpoint(pipeline, control.CheckpointRequest(new_trace(), "model"), world.now).abort
     late = pipeline.accepting(RawRequest.of(request(model(trace, 5000))), lambda: world.now, AcceptResult())
-    assert not next(late).done()
+    assert not next(filter(None, late)).done()
     pipeline.threads.work()
     pipeline.threads = None
     finish(late)
@@ -225,3 +225,55 @@ def test_a_run_that_changes_while_another_is_rebuilt_is_exported_once():
     world.pipeline.finish_exports(started, [unchanged(job.scrub) for job in started], world.now)
     world.wait(0)
     assert world.hot.numbers(short) == [3]  # the first job, which the test did not deliver, had the other
+
+
+def with_new_keys(one):
+    for number in range(3000):
+        one.events.add().attributes.add(key=f"{one.span_id.hex()}.{number}x")
+    return one
+
+
+def finished_in_a_thread(steps, threads):
+    """Returns how often something was left to the thread."""
+    count = 0
+    for awaited in steps:
+        count += bool(awaited)
+        threads.work()
+    return count
+
+
+def test_a_span_with_thousands_of_new_keys_is_read_in_a_thread_and_counts_once():
+    world, trace, result = World(budgets=NO_LIMITS), new_trace(), AcceptResult()
+    pipeline, clock = world.pipeline, lambda: world.now
+    pipeline.threads = threads = Held()
+    spans = RawRequest.of(request(span(bytes(16), 1), model(trace, 2), with_new_keys(model(trace, 3))))
+    assert finished_in_a_thread(pipeline.accepting(spans, clock, result), threads) == 1
+    assert (result.rejected.total(), pipeline.runs[trace].tally.totals().turns) == (1, 2)
+    assert not finished_in_a_thread(pipeline.accepting(RawRequest.of(request(model(trace, 4))), clock, result), threads)
+
+    pipeline.configure(pipeline.policy, pipeline.routes)
+    assert finished_in_a_thread(pipeline.fetching(trace), threads) == 1
+    assert pipeline.runs[trace].tally.totals().turns == 3
+
+    unstored = RawRequest.of(request(with_new_keys(model(trace, 5))))
+    assert finished_in_a_thread(pipeline.counting_only(unstored, trace, clock), threads) == 1
+    assert pipeline.runs[trace].tally.totals().turns == 4
+
+
+def test_spans_that_were_read_before_a_reload_are_judged_by_the_new_policy():
+    world, trace = World(budgets=NO_LIMITS), new_trace()
+    spans = RawRequest.of(request(*[model(trace, n, attributes={"tier": "free"}) for n in (2, 3, 4)]))
+    next(steps := world.pipeline.accepting(spans, lambda: world.now, AcceptResult()))
+    stricter = World(budgets=[{"when": {"attributes": {"tier": "free"}}, "turns": 2}]).pipeline.policy
+    world.pipeline.configure(stricter, world.pipeline.routes)
+    finish(steps)
+    world.pipeline.advance(world.now)
+    assert world.pipeline.runs[trace].breaker.trip.rule == "turns"
+
+
+def test_nobody_waits_for_a_long_run_only_to_see_whether_it_is_open():
+    world = world_with(*calls(trace := new_trace(), LONG))
+    world.restart()
+    assert world.pipeline.open_run(trace) is None
+    finish(world.pipeline.fetching(trace))
+    assert world.pipeline.open_run(trace).is_open

@@ -13,7 +13,8 @@ from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.folder import DataFolder
 from spanward_collector.spool.store import open_store
 from spanward_collector.transactions import transaction
-from spanward_processors.run.records import Spans
+from spanward_processors.pools.totals import PoolTotals
+from spanward_processors.run.records import PoolTotal, Spans
 from spanward_processors.run.spool import Retention
 
 TRACES = [bytes([number]) * 16 for number in range(1, 7)]
@@ -106,3 +107,18 @@ def test_what_is_left_of_a_run_whose_deletion_was_cut_short_expires(tmp_path, mo
     with open_store(DataFolder(tmp_path), None) as store:
         assert 0 < len(list(store.runs.read(trace))) < 300
         assert (store.runs.unfinished(), list(store.runs.expired(1, 10))) == ([], [(trace, None)])
+
+
+def test_a_batch_that_is_cut_short_loses_no_pools_total(tmp_path, monkeypatch):
+    pools = [b"pool %d" % number for number in range(150)]
+
+    def store_totals(spent):
+        def batch(runs):
+            for pool in pools:
+                runs.replace(pool, PoolTotal(1.0, 100, shares={"": spent}), Retention(100))
+
+        return batch
+
+    crash_after_one_part(tmp_path, monkeypatch, store_totals(1), store_totals(2))
+    with open_store(DataFolder(tmp_path), None) as store:
+        assert {PoolTotals(store.runs).stored(pool, 2).spent for pool in pools} == {2}

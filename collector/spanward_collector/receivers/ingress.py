@@ -1,8 +1,10 @@
 """What the HTTP and gRPC receivers share: authentication, limits, decoding, and passing a request to the gateway."""
 
+import asyncio
 import logging
 from collections import Counter
 from collections.abc import Awaitable
+from functools import partial
 
 from google.protobuf.message import Message
 
@@ -13,6 +15,7 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.protocol import export_response
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
+from spanward_processors.base.misses import if_quick
 from spanward_processors.conventions.events import spans_of_events
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.scrubbing.rules import TOO_LARGE
@@ -73,8 +76,11 @@ class Ingress:
         """The body is read here, so that nothing holds on to it once it is in slices."""
         decoded = await decode_aside(decode, signal, await reading, self.gateway.policy)
         for logs in decoded.slices if signal is Signal.LOGS else ():
+            making = partial(spans_of_events, self.gateway.pipeline.intake.reader, logs)
             async with self.gateway.pacing.in_turn():
-                spans = spans_of_events(self.gateway.pipeline.intake.reader, logs)
+                spans = if_quick(making)
+            if spans is None:
+                spans = await asyncio.to_thread(making)
             # The spans go first. If they were refused after the logs were taken, a retry could duplicate the logs.
             if spans:
                 await self.dispatcher.accept(spans)

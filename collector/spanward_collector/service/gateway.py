@@ -99,6 +99,7 @@ class Gateway:
             if time.monotonic() - synced_at > LONG_SECONDS:
                 await self.store.committer.synced()
                 synced_at = time.monotonic()
+            await self.pacing.before_copying(len(request.data))
             if reason := self.push_back(request.signal):
                 raise BusyError(reason)
             await self.pacing.finish(self._taking(request, result))
@@ -123,11 +124,13 @@ class Gateway:
             is_last = spans is ended[-1]
             if not take and await self._take_if_room(spans, trace_id, is_last=is_last):
                 continue
-            await self.fetch(trace_id)
-            async with nullcontext() if is_last else self.pacing.in_turn():
-                if not (take and await take(spans, trace_id)):
-                    are_taken = False
-                    self.pipeline.count_only(spans, trace_id, self.now())
+            if take:
+                await self.fetch(trace_id)
+                async with nullcontext() if is_last else self.pacing.in_turn():
+                    if await take(spans, trace_id):
+                        continue
+            are_taken = False
+            await self.pacing.finish(self.pipeline.counting_only(spans, trace_id, self.now), at_once=is_last)
         if self.consult_owners and self.pipeline.pools.is_on:
             await self.fetch(trace_id)
             control.name(self.pipeline, question, self.now())
@@ -214,10 +217,10 @@ class Gateway:
 
     def _taking(self, request: RawRequest, result: AcceptResult, admit: bytes = b"") -> Steps:
         """Like `take`. An export's room is looked at here, since others may have taken it while it waited its turn."""
-        yield next(steps := self.pipeline.accepting(request, self.now, result, admit))
+        arrivals = yield from self.pipeline.reading(request, result)
         if not admit and (reason := self.capacity.refusal_of(len(request.data))):
             raise BusyError(reason)
-        yield from steps
+        yield from self.pipeline.taking(arrivals, self.now, result, admit)
         yield from self.pipeline.evaluating(self.now)
         self.wake()
 
@@ -297,6 +300,7 @@ class Gateway:
         is_behind = pipeline.queues.has_work(priority)
         if jobs:
             results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
+            await self.pacing.before_copying(max([job.size for job in jobs]))
             awaited = jobs
             while awaited:  # one may go to a thread while another is waited for
                 for job in awaited:

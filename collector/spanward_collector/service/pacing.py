@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import asynccontextmanager, contextmanager, nullcontext, suppress
 
+from spanward_processors.otlp.wire import LARGE_BYTES
 from spanward_processors.pipeline.steps import Step, Steps
 
 LONG_SECONDS = 0.03
@@ -26,9 +27,18 @@ class Pacing:
             began = time.thread_time()
             yield
             held = time.thread_time() - began
-            await asyncio.sleep(held * _PAUSE_SHARE if held > LONG_SECONDS else 0)
-            if held > LONG_SECONDS and self._answers:
-                await asyncio.wait(self._answers, timeout=held * _MOST_PAUSE_SHARE)
+            await (self.give_way(held) if held > LONG_SECONDS else asyncio.sleep(0))
+
+    async def give_way(self, held: float) -> None:
+        """Answers the checkpoints that have waited for work which took so long."""
+        await asyncio.sleep(held * _PAUSE_SHARE)
+        if self._answers:
+            await asyncio.wait(self._answers, timeout=held * _MOST_PAUSE_SHARE)
+
+    async def before_copying(self, size: int) -> None:
+        """A thread or another process has just handed over a large item, and checkpoints may have waited for that."""
+        if size > LARGE_BYTES:
+            await self.give_way(LONG_SECONDS)
 
     async def finish(self, steps: Steps, *, at_once: bool = False) -> None:
         """Takes the steps in turn with other work. With `at_once`, the first few do not wait for their turn."""

@@ -148,11 +148,9 @@ class RunStore:
             self._committer.put("runs", trace_id, 0, None, None)  # if the deletion is cut short, the rest expires
         self._replaced.pop(trace_id, None)
         self._exported.pop(trace_id, None)
-        unwritten = self._changing(trace_id)
-        unwritten.released_upto, unwritten.records = self._position, []
+        self._hide_records(trace_id)
         self._index.write(trace_id)
-        self._committer.write(f"DELETE FROM records WHERE {_OF_RUNS.format('?')}", trace_id)
-        self._committer.write("DELETE FROM positions WHERE trace_id = ?", trace_id)
+        self._delete_records(trace_id, self._position)
         self._committer.write("DELETE FROM runs WHERE trace_id = ?", trace_id)
 
     def replace(self, key: bytes, record: Record, retention: Retention) -> None:
@@ -210,12 +208,26 @@ class RunStore:
         return shifted(record, -self.ahead)
 
     def _write_replaced(self) -> None:
-        replaced, self._replaced = self._replaced, {}
-        for key in filter(self._present.may_hold, replaced):
-            self.release(key)
+        """The old records go last, since a batch may be committed in parts."""
+        replaced, self._replaced, upto = self._replaced, {}, self._position
+        older = list(filter(self._present.may_hold, replaced))
         for key, (record, retention) in replaced.items():
+            self._hide_records(key)
             self.append(key, record)
             self.retain(key, retention)
+        if older:
+            self._encrypt()
+        for key in older:
+            self._delete_records(key, upto)
+
+    def _hide_records(self, trace_id: bytes) -> None:
+        """From reads, until they are deleted."""
+        unwritten = self._changing(trace_id)
+        unwritten.released_upto, unwritten.records = self._position, []
+
+    def _delete_records(self, trace_id: bytes, upto: int) -> None:
+        self._committer.write(f"DELETE FROM records WHERE {_OF_RUNS.format('?')} AND position <= ?", trace_id, upto)
+        self._committer.write("DELETE FROM positions WHERE trace_id = ? AND position <= ?", trace_id, upto)
 
     def _write_positions(self, trace_id: bytes) -> None:
         self._index.write(trace_id)

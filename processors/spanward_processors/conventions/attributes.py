@@ -1,16 +1,17 @@
 """The one pass over a list of attributes: it finds those that the conventions name, and prunes the payloads."""
 
 import re
-from collections.abc import Callable, Iterable, MutableSequence
+from collections.abc import Callable, Iterable, MutableSequence, Sequence
 from operator import itemgetter
 
 from msgspec import Struct
 
 from spanward_processors.base.cache import Cache
 from spanward_processors.base.matching import Condition, Patterns, matcher, matches
+from spanward_processors.base.misses import count_miss
 from spanward_processors.conventions import guard
 from spanward_processors.conventions.convention import Field, Kind
-from spanward_processors.conventions.table import Table, without_indexes
+from spanward_processors.conventions.table import LONGEST_NAME, Table, without_indexes
 from spanward_processors.otlp import lazy
 from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import as_text, value_of
@@ -37,6 +38,10 @@ _ABOUT_A_MODEL = re.compile(
 )
 _ABOUT_OTHER_TOKENS = re.compile(r"auth|csrf|jwt|refresh|access|rate.?limit|bucket|payment|device|push", re.I)
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 4 << 20, 150
+_KEYS_FOR_A_LAYOUT = 6
+"""Making one takes as long as so many keys, apart from its own."""
+_MOST_HINTED = 200
+"""Only so many of a list's keys are searched for hints, which is slow."""
 
 
 class Layout(Struct, eq=False, gc=False):
@@ -84,6 +89,17 @@ class Layout(Struct, eq=False, gc=False):
         return [attributes[index] for index in self.fields.get(field, ())]
 
 
+class _Key(Struct, gc=False):
+    """What the conventions say of a key. A history that is spread over keys has a new layout at each turn."""
+
+    name: str
+    fields: Sequence[tuple[int, Field]] = ()
+    spread: Sequence[tuple[Field, int, str]] = ()
+    is_metadata: bool = False
+    is_unknown: bool = False
+    """It is neither metadata nor known to be payload."""
+
+
 class AttributeReader:
     def __init__(
         self, table: Table, metadata_keys: Patterns = (), conditions: Iterable[Condition] = (), kept: Iterable[str] = ()
@@ -92,7 +108,8 @@ class AttributeReader:
         self._is_metadata, self._is_payload = matcher(table.metadata), matcher(table.payload)
         self._is_policy_metadata = matcher(metadata_keys)
         self._by_lengths = Cache[bytes, Layout](_CACHE_BYTES)
-        self._by_keys = Cache[tuple[str, ...], Layout](_CACHE_BYTES)
+        self._by_keys = Cache[Attributes, Layout](_CACHE_BYTES)
+        self._keys = Cache[bytes, _Key](_CACHE_BYTES)
         self.watched: dict[str, list[Condition]] = {}
         for condition in dict.fromkeys(conditions):
             self.watched.setdefault(condition.subject, []).append(condition)
@@ -102,10 +119,11 @@ class AttributeReader:
         taken = tuple(attributes[:])  # protobuf's containers are quicker to slice than to iterate
         layout = self._by_lengths.get(lazy.key_lengths(taken))
         if layout is None or not layout.keys.fits(taken):
-            keys, taken = lazy.parse_keys(taken)
-            size = sum(map(len, keys)) + _BYTES_FOR_A_KEY * len(keys)
-            if (layout := self._by_keys.get(keys)) is None:
-                self._by_keys.put(keys, layout := self._layout(keys), size)
+            openings = lazy.openings(taken := lazy.with_keys_first(taken))
+            size = sum(map(len, openings)) + _BYTES_FOR_A_KEY * len(openings)
+            if (layout := self._by_keys.get(openings)) is None:
+                count_miss(_KEYS_FOR_A_LAYOUT + len(openings))
+                self._by_keys.put(openings, layout := self._layout(openings), size)
             self._by_lengths.put(lazy.key_lengths(taken), layout, size)
         metadata = layout.metadata(taken)
         for index, opening in layout.maybe_numbers:
@@ -133,22 +151,29 @@ class AttributeReader:
             for condition in self.watched.get(subject, ())
         ]
 
-    def _layout(self, keys: tuple[str, ...]) -> Layout:
-        table, pattern = self.table, lazy.KeyPattern(keys)
-        ranked: list[tuple[int, int, Field]] = []
+    def _key(self, opening: bytes) -> _Key:
+        key = _Key(name := lazy.key_in(opening))
+        if len(name) <= LONGEST_NAME:
+            key.fields = self.table.fields_of(general := without_indexes(name))
+            key.is_metadata = self._is_metadata(general) or self._is_policy_metadata(name)
+            is_user = any(field == "user" for _, field in key.fields) if key.fields else False
+            key.is_unknown = not (key.is_metadata or is_user or self._is_payload(general))
+            if general != name and (parts := _SPREAD_KEY.fullmatch(name)):
+                key.spread = [(field, int(parts[2]), parts[3]) for _, field in self.table.fields_of(parts[1])]
+        self._keys.put(opening, key, 2 * len(opening))
+        return key
+
+    def _layout(self, openings: Attributes) -> Layout:
+        table, pattern = self.table, lazy.KeyPattern(openings)
+        known = [self._keys.get(opening) or self._key(opening) for opening in openings]
+        keys = tuple([key.name for key in known])
+        ranked = [(rank, index, field) for index, key in enumerate(known) for rank, field in key.fields]
+        metadata = [index for index, key in enumerate(known) if key.is_metadata]
+        unknown = [(index, pattern.value_offsets[index]) for index, key in enumerate(known) if key.is_unknown]
         spread: dict[Field, list[tuple[int, str, int]]] = {}
-        metadata, maybe_numbers, hints = [], [], []
-        for index, key in enumerate(keys):
-            known = table.fields_of(general := without_indexes(key))
-            ranked += [(rank, index, field) for rank, field in known]
-            if self.is_metadata(key):
-                metadata.append(index)
-            elif not (self._is_payload(general) or any(field == "user" for _, field in known)):
-                maybe_numbers.append((index, slice(start := pattern.value_offsets[index], start + 3)))
-                hints += [key] if _ABOUT_A_MODEL.search(key) and not _ABOUT_OTHER_TOKENS.search(key) else []
-            if general != key and (parts := _SPREAD_KEY.fullmatch(key)):
-                for _, field in table.fields_of(parts[1]):
-                    spread.setdefault(field, []).append((int(parts[2]), parts[3], index))
+        for index, key in enumerate(known):
+            for field, number, rest in key.spread:
+                spread.setdefault(field, []).append((number, rest, index))
         fields: dict[Field, list[int]] = {}
         for _, index, field in sorted(ranked):
             fields.setdefault(field, []).append(index)
@@ -168,8 +193,8 @@ class AttributeReader:
             runners_up=[(field, index) for field, indexes in single.items() for index in indexes[1:]],
             spread={field: sorted(entries) for field, entries in spread.items()},
             metadata=_picker(metadata),
-            of_models_only=[index for index in response_ids if index in metadata],
-            maybe_numbers=maybe_numbers,
+            of_models_only=[index for index in response_ids if known[index].is_metadata],
+            maybe_numbers=[(index, slice(start, start + 3)) for index, start in unknown],
             labels=_picker(labels + [index for index, _ in kinds]),
             watched=[(key, index) for index, key in enumerate(keys) if key in self.watched],
             kept=kept,
@@ -177,8 +202,12 @@ class AttributeReader:
             has_usage=not USAGE_FIELDS.isdisjoint(fields),
             has_verdict=not VERDICT_FIELDS.isdisjoint(fields),
             names_people="user" in fields or "conversation" in fields or bool(kept),
-            hints=hints,
+            hints=[keys[index] for index, _ in unknown[:_MOST_HINTED] if _is_about_a_model(keys[index])],
         )
+
+
+def _is_about_a_model(key: str) -> bool:
+    return bool(_ABOUT_A_MODEL.search(key)) and not _ABOUT_OTHER_TOKENS.search(key)
 
 
 def _picker(indexes: list[int]) -> Picker:

@@ -37,14 +37,14 @@ def read_model_call(info: SpanInfo, layout: Layout, found: Found, labels: Labels
         for reason in finish_reasons_in(response):
             info.guardrail |= guardrails.is_filtered(reason)
             has_answer, wants_tools = True, wants_tools or asks_for_tools(reason)
-    if response and usage is NO_USAGE and b"sage" in response:
+    if response and usage == NO_USAGE and b"sage" in response:
         usage, named = usage_in_response(structured(response))
         model = model or named[:LONGEST_NAME]
     info.failed = (
         info.failed or labels.reports_failure or ("error_message" in found and bool(text(found["error_message"])))
     )
     answered = labels.kind == "model" and (usage.output > 0 or not info.failed)
-    shows_nothing = answered and usage is NO_USAGE and not has_answer
+    shows_nothing = answered and usage == NO_USAGE and not has_answer
     may_be_poll = shows_nothing and "input_messages" not in found and "input_messages" not in layout.spread
     return ModelCall(
         info.span_id, info.parent_id, info.start, info.end,

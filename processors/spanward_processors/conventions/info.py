@@ -7,7 +7,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Self
 
 from msgspec import Struct
-from msgspec.structs import astuple
 
 from spanward_processors.base.matching import Condition
 from spanward_processors.otlp.wire import Envelope
@@ -53,10 +52,6 @@ class Usage(Struct, frozen=True, gc=False):
 
     def __sub__(self, other: Self) -> "Usage":
         return self.plus(other, -1)
-
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """`NO_USAGE` is known by its identity, which a snapshot has to keep."""
-        return "NO_USAGE" if self is NO_USAGE else (Usage, astuple(self))
 
 
 NO_USAGE = Usage()

@@ -136,7 +136,7 @@ class Reader:
             found |= events.get(_INFERENCE_EVENT, ())
             info.model_call = call = calls.read_model_call(info, layout, found, labels)
             info.mentions = message_calls.calls_in(layout, attributes, found, info.start)
-            if not layout.has_usage and call.usage is not NO_USAGE:
+            if not layout.has_usage and call.usage != NO_USAGE:
                 span.attributes.extend(_as_attributes(call.model, call.usage))
         else:
             for index in layout.of_models_only:

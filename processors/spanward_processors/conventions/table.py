@@ -7,7 +7,7 @@ from typing import Any, get_args
 from pydantic import Field as Setting
 
 from spanward_processors.base.discovery import discover
-from spanward_processors.base.matching import Patterns, matches
+from spanward_processors.base.matching import Patterns, matcher, matches
 from spanward_processors.base.settings import Settings
 from spanward_processors.conventions import known
 from spanward_processors.conventions.convention import SPAN_NAME, Convention, Field, Kind, MetadataField
@@ -16,6 +16,7 @@ LONGEST_NAME = 200
 """Names and ids from spans are cut to this."""
 
 _INDEX = re.compile(r"\.\d+\.")
+_MOST_INDEXES = 4
 
 
 class MetadataSettings(Settings):
@@ -41,12 +42,14 @@ class Table:
         for field, keys in self.keys.items():
             for rank, key in enumerate(keys):
                 self._ranks.setdefault(key, []).append((rank, field))
-        self._wildcards = [key for key in self._ranks if "*" in key]
+        self._wildcards = tuple(key for key in self._ranks if "*" in key)
+        self._has_wildcard = matcher(self._wildcards)
 
     def fields_of(self, key: str) -> list[tuple[int, Field]]:
         """Each with the key's rank among that field's keys."""
-        known = key if key in self._ranks else next((one for one in self._wildcards if matches((one,), key)), "")
-        return self._ranks.get(known, [])
+        if key not in self._ranks and self._has_wildcard(key):
+            key = next(one for one in self._wildcards if matches((one,), key))
+        return self._ranks.get(key, [])
 
     def first(self, attributes: Mapping[str, Any], *fields: Field) -> Any:
         """The value of the best key of the first of these fields that the attributes have, or None."""
@@ -77,7 +80,7 @@ def kind_named(kinds: Mapping[Kind, Patterns], value: str) -> Kind | None:
 
 
 def without_indexes(key: str) -> str:
-    return _INDEX.sub(".N.", key)
+    return _INDEX.sub(".N.", key, _MOST_INDEXES)
 
 
 CONVENTIONS: list[Convention] = discover(known, "CONVENTION")

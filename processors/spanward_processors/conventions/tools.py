@@ -8,6 +8,7 @@ from typing import Any
 import orjson
 
 from spanward_processors.otlp.values import decoded
+from spanward_processors.otlp.wire import LARGE_BYTES
 
 LONGEST_TEXT = 1000
 _LONGEST_ARGUMENTS, _END_OF_RESULT = 4000, 150
@@ -34,7 +35,7 @@ def arguments_in(text: str) -> bytes | None:
     is_bare = text[:1] == "{" and len(text) <= LONGEST_TEXT and '"input_str"' not in text and '"kwargs"' not in text
     if is_bare and not text.startswith('{"tool_name"'):
         return text.encode()
-    return canonical_arguments(decoded(text))
+    return canonical_arguments(decoded(text), is_large=len(text) > LARGE_BYTES)
 
 
 def unwrap_arguments(arguments: Any) -> Any:
@@ -47,16 +48,16 @@ def unwrap_arguments(arguments: Any) -> Any:
     return arguments["arguments"] if arguments.keys() == {"tool_name", "arguments"} else arguments
 
 
-def canonical_arguments(arguments: Any) -> bytes | None:
+def canonical_arguments(arguments: Any, *, is_large: bool = False) -> bytes | None:
     """JSON that is equal for equal calls, and small enough to keep in memory."""
     if isinstance(arguments, dict):
         arguments = unwrap_arguments(arguments)
     elif arguments in (None, "", "null") or _is_withheld(arguments):
         return None
-    canonical = _canonical(arguments)
-    if len(canonical) > _LONGEST_ARGUMENTS and isinstance(arguments, dict):
+    canonical = None if is_large else _canonical(arguments)
+    if (canonical is None or len(canonical) > _LONGEST_ARGUMENTS) and isinstance(arguments, dict):
         canonical = _canonical({key: _abridged(value) for key, value in arguments.items()})
-    if len(canonical) > _LONGEST_ARGUMENTS:
+    if canonical is None or len(canonical) > _LONGEST_ARGUMENTS:
         canonical = _canonical(_abridged(arguments))
     return bytes(memoryview(canonical))  # a copy, since orjson's own holds on to some kilobytes to spare
 

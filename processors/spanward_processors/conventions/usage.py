@@ -43,13 +43,13 @@ def usage_in_response(response: Any, depth: int = _DEEPEST) -> tuple[Usage, str]
     """For spans that have it only inside the provider's response. Also returns the model that is named beside it."""
     if isinstance(response, dict):
         for key in _USAGE_KEYS:
-            if (usage := _completed(counts_in(response.get(key)), None)) is not NO_USAGE:
+            if (usage := _completed(counts_in(response.get(key)), None)) != NO_USAGE:
                 return usage, model if isinstance(model := response.get("model"), str) else ""
     inside = (
         list(response.values())[:20] if isinstance(response, dict) else response[-1:] if type(response) is list else []
     )
     usages = (usage_in_response(one, depth - 1) for one in inside if depth and isinstance(one, dict | list))
-    return next((found for found in usages if found[0] is not NO_USAGE), (NO_USAGE, ""))
+    return next((found for found in usages if found[0] != NO_USAGE), (NO_USAGE, ""))
 
 
 def _completed(counts: Mapping[Field, int], cost: float | None) -> Usage:

@@ -42,7 +42,7 @@ def reconciled(run: Run, turns: Collection[Turn], totals: Totals) -> tuple[list[
     elsewhere = run.tally.spending.usage_by_model(conclusive=True)
     granted = _within(due, [turn.usage for turn in turns] + [usage for _, usage in elsewhere])
     own = [replace(turn, usage=usage) for turn, usage in zip(turns, granted, strict=False)]
-    return own, [(model, usage) for (model, _), usage in zip(elsewhere, granted, strict=True) if usage is not NO_USAGE]
+    return own, [(model, usage) for (model, _), usage in zip(elsewhere, granted, strict=True) if usage != NO_USAGE]
 
 
 def by_agent(tally: Tally, turns: Iterable[Turn], tool_calls: Iterable[ToolCall]) -> dict[str, Calls]:

@@ -15,7 +15,7 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue, KeyValu
 from opentelemetry.proto.trace.v1.trace_pb2 import Status
 
 from spanward_processors.otlp.signals import ITEM_TYPES, NESTING, REQUEST_TYPES, RawRequest, Signal
-from spanward_processors.otlp.wire import Envelope, field
+from spanward_processors.otlp.wire import LARGE_BYTES, Bytes, Envelope, field, fields, unwrap
 
 Attributes = tuple[bytes, ...]
 """Each is a serialized `KeyValue`."""
@@ -64,8 +64,7 @@ class LazyLog(Protocol):
 class KeyPattern:
     """Tells in one call whether a list of attributes has just these keys, in this order."""
 
-    def __init__(self, keys: Iterable[str]) -> None:
-        openings = [field(1, key.encode()) for key in keys]
+    def __init__(self, openings: Sequence[bytes]) -> None:
         self.value_offsets = list(map(len, openings))
         self._cutter = b"".join([b"%%.%db" % offset for offset in self.value_offsets])  # cuts each after its key
         self._openings = b"".join(openings)
@@ -80,12 +79,26 @@ def key_lengths(attributes: Attributes) -> bytes:
     return b"%2.2b" * len(attributes) % attributes
 
 
-def parse_keys(attributes: Attributes) -> tuple[tuple[str, ...], Attributes]:
-    """The keys, and the attributes with each key before its value, which is not how the Collector writes them."""
-    parsed = [KeyValue.FromString(attribute) for attribute in attributes]
-    if not all(attribute.startswith(b"\x0a") for attribute in attributes):
-        attributes = tuple([one.SerializeToString() for one in parsed])
-    return tuple([one.key for one in parsed]), attributes
+def with_keys_first(attributes: Attributes) -> Attributes:
+    """Each with its key before its value, which is not how the Collector writes them."""
+    if all(attribute.startswith(b"\x0a") for attribute in attributes):
+        return attributes
+    return tuple([KeyValue.FromString(attribute).SerializeToString() for attribute in attributes])
+
+
+def openings(attributes: Attributes) -> Attributes:
+    """Of attributes `with_keys_first`, each up to its value."""
+    return tuple(
+        [one[: one[1] + 2] if one[:1] == b"\x0a" and one[1] < 0x80 else _long_opening(one) for one in attributes]
+    )
+
+
+def _long_opening(attribute: bytes) -> bytes:
+    return attribute[: next(fields(attribute, 0, len(attribute)))[2]] if attribute[:1] == b"\x0a" else b""
+
+
+def key_in(opening: bytes) -> str:
+    return KeyValue.FromString(opening).key
 
 
 def one_word(attribute: bytes) -> tuple[str, str] | None:
@@ -119,8 +132,11 @@ def lazy_request(signal: Signal, data: bytes) -> Any:
     return request
 
 
-def item_groups(request: RawRequest) -> Iterator[tuple[Envelope, list[tuple[Any, bytes]]]]:
+def item_groups(request: RawRequest) -> Iterator[tuple[Envelope, list[tuple[Any, Bytes]]]]:
     """Each scope's items, both parsed and as they came, for a request that is known to hold few enough of them."""
+    if len(request.data) > LARGE_BYTES:
+        views, parse = unwrap(memoryview(request.data)), LAZY_ITEMS[request.signal]
+        return ((envelope, [(parse(view), view)]) for envelope, view in views)
     groups = list(_unparsed_groups(request.data))
     # Parsing them one by one would take twice as long, since each would have memory allocated for it alone.
     parsed = _merged_requests[request.signal](request.data)
@@ -159,7 +175,7 @@ def distinct_strings(spans: bytes) -> set[bytes | str] | None:
     return strings
 
 
-def _parsers(originals: dict[Signal, Any], *changes: Callable[[Any], None]) -> dict[Signal, Callable[[bytes], Any]]:
+def _parsers(originals: dict[Signal, Any], *changes: Callable[[Any], None]) -> dict[Signal, Callable[..., Any]]:
     """For copies of OTLP's messages in which attributes are bytes, and each field has had those changes."""
     pool = descriptor_pool.DescriptorPool()
 
@@ -220,4 +236,4 @@ _unparsed_items = _parsers(REQUEST_TYPES, _leave_items_unparsed)[Signal.TRACES]
 _merged_requests = _parsers(REQUEST_TYPES, _merge_groups)
 _merged_unparsed = _parsers(REQUEST_TYPES, _merge_groups, _leave_items_unparsed)[Signal.TRACES]
 LAZY_ITEMS = _parsers(ITEM_TYPES)
-lazy_span: Callable[[bytes], LazySpan] = LAZY_ITEMS[Signal.TRACES]
+lazy_span: Callable[[Bytes], LazySpan] = LAZY_ITEMS[Signal.TRACES]

@@ -4,12 +4,12 @@ from typing import Any
 
 from spanward_processors.otlp.lazy import item_groups
 from spanward_processors.otlp.signals import RawRequest, Signal
-from spanward_processors.otlp.wire import Envelope
+from spanward_processors.otlp.wire import Bytes, Envelope
 
 NO_TRACE = b""
 _ALL_ZERO = bytes(16)
 
-TraceItems = dict[Envelope, list[tuple[Any, bytes]]]
+TraceItems = dict[Envelope, list[tuple[Any, Bytes]]]
 """One trace's spans or log records, each as `lazy` parses it and as it came."""
 
 

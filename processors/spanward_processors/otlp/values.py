@@ -6,13 +6,14 @@ import warnings
 from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from functools import lru_cache
+from itertools import islice
 from typing import Any
 
 import orjson
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
-from spanward_processors.otlp.wire import weight
+from spanward_processors.otlp.wire import LARGE_BYTES, fields, weight
 
 Attribute = str | bool | int | float | tuple[str, ...]
 _LARGEST_INTEGER, _LARGEST_COUNT = 2**63 - 1, 2**40
@@ -45,6 +46,12 @@ def value_of(attribute: bytes) -> Any:
 
 
 def _parsed(attribute: bytes) -> Any:
+    if len(attribute) > LARGE_BYTES:  # a key and a string, as a rule, which the parser would copy once more
+        match list(islice(fields(attribute, 0, len(attribute)), 3)):
+            case [(1, _, _), (2, start, end)]:
+                match list(islice(fields(attribute, start, end), 1)):
+                    case [(1, first, last)] if last == end:
+                        return str(memoryview(attribute)[first:last], "utf-8", "replace")
     value = KeyValue.FromString(attribute).value
     return value.string_value or value.int_value or bounded_plain(value)
 

@@ -21,6 +21,9 @@ _LARGEST_COPIED = 4000
 _LISTED_CHILDREN = 2000
 """More would take memory out of all proportion if they were tiny, so they are looked for a second time instead."""
 
+LARGE_BYTES = 1 << 20
+"""Checkpoints wait while more than this is copied, so it is worth some trouble to copy it less often."""
+
 Bytes = bytes | memoryview
 _Data = TypeVar("_Data", bytes, memoryview)
 
@@ -37,10 +40,10 @@ class Envelope(Struct, frozen=True, gc=False, cache_hash=True):
     def size(self) -> int:
         return len(self.resource) + len(self.scope) + len(self.resource_schema) + len(self.scope_schema)
 
-    def wrap(self, items: Iterable[bytes]) -> bytes:
+    def wrap(self, items: Iterable[Bytes]) -> bytes:
         """A request that holds the items."""
         outer, inner = _HEADINGS.get(self) or _headings(self)
-        parts = [b"", inner]
+        parts: list[Bytes] = [b"", inner]
         for item in items:
             parts += prefix(_CHILD, len(item)), item
         size = sum(map(len, parts))
@@ -90,8 +93,8 @@ def unwrap(request: _Data) -> Iterator[tuple[Envelope, _Data]]:
                     yield envelope, request[item_start:item_end]
 
 
-def wrap_all(items: Iterable[Item]) -> bytes:
-    by_envelope: dict[Envelope, list[bytes]] = {}
+def wrap_all(items: Iterable[tuple[Envelope, Bytes]]) -> bytes:
+    by_envelope: dict[Envelope, list[Bytes]] = {}
     for envelope, item in items:
         by_envelope.setdefault(envelope, []).append(item)
     return b"".join([envelope.wrap(own) for envelope, own in by_envelope.items()])

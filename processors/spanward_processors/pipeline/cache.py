@@ -2,10 +2,13 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from concurrent.futures import Future
+from concurrent.futures import Executor, Future
+from functools import partial
 from typing import Any, NamedTuple
 
 from spanward_processors.base.matching import AGENT
+from spanward_processors.base.misses import if_quick
+from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.snapshots import Snapshots
@@ -28,19 +31,25 @@ class _Loan(NamedTuple):
     conclude: Callable[[], None]
 
 
+class _Rebuilding(NamedTuple):
+    run: Run
+    position: int
+    reading: Future[list[SpanInfo]] | None = None
+    """Of the next record, if that is slow."""
+
+
 class Runs:
-    def __init__(self, policy: Policy, spool: Spool, intake: Intake) -> None:
+    def __init__(self, policy: Policy, spool: Spool, intake: Intake, threads: Callable[[], Executor | None]) -> None:
         self.weight = 0
         self.rebuilt = 0
         """How often an open run has been rebuilt since memory first ran short."""
         self._has_overflowed = False
         self._policy, self._most = policy, int(policy.limits.memory)
         self._spool = spool
-        self._intake = intake
+        self._intake, self._threads = intake, threads
         self._cached: OrderedDict[bytes, tuple[Run, int]] = OrderedDict()
         self._snapshots, self._unpacked = Snapshots(), deque[bytes](maxlen=2 * _UNPACKED_KEPT)
-        self._rebuilding: dict[bytes, tuple[Run, int]] = {}
-        """Each with the position that it has reached."""
+        self._rebuilding: dict[bytes, _Rebuilding] = {}
         self._lent: dict[bytes, _Loan] = {}
         self._items_read = 0
 
@@ -69,6 +78,8 @@ class Runs:
         return run
 
     def awaited(self, trace_id: bytes) -> Step:
+        if rebuilding := self._rebuilding.get(trace_id):
+            return rebuilding.reading
         return self._lent[trace_id].work if trace_id in self._lent else None
 
     def lend(self, run: Run, work: Future[Any], conclude: Callable[[], None]) -> None:
@@ -111,20 +122,33 @@ class Runs:
         return self.in_memory(loan.run.trace_id)
 
     def _rebuild(self, trace_id: bytes) -> Run | None:
-        run, after = self._rebuilding.pop(trace_id) if trace_id in self._rebuilding else (Run(trace_id), 0)
+        if (awaited := self.awaited(trace_id)) and not awaited.done():
+            return None
+        run, after, reading = (
+            self._rebuilding.pop(trace_id) if trace_id in self._rebuilding else (Run(trace_id), 0, None)
+        )
         for position, record in self._spool.read(trace_id, after):
-            if isinstance(record, Spans):  # where the payload was given up, the metadata still has the counts
-                self._intake.recount(run, Signal.TRACES, record.payload or record.metadata)
-            elif isinstance(record, Logs):
-                self._intake.recount(run, Signal.LOGS, record.payload)
+            if isinstance(record, Spans | Logs):
+                read, threads = partial(self._read_again, record), self._threads()
+                infos = reading.result() if reading else if_quick(read) if threads else read()
+                if infos is None:
+                    self._rebuilding[trace_id] = _Rebuilding(run, after, threads.submit(read) if threads else None)
+                    return None
+                self._intake.tally(run, infos)
             self._apply(run, position, record)
             run.tally.spending.turns.fresh.clear()
-            self._items_read += _items_in(record)
+            after, reading, self._items_read = position, None, self._items_read + _items_in(record)
             if self._items_read >= _ITEMS_A_STEP:
-                self._items_read, self._rebuilding[trace_id] = 0, (run, position)
+                self._items_read, self._rebuilding[trace_id] = 0, _Rebuilding(run, position)
                 return None
         self.rebuilt += run.is_open and self._has_overflowed
         return run
+
+    def _read_again(self, record: Spans | Logs) -> list[SpanInfo]:
+        """Where the payload of spans was given up, their metadata still has the counts."""
+        if isinstance(record, Logs):
+            return self._intake.requests.read_again(Signal.LOGS, record.payload)
+        return self._intake.requests.read_again(Signal.TRACES, record.payload or record.metadata)
 
     def _apply(self, run: Run, position: int, record: Record) -> None:
         run.apply(position, record)
@@ -147,9 +171,12 @@ class Runs:
             self._snapshots.discard_oldest()
             return
         # Spans come to the open runs in turn, so the one used longest ago is the next to be needed.
-        trace_id = self._unpacked.popleft() if len(self._unpacked) > _UNPACKED_KEPT else next(iter(self._cached))
+        is_unpacked = len(self._unpacked) > _UNPACKED_KEPT
+        trace_id = self._unpacked.popleft() if is_unpacked else next(iter(self._cached))
         if trace_id != in_use and trace_id in self._cached:
             run = self._cached[trace_id][0]
+            if is_unpacked and run.has_root:  # it is about to settle
+                return
             self.forget(trace_id)
             # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
             if run.is_open and run.weight <= _HEAVIEST_PACKED and not run.tally.schema_state:

@@ -11,10 +11,12 @@ The first three may have to rebuild runs, or go through a long one, so each can 
 import hashlib
 import math
 import secrets
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Generator, Iterable, Sequence
 from concurrent.futures import Executor
 from functools import partial
 from typing import TypeVar
+
+from msgspec.structs import replace
 
 from spanward_processors.base.matching import matcher
 from spanward_processors.breaker.breaker import TripDecision
@@ -29,12 +31,13 @@ from spanward_processors.export.queues import RUNS_AT_ONCE, ExportQueues, Priori
 from spanward_processors.export.withholding import withhold
 from spanward_processors.findings.detector import CrossRunState
 from spanward_processors.metering.meter import Meter
-from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
 from spanward_processors.pipeline.evaluation import Analysis, Evaluator, News, OnFault
-from spanward_processors.pipeline.intake import Arrival, Intake
-from spanward_processors.pipeline.steps import Clock, Steps, finish
+from spanward_processors.pipeline.intake import Intake
+from spanward_processors.pipeline.reading import Arrival, Arrivals
+from spanward_processors.pipeline.steps import Clock, Step, Steps, finish, here_or_aside
 from spanward_processors.policy import Policy
 from spanward_processors.pools.caps import Caps
 from spanward_processors.pools.pools import Pools
@@ -70,7 +73,7 @@ class Pipeline:
         self._in_the_way: dict[bytes, None] = {}
         self._is_draining = False
         self.threads: Executor | None = None
-        """If there are any, long runs are judged in them."""
+        """If there are any, long runs are judged in them, and awkward items read."""
         self.pools = Pools(spool, self)
         self.configure(policy, routes)
 
@@ -79,7 +82,7 @@ class Pipeline:
         self.policy, self.routes = policy, routes
         self.intake = Intake(policy)
         self.meter.configure(policy.metrics, policy.currency)
-        self.runs = Runs(policy, self._spool, self.intake)
+        self.runs = Runs(policy, self._spool, self.intake, lambda: self.threads)
         self._evaluator = Evaluator(
             policy,
             routes,
@@ -142,38 +145,46 @@ class Pipeline:
         return result
 
     def accepting(self, request: RawRequest, clock: Clock, result: AcceptResult, admit: bytes = b"") -> Steps:
-        """The first step only reads the request."""
-        if request.signal is Signal.METRICS:
-            yield None
-            self._take_untraced(records.Untraced(clock(), Signal.METRICS, request.data))
-            return
-        arrivals, untraced = self.intake.read(request, result)
+        yield from self.taking((yield from self.reading(request, result)), clock, result, admit)
+
+    def reading(self, request: RawRequest, result: AcceptResult) -> Generator[Step, None, Arrivals]:
+        """The first half of `accepting`, which changes no run."""
+        read = partial(self.intake.requests.read, request, result.envelope_bytes)
+        arrivals = yield from here_or_aside(read, self.threads)
+        result.envelope_bytes = arrivals.envelope_bytes
+        result.rejected.update(arrivals.rejected)
         yield None
+        return arrivals
+
+    def taking(self, arrivals: Arrivals, clock: Clock, result: AcceptResult, admit: bytes = b"") -> Steps:
         now = clock()
-        for trace_id, arrival in arrivals.items():
+        for trace_id, arrival in arrivals.by_trace.items():
             if trace_id in self.deadlines or trace_id == admit or not self.is_full:
                 while not (run := self.runs.get(trace_id)):
                     yield from self.evaluating(clock)  # or a checkpoint might find spans that have not been judged
                     yield self.runs.awaited(trace_id)
                     now = clock()
                 self.charge_for(partial(self._take, run, arrival, result, now), run, now)
+                if arrivals.reader is not self.intake.reader:  # it was read under the last policy
+                    self.runs.forget(trace_id)
             else:
                 result.deferred = True
         # A deferred request is sent again, and logs of no trace are not checked for duplicates, so they wait for that.
-        if untraced and not result.deferred:
-            for record in self.intake.take_untraced(untraced, result, now):
-                self._take_untraced(record)
+        for record in () if result.deferred else arrivals.untraced:
+            self._take_untraced(replace(record, at=now))
 
     def fetching(self, trace_id: bytes) -> Steps:
         """Right after the last step, the run is at hand."""
         while not self.runs.get(trace_id):
             yield self.runs.awaited(trace_id)
 
-    def count_only(self, spans: RawRequest, trace_id: bytes, now: float) -> None:
+    def counting_only(self, spans: RawRequest, trace_id: bytes, clock: Clock) -> Steps:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
-        run, items = self.runs[trace_id], self.intake.split(spans, AcceptResult()).get(trace_id, {})
+        infos = yield from here_or_aside(partial(self.intake.requests.read_to_count, spans, trace_id), self.threads)
+        yield from self.fetching(trace_id)
+        run, now = self.runs[trace_id], clock()
         before = of_model_spans(tally := run.tally)
-        self.charge_for(partial(self.intake.count_only, run, items), run, now)
+        self.charge_for(partial(self.intake.count_only, run, infos), run, now)
         if self.pools.is_on and (after := of_model_spans(tally)) != before:
             tokens = tuple((*consumer, usage.tokens) for consumer, usage in after.items())
             attributes, costs = tuple(tally.attributes.items()), tuple(usage.cost for usage in after.values())

@@ -36,7 +36,7 @@ def in_period(tally: Tally, used: ByConsumer, start: int) -> ByConsumer:
     elif tally.start < since:
         used = dict(used)
         for turn in spending.turns.latest():
-            if 0 < turn.end < since and turn.usage is not NO_USAGE:
+            if 0 < turn.end < since and turn.usage != NO_USAGE:
                 used[turn.consumer] -= turn.usage
     return used
 

@@ -43,7 +43,7 @@ def _merged(calls: tuple[ModelCall, ...], wrappers: Container[bytes], pricer: Pr
     reporting = [call for call in inner if call.usage.tokens] or (calls if answered else inner)
     usage = max((call.usage for call in reporting), key=lambda usage: (usage.tokens, usage.costed, usage.cached))
     named = next((call for call in calls if call.model), calls[0])
-    if usage is not NO_USAGE:  # the span that names the model best may not be the one with the usage
+    if usage != NO_USAGE:  # the span that names the model best may not be the one with the usage
         priced = [pricer.call(call, usage) for call in (named, *calls)]
         usage = next((one for one in priced if one.costed), priced[0])
     start, end, agent = min(map(_start, inner)), max(map(_end, inner)), max(map(_agent, calls))
@@ -151,11 +151,11 @@ class Turns(Struct, eq=False, gc=False):
             self._calls.append(call)
 
         consumer = shared((call.service, call.model))
-        usage = NO_USAGE if call.usage is NO_USAGE else pricer.call(call, call.usage)
+        usage = NO_USAGE if call.usage == NO_USAGE else pricer.call(call, call.usage)
         turn = Turn((call,), call.start, call.answered, usage, consumer, call.end, call.agent, call.is_bare)
         self.fresh.append(call)
         for duplicate in duplicates:
-            call.is_repeat |= duplicate.usage is not NO_USAGE or call.usage is NO_USAGE
+            call.is_repeat |= duplicate.usage != NO_USAGE or call.usage == NO_USAGE
             self._count(duplicate, -1)
             turn = _merged(duplicate.calls + turn.calls, self._by_parent, pricer)
         self._count(turn, +1)
@@ -194,7 +194,7 @@ class Turns(Struct, eq=False, gc=False):
         self._answered += sign * turn.answered
         self._bare += sign * turn.is_bare
         self.asked_for_tools += sign * any(map(_asks_for_tools, turn.calls))
-        if (usage := turn.usage) is not NO_USAGE:
+        if (usage := turn.usage) != NO_USAGE:
             before = self.usage_by_consumer.get(turn.consumer, NO_USAGE)
             self.usage_by_consumer[turn.consumer] = before.plus(usage, sign)
             self.tokens += sign * (usage.input + usage.output)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from spanward_collector.receivers.ingress import TooLargeError
 from spanward_processors.otlp.signals import RawRequest
 from spanward_processors.otlp.splitting import NO_TRACE, by_trace
-from spanward_processors.otlp.wire import Envelope, wrap_all
+from spanward_processors.otlp.wire import Bytes, Envelope, wrap_all
 
 _FNV_BASIS, _FNV_PRIME = 0x811C9DC5, 0x01000193
 
@@ -42,7 +42,7 @@ def place(request: RawRequest, partitions: int, largest: int, room: int) -> Iter
             yield Placed(trace_id, partition, value, count)
 
 
-def _within(items: list[tuple[Envelope, bytes]], largest: int) -> Iterator[tuple[bytes, int]]:
+def _within(items: list[tuple[Envelope, Bytes]], largest: int) -> Iterator[tuple[bytes, int]]:
     if len(value := wrap_all(items)) <= largest or len(items) == 1:
         yield value, len(items)
     else:

@@ -3,13 +3,15 @@
 import logging
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from spanward_collector.cluster.kafka.gateway import WorkerGateway
 from spanward_collector.cluster.kafka.mirror import Holder, PayloadAddress
 from spanward_collector.cluster.kafka.pages import Entry, PayloadPointer, renumbered
 from spanward_collector.errors import describe_safely
-from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
+from spanward_processors.otlp.signals import AcceptResult, RawRequest
 from spanward_processors.pipeline.intake import Intake
-from spanward_processors.run.records import Delivered, Record, Untraced, shifted
+from spanward_processors.run.records import Delivered, Record, shifted
 from spanward_processors.run.spool import Retention
 from spanward_processors.run.state import Run
 
@@ -54,15 +56,14 @@ def rebuild(
 
 
 def _record_again(intake: Intake, run: Run, entry: PayloadPointer, payload: bytes) -> Record | None:
-    result = AcceptResult()
     try:
-        if entry.signal is Signal.METRICS:
-            return Untraced(entry.at, Signal.METRICS, payload) if payload else None
-        arrivals, untraced = intake.read(RawRequest(entry.signal, payload), result)
-        if run.trace_id in arrivals:
-            return intake.take(run, arrivals[run.trace_id], result, entry.at)
-        records = intake.take_untraced(untraced, result, entry.at)
-        return next((record for record in records if set(record.subjects) == set(entry.subjects)), None)
+        if not payload:
+            return None
+        arrivals = intake.requests.read(RawRequest(entry.signal, payload))
+        if arrival := arrivals.by_trace.get(run.trace_id):
+            return intake.take(run, arrival, AcceptResult(), entry.at)
+        own = (record for record in arrivals.untraced if set(record.subjects) == set(entry.subjects))
+        return next((replace(record, at=entry.at) for record in own), None)
     except Exception as error:  # the topic has been made anew, say
         log.error("a record of the run %s cannot be read again: %s", run.trace_id.hex(), describe_safely(error))
         return None
