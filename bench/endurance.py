@@ -72,13 +72,14 @@ def open_traces() -> str:
 def open_runs() -> str:
     """The CPU time of a span while 1,000 or 100,000 recorded runs are open, each of which gets one span in turn.
 
-    Each case plays the same 100,000 runs, and of each the first five spans and the root. Settling and export count too.
+    The first case plays 20,000 runs and the second 100,000, and of each run the first five spans and the root. Settling
+    and export count too.
     """
     figures = []
-    for count in (1000, 100_000):
+    for count, rounds in (1000, 20), (100_000, 1):
         with rig() as running:
             fresh, before = runs(), running.cpu_seconds()
-            for _ in range(100_000 // count):
+            for _ in range(rounds):
                 spans = [_first_spans_and_root(next(fresh)) for _ in range(count)]
                 for place in zip_longest(*spans):
                     for start in range(0, count, 100):

@@ -36,6 +36,8 @@ from tests.support.spans import logs, model, new_trace, request, root, span, too
 
 _QUIET_SECONDS, _IDLE_SHARE = 2, 0.2
 _GRPC, _MB = "gRPC", 1_000_000
+_EMPTY_PARTS = '[{"role":"assistant","parts":[' + "{}," * 699 + "{}]}]"
+_BROKEN_REPR = "[" + "{'a': 1}, " * 16 + "{'role': 'assistant', 'x': [" + "1," * 24_000
 
 
 def _spans(*spans: bytes) -> bytes:
@@ -95,6 +97,15 @@ def _failure(trace: bytes, number: int) -> Span:
     return tool(trace, number, {"page": number}, error=f"there is no page {number}")
 
 
+def _wide_failure(trace: bytes, number: int) -> Span:
+    return tool(trace, number, {f"k{key}": "a" for key in range(250)} | {"page": number}, error="no such page")
+
+
+def _turns(count: int, side: str, messages: str) -> Message:
+    trace, attributes = new_trace(), {f"gen_ai.{side}.messages": messages}
+    return request(*(model(trace, number, attributes=attributes) for number in range(2, count + 2)))
+
+
 def _runs(count: int, calls: int, step: Callable[[bytes, int], Span] = _step) -> Message:
     traces = [new_trace() for _ in range(count)]
     return request(*(step(trace, number) for trace in traces for number in range(2, calls + 2)), *map(root, traces))
@@ -125,6 +136,9 @@ REQUESTS: dict[str, tuple[str, Callable[[], bytes | Message]]] = {
     "20 spans of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_valid() + _attributes(20_000) for _ in range(20)))),
     "20 spans of 19,000 events with a new key": (PROTOBUF, lambda: _spans(*(_new_events(19_000) for _ in range(20)))),
     "20 log records of 20,000 new keys": (PROTOBUF, lambda: _spans(*(_attributes(20_000, 6) for _ in range(20)))),
+    "390 answers of 700 empty parts": (PROTOBUF, partial(_turns, 390, "output", _EMPTY_PARTS)),
+    "20 prompts in Python's notation, cut short": (PROTOBUF, partial(_turns, 20, "input", _BROKEN_REPR)),
+    "200 failed calls of 250 arguments": (PROTOBUF, partial(_runs, 1, 200, _wide_failure)),
     "20,000 runs of one span": (PROTOBUF, lambda: _spans(*(_valid() for _ in range(20_000)))),
     **{name: (PROTOBUF, make) for name, make in LONG_RUNS.items()},
     "a resource of 1 MB for 1,000 runs": (PROTOBUF, partial(_shared_resource, _MB, 1000)),

@@ -11,7 +11,7 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -61,6 +61,13 @@ def whole_runs() -> tuple[list[traffic.Batch], Manifest]:
     return list(map(manifest.add, islice(traffic.batches(SPANS_EACH), REQUESTS))), manifest
 
 
+@lru_cache(maxsize=1)
+def runs_of_a_minute(rate: int) -> tuple[list[traffic.Batch], Manifest]:
+    """Made beforehand, or the sender's own work would count as the server's falling behind."""
+    manifest = Manifest()
+    return list(map(manifest.add, traffic.long_runs(rate, KILL_AT_SECONDS, RUN_SECONDS))), manifest
+
+
 def flat_out(name: str) -> Figures:
     """Whole runs, as fast as they are taken. It fails unless the output is what the job asks for.
 
@@ -97,8 +104,8 @@ def long_runs(name: str, rate: int = 1000) -> Figures:
 
     Spans go in ten requests a second, the kill comes after 75 seconds, and CPU time is that of the last 15 before it.
     """
-    manifest, sent_at = Manifest(), list[float]()
-    load = map(manifest.add, traffic.long_runs(rate, KILL_AT_SECONDS, RUN_SECONDS))
+    (batches, manifest), sent_at = runs_of_a_minute(rate), list[float]()
+    load = iter(batches)
     with running(name) as (driver, hot, cold):
         began, used = time.monotonic(), list[tuple[float, int]]()
         for tick, batch in enumerate(islice(load, round(KILL_AT_SECONDS / traffic.TICK_SECONDS))):
@@ -106,13 +113,14 @@ def long_runs(name: str, rate: int = 1000) -> Figures:
             sent_at.append(time.monotonic())
             driver.send(batch)
             used.append((driver.cpu_seconds(), driver.sent))
-        peak, killed_at, errors = max(driver.memory), time.monotonic(), list(manifest.errors.values())
+        peak, killed_at = max(driver.memory), time.monotonic()
         driver.server.kill()
         driver.server.start()
         for batch in load:
             driver.send(batch)
         last_arrival(hot, cold)
     in_hot = hot.arrivals()
+    errors = manifest.errors.values()
     delays = [in_hot[span] - sent_at[batch] for span, batch in errors if in_hot.get(span, killed_at) < killed_at]
     (cpu_before, spans_before), (cpu, spans) = used[round(RUN_SECONDS / traffic.TICK_SECONDS)], used[-1]
     figures = {

@@ -1,5 +1,6 @@
 """Long runs are rebuilt in steps and judged in another thread, with the results that one piece would have."""
 
+import json
 import threading
 from concurrent.futures import Future, ThreadPoolExecutor
 
@@ -277,3 +278,66 @@ def test_nobody_waits_for_a_long_run_only_to_see_whether_it_is_open():
     assert world.pipeline.open_run(trace) is None
     finish(world.pipeline.fetching(trace))
     assert world.pipeline.open_run(trace).is_open
+
+
+def told_failures(trace, padding):
+    """Two failed calls that only a prompt tells of, beside parts that take long to read."""
+    asked = [{"type": "tool_call", "id": f"call-{n}", "name": "pay", "arguments": {"to": "shop"}} for n in (1, 2)]
+    answers = [{"type": "tool_call_response", "id": f"call-{n}", "response": "Error: card refused"} for n in (1, 2)]
+    history = [{"role": "assistant", "parts": [*asked, *[{}] * padding]}, {"role": "tool", "parts": answers}]
+    return model(trace, 2, attributes={"gen_ai.input.messages": json.dumps(history)})
+
+
+@pytest.mark.parametrize(("padding", "in_a_thread"), [(0, 0), (10_000, 1)])
+def test_messages_that_are_slow_to_read_count_alike_from_a_thread(padding, in_a_thread):
+    world, trace = World(budgets=NO_LIMITS), new_trace()
+    pipeline, clock = world.pipeline, lambda: world.now
+    pipeline.threads = threads = Held()
+    finish(pipeline.accepting(RawRequest.of(request(told_failures(trace, padding))), clock, AcceptResult()))
+    assert finished_in_a_thread(pipeline.evaluating(clock), threads) == in_a_thread
+    assert (pipeline.runs[trace].tally.totals().tool_failures, "error" in pipeline.runs[trace].reasons) == (2, True)
+
+    pipeline.configure(pipeline.policy, pipeline.routes)
+    assert finished_in_a_thread(pipeline.fetching(trace), threads) == in_a_thread
+    assert pipeline.runs[trace].tally.totals().tool_failures == 2
+
+
+def test_a_checkpoint_waits_for_its_own_runs_slow_messages():
+    world, trace = World(budgets=[{"tool_calls": 2, "repeated_failures": None}]), new_trace()
+    pipeline, clock, question = world.pipeline, lambda: world.now, control.CheckpointRequest(trace, "tool")
+    pipeline.threads = threads = Held()
+    finish(pipeline.counting_only(RawRequest.of(request(told_failures(trace, 10_000))), trace, clock))
+    assert finished_in_a_thread(control.preparing(pipeline, question, clock), threads) == 1
+    assert control.checkpoint(pipeline, question, world.now).abort.rule == "tool_calls"
+
+
+SLOW_USAGE = {
+    "as Python writes it": {"langfuse.observation.usage_details": repr({"input": 7, "rest": [1] * 12_000})},
+    "wide": {"gen_ai.output.messages": json.dumps({"usage": {"input_tokens": 7, **dict.fromkeys(range(20_000), 1)}})},
+}
+
+
+@pytest.mark.parametrize("shape", SLOW_USAGE)
+def test_usage_that_is_slow_to_find_is_found_in_a_thread(shape):
+    world, trace = World(), new_trace()
+    world.pipeline.threads = threads = Held()
+    none = {"gen_ai.usage.input_tokens": None, "gen_ai.usage.output_tokens": None}
+    spans = RawRequest.of(request(model(trace, 2, attributes=none | SLOW_USAGE[shape])))
+    assert finished_in_a_thread(world.pipeline.accepting(spans, lambda: world.now, AcceptResult()), threads) == 1
+    assert world.pipeline.runs[trace].tally.totals().tokens == 7
+
+
+def test_failures_with_large_arguments_are_compared_in_a_thread():
+    world, trace = World(), new_trace()
+    world.pipeline.threads = threads = Held()
+    failures = [tool(trace, n, {f"key{key}": n for key in range(250)}, error="no such") for n in range(2, 40)]
+    world.pipeline.accept(RawRequest.of(request(*failures)), world.now)
+    assert finished_in_a_thread(world.pipeline.evaluating(lambda: world.now), threads) == 1
+
+
+def test_metadata_of_megabytes_is_not_stored_twice():
+    world, trace = World(), new_trace()
+    world.send(span(trace, 2, {"gen_ai.tool.name": "search"}, name="x" * 2_000_000))
+    ((_, record),) = world.spool.read(trace)
+    assert len(record.metadata) < 1000 < 2_000_000 < len(record.payload)
+    assert b"search" in record.metadata and b"<UNSCRUBBED_TOO_LARGE>" in record.metadata

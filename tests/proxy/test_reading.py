@@ -1,12 +1,16 @@
 """The readers of requests and replies, on any way of cutting a stream and on any shape of JSON."""
 
+import asyncio
 import copy
 import json
 import random
+import threading
 from contextlib import suppress
 
 import pytest
 
+from spanward_collector.proxy.call import aside
+from spanward_processors.conventions.messages import read_messages
 from spanward_processors.proxy import linking
 from spanward_processors.proxy.apis import api_at
 from spanward_processors.proxy.bodies import UnreadableError, parse_request
@@ -134,3 +138,12 @@ def test_the_spans_of_a_large_request_stay_within_the_bound_on_a_checkpoint():
 )
 def test_an_api_is_known_by_its_path(path, is_read):
     assert bool(api_at(path)) == is_read
+
+
+@pytest.mark.parametrize(("parts", "is_aside"), [(10, False), (50_000, True)])
+def test_a_small_request_that_is_slow_to_read_is_read_in_a_thread(parts, is_aside):
+    def read():
+        read_messages({"role": "user", "content": [{}] * parts}, "")
+        return threading.current_thread()
+
+    assert (asyncio.run(aside(3 * parts, read)) is not threading.current_thread()) == is_aside

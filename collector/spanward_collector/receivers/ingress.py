@@ -15,7 +15,7 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.protocol import export_response
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.base.misses import if_quick
+from spanward_processors.base.effort import if_quick
 from spanward_processors.conventions.events import spans_of_events
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.scrubbing.rules import TOO_LARGE
@@ -80,7 +80,7 @@ class Ingress:
             async with self.gateway.pacing.in_turn():
                 spans = if_quick(making)
             if spans is None:
-                spans = await asyncio.to_thread(making)
+                spans = await asyncio.get_running_loop().run_in_executor(self.gateway.pipeline.threads, making)
             # The spans go first. If they were refused after the logs were taken, a retry could duplicate the logs.
             if spans:
                 await self.dispatcher.accept(spans)

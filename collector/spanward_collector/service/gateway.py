@@ -22,6 +22,7 @@ from spanward_collector.service.pacing import LONG_SECONDS, Pacing
 from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
+from spanward_processors.base.effort import pause_in_this_thread
 from spanward_processors.export.jobs import ExportJob
 from spanward_processors.export.queues import Priority
 from spanward_processors.metering.gaps import GAPS
@@ -78,7 +79,7 @@ class Gateway:
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
         """Yields its loops. Any that are added to them are stopped with them."""
         self.pipeline.recover(self.store.runs.unfinished())
-        self.pipeline.threads = ThreadPoolExecutor(_LONG_RUNS_AT_ONCE, "long-run")
+        self.pipeline.threads = ThreadPoolExecutor(_LONG_RUNS_AT_ONCE, "long-run", pause_in_this_thread)
         loops: list[asyncio.Task[None]] = []
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)

@@ -7,8 +7,8 @@ from operator import itemgetter
 from msgspec import Struct
 
 from spanward_processors.base.cache import Cache
+from spanward_processors.base.effort import spend
 from spanward_processors.base.matching import Condition, Patterns, matcher, matches
-from spanward_processors.base.misses import count_miss
 from spanward_processors.conventions import guard
 from spanward_processors.conventions.convention import Field, Kind
 from spanward_processors.conventions.table import LONGEST_NAME, Table, without_indexes
@@ -38,8 +38,7 @@ _ABOUT_A_MODEL = re.compile(
 )
 _ABOUT_OTHER_TOKENS = re.compile(r"auth|csrf|jwt|refresh|access|rate.?limit|bucket|payment|device|push", re.I)
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 4 << 20, 150
-_KEYS_FOR_A_LAYOUT = 6
-"""Making one takes as long as so many keys, apart from its own."""
+_EFFORT_OF_A_LAYOUT = 6
 _MOST_HINTED = 200
 """Only so many of a list's keys are searched for hints, which is slow."""
 
@@ -122,7 +121,7 @@ class AttributeReader:
             openings = lazy.openings(taken := lazy.with_keys_first(taken))
             size = sum(map(len, openings)) + _BYTES_FOR_A_KEY * len(openings)
             if (layout := self._by_keys.get(openings)) is None:
-                count_miss(_KEYS_FOR_A_LAYOUT + len(openings))
+                spend(_EFFORT_OF_A_LAYOUT + len(openings))
                 self._by_keys.put(openings, layout := self._layout(openings), size)
             self._by_lengths.put(lazy.key_lengths(taken), layout, size)
         metadata = layout.metadata(taken)

@@ -3,11 +3,12 @@
 import re
 from contextlib import suppress
 
+from spanward_processors.base.effort import spend
 from spanward_processors.base.matching import Patterns, matches
 from spanward_processors.conventions import guardrails, tools
 from spanward_processors.conventions.attributes import Found, Layout
 from spanward_processors.conventions.info import NO_USAGE, ModelCall, SpanInfo, ToolCall, ToolContent
-from spanward_processors.conventions.labels import Labels, asks_for_tools
+from spanward_processors.conventions.labels import Labels, asks_for_tools, name_in
 from spanward_processors.conventions.table import LONGEST_NAME
 from spanward_processors.conventions.usage import usage_in_response, usage_of
 from spanward_processors.otlp.values import as_text, structured, text
@@ -56,7 +57,8 @@ def read_model_call(info: SpanInfo, layout: Layout, found: Found, labels: Labels
 
 def finish_reasons_in(response: bytes) -> list[str]:
     """Found without parsing the response. In the model's own text the quotes would be escaped."""
-    found = _FINISH_REASON.finditer(response) if b"eason" in response else ()
+    spend((count := response.count(b"eason")) / 4)
+    found = _FINISH_REASON.finditer(response) if count else ()
     return [one[1].decode() for one in found if response.endswith(_FINISH_REASON_KEYS, 0, one.start())]
 
 
@@ -92,7 +94,8 @@ def read_tool_call(
 
 
 def read_failure(info: SpanInfo, found: Found, status_message: str, pauses: Patterns) -> None:
-    error, message = text(found.get("error_type")), (text(found.get("error_message")) or status_message)
+    error = kind = text(found.get("error_type"))[: tools.LONGEST_TEXT]
+    message = (text(found.get("error_message")) or status_message)[: tools.LONGEST_TEXT]
     names = (_EXCEPTION_NAME.match(one[:LONGEST_NAME]) for one in (error, message, status_message))
     if any(name and matches(pauses, name[1]) for name in names):
         info.failed = False
@@ -100,8 +103,8 @@ def read_failure(info: SpanInfo, found: Found, status_message: str, pauses: Patt
             call.error = call.result = None
         return
     if model_call := info.model_call:
-        error += " " + message[: tools.LONGEST_TEXT]
-        is_throttled = _THROTTLED.search(f"{text(found.get('http_status'))} {error}")
+        error += " " + message
+        is_throttled = _THROTTLED.search(f"{name_in(found.get('http_status'))} {error}")
         model_call.was_throttled = not model_call.answered and bool(is_throttled)
     if info.failed:
         info.failed = info.name != "spanward.abort"  # another gateway's, and no error of the run's own
@@ -109,7 +112,7 @@ def read_failure(info: SpanInfo, found: Found, status_message: str, pauses: Patt
         if call := info.tool_call:
             info.error = error_hash(call.name, call.error or "")
         else:
-            info.error = error_hash(info.name, f"{text(found.get('error_type'))} {message}")
+            info.error = error_hash(info.name, f"{kind} {message}")
 
 
 def error_hash(where: str, what: str) -> int:

@@ -3,7 +3,7 @@
 These are plain values, because a protobuf object would pin its whole request in memory.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 from msgspec import Struct
@@ -249,8 +249,8 @@ class SpanInfo(Struct, gc=False):
     model_call: ModelCall | None = None
     tool_call: ToolCall | None = None
     total: Total | None = None
-    mentions: Iterable[MessageToolCall] = ()
-    """Read only as they are asked for, and only once."""
+    mentions: Callable[[], Iterable[MessageToolCall]] | None = None
+    """Reads its messages, which is slow and seldom needed."""
     outcomes: tuple[tuple[Condition, bool], ...] = ()
     error: int = 0
     """Of a failed span, a hash that is equal for two tellings of one error."""

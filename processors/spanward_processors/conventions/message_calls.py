@@ -9,6 +9,7 @@ from itertools import groupby, islice
 from operator import itemgetter
 from typing import Any, NamedTuple
 
+from spanward_processors.base.effort import spend
 from spanward_processors.conventions import tools
 from spanward_processors.conventions.attributes import Found, Layout
 from spanward_processors.conventions.convention import Field
@@ -19,6 +20,8 @@ from spanward_processors.otlp.lazy import Attributes
 from spanward_processors.otlp.values import decoded, from_repr, structured, value_of
 
 _MOST_ITEMS, _MOST_EARLIER, _OPENING = 200, 16, 3
+_EFFORT_OF_A_CALL = 6
+"""With that of matching it to its result, and of adding it to the tally."""
 _FIRST_REQUEST = re.compile(r"'role': 'user'([^}]{0,4000})")
 
 
@@ -126,6 +129,7 @@ def _answers(result: Part, call: Part) -> bool:
 def _told(
     call: Part | None, result: Part | None, at: int, place: tuple[int, int] = (0, 0), task: int = 0
 ) -> MessageToolCall:
+    spend(_EFFORT_OF_A_CALL)
     call_id = ((call and call.call_id) or (result.call_id if result else ""))[:LONGEST_NAME]
     name, arguments = (call.name[:LONGEST_NAME], tools.canonical_arguments(decoded(call.value))) if call else ("", None)
     if not result:

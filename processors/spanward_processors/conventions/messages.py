@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
+from spanward_processors.base.effort import spend
 from spanward_processors.conventions.convention import Field
 from spanward_processors.conventions.table import TABLE
 from spanward_processors.otlp.values import as_text, decoded
@@ -84,6 +85,7 @@ def read_messages(value: Any, role: str, depth: int = _DEEPEST) -> list[Message]
     `role` is that of whatever names none.
     """
     messages, loose = list[Message](), list[Any]()
+    spend(len(value) if isinstance(value, list) else 1)
     if role and value and _is_data(value):
         return [Message(role, _parts_of(value, role))]
     for item in (value if isinstance(value, list) else [value]) if depth else ():
@@ -108,6 +110,7 @@ def _is_data(value: Any) -> bool:
 def _parts_of(content: Any, role: str) -> list[Part]:
     """People call no tools, so what a user sends in the bare shape of a call is only their data."""
     parts = []
+    spend(len(content) if isinstance(content, list) else 1)
     for item in content if isinstance(content, list) and not _is_data(content) else [content]:
         if item not in (None, ""):
             part = read_part(item)
@@ -261,6 +264,7 @@ def unflattened(entries: Iterable[tuple[str, Any]]) -> Any:
     """The maps and lists that keys such as `0.message.role` describe."""
     tree: dict[str, Any] = {}
     for key, value in entries:
+        spend(0.5)
         _put(tree, key.split(".", _DEEPEST), value)
     return _with_lists(tree)
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from operator import attrgetter
 
 import orjson
@@ -48,6 +48,7 @@ _MODEL_SPAN = re.compile(r"(?<![a-z])(llm|chat.?completions?)(?![a-z])", re.I)
 _NO_MODEL_CALL = re.compile(r"(HTTP )?(GET|HEAD|OPTIONS|PUT|PATCH|DELETE|SELECT|INSERT|UPDATE)\b")
 """The name of a query, or of a request by any method but POST."""
 _CACHE_BYTES, _BYTES_FOR_A_KEY = 8 << 20, 150
+_LONGEST_URL = 2000
 _NO_EVENTS: calls.Events = {}
 _NO_ORIGIN = Origin()
 
@@ -135,7 +136,7 @@ class Reader:
             found = layout.find(attributes)
             found |= events.get(_INFERENCE_EVENT, ())
             info.model_call = call = calls.read_model_call(info, layout, found, labels)
-            info.mentions = message_calls.calls_in(layout, attributes, found, info.start)
+            info.mentions = partial(message_calls.calls_in, layout, attributes, found, info.start)
             if not layout.has_usage and call.usage != NO_USAGE:
                 span.attributes.extend(_as_attributes(call.model, call.usage))
         else:
@@ -176,7 +177,7 @@ class Reader:
         _read_people(info, layout, attributes)
         event = log.event_name or text(found.get("event"))
         if event == _INFERENCE_EVENT:
-            info.mentions = message_calls.calls_in(layout, attributes, found, at)
+            info.mentions = partial(message_calls.calls_in, layout, attributes, found, at)
             info.guardrail |= any(
                 map(guardrails.is_filtered, calls.finish_reasons_in(found.get("output_messages", b"")))
             )
@@ -185,7 +186,7 @@ class Reader:
             info.total = Total(identity, model, usage_of(found), at, is_call="error_type" not in found)
         elif event in ("gen_ai.choice", "gen_ai.tool.message"):
             _, told = messages.in_event(event, {}, bounded_plain(log.body))
-            info.mentions = message_calls.calls_in_event(told, at)
+            info.mentions = partial(message_calls.calls_in_event, told, at)
             info.guardrail |= any(guardrails.is_filtered(message.finish_reason) for message in told)
         return info
 
@@ -245,7 +246,7 @@ def _read_people(info: SpanInfo, layout: Layout, attributes: Attributes) -> None
 
 def _calls_model_api(span: LazySpan, layout: Layout, attributes: Attributes) -> bool:
     urls = layout.fields.get("url")
-    return bool(urls and span.kind != Span.SPAN_KIND_SERVER and _MODEL_API.search(attributes[urls[0]]))
+    return bool(urls and span.kind != Span.SPAN_KIND_SERVER and _MODEL_API.search(attributes[urls[0]], 0, _LONGEST_URL))
 
 
 def _as_attributes(model: str, usage: Usage) -> list[bytes]:

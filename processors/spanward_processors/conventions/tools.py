@@ -7,6 +7,7 @@ from typing import Any
 
 import orjson
 
+from spanward_processors.base.effort import spend
 from spanward_processors.otlp.values import decoded
 from spanward_processors.otlp.wire import LARGE_BYTES
 
@@ -56,6 +57,7 @@ def canonical_arguments(arguments: Any, *, is_large: bool = False) -> bytes | No
         return None
     canonical = None if is_large else _canonical(arguments)
     if (canonical is None or len(canonical) > _LONGEST_ARGUMENTS) and isinstance(arguments, dict):
+        spend(len(arguments) / 4)
         canonical = _canonical({key: _abridged(value) for key, value in arguments.items()})
     if canonical is None or len(canonical) > _LONGEST_ARGUMENTS:
         canonical = _canonical(_abridged(arguments))

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping
 from functools import lru_cache
 from typing import Any
 
+from spanward_processors.base.effort import spend
 from spanward_processors.conventions.attributes import Found
 from spanward_processors.conventions.convention import Field
 from spanward_processors.conventions.info import NO_USAGE, Usage
@@ -41,6 +42,7 @@ def usage_of(found: Found) -> Usage:
 
 def usage_in_response(response: Any, depth: int = _DEEPEST) -> tuple[Usage, str]:
     """For spans that have it only inside the provider's response. Also returns the model that is named beside it."""
+    spend(1)
     if isinstance(response, dict):
         for key in _USAGE_KEYS:
             if (usage := _completed(counts_in(response.get(key)), None)) != NO_USAGE:
@@ -84,8 +86,10 @@ def counts_in(usage: Any) -> dict[Field, int]:
 
 
 def _leaves(usage: dict[Any, Any]) -> Iterator[tuple[str, Any]]:
+    spend(len(usage) / 4)
     for name, value in usage.items():
         if isinstance(value, dict):
+            spend(len(value) / 4)
             yield from ((f"{name}{inner}", number) for inner, number in value.items())
         else:
             yield str(name), value

@@ -13,6 +13,7 @@ import orjson
 from opentelemetry.proto.common.v1.common_pb2 import AnyValue, ArrayValue, KeyValue
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
+from spanward_processors.base.effort import spend
 from spanward_processors.otlp.wire import LARGE_BYTES, fields, weight
 
 Attribute = str | bool | int | float | tuple[str, ...]
@@ -97,6 +98,7 @@ def as_count(number: Any) -> int:
 def decoded(value: Any) -> Any:
     """The object or array that a string holds as JSON; anything else as it is."""
     if isinstance(value, str) and value[:1] in "{[ \n" and not _is_crowded(value):
+        spend(len(value) / 200)
         try:
             return parsed if isinstance(parsed := orjson.loads(value), (dict, list)) else value
         except orjson.JSONDecodeError:
@@ -107,6 +109,7 @@ def decoded(value: Any) -> Any:
 def from_repr(value: Any) -> Any:
     """The map or list that a string holds as Python writes it; anything else as it is."""
     if isinstance(value, str) and value.startswith(("{'", "[{'")) and len(value) <= _LONGEST_REPR:
+        spend(len(value) / 10)
         with suppress(ValueError, SyntaxError, TypeError, MemoryError, RecursionError), warnings.catch_warnings():
             warnings.simplefilter("ignore")  # an odd escape would be quoted in the log
             return orjson.loads(orjson.dumps(ast.literal_eval(value)))

@@ -6,8 +6,8 @@ from concurrent.futures import Executor, Future
 from functools import partial
 from typing import Any, NamedTuple
 
+from spanward_processors.base.effort import if_quick
 from spanward_processors.base.matching import AGENT
-from spanward_processors.base.misses import if_quick
 from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
@@ -34,8 +34,8 @@ class _Loan(NamedTuple):
 class _Rebuilding(NamedTuple):
     run: Run
     position: int
-    reading: Future[list[SpanInfo]] | None = None
-    """Of the next record, if that is slow."""
+    reading: Future[list[SpanInfo] | None] | None = None
+    """Of the next record or of the last one's messages, if that is slow."""
 
 
 class Runs:
@@ -127,17 +127,21 @@ class Runs:
         run, after, reading = (
             self._rebuilding.pop(trace_id) if trace_id in self._rebuilding else (Run(trace_id), 0, None)
         )
+        threads, infos = self._threads(), reading.result() if reading else None
         for position, record in self._spool.read(trace_id, after):
             if isinstance(record, Spans | Logs):
-                read, threads = partial(self._read_again, record), self._threads()
-                infos = reading.result() if reading else if_quick(read) if threads else read()
-                if infos is None:
+                read = partial(self._read_again, record)
+                if (infos := infos or (if_quick(read) if threads else read())) is None:
                     self._rebuilding[trace_id] = _Rebuilding(run, after, threads.submit(read) if threads else None)
                     return None
                 self._intake.tally(run, infos)
             self._apply(run, position, record)
             run.tally.spending.turns.fresh.clear()
-            after, reading, self._items_read = position, None, self._items_read + _items_in(record)
+            after, infos, self._items_read = position, None, self._items_read + _items_in(record)
+            if threads and run.tally.unread:
+                self._rebuilding[trace_id] = _Rebuilding(run, position, threads.submit(run.tally.read_unread))
+                return None
+            run.tally.read_unread()
             if self._items_read >= _ITEMS_A_STEP:
                 self._items_read, self._rebuilding[trace_id] = 0, _Rebuilding(run, position)
                 return None
@@ -179,7 +183,7 @@ class Runs:
                 return
             self.forget(trace_id)
             # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
-            if run.is_open and run.weight <= _HEAVIEST_PACKED and not run.tally.schema_state:
+            if run.is_open and run.weight <= _HEAVIEST_PACKED and not (run.tally.schema_state or run.tally.unread):
                 self._snapshots.put(run)
             else:
                 self._has_overflowed |= run.is_open

@@ -34,6 +34,8 @@ class Intake:
             with_definitions=wanted.from_traces,
         )
         self.requests = RequestReader(self.reader, policy.limits)
+        self.messages_read = 0
+        """How often it has read those of some spans, which takes longer than all else that it does."""
 
     def take(self, run: Run, arrival: Arrival, result: AcceptResult, now: float) -> Spans | Logs | None:
         """None if nothing in it is new to the run."""
@@ -53,15 +55,16 @@ class Intake:
     def count_only(self, run: Run, infos: list[SpanInfo]) -> None:
         """Adds only what the spans spent, so that they are still new to the run when they come again."""
         tally = run.tally
-        for info in compress(infos, self._are_new(run, infos, AcceptResult())):
+        for info in (new := list(compress(infos, self._are_new(run, infos, AcceptResult())))):
             tally.spending.add(info, self.pricer)
-            tally.read_messages(info)
             tally.learn(info.attributes)
             tally.end, tally.conversation = max(tally.end, info.end), tally.conversation or info.conversation
+        tally.read_messages(new)
 
     def recount(self, run: Run, signal: Signal, request: bytes) -> None:
         """Tallies spans or log records that were taken before."""
         self.tally(run, self.requests.read_again(signal, request))
+        run.tally.read_unread()
 
     def tally(self, run: Run, infos: list[SpanInfo], result: AcceptResult | None = None) -> tuple[str, ...]:
         """Returns the people that the items are about."""
@@ -74,8 +77,8 @@ class Intake:
                 with_messages.append(info)
         # A log record may come before the spans that would show whether it is needed.
         if with_messages and (tally.spending.tool_calls.need_messages or not infos[0].span_id):
-            for info in with_messages:
-                tally.read_messages(info)
+            tally.read_messages(with_messages)
+            self.messages_read += 1
         if self._schemas:
             self._schemas.check(tally, infos, result)
         return tuple(set(subjects)) if subjects else ()

@@ -52,6 +52,7 @@ from spanward_processors.sampling.rates import Rates
 from spanward_processors.scrubbing.jobs import ScrubResult
 
 _BYTES_AT_ONCE = 1 << 20
+_MESSAGES_A_STEP = 4
 
 Result = TypeVar("Result")
 
@@ -157,8 +158,12 @@ class Pipeline:
         return arrivals
 
     def taking(self, arrivals: Arrivals, clock: Clock, result: AcceptResult, admit: bytes = b"") -> Steps:
-        now = clock()
+        now, pause_at = clock(), self.intake.messages_read + _MESSAGES_A_STEP
         for trace_id, arrival in arrivals.by_trace.items():
+            if self.intake.messages_read >= pause_at:
+                yield from self.evaluating(clock)
+                yield None
+                now, pause_at = clock(), self.intake.messages_read + _MESSAGES_A_STEP
             if trace_id in self.deadlines or trace_id == admit or not self.is_full:
                 while not (run := self.runs.get(trace_id)):
                     yield from self.evaluating(clock)  # or a checkpoint might find spans that have not been judged
@@ -198,7 +203,8 @@ class Pipeline:
     def evaluating(self, clock: Clock) -> Steps:
         changed, self._changed, now, slow = self._changed, {}, clock(), []
         for trace_id in changed:
-            if (run := self.runs.get(trace_id)) and not run.is_long:
+            # Comparing failures takes a while, so each run that has several gets a step of its own.
+            if (run := self.runs.get(trace_id)) and not run.is_long and run.tally.spending.tool_calls.failures < 2:
                 self._evaluator.on_arrival(run, now)
                 self._schedule(run, now)
             else:
@@ -206,6 +212,7 @@ class Pipeline:
         for trace_id in slow:
             yield from self.fetching(trace_id)
             yield from self._evaluate(self.runs[trace_id], clock)
+            yield None
 
     def settling(self, clock: Clock, most: float = math.inf) -> Steps:
         while self._in_the_way:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, wait
 from typing import Any, TypeVar
 
-from spanward_processors.base.misses import if_quick
+from spanward_processors.base.effort import if_quick
 
 Step = Future[Any] | None
 """What is to be waited for before the next step, if anything is."""
@@ -24,7 +24,7 @@ def finish(steps: Steps) -> None:
 
 
 def here_or_aside(read: Callable[[], Result], threads: Executor | None) -> Generator[Step, None, Result]:
-    """For reading items, which is slow if they have thousands of new keys. It then begins again in a thread."""
+    """If the reading turns out slow, it begins again in a thread."""
     if not threads:
         return read()
     if (result := if_quick(read)) is not None:

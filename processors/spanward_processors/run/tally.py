@@ -1,6 +1,6 @@
 """Adds up what the spans and log records of one run say."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import lru_cache
 from typing import Self
 
@@ -8,6 +8,7 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 from opentelemetry.proto.resource.v1.resource_pb2 import Resource
 
+from spanward_processors.base.effort import if_quick
 from spanward_processors.base.matching import SERVICE, USER, Condition
 from spanward_processors.conventions.calls import error_hash
 from spanward_processors.conventions.info import (
@@ -17,6 +18,7 @@ from spanward_processors.conventions.info import (
     Check,
     CountedElsewhere,
     GuardSpan,
+    MessageToolCall,
     Pairs,
     SpanInfo,
     Total,
@@ -161,6 +163,8 @@ class Tally(Struct, eq=False, gc=False):
     checks: list[Check] = []
     guard_activity: GuardActivity | None = None
     schema_state: SchemaState | None = None
+    unread: tuple[SpanInfo, ...] = ()
+    """Spans whose messages are left for a thread to read, before the run is judged."""
     id: str = ""
     """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
     _by_model_before_lift: Mapping[str, Usage] = EMPTY
@@ -207,9 +211,21 @@ class Tally(Struct, eq=False, gc=False):
                 if key == SERVICE and not self.resource:
                     self.resource = Resource(attributes=key_values({key: value})).SerializeToString()
 
-    def read_messages(self, info: SpanInfo) -> None:
+    def read_messages(self, infos: Sequence[SpanInfo]) -> None:
+        """If that is slow, they are left `unread`."""
+        if self.unread or (told := if_quick(lambda: list(_mentions_in(infos)))) is None:
+            self.unread += tuple(infos)
+        else:
+            self._add_mentions(told)
+
+    def read_unread(self) -> None:
+        if unread := self.unread:
+            self.unread = ()
+            self._add_mentions(_mentions_in(unread))
+
+    def _add_mentions(self, told: Iterable[tuple[MessageToolCall, SpanInfo]]) -> None:
         spending = self.spending
-        for mention in info.mentions:
+        for mention, info in told:
             failures = spending.tool_calls.failures
             spending.tool_calls.mention(mention, info)
             spending.weight += _MENTION_WEIGHT + len(mention.arguments or b"") + len(mention.result or b"")
@@ -336,6 +352,10 @@ class Tally(Struct, eq=False, gc=False):
         self.before_lift, self._by_model_before_lift = self.before_lift + self.spending.totals(), self.usage_by_model()
         self.lifted += (self.spending,)
         self.spending = Spending.new(self.parents, self.agents)
+
+
+def _mentions_in(infos: Iterable[SpanInfo]) -> Iterator[tuple[MessageToolCall, SpanInfo]]:
+    return ((mention, info) for info in infos if info.mentions for mention in info.mentions())
 
 
 def _service_in(resource: bytes) -> str:
