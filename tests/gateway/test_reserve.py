@@ -114,7 +114,8 @@ def test_a_run_that_takes_all_the_room_it_is_given_is_exported_within_the_reserv
                 for number in range(2, 100):
                     await send(gateway, trace, number, size)
             assert number > 3
-            gateway.take(RawRequest.of(request(root(trace, VIOLATION))), AcceptResult(), gateway.now())
+            last = await gateway.arrivals_in(RawRequest.of(request(root(trace, VIOLATION))))
+            gateway.take(last, AcceptResult(), gateway.now())
             await until_delivered(gateway)
             await until(lambda: not gateway.push_back(Signal.TRACES))
 

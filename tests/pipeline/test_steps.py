@@ -133,7 +133,7 @@ def test_a_long_run_is_judged_in_another_thread_with_the_same_result(monkeypatch
     with ThreadPoolExecutor(1) as pool:
         for executor in (None, pool):
             world = World(budgets=NO_LIMITS)
-            world.pipeline.threads = executor
+            world.pipeline.threads.judging = executor
             threads.clear()
             world.send(*spans)
             world.settle()
@@ -150,7 +150,7 @@ def test_a_long_run_is_judged_in_another_thread_with_the_same_result(monkeypatch
 def settling():
     """A world in which a long run is being analysed."""
     world = world_with(*calls(trace := new_trace(), LONG), root(trace))
-    world.pipeline.threads, world.now = Held(), world.now + 3
+    world.pipeline.threads.judging, world.now = Held(), world.now + 3
     steps = world.pipeline.settling(lambda: world.now)
     assert not next(steps).done()
     return world, trace, steps
@@ -162,8 +162,8 @@ def test_other_runs_go_on_while_one_is_analysed_and_its_own_spans_wait(settling)
     assert not control.checkpoint(pipeline, control.CheckpointRequest(new_trace(), "model"), world.now).abort
     late = pipeline.accepting(RawRequest.of(request(model(trace, 5000))), lambda: world.now, AcceptResult())
     assert not next(filter(None, late)).done()
-    pipeline.threads.work()
-    pipeline.threads = None
+    pipeline.threads.judging.work()
+    pipeline.threads.judging = None
     finish(late)
     finish(steps)
     assert (pipeline.runs[trace].settlings, pipeline.runs[trace].is_open) == (1, True)
@@ -174,8 +174,8 @@ def test_other_runs_go_on_while_one_is_analysed_and_its_own_spans_wait(settling)
 def test_a_run_settles_once_if_the_policy_changes_while_it_is_analysed(settling):
     world, trace, steps = settling
     world.pipeline.configure(world.pipeline.policy, world.pipeline.routes)
-    world.pipeline.threads.work()
-    world.pipeline.threads = None
+    world.pipeline.threads.judging.work()
+    world.pipeline.threads.judging = None
     finish(steps)
     world.settle()
     assert len(world.cold.made(trace, "summary")) == 1
@@ -189,10 +189,10 @@ def test_a_checkpoint_has_the_calls_of_a_rebuilt_run_checked_aside_and_only_once
     )
     world.restart()
     pipeline, question = world.pipeline, control.CheckpointRequest(trace, "model")
-    pipeline.threads = Held()
+    pipeline.threads.judging = Held()
     steps = control.preparing(pipeline, question, lambda: world.now)
     assert next(filter(None, steps))
-    pipeline.threads.work()
+    pipeline.threads.judging.work()
     finish(steps)
     assert not any(control.preparing(pipeline, question, lambda: world.now))
     assert pipeline.runs[trace].breaker.trip.rule == "no_progress"
@@ -200,7 +200,7 @@ def test_a_checkpoint_has_the_calls_of_a_rebuilt_run_checked_aside_and_only_once
 
 def test_a_long_run_that_is_in_the_way_is_settled_in_steps_though_it_has_not_gone_quiet():
     world = world_with(*calls(trace := new_trace(), LONG))
-    with ThreadPoolExecutor(1) as world.pipeline.threads:
+    with ThreadPoolExecutor(1) as world.pipeline.threads.judging:
         world.pipeline.settle(world.pipeline.runs[trace], world.now)
         assert not world.pipeline.runs[trace].settlings
         world.wait(0)
@@ -234,6 +234,11 @@ def with_new_keys(one):
     return one
 
 
+def held_threads(world):
+    world.pipeline.threads.judging = world.pipeline.threads.reading = threads = Held()
+    return threads
+
+
 def finished_in_a_thread(steps, threads):
     """Returns how often something was left to the thread."""
     count = 0
@@ -246,7 +251,7 @@ def finished_in_a_thread(steps, threads):
 def test_a_span_with_thousands_of_new_keys_is_read_in_a_thread_and_counts_once():
     world, trace, result = World(budgets=NO_LIMITS), new_trace(), AcceptResult()
     pipeline, clock = world.pipeline, lambda: world.now
-    pipeline.threads = threads = Held()
+    threads = held_threads(world)
     spans = RawRequest.of(request(span(bytes(16), 1), model(trace, 2), with_new_keys(model(trace, 3))))
     assert finished_in_a_thread(pipeline.accepting(spans, clock, result), threads) == 1
     assert (result.rejected.total(), pipeline.runs[trace].tally.totals().turns) == (1, 2)
@@ -292,7 +297,7 @@ def told_failures(trace, padding):
 def test_messages_that_are_slow_to_read_count_alike_from_a_thread(padding, in_a_thread):
     world, trace = World(budgets=NO_LIMITS), new_trace()
     pipeline, clock = world.pipeline, lambda: world.now
-    pipeline.threads = threads = Held()
+    threads = held_threads(world)
     finish(pipeline.accepting(RawRequest.of(request(told_failures(trace, padding))), clock, AcceptResult()))
     assert finished_in_a_thread(pipeline.evaluating(clock), threads) == in_a_thread
     assert (pipeline.runs[trace].tally.totals().tool_failures, "error" in pipeline.runs[trace].reasons) == (2, True)
@@ -305,7 +310,7 @@ def test_messages_that_are_slow_to_read_count_alike_from_a_thread(padding, in_a_
 def test_a_checkpoint_waits_for_its_own_runs_slow_messages():
     world, trace = World(budgets=[{"tool_calls": 2, "repeated_failures": None}]), new_trace()
     pipeline, clock, question = world.pipeline, lambda: world.now, control.CheckpointRequest(trace, "tool")
-    pipeline.threads = threads = Held()
+    threads = held_threads(world)
     finish(pipeline.counting_only(RawRequest.of(request(told_failures(trace, 10_000))), trace, clock))
     assert finished_in_a_thread(control.preparing(pipeline, question, clock), threads) == 1
     assert control.checkpoint(pipeline, question, world.now).abort.rule == "tool_calls"
@@ -320,7 +325,7 @@ SLOW_USAGE = {
 @pytest.mark.parametrize("shape", SLOW_USAGE)
 def test_usage_that_is_slow_to_find_is_found_in_a_thread(shape):
     world, trace = World(), new_trace()
-    world.pipeline.threads = threads = Held()
+    threads = held_threads(world)
     none = {"gen_ai.usage.input_tokens": None, "gen_ai.usage.output_tokens": None}
     spans = RawRequest.of(request(model(trace, 2, attributes=none | SLOW_USAGE[shape])))
     assert finished_in_a_thread(world.pipeline.accepting(spans, lambda: world.now, AcceptResult()), threads) == 1
@@ -329,7 +334,7 @@ def test_usage_that_is_slow_to_find_is_found_in_a_thread(shape):
 
 def test_failures_with_large_arguments_are_compared_in_a_thread():
     world, trace = World(), new_trace()
-    world.pipeline.threads = threads = Held()
+    threads = held_threads(world)
     failures = [tool(trace, n, {f"key{key}": n for key in range(250)}, error="no such") for n in range(2, 40)]
     world.pipeline.accept(RawRequest.of(request(*failures)), world.now)
     assert finished_in_a_thread(world.pipeline.evaluating(lambda: world.now), threads) == 1
@@ -341,3 +346,60 @@ def test_metadata_of_megabytes_is_not_stored_twice():
     ((_, record),) = world.spool.read(trace)
     assert len(record.metadata) < 1000 < 2_000_000 < len(record.payload)
     assert b"search" in record.metadata and b"<UNSCRUBBED_TOO_LARGE>" in record.metadata
+
+
+def test_slow_messages_that_cannot_be_read_cost_only_themselves():
+    world, trace = World(), new_trace()
+    messages = {
+        "gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [{}] * 3000}]),
+        "gen_ai.input.messages": '[{"type": ' + "[" * 300 + "]" * 300 + "}]",
+    }
+    world.send(model(trace, 2, attributes=messages), root(trace))
+    world.restart()
+    world.settle()
+    assert (len(world.cold.made(trace, "summary")), world.pipeline.runs[trace].tally.totals().turns) == (1, 1)
+
+
+def test_runs_that_a_cancelled_request_has_not_judged_are_judged_later():
+    world, traces = World(), [new_trace() for _ in range(3)]
+    failures = [tool(trace, n, {"to": "shop"}, error="card refused") for trace in traces for n in (2, 3)]
+    world.pipeline.accept(RawRequest.of(request(*failures)), world.now)
+    next(steps := world.pipeline.evaluating(lambda: world.now))
+    steps.close()
+    world.pipeline.advance(world.now)
+    assert [world.pipeline.runs[trace].breaker.trip.rule for trace in traces] == ["repeated_failures"] * 3
+
+
+def test_a_quota_stops_no_other_run_while_the_heaviest_is_read_back():
+    world = World(budgets=NO_LIMITS, pools=[{"service": "shop", "tokens_per_minute": 10_000}])
+    heavy, light = new_trace(), new_trace()
+    for first in range(3, LONG, SLICE):
+        world.send(*[span(heavy, number) for number in range(first, first + SLICE)])
+    world.send(model(heavy, 2, tokens=5500))
+    world.restart()
+    world.pipeline.accept(RawRequest.of(request(model(light, 2, tokens=3000))), world.now)
+    world.pipeline.advance(world.now)
+    world.send(model(light, 3))
+    assert [bool(world.pipeline.runs[trace].breaker.trip) for trace in (heavy, light)] == [True, False]
+
+
+def test_a_rebuild_pauses_between_records_that_are_each_a_little_slow(monkeypatch):
+    world, trace = World(budgets=NO_LIMITS), new_trace()
+    answer = {"gen_ai.output.messages": json.dumps([{"role": "assistant", "parts": [{}] * 2000}])}
+    for number in range(2, 22):
+        world.send(model(trace, number, attributes=answer))
+    world.restart()
+    assert max(spans_read_in_each(world.pipeline.fetching(trace), world, monkeypatch)) <= 2
+
+
+def test_nothing_leaves_before_its_large_arguments_have_been_checked():
+    schemas = {"tools": {"search": {"arguments": {"required": ["query"]}}}, "on_violation": "withhold"}
+    world, trace = World(findings={"schemas": schemas}), new_trace()
+    world.send(span(trace, 2, error="no"))
+    pipeline, threads = world.pipeline, held_threads(world)
+    pipeline.accept(RawRequest.of(request(tool(trace, 3, {"text": "x" * 100_000}))), world.now)
+    pipeline.queues.failing[trace] = None
+    assert not pipeline.start_exports(Priority.BULK, world.now)
+    assert finished_in_a_thread(pipeline.evaluating(lambda: world.now), threads) == 1
+    assert "schema_violation" in pipeline.runs[trace].reasons
+    assert pipeline.queues.has_work(Priority.BULK)

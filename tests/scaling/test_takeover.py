@@ -92,7 +92,8 @@ class Partition:
             message = REQUEST_TYPES[Signal.TRACES].FromString(self.spans[offset])
             self.restore(next(spans_in(message)).trace_id)
             with self.mirror.reading(PayloadAddress(Signal.TRACES, 0, offset)):
-                self.gateway.take(RawRequest.of(message), AcceptResult(), self.now)
+                arrivals = self.gateway.pipeline.intake.requests.read(RawRequest.of(message))
+                self.gateway.take(arrivals, AcceptResult(), self.now)
         self.next = len(self.spans)
 
     def ask(self, trace, **question):

@@ -82,7 +82,7 @@ class _Calls:
             self._ingress.check_room(signal)
             return self._in_loop(self._take(signal, [self._read(messages, context)]), context)
         except CancelledError:
-            return b""
+            refusal: Exception = BusyError("the call was cancelled")
         except Exception as error:
             refusal = asyncio.run_coroutine_threadsafe(self._refusal(signal, error), self._loop).result()
         if isinstance(refusal, BusyError):
@@ -98,12 +98,14 @@ class _Calls:
                     context.cancel()
 
     def _read(self, messages: Iterator[bytes], context: grpc.ServicerContext) -> bytes:
-        self._uploads[context] = time.monotonic() + UPLOAD_SECONDS
+        self._uploads[context] = deadline = time.monotonic() + UPLOAD_SECONDS
         try:
             with self._room, suppress(StopIteration, grpc.RpcError):
                 return next(messages)
         finally:
             del self._uploads[context]
+        if deadline < time.monotonic():
+            raise BusyError("the request did not arrive in time")
         raise MalformedError("the call has no whole message, or one larger than limits.request_size")
 
     def _in_loop(self, work: Coroutine[None, None, bytes], context: grpc.ServicerContext) -> bytes:

@@ -15,7 +15,6 @@ from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.protocol import export_response
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
-from spanward_processors.base.effort import if_quick
 from spanward_processors.conventions.events import spans_of_events
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.scrubbing.rules import TOO_LARGE
@@ -77,10 +76,8 @@ class Ingress:
         decoded = await decode_aside(decode, signal, await reading, self.gateway.policy)
         for logs in decoded.slices if signal is Signal.LOGS else ():
             making = partial(spans_of_events, self.gateway.pipeline.intake.reader, logs)
-            async with self.gateway.pacing.in_turn():
-                spans = if_quick(making)
-            if spans is None:
-                spans = await asyncio.get_running_loop().run_in_executor(self.gateway.pipeline.threads, making)
+            spans = await self.gateway.read(making)
+            await asyncio.sleep(0)
             # The spans go first. If they were refused after the logs were taken, a retry could duplicate the logs.
             if spans:
                 await self.dispatcher.accept(spans)

@@ -8,7 +8,9 @@ from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AsyncExitStack, asynccontextmanager, nullcontext, suppress
+from functools import partial
 from itertools import chain
+from typing import TypeVar
 
 from spanward_collector.config.policy import GatewayPolicy
 from spanward_collector.errors import BusyError, UserError, describe_safely
@@ -22,7 +24,7 @@ from spanward_collector.service.pacing import LONG_SECONDS, Pacing
 from spanward_collector.service.users import hash_keys
 from spanward_collector.spool.clock import Clock
 from spanward_collector.spool.store import Store
-from spanward_processors.base.effort import pause_in_this_thread
+from spanward_processors.base.effort import if_quick, mark_as_background
 from spanward_processors.export.jobs import ExportJob
 from spanward_processors.export.queues import Priority
 from spanward_processors.metering.gaps import GAPS
@@ -30,13 +32,16 @@ from spanward_processors.otlp.signals import AcceptResult, RawRequest, Signal
 from spanward_processors.pipeline import control
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.pipeline import Pipeline
-from spanward_processors.pipeline.steps import Steps
+from spanward_processors.pipeline.reading import Arrivals
+from spanward_processors.pipeline.steps import Steps, finish
 from spanward_processors.proxy import links
 from spanward_processors.run import list_prices
 from spanward_processors.run.records import DecisionRecord, Link
 from spanward_processors.run.spool import Spool
 
 log = logging.getLogger(__name__)
+
+Result = TypeVar("Result")
 
 _TICK_SECONDS = 0.25
 _RUNS_AT_ONCE = 150
@@ -79,7 +84,8 @@ class Gateway:
     async def running(self, tasks: asyncio.TaskGroup) -> AsyncIterator[list[asyncio.Task[None]]]:
         """Yields its loops. Any that are added to them are stopped with them."""
         self.pipeline.recover(self.store.runs.unfinished())
-        self.pipeline.threads = ThreadPoolExecutor(_LONG_RUNS_AT_ONCE, "long-run", pause_in_this_thread)
+        judging = self.pipeline.threads.judging = ThreadPoolExecutor(_LONG_RUNS_AT_ONCE, "long-run")
+        reading = self.pipeline.threads.reading = ThreadPoolExecutor(1, "slow-input", mark_as_background)
         loops: list[asyncio.Task[None]] = []
         try:
             await self.destinations.configure(self.policy.destinations(), tasks)
@@ -89,6 +95,8 @@ class Gateway:
         finally:
             for loop in loops:
                 loop.cancel()
+            for pool in (judging, reading):
+                pool.shutdown(wait=False, cancel_futures=True)
             await self.destinations.close()
             await self.scrubber.use(None)
 
@@ -100,7 +108,7 @@ class Gateway:
             if time.monotonic() - synced_at > LONG_SECONDS:
                 await self.store.committer.synced()
                 synced_at = time.monotonic()
-            await self.pacing.before_copying(len(request.data))
+            await self.pacing.give_way_if_large(len(request.data))
             if reason := self.push_back(request.signal):
                 raise BusyError(reason)
             await self.pacing.finish(self._taking(request, result))
@@ -211,13 +219,23 @@ class Gateway:
                 has_work.set()
         self._linger.hurry(self.pipeline.queues.is_pressing or self.is_stopping or self.capacity.is_tight)
 
-    def take(self, request: RawRequest, result: AcceptResult, now: float, admit: bytes = b"") -> None:
-        self.pipeline.accept(request, now, result, admit=admit)
-        self.pipeline.advance(now, most=0)  # evaluates the changed runs, and leaves settling to `_tick`
+    async def read(self, work: Callable[[], Result]) -> Result:
+        """Reads input here, or in a thread if that turns out slow."""
+        if (result := if_quick(work)) is not None:
+            return result
+        return await asyncio.get_running_loop().run_in_executor(self.pipeline.threads.reading, work)
+
+    async def arrivals_in(self, request: RawRequest) -> Arrivals:
+        return await self.read(partial(self.pipeline.intake.requests.read, request))
+
+    def take(self, arrivals: Arrivals, result: AcceptResult, now: float, admit: bytes = b"") -> None:
+        """In one piece, for a Kafka worker. It leaves long runs, and all settling, to `_tick`."""
+        finish(self.pipeline.taking(arrivals, lambda: now, result, admit))
+        finish(self.pipeline.evaluating(lambda: now, long_ones=False))
         self.wake()
 
     def _taking(self, request: RawRequest, result: AcceptResult, admit: bytes = b"") -> Steps:
-        """Like `take`. An export's room is looked at here, since others may have taken it while it waited its turn."""
+        """An export's room is looked at here, since others may have taken it while it waited its turn."""
         arrivals = yield from self.pipeline.reading(request, result)
         if not admit and (reason := self.capacity.refusal_of(len(request.data))):
             raise BusyError(reason)
@@ -251,6 +269,7 @@ class Gateway:
             if step := self._clock.follow_system():
                 self.store.runs.ahead = self._clock.ahead
                 self.pipeline.set_back(step)
+            await self.pacing.finish(self.pipeline.evaluating(self.now), at_once=True)  # what requests have left
             settling = self.pipeline.settling(lambda: self._settling_time(self.now()), _RUNS_AT_ONCE)
             taken_until = self._settling_time(self.now())
             await self.pacing.finish(settling, at_once=True)
@@ -301,7 +320,7 @@ class Gateway:
         is_behind = pipeline.queues.has_work(priority)
         if jobs:
             results = await self.scrubber.scrub(priority, [job.scrub for job in jobs])
-            await self.pacing.before_copying(max([job.size for job in jobs]))
+            await self.pacing.give_way_if_large(max([job.size for job in jobs]))
             awaited = jobs
             while awaited:  # one may go to a thread while another is waited for
                 for job in awaited:

@@ -35,8 +35,8 @@ class Pacing:
         if self._answers:
             await asyncio.wait(self._answers, timeout=held * _MOST_PAUSE_SHARE)
 
-    async def before_copying(self, size: int) -> None:
-        """A thread or another process has just handed over a large item, and checkpoints may have waited for that."""
+    async def give_way_if_large(self, size: int) -> None:
+        """For an item that a thread or another process has just handed over: checkpoints may have waited for that."""
         if size > LARGE_BYTES:
             await self.give_way(LONG_SECONDS)
 

@@ -32,7 +32,7 @@ class Breaker:
 
     def on_arrival(self, run: Run) -> TripDecision | None:
         """Trips only on what no span still on its way could overturn, the choice of budget included."""
-        run.tally.read_unread()
+        run.tally.finish_deferred()
         calls = (spending := run.tally.spending).tool_calls
         if spending.judged_weight == spending.weight and calls.changed_since == math.inf and not self._heeds_any_span:
             return None
@@ -50,7 +50,7 @@ class Breaker:
         return _decision(budget, self.all_breaches(run, budget))
 
     def at_checkpoint(self, run: Run, asking: Step, now: float) -> TripDecision | None:
-        run.tally.read_unread()
+        run.tally.finish_deferred()
         if not (budget := self._budget_to_hold(run, asking)):
             return None
         since = _unchecked_since(run)
@@ -61,10 +61,10 @@ class Breaker:
         """Whether the next checkpoint of a long run would have more than its last few calls to go through."""
         calls, reported = run.tally.spending.tool_calls, run.tally.spending.reported
         is_many = len(calls) - calls.index_at(_unchecked_since(run)) > _FEW_CALLS or len(reported) > _MANY_REPORTS
-        return bool(run.tally.unread or (is_many and self._budget_to_hold(run)))
+        return bool(run.tally.deferred or (is_many and self._budget_to_hold(run)))
 
     def at_settling(self, run: Run) -> tuple[TripDecision | None, list[Breach]]:
-        run.tally.read_unread()
+        run.tally.finish_deferred()
         budget = self.budget_of(run)
         found = self.all_breaches(run, budget) if budget else []
         return _decision(budget, found) if budget and found and self._budget_to_hold(run) else None, found

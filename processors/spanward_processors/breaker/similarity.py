@@ -47,11 +47,14 @@ def same_outcome(one: ToolCall, other: ToolCall) -> bool:
     """A duration, a time or a request's id is no progress."""
     if (one.result, one.error) == (other.result, other.error):
         return True
-    return (one.error is None) == (other.error is None) and _without_timing(one) == _without_timing(other)
+    if (one.error is None) != (other.error is None):
+        return False
+    return _without_timing(one.result, one.error) == _without_timing(other.result, other.error)
 
 
-def _without_timing(call: ToolCall) -> bytes:
-    whole = b"%b %b" % (call.result or b"", (call.error or "").encode(errors="replace"))
+@lru_cache(maxsize=64)  # each call is compared with several
+def _without_timing(result: bytes | None, error: str | None) -> bytes:
+    whole = b"%b %b" % (result or b"", (error or "").encode(errors="replace"))
     return rest if (rest := _TIMING.sub(b"", whole)).strip(b' {}"\n') else whole  # a clock's result is nothing else
 
 

@@ -89,7 +89,7 @@ class Layout(Struct, eq=False, gc=False):
 
 
 class _Key(Struct, gc=False):
-    """What the conventions say of a key. A history that is spread over keys has a new layout at each turn."""
+    """What the conventions say of a key. It is cached too, since a growing history makes new layouts of old keys."""
 
     name: str
     fields: Sequence[tuple[int, Field]] = ()
@@ -123,7 +123,8 @@ class AttributeReader:
             if (layout := self._by_keys.get(openings)) is None:
                 spend(_EFFORT_OF_A_LAYOUT + len(openings))
                 self._by_keys.put(openings, layout := self._layout(openings), size)
-            self._by_lengths.put(lazy.key_lengths(taken), layout, size)
+            if all(openings):  # an empty one would fit any attribute
+                self._by_lengths.put(lazy.key_lengths(taken), layout, size)
         metadata = layout.metadata(taken)
         for index, opening in layout.maybe_numbers:
             if taken[index][opening] in lazy.NUMBER_OPENINGS:

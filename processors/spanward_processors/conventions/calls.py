@@ -1,7 +1,6 @@
 """Reads the span of a model call or a tool call, and why a span failed."""
 
 import re
-from contextlib import suppress
 
 from spanward_processors.base.effort import spend
 from spanward_processors.base.matching import Patterns, matches
@@ -88,8 +87,7 @@ def read_tool_call(
     if call.result == b"{}" == call.arguments:  # as LangSmith and Google ADK write them when content is off
         call.arguments = call.result = None
     if with_content:
-        with suppress(TypeError):  # nested too deeply to be written out
-            info.content = ToolContent(call, text(arguments), as_text(result) if error is None else "")
+        info.content = ToolContent(call, text(arguments), as_text(result) if error is None else "")
     return call
 
 

@@ -60,8 +60,10 @@ def _parsed(attribute: bytes) -> Any:
 def bounded_plain(value: AnyValue) -> Any:
     """One that holds too many others is read as a digest, which still tells whether two are equal."""
     is_nested = value.WhichOneof("value") in ("array_value", "kvlist_value")
-    if is_nested and weight(data := value.SerializeToString()) > _MOST_PARSED:
-        return hashlib.blake2b(data, digest_size=16).hexdigest()
+    if is_nested:
+        if (count := weight(data := value.SerializeToString())) > _MOST_PARSED:
+            return hashlib.blake2b(data, digest_size=16).hexdigest()
+        spend(count / 8)
     return plain(value)
 
 
@@ -76,7 +78,10 @@ def text(attribute: bytes | None) -> str:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
+    try:
+        return value if isinstance(value, str) else "" if value is None else orjson.dumps(value).decode()
+    except orjson.JSONEncodeError:  # orjson reads deeper nesting than it writes
+        return ""
 
 
 def count(attribute: bytes | None) -> int:

@@ -2,17 +2,17 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable
-from concurrent.futures import Executor, Future
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
-from spanward_processors.base.effort import if_quick
+from spanward_processors.base.effort import UNITS_A_STEP, if_quick, spent
 from spanward_processors.base.matching import AGENT
 from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.snapshots import Snapshots
-from spanward_processors.pipeline.steps import Step
+from spanward_processors.pipeline.steps import Step, Threads
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Named, Record, Spans
 from spanward_processors.run.spool import Spool
@@ -34,12 +34,14 @@ class _Loan(NamedTuple):
 class _Rebuilding(NamedTuple):
     run: Run
     position: int
-    reading: Future[list[SpanInfo] | None] | None = None
-    """Of the next record or of the last one's messages, if that is slow."""
+    work: Future[Any] | None = None
+    """In a thread, if something was slow."""
+    next_infos: Future[list[SpanInfo]] | None = None
+    """That work, if it is the reading of the next record."""
 
 
 class Runs:
-    def __init__(self, policy: Policy, spool: Spool, intake: Intake, threads: Callable[[], Executor | None]) -> None:
+    def __init__(self, policy: Policy, spool: Spool, intake: Intake, threads: Threads) -> None:
         self.weight = 0
         self.rebuilt = 0
         """How often an open run has been rebuilt since memory first ran short."""
@@ -79,7 +81,7 @@ class Runs:
 
     def awaited(self, trace_id: bytes) -> Step:
         if rebuilding := self._rebuilding.get(trace_id):
-            return rebuilding.reading
+            return rebuilding.work
         return self._lent[trace_id].work if trace_id in self._lent else None
 
     def lend(self, run: Run, work: Future[Any], conclude: Callable[[], None]) -> None:
@@ -124,24 +126,25 @@ class Runs:
     def _rebuild(self, trace_id: bytes) -> Run | None:
         if (awaited := self.awaited(trace_id)) and not awaited.done():
             return None
-        run, after, reading = (
-            self._rebuilding.pop(trace_id) if trace_id in self._rebuilding else (Run(trace_id), 0, None)
-        )
-        threads, infos = self._threads(), reading.result() if reading else None
+        rebuilding = self._rebuilding.pop(trace_id) if trace_id in self._rebuilding else _Rebuilding(Run(trace_id), 0)
+        run, after, pool = rebuilding.run, rebuilding.position, self._threads.reading
+        infos = rebuilding.next_infos.result() if rebuilding.next_infos else None
         for position, record in self._spool.read(trace_id, after):
+            spent_before = spent()
             if isinstance(record, Spans | Logs):
                 read = partial(self._read_again, record)
-                if (infos := infos or (if_quick(read) if threads else read())) is None:
-                    self._rebuilding[trace_id] = _Rebuilding(run, after, threads.submit(read) if threads else None)
+                if pool and infos is None and (infos := if_quick(read)) is None:
+                    self._rebuilding[trace_id] = _Rebuilding(run, after, reading := pool.submit(read), reading)
                     return None
-                self._intake.tally(run, infos)
+                self._intake.tally(run, infos or read())
             self._apply(run, position, record)
             run.tally.spending.turns.fresh.clear()
-            after, infos, self._items_read = position, None, self._items_read + _items_in(record)
-            if threads and run.tally.unread:
-                self._rebuilding[trace_id] = _Rebuilding(run, position, threads.submit(run.tally.read_unread))
+            after, infos = position, None
+            if pool and run.tally.deferred:
+                self._rebuilding[trace_id] = _Rebuilding(run, position, pool.submit(run.tally.finish_deferred))
                 return None
-            run.tally.read_unread()
+            run.tally.finish_deferred()
+            self._items_read += max(_items_in(record), int((spent() - spent_before) * _ITEMS_A_STEP / UNITS_A_STEP))
             if self._items_read >= _ITEMS_A_STEP:
                 self._items_read, self._rebuilding[trace_id] = 0, _Rebuilding(run, position)
                 return None
@@ -183,7 +186,7 @@ class Runs:
                 return
             self.forget(trace_id)
             # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
-            if run.is_open and run.weight <= _HEAVIEST_PACKED and not (run.tally.schema_state or run.tally.unread):
+            if run.is_open and run.weight <= _HEAVIEST_PACKED and not (run.tally.schema_state or run.tally.deferred):
                 self._snapshots.put(run)
             else:
                 self._has_overflowed |= run.is_open

@@ -1,9 +1,11 @@
 """Turns what a request has for one run into a record for the spool, and adds what it says to the run's tally."""
 
 from collections.abc import Iterable
+from functools import partial
 from itertools import compress
 from operator import attrgetter
 
+from spanward_processors.base.effort import UNITS_A_STEP, spend
 from spanward_processors.conventions.info import SpanInfo
 from spanward_processors.conventions.reader import Reader
 from spanward_processors.findings.schemas import Schemas
@@ -16,6 +18,7 @@ from spanward_processors.run.prices import Pricer
 from spanward_processors.run.records import Logs, Spans
 from spanward_processors.run.state import Run
 
+_CHECKED_AT_ONCE = 32 << 10
 _span_id = attrgetter("span_id")
 
 
@@ -34,8 +37,6 @@ class Intake:
             with_definitions=wanted.from_traces,
         )
         self.requests = RequestReader(self.reader, policy.limits)
-        self.messages_read = 0
-        """How often it has read those of some spans, which takes longer than all else that it does."""
 
     def take(self, run: Run, arrival: Arrival, result: AcceptResult, now: float) -> Spans | Logs | None:
         """None if nothing in it is new to the run."""
@@ -64,7 +65,7 @@ class Intake:
     def recount(self, run: Run, signal: Signal, request: bytes) -> None:
         """Tallies spans or log records that were taken before."""
         self.tally(run, self.requests.read_again(signal, request))
-        run.tally.read_unread()
+        run.tally.finish_deferred()
 
     def tally(self, run: Run, infos: list[SpanInfo], result: AcceptResult | None = None) -> tuple[str, ...]:
         """Returns the people that the items are about."""
@@ -78,9 +79,13 @@ class Intake:
         # A log record may come before the spans that would show whether it is needed.
         if with_messages and (tally.spending.tool_calls.need_messages or not infos[0].span_id):
             tally.read_messages(with_messages)
-            self.messages_read += 1
         if self._schemas:
-            self._schemas.check(tally, infos, result)
+            check, size = partial(self._schemas.check, infos=infos, result=result), sum(map(_content_size, infos))
+            if tally.deferred or size > _CHECKED_AT_ONCE:
+                tally.deferred += (check,)
+            else:
+                spend(size / _CHECKED_AT_ONCE * UNITS_A_STEP)
+                check(tally)
         return tuple(set(subjects)) if subjects else ()
 
     def prune(self, payload: bytes) -> bytes:
@@ -111,3 +116,8 @@ class Intake:
                 new_ids.add(span_id)
             answers.append(is_new)
         return answers
+
+
+def _content_size(info: SpanInfo) -> int:
+    """Of what a schema may be checked against."""
+    return len(info.content.arguments) + len(info.content.result) if info.content else 0

@@ -11,13 +11,14 @@ The first three may have to rebuild runs, or go through a long one, so each can 
 import hashlib
 import math
 import secrets
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Sequence
-from concurrent.futures import Executor
 from functools import partial
 from typing import TypeVar
 
 from msgspec.structs import replace
 
+from spanward_processors.base.effort import UNITS_A_STEP, spent
 from spanward_processors.base.matching import matcher
 from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.rules import Breach
@@ -37,7 +38,7 @@ from spanward_processors.pipeline.deadlines import Deadlines
 from spanward_processors.pipeline.evaluation import Analysis, Evaluator, News, OnFault
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.reading import Arrival, Arrivals
-from spanward_processors.pipeline.steps import Clock, Step, Steps, finish, here_or_aside
+from spanward_processors.pipeline.steps import Clock, Step, Steps, Threads, finish
 from spanward_processors.policy import Policy
 from spanward_processors.pools.caps import Caps
 from spanward_processors.pools.pools import Pools
@@ -52,7 +53,6 @@ from spanward_processors.sampling.rates import Rates
 from spanward_processors.scrubbing.jobs import ScrubResult
 
 _BYTES_AT_ONCE = 1 << 20
-_MESSAGES_A_STEP = 4
 
 Result = TypeVar("Result")
 
@@ -73,8 +73,7 @@ class Pipeline:
         self._changed: dict[bytes, None] = {}
         self._in_the_way: dict[bytes, None] = {}
         self._is_draining = False
-        self.threads: Executor | None = None
-        """If there are any, long runs are judged in them, and awkward items read."""
+        self.threads = Threads()
         self.pools = Pools(spool, self)
         self.configure(policy, routes)
 
@@ -83,7 +82,7 @@ class Pipeline:
         self.policy, self.routes = policy, routes
         self.intake = Intake(policy)
         self.meter.configure(policy.metrics, policy.currency)
-        self.runs = Runs(policy, self._spool, self.intake, lambda: self.threads)
+        self.runs = Runs(policy, self._spool, self.intake, self.threads)
         self._evaluator = Evaluator(
             policy,
             routes,
@@ -108,7 +107,12 @@ class Pipeline:
 
     def open_run(self, trace_id: bytes) -> Run | None:
         """None too while a long one is being read back or judged, which nobody is to wait for."""
-        return (self.runs.get(trace_id) or self.runs.get(trace_id)) if trace_id in self.deadlines else None
+        if trace_id not in self.deadlines:
+            return None
+        return self.runs.get(trace_id) or self.runs.get(trace_id)  # the first may only end an earlier step
+
+    def is_open(self, trace_id: bytes) -> bool:
+        return trace_id in self.deadlines
 
     def known_run(self, trace_id: bytes) -> Run | None:
         """None if it has been erased or handed over."""
@@ -151,19 +155,19 @@ class Pipeline:
     def reading(self, request: RawRequest, result: AcceptResult) -> Generator[Step, None, Arrivals]:
         """The first half of `accepting`, which changes no run."""
         read = partial(self.intake.requests.read, request, result.envelope_bytes)
-        arrivals = yield from here_or_aside(read, self.threads)
-        result.envelope_bytes = arrivals.envelope_bytes
-        result.rejected.update(arrivals.rejected)
+        arrivals = yield from self.threads.read(read)
         yield None
         return arrivals
 
     def taking(self, arrivals: Arrivals, clock: Clock, result: AcceptResult, admit: bytes = b"") -> Steps:
-        now, pause_at = clock(), self.intake.messages_read + _MESSAGES_A_STEP
+        result.envelope_bytes = arrivals.envelope_bytes
+        result.rejected.update(arrivals.rejected)
+        now, pause_at = clock(), spent() + UNITS_A_STEP
         for trace_id, arrival in arrivals.by_trace.items():
-            if self.intake.messages_read >= pause_at:
+            if spent() >= pause_at:
                 yield from self.evaluating(clock)
                 yield None
-                now, pause_at = clock(), self.intake.messages_read + _MESSAGES_A_STEP
+                now, pause_at = clock(), spent() + UNITS_A_STEP
             if trace_id in self.deadlines or trace_id == admit or not self.is_full:
                 while not (run := self.runs.get(trace_id)):
                     yield from self.evaluating(clock)  # or a checkpoint might find spans that have not been judged
@@ -185,7 +189,7 @@ class Pipeline:
 
     def counting_only(self, spans: RawRequest, trace_id: bytes, clock: Clock) -> Steps:
         """Counts what one run spent in spans that there is no room to spool. They count once if they come again."""
-        infos = yield from here_or_aside(partial(self.intake.requests.read_to_count, spans, trace_id), self.threads)
+        infos = yield from self.threads.read(partial(self.intake.requests.read_to_count, spans, trace_id))
         yield from self.fetching(trace_id)
         run, now = self.runs[trace_id], clock()
         before = of_model_spans(tally := run.tally)
@@ -200,19 +204,26 @@ class Pipeline:
         finish(self.evaluating(lambda: now))
         finish(self.settling(lambda: now, most))
 
-    def evaluating(self, clock: Clock) -> Steps:
-        changed, self._changed, now, slow = self._changed, {}, clock(), []
+    def evaluating(self, clock: Clock, *, long_ones: bool = True) -> Steps:
+        """What it leaves, also if it is cut short, is evaluated the next time."""
+        changed, self._changed, now, slow = self._changed, {}, clock(), deque[bytes]()
         for trace_id in changed:
-            # Comparing failures takes a while, so each run that has several gets a step of its own.
-            if (run := self.runs.get(trace_id)) and not run.is_long and run.tally.spending.tool_calls.failures < 2:
+            run = self.runs.get(trace_id)
+            if run and run.is_long and not long_ones:
+                self._changed[trace_id] = None
+            elif run and not run.is_long and run.tally.spending.tool_calls.failures < 2:
                 self._evaluator.on_arrival(run, now)
                 self._schedule(run, now)
-            else:
+            else:  # comparing failures takes a while too, so such a run gets a step of its own
                 slow.append(trace_id)
-        for trace_id in slow:
-            yield from self.fetching(trace_id)
-            yield from self._evaluate(self.runs[trace_id], clock)
-            yield None
+        try:
+            while slow:
+                yield from self.fetching(slow[0])
+                yield from self._evaluate(self.runs[slow[0]], clock)
+                slow.popleft()
+                yield None
+        finally:
+            self._changed |= dict.fromkeys(slow)
 
     def settling(self, clock: Clock, most: float = math.inf) -> Steps:
         while self._in_the_way:
@@ -247,7 +258,7 @@ class Pipeline:
 
     def settle(self, run: Run, now: float) -> None:
         """Takes the run as complete, whether it has gone quiet or not. With threads, `settling` does a long one."""
-        if self.threads and run.is_long:
+        if self.threads.judging and run.is_long:
             self._in_the_way[run.trace_id] = None
         elif run.is_open:
             finish(self._settle(run, lambda: now))
@@ -299,7 +310,8 @@ class Pipeline:
                 yield self.runs.awaited(trace_id)
                 now = clock()
             update_reasons(run, self.policy.sampling)
-            if only_settled and run.is_open and not run.settlings:  # it is queued again when it changes or settles
+            # It is queued again when it has been judged, changes or settles.
+            if run.tally.deferred or (only_settled and run.is_open and not run.settlings):
                 continue
             if priority is Priority.URGENT:
                 job = jobs.for_priority_spans(run, pending_priority_spans(run, self.routes))
@@ -357,19 +369,19 @@ class Pipeline:
             self.deadlines.discard(run.trace_id)
             self._schedule(run, now)
 
-        if self.threads and run.is_long:
+        if self.threads.judging and run.is_long:
             yield from self._aside(run, partial(self._evaluator.analyse, run, self.meter.blank()), conclude)
         else:
             conclude()
 
     def _aside(self, run: Run, work: Callable[[], Result], conclude: Callable[[Callable[[], Result]], None]) -> Steps:
         """The work may touch nothing but the run. `conclude` gets a function that returns its result, or raises."""
-        if not (self.threads and run.is_long):
+        if not (run.is_long and (pool := self.threads.reading if run.tally.deferred else self.threads.judging)):
             conclude(work)
             return
         if run.is_open:  # a new policy would drop the result, and the run then has to be looked at again
             self.deadlines.set(run.trace_id, 0)
-        self.runs.lend(run, future := self.threads.submit(work), partial(conclude, future.result))
+        self.runs.lend(run, future := pool.submit(work), partial(conclude, future.result))
         yield future
         if self.runs.awaited(run.trace_id) is future:
             self.runs.get(run.trace_id)

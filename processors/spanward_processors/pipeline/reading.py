@@ -34,7 +34,7 @@ class Arrival(Struct, gc=False):
     metadata: bytes = b""
     escalations: bytes = b""
     log_digest: bytes = b""
-    """Empty for spans."""
+    """Only log records have one, which tells them from spans, and a repeat of them from new ones."""
 
     def only(self, chosen: Sequence[bool]) -> "Arrival":
         """Some of the spans."""
@@ -62,8 +62,8 @@ class RequestReader:
         self._safe_size = min(2 * MOST_ATTRIBUTES, limits.attribute_size)
         """An item no larger than this can exceed no limit."""
 
-    def read(self, request: RawRequest, envelope_bytes: int = 0) -> Arrivals:
-        """Leaves out the items that are invalid or over a limit."""
+    def read(self, request: RawRequest, envelope_bytes: int = 0, only: bytes | None = None) -> Arrivals:
+        """Leaves out the items that are invalid or over a limit, and with `only`, those of other traces."""
         found = Arrivals(self._reader, envelope_bytes)
         if request.signal is Signal.METRICS:
             found.untraced.append(Untraced(0, Signal.METRICS, request.data))
@@ -73,7 +73,7 @@ class RequestReader:
             found.untraced += self._untraced(untraced, found)
         read = self._spans if request.signal is Signal.TRACES else self._logs
         for trace_id, items in traces.items():
-            if (arrival := read(trace_id, items, found.rejected)).infos:
+            if only in (None, trace_id) and (arrival := read(trace_id, items, found.rejected)).infos:
                 found.by_trace[trace_id] = arrival
         return found
 

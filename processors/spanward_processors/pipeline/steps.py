@@ -5,6 +5,7 @@ Anything may happen to the pipeline between two steps, so no run is kept from on
 
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Executor, Future, wait
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from spanward_processors.base.effort import if_quick
@@ -23,11 +24,24 @@ def finish(steps: Steps) -> None:
             wait([awaited])
 
 
-def here_or_aside(read: Callable[[], Result], threads: Executor | None) -> Generator[Step, None, Result]:
-    """If the reading turns out slow, it begins again in a thread."""
-    if not threads:
-        return read()
-    if (result := if_quick(read)) is not None:
-        return result
-    yield (future := threads.submit(read))
-    return future.result()
+@dataclass
+class Threads:
+    """Without them, all is done in the caller's own. There are two pools, so that slow input delays no other run."""
+
+    judging: Executor | None = None
+    """For long runs."""
+    reading: Executor | None = None
+    """For what `effort` finds slow."""
+
+    def read(self, work: Callable[[], Result]) -> Generator[Step, None, Result]:
+        """If the work turns out slow, it begins again in a thread."""
+        if not self.reading:
+            return work()
+        if (result := if_quick(work)) is not None:
+            return result
+        future = self.reading.submit(work)
+        try:
+            yield future
+        finally:
+            future.cancel()  # if it has not begun, and nobody waits for it any more
+        return future.result()

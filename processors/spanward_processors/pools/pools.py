@@ -23,6 +23,8 @@ class Runs(Protocol):
 
     def open_run(self, trace_id: bytes) -> Run | None: ...
 
+    def is_open(self, trace_id: bytes) -> bool: ...
+
     def known_run(self, trace_id: bytes) -> Run | None: ...
 
     def trip(self, run: Run, decision: TripDecision | None, now: float) -> None: ...
@@ -157,7 +159,12 @@ class Pools:
             self._runs.trip(run, TripDecision(breach(account, pool, used, now), pool.mode == "enforce"), now)
 
     def _load(self, name: str, pool: Pool, now: float, enough: int, charged: Run | None = None) -> Load:
-        return self.quotas.load(name, pool, now, lambda one: bool(self._stoppable(pool, now, charged, one)), enough)
+        def can_stop(trace_id: bytes) -> bool:
+            """One that is not at hand is stopped at a later charge, and no other in its place."""
+            is_away = self._runs.is_open(trace_id) and not self._runs.open_run(trace_id)
+            return is_away or bool(self._stoppable(pool, now, charged, trace_id))
+
+        return self.quotas.load(name, pool, now, can_stop, enough)
 
     def _stop(self, name: str, pool: Pool, stops: Iterable[Stop], now: float, charged: Run | None = None) -> None:
         for stop in stops:

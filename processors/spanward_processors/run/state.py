@@ -12,7 +12,7 @@ from spanward_processors.run.records import Counted, DecisionRecord, Record, Tot
 from spanward_processors.run.tally import Tally
 from spanward_processors.run.verdict import BREAKER, ERROR, ESCALATION, SAMPLED, WOULD_ABORT, gravest_first
 
-_MANY_SPANS, _HEAVY_CALLS, _USUAL_ROUNDS = 1000, 1 << 20, 4
+_MANY_SPANS, _HEAVY_CALLS = 1000, 512 << 10
 
 
 class Run(Struct, eq=False, gc=False):
@@ -70,8 +70,8 @@ class Run(Struct, eq=False, gc=False):
     def is_long(self) -> bool:
         """Going through all its calls may take longer than a checkpoint should wait."""
         tally, spending = self.tally, self.tally.spending
-        rounds = _USUAL_ROUNDS + spending.tool_calls.failures  # each failure is compared with those before it
-        return len(tally.parents) > _MANY_SPANS or spending.weight * rounds > _HEAVY_CALLS or bool(tally.unread)
+        compared = spending.failure_weight * spending.tool_calls.failures  # each failure with those before it
+        return len(tally.parents) > _MANY_SPANS or spending.weight + compared > _HEAVY_CALLS or bool(tally.deferred)
 
     @property
     def weight(self) -> int:

@@ -1,6 +1,7 @@
 """Adds up what the spans and log records of one run say."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import Self
 
@@ -61,6 +62,8 @@ class Spending(Struct, eq=False, gc=False):
     """The proxy has counted its model calls in another run."""
     weight: int = 0
     """It grows with every call."""
+    failure_weight: int = 0
+    """The part of that which is of failed tool calls."""
     judged_weight: int = -1
     """What it was when the breaker last looked."""
     _of_reported: tuple[int, Totals] | None = None
@@ -78,7 +81,9 @@ class Spending(Struct, eq=False, gc=False):
                 self.reservations.close_oldest(answered=info.model_call.answered)
         elif call := info.tool_call:
             self.tool_calls.add(call)
-            self.weight += len(call.arguments or b"") + len(call.result or b"") + len(call.error or "")
+            self.weight += (size := len(call.arguments or b"") + len(call.result or b"") + len(call.error or ""))
+            if call.error is not None:
+                self.failure_weight += _CALL_WEIGHT + size
         elif info.total and (info.total.is_call or info.total.usage.tokens):
             if info.total.is_call and not self.turns and info.total.id not in self.reported:
                 self.reservations.close_oldest(answered=True)
@@ -163,8 +168,8 @@ class Tally(Struct, eq=False, gc=False):
     checks: list[Check] = []
     guard_activity: GuardActivity | None = None
     schema_state: SchemaState | None = None
-    unread: tuple[SpanInfo, ...] = ()
-    """Spans whose messages are left for a thread to read, before the run is judged."""
+    deferred: tuple[Callable[["Tally"], None], ...] = ()
+    """What was too slow to do as its spans came. A thread does it before the run is judged."""
     id: str = ""
     """Set by a checkpoint, so that the agent can tell when the tally has been rebuilt."""
     _by_model_before_lift: Mapping[str, Usage] = EMPTY
@@ -212,24 +217,25 @@ class Tally(Struct, eq=False, gc=False):
                     self.resource = Resource(attributes=key_values({key: value})).SerializeToString()
 
     def read_messages(self, infos: Sequence[SpanInfo]) -> None:
-        """If that is slow, they are left `unread`."""
-        if self.unread or (told := if_quick(lambda: list(_mentions_in(infos)))) is None:
-            self.unread += tuple(infos)
+        if self.deferred or (told := if_quick(lambda: _mentions_in(infos))) is None:
+            self.deferred += (lambda tally: tally._add_mentions(_mentions_in(infos)),)
         else:
             self._add_mentions(told)
 
-    def read_unread(self) -> None:
-        if unread := self.unread:
-            self.unread = ()
-            self._add_mentions(_mentions_in(unread))
+    def finish_deferred(self) -> None:
+        if deferred := self.deferred:
+            self.deferred = ()
+            for work in deferred:
+                work(self)
 
     def _add_mentions(self, told: Iterable[tuple[MessageToolCall, SpanInfo]]) -> None:
         spending = self.spending
         for mention, info in told:
             failures = spending.tool_calls.failures
             spending.tool_calls.mention(mention, info)
-            spending.weight += _MENTION_WEIGHT + len(mention.arguments or b"") + len(mention.result or b"")
+            spending.weight += (weight := _MENTION_WEIGHT + len(mention.arguments or b"") + len(mention.result or b""))
             if spending.tool_calls.failures > failures:
+                spending.failure_weight += weight
                 self._note_error(error_hash(mention.name, mention.error or ""))
             self.failed = self.failed or spending.tool_calls.failures > 0
 
@@ -349,13 +355,19 @@ class Tally(Struct, eq=False, gc=False):
         return by_model
 
     def start_afresh(self) -> None:
+        self.finish_deferred()
         self.before_lift, self._by_model_before_lift = self.before_lift + self.spending.totals(), self.usage_by_model()
         self.lifted += (self.spending,)
         self.spending = Spending.new(self.parents, self.agents)
 
 
-def _mentions_in(infos: Iterable[SpanInfo]) -> Iterator[tuple[MessageToolCall, SpanInfo]]:
-    return ((mention, info) for info in infos if info.mentions for mention in info.mentions())
+def _mentions_in(infos: Iterable[SpanInfo]) -> list[tuple[MessageToolCall, SpanInfo]]:
+    """Messages that cannot be read cost only themselves: their span may have been acknowledged by now."""
+    told = []
+    for info in infos:
+        with suppress(Exception):
+            told += [(mention, info) for mention in info.mentions()] if info.mentions else []
+    return told
 
 
 def _service_in(resource: bytes) -> str:

@@ -2,7 +2,7 @@
 
 import math
 from bisect import bisect_left, insort
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from operator import attrgetter
 
 from msgspec import Struct
@@ -15,7 +15,7 @@ from spanward_processors.run.turns import Turns
 
 _start = attrgetter("start")
 _order = attrgetter("start", "span_id")
-_NEIGHBOURS, _MOST_IN_A_TURN = 8, 64
+_NEIGHBOURS, _MOST_IN_A_TURN, _MOST_NAMES_COMPARED = 8, 64, 100
 
 
 class ToolCalls(Struct, eq=False, gc=False):
@@ -90,7 +90,9 @@ class ToolCalls(Struct, eq=False, gc=False):
 
     def _note_spans_of(self, tool: str) -> None:
         self._span_names[tool] = None
-        for name in [name for name in self._without_span if self._are_spans_enough or is_same_tool(name, tool)]:
+        if not self._without_span:
+            return
+        for name in list(self._without_span) if self._are_spans_enough else _names_of(tool, self._without_span):
             for told in self._without_span.pop(name):
                 self._told_only -= 1
                 self._remove(told)
@@ -98,7 +100,7 @@ class ToolCalls(Struct, eq=False, gc=False):
     def _has_spans(self, name: str) -> bool:
         if self._are_spans_enough or name in self._span_names:
             return True
-        return name not in self._without_span and any(is_same_tool(name, other) for other in self._span_names)
+        return name not in self._without_span and bool(_names_of(name, self._span_names))
 
     def _insert(self, call: ToolCall) -> None:
         if self.in_order and call.start <= self.in_order[-1].start:
@@ -172,6 +174,13 @@ class ToolCalls(Struct, eq=False, gc=False):
         self.failures += (error is not None) - (call.error is not None)
         call.arguments, call.error, call.result = arguments, error, answer.result if answer else call.result
         self.changed_since = min(self.changed_since, call.start)
+
+
+def _names_of(tool: str, names: Collection[str]) -> list[str]:
+    """Among very many, only its own name is looked for."""
+    if len(names) > _MOST_NAMES_COMPARED:
+        return [tool] if tool in names else []
+    return [name for name in names if is_same_tool(name, tool)]
 
 
 def is_same_tool(one: str, other: str) -> bool:

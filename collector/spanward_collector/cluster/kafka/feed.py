@@ -121,13 +121,14 @@ class Feed:
         if is_json or is_misplaced or decoded.rejected or decoded.replaced or len(decoded.slices) != 1:
             self._pass_on(decoded)
             return "; ".join(decoded.rejected)
+        arrivals = await gateway.arrivals_in(decoded.slices[0])
         for trace_id in filter(gateway.pipeline.deadlines.__contains__, traces):
             await gateway.fetch(trace_id)
         await self._restorer.restore((stream.partition, trace_id) for trace_id in traces)
         if not stream.is_read:
             raise BusyError
         with gateway.mirror.reading(PayloadAddress(signal, stream.partition, message.offset() or 0)):
-            gateway.take(decoded.slices[0], result := AcceptResult(), min(at, gateway.now()))
+            gateway.take(arrivals, result := AcceptResult(), min(at, gateway.now()))
         if result.deferred:
             raise BusyError
         self.outcomes["taken"] += 1

@@ -59,7 +59,7 @@ def _record_again(intake: Intake, run: Run, entry: PayloadPointer, payload: byte
     try:
         if not payload:
             return None
-        arrivals = intake.requests.read(RawRequest(entry.signal, payload))
+        arrivals = intake.requests.read(RawRequest(entry.signal, payload), only=run.trace_id)
         if arrival := arrivals.by_trace.get(run.trace_id):
             return intake.take(run, arrival, AcceptResult(), entry.at)
         own = (record for record in arrivals.untraced if set(record.subjects) == set(entry.subjects))

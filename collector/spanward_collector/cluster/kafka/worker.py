@@ -126,13 +126,12 @@ class Worker(Member):
             with suppress(BusyError, TimeoutError, TooLargeError):
                 async with asyncio.timeout_at(deadline):
                     produced = await self._produce(spans, result)
+            read = [await self.gateway.arrivals_in(RawRequest(Signal.TRACES, one.value)) for one, _ in produced or ()]
             await self.make_ready(trace_id)
             has_room = self.gateway.capacity.has_room_for_checkpoints
-            for placed, offset in produced if produced and has_room else ():
+            for (placed, offset), arrivals in zip(produced, read, strict=True) if produced and has_room else ():
                 with self.gateway.mirror.reading(PayloadAddress(Signal.TRACES, placed.partition, offset)):
-                    self.gateway.take(
-                        RawRequest(Signal.TRACES, placed.value), result, self.gateway.now(), admit=trace_id
-                    )
+                    self.gateway.take(arrivals, result, self.gateway.now(), admit=trace_id)
             are_in_kafka.append(produced is not None and not result.rejected)
             return are_in_kafka[-1] and has_room
 
