@@ -9,7 +9,7 @@ from spanward_processors.otlp.wire import LARGE_BYTES
 from spanward_processors.pipeline.steps import Step, Steps
 
 LONG_SECONDS = 0.03
-_PAUSE_SHARE, _MOST_PAUSE_SHARE = 0.25, 2
+_PAUSE_SHARE, _MOST_PAUSE_SHARE = 0.1, 2
 
 
 class Pacing:

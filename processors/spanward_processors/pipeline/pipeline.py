@@ -208,12 +208,11 @@ class Pipeline:
         """What it leaves, also if it is cut short, is evaluated the next time."""
         changed, self._changed, now, slow = self._changed, {}, clock(), deque[bytes]()
         for trace_id in changed:
-            run = self.runs.get(trace_id)
-            if run and run.is_long and not long_ones:
-                self._changed[trace_id] = None
-            elif run and not run.is_long and run.tally.spending.tool_calls.failures < 2:
+            if (run := self.runs.get(trace_id)) and not run.is_long and run.tally.spending.tool_calls.failures < 2:
                 self._evaluator.on_arrival(run, now)
                 self._schedule(run, now)
+            elif run and run.is_long and not long_ones:
+                self._changed[trace_id] = None
             else:  # comparing failures takes a while too, so such a run gets a step of its own
                 slow.append(trace_id)
         try:
