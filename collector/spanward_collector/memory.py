@@ -4,7 +4,7 @@ import ctypes
 import gc
 import platform
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8
 _LARGE_BYTES = 2 << 20
 
 
@@ -16,3 +16,5 @@ def tune_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_THRESHOLD, _LARGE_BYTES)
         mallopt(_M_TRIM_THRESHOLD, 2 * _LARGE_BYTES)
+        # A thread's own arena grows by a system call for each page, and cannot use what other threads have freed.
+        mallopt(_M_ARENA_MAX, 1)

@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from itertools import starmap
 
 import orjson
@@ -18,6 +19,7 @@ from spanward_collector.otlp.bounds import MOST_COPIED_BYTES, Bounds, damaged
 from spanward_collector.otlp.errors import MalformedError
 from spanward_collector.otlp.json_mapping import write_fields
 from spanward_collector.otlp.json_requests import to_request
+from spanward_processors.base.effort import in_background
 from spanward_processors.otlp.lazy import measure
 from spanward_processors.otlp.signals import ITEM_TYPES, REQUEST_TYPES, RawRequest, Request, Signal
 from spanward_processors.otlp.wire import Item, Writer, unwrap, weight, wrap_all
@@ -50,7 +52,7 @@ async def decode_aside(decode: Decoder, signal: Signal, body: bytes, policy: Pol
         return whole
     if len(body) <= _QUICK_BYTES:
         return decode(signal, body, policy)
-    return await asyncio.to_thread(decode, signal, body, policy)
+    return await asyncio.to_thread(in_background, partial(decode, signal, body, policy))
 
 
 def decode_protobuf(signal: Signal, body: bytes, policy: Policy | None = None) -> Decoded:

@@ -10,13 +10,18 @@ from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any
 
+from spanward_processors.base.effort import spend
+
 FORGIVING = json.JSONDecoder(strict=False)
 """It reads NaN, Infinity, lone surrogates and raw control characters."""
 
 _WINDOW = 256 << 10
 _DEEPEST_WINDOW = 16
 """Each level of a large value is tried in a window in vain, so deeper ones are not tried."""
-_SPACE = re.compile(r"[ \t\r\n]*")
+_SPACE = re.compile(rb"[ \t\r\n]*")
+_WORD = re.compile(rb"[-+.\w]*")
+_IN_A_STRING = re.compile(rb'(?:[^"\\]++|\\.)*+', re.DOTALL)
+_BYTES_A_UNIT = 3000
 
 
 class _Large:
@@ -44,30 +49,44 @@ class Scanner:
     def __init__(self, body: bytes) -> None:
         if (encoding := json.detect_encoding(body)) != "utf-8":
             body = body.decode(encoding, errors="replace").encode()
-        # As UTF-8, one emoji would have Python keep the whole text at four bytes a character.
-        self._body, self._text = body, body.decode("latin-1")
+        self._body = body
         self._at = self._window_start = 0
         self._window = ""
 
     def value(self, depth: int = 0) -> Any:
         if (opening := self._peek()) not in ("{", "["):
-            return self._parsed(self._text, 0)
+            return self._scalar()
         for is_fresh in (False, True) if depth <= _DEEPEST_WINDOW else ():
             if is_fresh:
-                self._window, self._window_start = self._text[self._at : self._at + _WINDOW], self._at
+                # In Latin-1, a position in the text is one in the body.
+                self._window, self._window_start = self._body[self._at : self._at + _WINDOW].decode("latin-1"), self._at
             with suppress(json.JSONDecodeError):  # cut off by the window, or a mistake that will be met again
-                return self._parsed(self._window, self._window_start)
+                return self._parsed_in_window()
         self._at += 1
         return LargeObject(self._members("}", depth)) if opening == "{" else LargeArray(self._members("]", depth))
 
     def end(self) -> None:
         if self._peek():
-            raise json.JSONDecodeError("Extra data", self._text, self._at)
+            raise self._mistake("Extra data")
 
-    def _parsed(self, text: str, text_start: int) -> Any:
-        value, end = FORGIVING.raw_decode(text, self._at - text_start)
-        source, self._at = self._body[self._at : text_start + end], text_start + end
+    def _parsed_in_window(self) -> Any:
+        value, end = FORGIVING.raw_decode(self._window, self._at - self._window_start)
+        source, self._at = self._body[self._at : self._window_start + end], self._window_start + end
         return value if source.isascii() else FORGIVING.decode(source.decode(errors="replace"))
+
+    def _scalar(self) -> Any:
+        is_string = self._peek() == '"'
+        end = self._end_of(_IN_A_STRING, self._at + 1) + 1 if is_string else self._end_of(_WORD, self._at)
+        spend(effort := (end - self._at) / _BYTES_A_UNIT)
+        text = str(memoryview(self._body)[self._at : end], "utf-8", "replace")
+        spend(effort)
+        try:
+            value, length = FORGIVING.raw_decode(text)
+        except json.JSONDecodeError as error:
+            raise self._mistake(error.msg, error.pos) from None
+        spend(effort)  # for the caller's copy
+        self._at = end if is_string else self._at + length
+        return value
 
     def _members(self, closing: str, depth: int) -> Iterator[tuple[str, Any]]:
         is_first, key = True, ""
@@ -76,7 +95,7 @@ class Scanner:
                 self._expect(",")
             if closing == "}":
                 if self._peek() != '"':
-                    raise json.JSONDecodeError("Expecting a key in double quotes", self._text, self._at)
+                    raise self._mistake("Expecting a key in double quotes")
                 key = self.value()
                 self._expect(":")
             is_first = False
@@ -87,13 +106,23 @@ class Scanner:
 
     def _expect(self, delimiter: str) -> None:
         if self._peek() != delimiter:
-            raise json.JSONDecodeError(f"Expecting '{delimiter}' delimiter", self._text, self._at)
+            raise self._mistake(f"Expecting '{delimiter}' delimiter")
         self._at += 1
 
     def _peek(self) -> str:
-        if space := _SPACE.match(self._text, self._at):
-            self._at = space.end()
-        return self._text[self._at : self._at + 1]
+        self._at = self._end_of(_SPACE, self._at)
+        return self._body[self._at : self._at + 1].decode("latin-1")
+
+    def _end_of(self, pattern: re.Pattern[bytes], at: int) -> int:
+        """It looks at a window at a time."""
+        while (found := pattern.match(self._body, at, at + _WINDOW)) and found.end() > at:
+            at = found.end()
+        return at
+
+    def _mistake(self, what: str, further: int = 0) -> json.JSONDecodeError:
+        error = json.JSONDecodeError(what, "", 0)
+        error.colno = (at := self._at + further) - self._body.rfind(b"\n", 0, at)
+        return error
 
 
 def explain(error: ValueError | RecursionError) -> str:

@@ -17,7 +17,7 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span
 from spanward_collector.errors import BusyError, describe_safely
 from spanward_collector.proxy.target import Target
 from spanward_collector.service.dispatcher import Dispatcher
-from spanward_processors.base.effort import if_quick
+from spanward_processors.base.effort import if_quick, in_background
 from spanward_processors.base.matching import MODEL, SERVICE, USER
 from spanward_processors.breaker.rules import Step
 from spanward_processors.conventions.table import LONGEST_NAME
@@ -40,7 +40,7 @@ _QUICK_BYTES = 256 << 10
 async def aside(size: int, work: Callable[[], Result]) -> Result:
     """In a thread, unless it is so quick that other calls can wait for it. It may be begun twice."""
     done = if_quick(lambda: [work()]) if size <= _QUICK_BYTES else None
-    return done[0] if done else await asyncio.to_thread(work)
+    return done[0] if done else await asyncio.to_thread(in_background, work)
 
 
 class Call:

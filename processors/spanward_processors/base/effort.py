@@ -46,6 +46,11 @@ def mark_as_background() -> None:
     _count.is_in_background = True
 
 
+def in_background(work: Callable[[], Result]) -> Result:
+    mark_as_background()
+    return work()
+
+
 def if_quick(work: Callable[[], Result]) -> Result | None:
     """None if it took more than a step and was given up, so it must be safe to begin again."""
     outer, _count.limit = _count.limit, _count.spent + UNITS_A_STEP
