@@ -89,9 +89,9 @@ def test_a_rebuilt_run_is_tallied_as_it_was_when_it_came(trace, restarts):
 def test_on_a_full_disk_an_open_run_is_not_copied_until_it_settles(world, trace):
     world.pipeline.accept(RawRequest.of(request(span(trace, 2, error="no"))), world.now)
     world.pipeline.advance(world.now)
-    assert not world.pipeline.start_exports(Priority.BULK, world.now, only_settled=True)
+    assert not world.pipeline.exports.start(Priority.BULK, world.now, only_settled=True)
     world.pipeline.advance(world.now + 601)
-    assert world.pipeline.start_exports(Priority.BULK, world.now + 601, only_settled=True)
+    assert world.pipeline.exports.start(Priority.BULK, world.now + 601, only_settled=True)
 
 
 def test_logs_of_no_trace_are_charged_a_copy_of_their_resource_for_each_person():

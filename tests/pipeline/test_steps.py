@@ -99,7 +99,7 @@ def test_an_export_rebuilds_its_run_in_steps(monkeypatch):
     world.pipeline.accept(RawRequest.of(request(root(trace, error="no"))), world.now)
     world.pipeline.advance(world.now)
     world.pipeline.configure(world.pipeline.policy, world.pipeline.routes)
-    steps = world.pipeline.starting_exports(jobs := [], Priority.BULK, lambda: world.now)
+    steps = world.pipeline.exports.starting(jobs := [], Priority.BULK, lambda: world.now)
     assert max(spans_read_in_each(steps, world, monkeypatch)) < 3 * SLICE
     assert [job.trace_id for job in jobs] == [trace]
 
@@ -218,12 +218,12 @@ def test_a_run_that_changes_while_another_is_rebuilt_is_exported_once():
     for number in range(2, 500):
         accept(span(long, number, error="no"))
     world.pipeline.runs.forget(long)
-    steps = world.pipeline.starting_exports(started := [], Priority.BULK, lambda: world.now)
+    steps = world.pipeline.exports.starting(started := [], Priority.BULK, lambda: world.now)
     next(steps)
     accept(span(short, 3))
     finish(steps)
     assert [job.trace_id for job in started] == [short, long]
-    world.pipeline.finish_exports(started, [unchanged(job.scrub) for job in started], world.now)
+    world.pipeline.exports.finish(started, [unchanged(job.scrub) for job in started], world.now)
     world.wait(0)
     assert world.hot.numbers(short) == [3]  # the first job, which the test did not deliver, had the other
 
@@ -392,6 +392,13 @@ def test_a_rebuild_pauses_between_records_that_are_each_a_little_slow(monkeypatc
     assert max(spans_read_in_each(world.pipeline.fetching(trace), world, monkeypatch)) <= 2
 
 
+def test_an_abort_does_not_wait_for_its_runs_slow_messages():
+    world, trace = World(budgets=NO_LIMITS), new_trace()
+    world.pipeline.accept(RawRequest.of(request(told_failures(trace, 10_000))), world.now)
+    control.abort(world.pipeline, trace, "on-call", "runaway", world.now)
+    assert [job.trace_id for job in world.pipeline.exports.start(Priority.URGENT, world.now)] == [trace]
+
+
 def test_nothing_leaves_before_its_large_arguments_have_been_checked():
     schemas = {"tools": {"search": {"arguments": {"required": ["query"]}}}, "on_violation": "withhold"}
     world, trace = World(findings={"schemas": schemas}), new_trace()
@@ -399,7 +406,7 @@ def test_nothing_leaves_before_its_large_arguments_have_been_checked():
     pipeline, threads = world.pipeline, held_threads(world)
     pipeline.accept(RawRequest.of(request(tool(trace, 3, {"text": "x" * 100_000}))), world.now)
     pipeline.queues.failing[trace] = None
-    assert not pipeline.start_exports(Priority.BULK, world.now)
+    assert not pipeline.exports.start(Priority.BULK, world.now)
     assert finished_in_a_thread(pipeline.evaluating(lambda: world.now), threads) == 1
     assert "schema_violation" in pipeline.runs[trace].reasons
     assert pipeline.queues.has_work(Priority.BULK)

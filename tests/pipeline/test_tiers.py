@@ -276,8 +276,8 @@ def test_a_run_that_is_looked_at_during_its_last_export_is_not_left_in_a_queue(w
     pipeline, trace, later = world.pipeline, new_trace(sampled=False), world.now + 3
     pipeline.accept(RawRequest.of(request(root(trace))), world.now)
     pipeline.advance(later)
-    (job,) = pipeline.start_exports(Priority.BULK, later)
+    (job,) = pipeline.exports.start(Priority.BULK, later)
     pipeline.settle(pipeline.runs[trace], later)
     assert pipeline.queues.has_work(Priority.BULK)
-    pipeline.finish_exports([job], [unchanged(job.scrub)], later)
+    pipeline.exports.finish([job], [unchanged(job.scrub)], later)
     assert not pipeline.queues.has_work(Priority.BULK)

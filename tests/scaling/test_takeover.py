@@ -111,8 +111,8 @@ class Partition:
     def export(self):
         pipeline = self.gateway.pipeline
         for priority in Priority:
-            while jobs := pipeline.start_exports(priority, self.now):
-                for pending, chunks in pipeline.finish_exports(jobs, [unchanged(job.scrub) for job in jobs], self.now):
+            while jobs := pipeline.exports.start(priority, self.now):
+                for pending, chunks in pipeline.exports.finish(jobs, [unchanged(job.scrub) for job in jobs], self.now):
                     self.store.outbox.put(pending.route.destination, WAITING_BY_SIGNAL[Signal.TRACES], chunks, self.now)
 
     def send(self):

@@ -77,9 +77,9 @@ class World:
         self.now += seconds
         self.pipeline.advance(self.now)
         for priority in Priority:
-            while started := self.pipeline.start_exports(priority, self.now):
+            while started := self.pipeline.exports.start(priority, self.now):
                 results = self._scrub([job.scrub for job in started])
-                for pending, chunks in self.pipeline.finish_exports(started, results, self.now):
+                for pending, chunks in self.pipeline.exports.finish(started, results, self.now):
                     self._deliver(pending.route.destination, chunks)
         for trace, retention in list(self.spool.retained.items()):
             if retention.until <= self.now:

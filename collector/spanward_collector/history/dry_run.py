@@ -127,9 +127,9 @@ class DryRun:
             bar = stack.enter_context(_progress(is_long=len(self._spool.extents) >= _MANY_RUNS))
             task = bar.add_task("scrubbing", total=len(self._spool.extents))
             for priority in Priority:
-                while jobs := self.pipeline.start_exports(priority, self._now):
+                while jobs := self.pipeline.exports.start(priority, self._now):
                     results = scrubber([job.scrub for job in jobs])
-                    for pending, chunks in self.pipeline.finish_exports(jobs, results, self._now):
+                    for pending, chunks in self.pipeline.exports.finish(jobs, results, self._now):
                         for chunk in chunks:
                             request = REQUEST_TYPES[chunk.signal].FromString(chunk.data)
                             files[pending.route.destination].write(encode_json(request) + b"\n")

@@ -313,7 +313,7 @@ class Gateway:
         pipeline, jobs = self.pipeline, list[ExportJob]()
         # An open run stays in the spool, so on a full disk there is no room for a copy of it.
         only_settled = priority is Priority.BULK and self.capacity.is_disk_full
-        starting = pipeline.starting_exports(
+        starting = pipeline.exports.starting(
             jobs, priority, self.now, self.capacity.batch_bytes, only_settled=only_settled
         )
         await self.pacing.finish(starting, at_once=True)
@@ -326,7 +326,7 @@ class Gateway:
                 for job in awaited:
                     await self.fetch(job.trace_id)
                 awaited = [job for job in jobs if pipeline.runs.awaited(job.trace_id)]
-            self.destinations.enqueue(pipeline.finish_exports(jobs, results, self.now()))
+            self.destinations.enqueue(pipeline.exports.finish(jobs, results, self.now()))
             self._large_runs.note_exported(jobs)
             for result in results:
                 for kind, rule, count in chain.from_iterable(result.removals):

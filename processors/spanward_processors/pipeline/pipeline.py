@@ -2,8 +2,8 @@
 
 1. `accept` records a request's items in the spool, and adds them to their runs' tallies.
 2. `advance` evaluates the runs that have changed, and settles those that have gone quiet.
-3. `start_exports` gathers what destinations are still to get. The caller has that scrubbed.
-4. `finish_exports` makes chunks of it for each destination. The caller queues them.
+3. `exports.start` gathers what destinations are still to get. The caller has that scrubbed.
+4. `exports.finish` makes chunks of it for each destination. The caller queues them.
 
 The first three may have to rebuild runs, or go through a long one, so each can also be done in steps (see `steps`).
 """
@@ -22,20 +22,17 @@ from spanward_processors.base.effort import UNITS_A_STEP, spent
 from spanward_processors.base.matching import matcher
 from spanward_processors.breaker.breaker import TripDecision
 from spanward_processors.breaker.rules import Breach
-from spanward_processors.export import jobs
 from spanward_processors.export import spans as own_spans
-from spanward_processors.export.chunks import Chunk
-from spanward_processors.export.jobs import ExportJob
-from spanward_processors.export.pending import PendingExport, Route, pending_priority_spans, pending_telemetry
+from spanward_processors.export.pending import Route, pending_priority_spans, pending_telemetry
 from spanward_processors.export.people import people_attributes
-from spanward_processors.export.queues import RUNS_AT_ONCE, ExportQueues, Priority
-from spanward_processors.export.withholding import withhold
+from spanward_processors.export.queues import ExportQueues
 from spanward_processors.findings.detector import CrossRunState
 from spanward_processors.metering.meter import Meter
 from spanward_processors.otlp.signals import AcceptResult, RawRequest
 from spanward_processors.pipeline.cache import Runs
 from spanward_processors.pipeline.deadlines import Deadlines
 from spanward_processors.pipeline.evaluation import Analysis, Evaluator, News, OnFault
+from spanward_processors.pipeline.exports import Exports
 from spanward_processors.pipeline.intake import Intake
 from spanward_processors.pipeline.reading import Arrival, Arrivals
 from spanward_processors.pipeline.steps import Clock, Step, Steps, Threads, finish
@@ -48,11 +45,10 @@ from spanward_processors.run import records
 from spanward_processors.run.spool import Retention, Spool
 from spanward_processors.run.state import Run
 from spanward_processors.run.verdict import SAMPLED
-from spanward_processors.sampling.decision import retention_of, update_reasons, written_threshold
+from spanward_processors.sampling.decision import retention_of, update_reasons
 from spanward_processors.sampling.rates import Rates
-from spanward_processors.scrubbing.jobs import ScrubResult
 
-_BYTES_AT_ONCE = 1 << 20
+_LARGE_RUN_BYTES = 1 << 20
 
 Result = TypeVar("Result")
 
@@ -95,6 +91,9 @@ class Pipeline:
             self._rates,
         )
         self.breaker = self._evaluator.breaker
+        self.exports = Exports(
+            policy.sampling, routes, self.runs, self._spool, self.queues, self.intake.prune, self._schedule
+        )
         user_keys = tuple(self.intake.reader.general.table.keys["user"])
         caps = Caps(policy.pools, policy.currency, policy.sampling.remember, self.hash_key, matcher(user_keys))
         self.pools.configure(policy.pools, caps)
@@ -287,62 +286,6 @@ class Pipeline:
     def warn(self, run: Run, near: Breach, now: float) -> None:
         self.record(run, records.CapNear(now, own_spans.near_span(run, near), near.message))
 
-    def start_exports(self, priority: Priority, now: float, *, only_settled: bool = False) -> list[ExportJob]:
-        """Returns one batch of jobs for the scrubber. Finish these before starting more of that priority."""
-        finish(self.starting_exports(started := list[ExportJob](), priority, lambda: now, only_settled=only_settled))
-        return started
-
-    def starting_exports(
-        self,
-        started: list[ExportJob],
-        priority: Priority,
-        clock: Clock,
-        most_bytes: float = math.inf,
-        *,
-        only_settled: bool = False,
-    ) -> Steps:
-        size, now, has_job = 0, clock(), set[bytes]()
-        for trace_id in self.queues.take(priority):
-            if trace_id in has_job:  # it changed between two steps, and is queued again when its job is finished
-                continue
-            while not (run := self.runs.get(trace_id)):
-                yield self.runs.awaited(trace_id)
-                now = clock()
-            update_reasons(run, self.policy.sampling)
-            # It is queued again when it has been judged, changes or settles.
-            if run.tally.deferred or (only_settled and run.is_open and not run.settlings):
-                continue
-            if priority is Priority.URGENT:
-                job = jobs.for_priority_spans(run, pending_priority_spans(run, self.routes))
-            else:
-                job = jobs.for_telemetry(run, pending_telemetry(run, self.routes), self._spool, most_bytes - size)
-            if job is None:
-                self._schedule(run, now)
-                continue
-            started.append(job)
-            has_job.add(trace_id)
-            if (size := size + job.size) >= min(most_bytes, _BYTES_AT_ONCE) or len(started) == RUNS_AT_ONCE:
-                break
-
-    def finish_exports(
-        self, started: Iterable[ExportJob], results: Iterable[ScrubResult], now: float
-    ) -> list[tuple[PendingExport, list[Chunk]]]:
-        """Records that the destinations have had the chunks, so queue them in the same commit."""
-        finished, sampling = [], self.policy.sampling
-        for job, result in zip(started, results, strict=True):
-            run = self.runs[job.trace_id]
-            if removed := jobs.removed_values(job, result, now):
-                self.runs.record(run, removed)
-            if run.tally.schema_state:
-                withhold(run.tally.schema_state, job, result, self.intake.prune)
-            for pending in job.pending:
-                chunks, delivered = jobs.finish(job, result, pending, written_threshold(run, sampling), now)
-                self.runs.record(run, delivered)
-                if chunks:
-                    finished.append((pending, chunks))
-            self._schedule(run, now)
-        return finished
-
     def release(self, trace_id: bytes, decision: records.DecisionRecord | None, now: float) -> None:
         """Lets go of a run whose retention is over, or which is being erased. Only the decision stays."""
         self._spool.release(trace_id)
@@ -419,5 +362,5 @@ class Pipeline:
             self.queues.discard(run.trace_id)  # if it was queued again during its export, it would be rebuilt in vain
             self._spool.retain(run.trace_id, retention_of(run, sampling, now))
             # After one late span more are likely, and checkpoints would wait long while a large run is rebuilt.
-            if run.settlings <= 1 and run.metering.payload_bytes < _BYTES_AT_ONCE:
+            if run.settlings <= 1 and run.metering.payload_bytes < _LARGE_RUN_BYTES:
                 self.runs.forget(run.trace_id)
