@@ -9,7 +9,7 @@ import threading
 import traceback
 from concurrent.futures import Future
 
-from spanward_collector import child_process
+from spanward_collector import child
 
 
 def fork_the_first_scrubber():
@@ -36,7 +36,7 @@ def _serve(gateway):
     try:
         if descriptors := socket.recv_fds(gateway, 1, 16)[1]:
             sys.argv[1:] = ["scrubber", *map(str, descriptors)]
-            child_process._main()
+            child._main()
             threading.Event().wait()
     except BaseException:
         traceback.print_exc()

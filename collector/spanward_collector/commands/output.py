@@ -5,10 +5,10 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from datetime import datetime
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import orjson
 from rich.cells import cell_len
-from rich.console import Console
 
 from spanward_collector.errors import UserError
 from spanward_processors.base.wording import counted
@@ -17,6 +17,9 @@ from spanward_processors.metering.gaps import GAPS
 from spanward_processors.metering.meter import Meter
 from spanward_processors.pools.settings import SPEND_RULE
 
+if TYPE_CHECKING:
+    from rich.console import Console
+
 Cell = str | int | None
 
 
@@ -24,7 +27,9 @@ class Figure(str):
     """A number that is formatted already. It aligns right, as an `int` does."""
 
 
-def console(*, stderr: bool = False) -> Console:
+def console(*, stderr: bool = False) -> "Console":
+    from rich.console import Console  # a gateway, which prints no tables, would hold it for good
+
     return Console(stderr=stderr, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 

@@ -13,7 +13,8 @@ from typing import ParamSpec
 
 import orjson
 
-from spanward_collector.child_process import ChildDiedError, ChildProcess, Handler
+from spanward_collector.child import Handler
+from spanward_collector.child_process import ChildDiedError, ChildProcess
 from spanward_collector.console.refusal import RefusalError
 from spanward_collector.errors import UserError, describe_safely
 

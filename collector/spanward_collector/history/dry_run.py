@@ -9,14 +9,11 @@ from contextlib import ExitStack, contextmanager
 from functools import lru_cache
 from itertools import chain
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from msgspec.structs import replace
 from opentelemetry.proto.collector.trace.v1.trace_service_pb2 import ExportTraceServiceRequest
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
-from rich.console import Console
-from rich.markup import escape
-from rich.progress import Progress
 
 from spanward_collector.errors import UserError
 from spanward_collector.history.pool_trips import pool_trips
@@ -37,6 +34,9 @@ from spanward_processors.run import records
 from spanward_processors.run.state import Run
 from spanward_processors.scrubbing.jobs import ScrubJob, ScrubResult
 from spanward_processors.scrubbing.settings import ScrubSettings
+
+if TYPE_CHECKING:  # a gateway, which shows no progress, would hold it for good
+    from rich.progress import Progress
 
 _ROUTES = [Route(workspace, {workspace: frozenset(Signal)}) for workspace in Workspace]
 _LONG_INPUT_BYTES, _MANY_RUNS = 5 << 20, 2000
@@ -166,10 +166,15 @@ def _opened(name: str) -> Iterator[BinaryIO]:
         file = Path(name).open("rb")  # noqa: SIM115
     except OSError as error:
         raise UserError(f"cannot read {name}: {error.strerror}") from None
+    from rich.markup import escape
+
     size = os.fstat(file.fileno()).st_size
     with file, _progress(is_long=size >= _LONG_INPUT_BYTES) as bar:
         yield file if bar.disable else bar.wrap_file(file, size, description=escape(name))
 
 
-def _progress(*, is_long: bool) -> Progress:
+def _progress(*, is_long: bool) -> "Progress":
+    from rich.console import Console
+    from rich.progress import Progress
+
     return Progress(console=Console(stderr=True), transient=True, disable=not (is_long and sys.stderr.isatty()))

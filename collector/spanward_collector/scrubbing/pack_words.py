@@ -40,6 +40,15 @@ def _places() -> list[str]:
     return [" ".join(place.replace("_", " ").split()[:2]) for place in places]
 
 
+def _top_level_domains() -> set[str]:
+    """In their own script, and as ASCII writes them."""
+    from tldextract import TLDExtract
+
+    suffixes = TLDExtract(suffix_list_urls=(), cache_dir=None).tlds  # the bundled list: nothing is fetched
+    labels = {suffix.rpartition(".")[2] for suffix in suffixes}
+    return labels | {f"xn--{label.encode('punycode').decode()}" for label in labels if not label.isascii()}
+
+
 def _packed(words: Iterable[str]) -> bytes:
     entries = folded("\n".join(words)).encode().split(b"\n")
     return array("I", sorted(map(zlib.crc32, entries))).tobytes()
@@ -61,6 +70,7 @@ def _main() -> None:
         "frequent words": chain(english.word_list, *english.parts_of_speech.values()),
         "foreign words": chain.from_iterable(_provider(f"lorem.{one}").word_list for one in _LANGUAGES),
         "places": _places(),
+        "top-level domains": _top_level_domains(),
     }
     sys.stdout.buffer.write(msgspec.msgpack.encode({name: _packed(words) for name, words in lists.items()}))
 

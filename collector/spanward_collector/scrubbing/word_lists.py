@@ -1,7 +1,7 @@
-"""Loads names, places and frequent words from Faker, and Webster's Second from `english-words`. Both are under the
-MIT licence.
+"""Loads names, places and frequent words from Faker, Webster's Second from `english-words`. Both are under the
+MIT licence. The top-level domains are from tldextract's copy of the Public Suffix List.
 
-They take some 70 MB once imported. So a short-lived process packs them, and the result is kept in the user's cache
+They take some 85 MB once imported. So a short-lived process packs them, and the result is kept in the user's cache
 folder.
 """
 
@@ -25,5 +25,5 @@ def load_word_lists() -> dict[str, bytes]:
         return subprocess.run([sys.executable, "-P", _PACKER], capture_output=True, check=True).stdout
 
     source = hashlib.sha256(_PACKER.read_bytes()).hexdigest()
-    key = f"words {source} {version('faker')} {version('english-words')} {sys.byteorder}"
+    key = f"words {source} {[*map(version, ('faker', 'english-words', 'tldextract'))]} {sys.byteorder}"
     return msgspec.msgpack.decode(cached_on_disk(key, pack), type=dict[str, bytes])

@@ -1,4 +1,4 @@
-"""E-mail addresses, phone numbers, cards, social security numbers, IBANs and IP addresses.
+"""Phone numbers, cards, social security numbers, IBANs and IP addresses.
 
 Presidio's validators decide what is real. The patterns are tighter than its own, which take quadratic
 time or mistake timestamps, versions and ids for personal data.
@@ -9,10 +9,7 @@ import re
 from functools import lru_cache
 
 import phonenumbers
-import regex
-from tldextract import TLDExtract
 
-from spanward_processors.scrubbing.credentials import URL_PASSWORD
 from spanward_processors.scrubbing.detectors import Detector, Passage, any_word, cached, matching
 from spanward_processors.scrubbing.presidio import recognizer_module
 from spanward_processors.scrubbing.rules import Rule, Stretch
@@ -38,52 +35,6 @@ _NOT_DIGITS = re.compile(r"\D")
 def _in_uuid(match: re.Match[str]) -> bool:
     uuid = _UUID.search(match.string, max(0, match.start() - 24), match.start() + 36)
     return uuid is not None and uuid.start() <= match.start() < uuid.end()
-
-
-# E-mail addresses
-
-_suffixes = TLDExtract(suffix_list_urls=(), cache_dir=None)  # the bundled list: nothing is fetched
-_suffixes("example.com")  # reads the list now rather than in the middle of a request
-_PRIVATE_SUFFIXES = {"corp", "example", "home", "internal", "intranet", "invalid", "lan", "local", "test"}
-_LETTER = r"0-9A-Za-z_\u00c0-\u1fff"  # scripts without spaces would run on into the sentence
-_LABEL = rf"(?:[{_LETTER}-]{{1,63}}+|[^\W{_LETTER}]{{1,16}}+)"
-_DOMAIN = (  # an ellipsis ends an address that was cut short
-    rf"@(?:(?:{_LABEL}\.){{1,8}}(?:[{_LETTER}]{{2,24}}+(?:--\w{{1,24}})?|\w{{2}})|[a-z][a-z.-]{{0,60}}?(?=\.\.\.|…))"
-)
-_MAILBOX = regex.compile(rf"(?r)[{_LETTER}](?:[{_LETTER}.+-]|(?<!\b[bruf])(?<=\w)['\u2019]){{0,128}}|\w{{1,16}}")
-_MAILBOX_REACH = 132  # the longest, and what the pattern looks at before it
-
-
-@_cached
-def _domain_length(domain: str) -> int:
-    """How much of it is a domain: other words may follow without a space."""
-    whole = domain
-    while "." in domain:
-        if domain.rpartition(".")[2].lower() in _PRIVATE_SUFFIXES or _suffixes(domain).suffix:
-            return len(domain)
-        domain = domain.rpartition(".")[0]
-    run_on = re.match(r"(?i).+\.(?:com|org|net|edu|gov)", whole)
-    return run_on.end() if run_on else 0
-
-
-@_cached
-def _mailbox_length(word: str) -> int:
-    """How much of the word before an at sign is a mailbox."""
-    mailbox = _MAILBOX.match(word)
-    return len(mailbox[0]) if mailbox and mailbox[0] != "git" else 0
-
-
-def _email(match: re.Match[str], passage: Passage) -> Stretch | None:
-    at = match.start()
-    before = passage.text[max(0, at - _MAILBOX_REACH) : at]
-    if not (mailbox := _mailbox_length(before.rpartition(" ")[2].rpartition('"')[2])):
-        return None
-    scheme = passage.text.rfind("://", max(0, at - 256), at)
-    if scheme >= 0 and (url := URL_PASSWORD.match(passage.text, scheme)) and url.end() > at:
-        return None  # a password and a host, and only the password goes
-    is_cut_short = passage.text.startswith(("...", "…"), match.end())
-    length = len(match[0]) - 1 if is_cut_short else _domain_length(match[0][1:])
-    return (at - mailbox, at + 1 + length) if length else None
 
 
 # Phone numbers
@@ -263,7 +214,6 @@ def _ip(match: re.Match[str], passage: Passage) -> Stretch | None:
 
 
 PERSONAL = (
-    Detector(Rule("EMAIL_ADDRESS", "email"), r"@[\w?-]+(?:\.[\w?.]|\?)", matching(_DOMAIN, _email), reach=72),
     Detector(Rule("IBAN_CODE", "iban"), _IBAN_TRIGGER, cached(matching(_IBAN, _iban)), reach=28),
     Detector(Rule("CREDIT_CARD", "card"), _CARD_TRIGGER, cached(matching(_CARD, _card)), reach=28),
     Detector(Rule("US_SSN", "ssn"), _SSN_TRIGGER, cached(matching(_SSN, _ssn)), reach=14),

@@ -9,6 +9,7 @@ from spanward_processors.scrubbing.candidates import BuildCache, Candidates
 from spanward_processors.scrubbing.credentials import CREDENTIALS
 from spanward_processors.scrubbing.custom import pattern_detector, recognizer_detectors
 from spanward_processors.scrubbing.detectors import Detector, Passage
+from spanward_processors.scrubbing.emails import email_detector
 from spanward_processors.scrubbing.keys import KEY_TYPES, SensitiveKeys
 from spanward_processors.scrubbing.layers import LAYER_TRIGGERS
 from spanward_processors.scrubbing.names import NAME_TYPES, NameFinder
@@ -55,6 +56,7 @@ class Rulebook:
         self._triggered = [
             *CREDENTIALS,
             *(one for name in recognizers for one in recognizer_detectors(name)),
+            email_detector(words),
             *PERSONAL,
             STREETS,
             *cue_detectors(words),

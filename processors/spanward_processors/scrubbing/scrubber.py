@@ -8,11 +8,11 @@ from functools import lru_cache
 from spanward_processors.otlp.lazy import distinct_strings
 from spanward_processors.otlp.signals import Request, Signal, signal_of
 from spanward_processors.scrubbing.candidates import BuildCache
+from spanward_processors.scrubbing.known import Known
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.names import NameFinder
 from spanward_processors.scrubbing.people.repeats import numbered
 from spanward_processors.scrubbing.people.words import Words
-from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rulebook import Rulebook
 from spanward_processors.scrubbing.rules import OVERFLOW, Removal
 from spanward_processors.scrubbing.settings import ScrubSettings

@@ -13,10 +13,11 @@ from msgspec import Struct
 
 from spanward_processors.base.cache import Cache, bytes_in
 from spanward_processors.scrubbing.encodings import COLOURS, PLAIN, QUOTED, Encoding
+from spanward_processors.scrubbing.known import Known
 from spanward_processors.scrubbing.pairs import Chosen
 from spanward_processors.scrubbing.paths import Target
 from spanward_processors.scrubbing.people.words import NAME_IN_PROSE, NAME_RULES
-from spanward_processors.scrubbing.phrases import Known, is_distinctive
+from spanward_processors.scrubbing.phrases import is_distinctive
 from spanward_processors.scrubbing.placing import Placer
 from spanward_processors.scrubbing.rulebook import Rulebook
 from spanward_processors.scrubbing.rules import TOO_DEEP, TOO_LARGE, Edit, Rule, UnscrubbableError, applied

@@ -9,11 +9,11 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue, KeyValue
 from spanward_processors.scrubbing import media
 from spanward_processors.scrubbing.deadline import Deadline
 from spanward_processors.scrubbing.keys import COUNT_KEY, is_about_people, is_schema, is_worth_hiding
+from spanward_processors.scrubbing.known import Known
 from spanward_processors.scrubbing.memory import Memory
 from spanward_processors.scrubbing.paths import Scope, Target, as_document, by_first_step
 from spanward_processors.scrubbing.people.objects import is_persons, may_hold_a_name
 from spanward_processors.scrubbing.people.words import FULL_NAME, NAME_RULES
-from spanward_processors.scrubbing.phrases import Known
 from spanward_processors.scrubbing.rules import (
     FAILED,
     TOO_DEEP,

@@ -68,6 +68,9 @@ class Words:
     def is_given_name(self, word: str) -> bool:
         return self._has("given names", word.partition("-")[0])
 
+    def is_top_level_domain(self, label: str) -> bool:
+        return self._has("top-level domains", label)
+
     def is_frequent(self, word: str) -> bool:
         lower = word.lower()
         return lower in EVERYDAY_WORDS or lower in MODERN_WORDS or self._has("frequent words", word)
