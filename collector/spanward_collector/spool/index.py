@@ -42,6 +42,8 @@ class _Positions(Struct, gc=False):
     positions: "array[int]"
     since: int
     """While they wait, how many records came before the first. Once they are written, the batch that has the last."""
+    are_all: bool = False
+    """The table has none of the run's."""
 
 
 class TraceIndex:
@@ -55,6 +57,10 @@ class TraceIndex:
         self._records = 0
         committer.after_commit.append(self._forget_committed)
 
+    def begin(self, trace_id: bytes) -> None:
+        """For a run that is known to have no records, just before its first."""
+        self._waiting[trace_id] = _Positions(array("q"), self._records, are_all=True)
+
     def add(self, trace_id: bytes, position: int) -> None:
         if waiting := self._waiting.get(trace_id):
             waiting.positions.append(position)
@@ -64,15 +70,15 @@ class TraceIndex:
 
     def positions(self, trace_id: bytes, after: int) -> Iterator[list[int]]:
         """In order, some at a time."""
-        held = [one.positions for one in (self._uncommitted.get(trace_id), self._waiting.get(trace_id)) if one]
-        is_table_read = bool(held) and after >= held[0][0]
+        held = [one for one in (self._uncommitted.get(trace_id), self._waiting.get(trace_id)) if one]
+        is_table_read = bool(held) and (held[0].are_all or after >= held[0].positions[0])
         while not is_table_read:
             written = [position for (position,) in self._reader.execute(_WRITTEN, (trace_id, after, _AT_ONCE))]
             is_table_read = len(written) < _AT_ONCE
             if written:
                 yield written
                 after = written[-1]
-        for positions in held:
+        for positions in [one.positions for one in held]:
             for first in range(bisect_right(positions, after), len(positions), _AT_ONCE):
                 yield positions[first : first + _AT_ONCE].tolist()
 

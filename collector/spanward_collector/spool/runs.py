@@ -1,6 +1,7 @@
 """Each run's records on disk: the `Spool` that the pipeline sees."""
 
 import logging
+from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import closing
 from itertools import chain
@@ -25,7 +26,7 @@ CREATE TABLE runs (trace_id BLOB PRIMARY KEY, rests_until REAL, give_up_order IN
 CREATE INDEX runs_by_rest ON runs (rests_until);
 CREATE INDEX runs_to_give_up ON runs (give_up_order, rests_until) WHERE give_up_order IS NOT NULL;
 """
-_READ = "SELECT position, body, {} FROM json_each(?) CROSS JOIN records ON position = value WHERE position < ?"
+_READ = "SELECT position, body, {} FROM json_each(?) CROSS JOIN records ON position = value"
 _OF_RUNS = "position IN (SELECT position FROM positions WHERE trace_id IN ({}))"
 _FIRST_TO_GIVE_UP = (
     "SELECT trace_id FROM runs WHERE give_up_order IS NOT NULL ORDER BY give_up_order, rests_until LIMIT ?"
@@ -38,13 +39,11 @@ _encode = msgspec.msgpack.Encoder().encode
 _decode: Callable[[bytes], Record] = msgspec.msgpack.Decoder(Record).decode
 
 
-class _Unwritten(msgspec.Struct, gc=False):
-    """What a read of the file would miss of one run."""
+class _Change(msgspec.Struct, gc=False):
+    """Of a run that has been retained or released, until that is committed."""
 
     batch: int = 0
     released_upto: int = 0
-    records: list[tuple[int, int, Record]] = []
-    """Each with its batch and position."""
 
 
 class RunStore:
@@ -59,7 +58,10 @@ class RunStore:
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._index = TraceIndex(reader, committer)
         self._unfinished.update(self._index.waiting())
-        self._unwritten: dict[bytes, _Unwritten] = {}
+        self._unwritten: dict[int, Record] = {}
+        """By position, the records that a read of the file would miss."""
+        self._batched_upto = 0
+        self._changed: dict[bytes, _Change] = {}
         self._exported: dict[bytes, int] = {}
         self._present = BloomFilter(self._every_id)
         self._unencrypted: list[tuple[int, bytes, bytes, bytes]] = []
@@ -67,7 +69,7 @@ class RunStore:
         self._unencrypted_bytes = 0
         self._replaced: dict[bytes, tuple[Record, Retention]] = {}
         """A busy pool's total changes many times in one batch, and only the last is written."""
-        committer.before_batch += [self._write_replaced, self._encrypt]
+        committer.before_batch += [self._write_replaced, self._close_batch]
         committer.after_commit.append(self._forget_written)
 
     def unfinished(self) -> list[bytes]:
@@ -87,13 +89,15 @@ class RunStore:
             record = shifted(record, self.ahead)
         # Following the clock keeps positions unique in the workspaces after the spool has been empty.
         self._position = position = max(self._position + 1, int(record.at * 1e6))
-        self._index.add(trace_id, position)
-        self._changing(trace_id).records.append((self._committer.batch, position, record))
         if trace_id not in self._unfinished:
             self._unfinished.add(trace_id)
             if self._present.may_hold(trace_id):  # a new run needs no row while its positions wait
                 self._committer.put("runs", trace_id, None, None, None)
+            else:
+                self._index.begin(trace_id)
             self._present.add(trace_id)
+        self._index.add(trace_id, position)
+        self._unwritten[position] = record
         if isinstance(record, Telemetry):
             body, payload = _encode(replace(record, payload=b"")), record.payload
         else:
@@ -114,11 +118,13 @@ class RunStore:
     def _stored(self, trace_id: bytes, after: int, payload_column: str) -> Iterator[tuple[int, Record]]:
         if not self._present.may_hold(trace_id):
             return
-        unwritten = self._unwritten.get(trace_id) or _Unwritten()
-        before = unwritten.records[0][1] if unwritten.records else self._position + 1
-        query, decrypt = _READ.format(payload_column), self._cipher.decrypt
-        for positions in self._index.positions(trace_id, max(after, unwritten.released_upto)):
-            with closing(self._reader.execute(query, (str(positions), before))) as rows:
+        if change := self._changed.get(trace_id):
+            after = max(after, change.released_upto)
+        query, decrypt, unwritten = _READ.format(payload_column), self._cipher.decrypt, self._unwritten
+        before = next(iter(unwritten), self._position + 1)
+        for positions in self._index.positions(trace_id, after):
+            written = bisect_left(positions, before)
+            with closing(self._reader.execute(query, (str(positions[:written]),))) as rows:
                 for position, body, payload in rows:
                     try:
                         record = _decode(decrypt(body, trace_id))
@@ -128,7 +134,7 @@ class RunStore:
                         log.error("a record of trace %s is damaged on disk, and is passed over", trace_id.hex())
                     else:
                         yield position, record
-        yield from ((position, record) for _, position, record in unwritten.records if position > after)
+            yield from ((position, unwritten[position]) for position in positions[written:])
 
     def retain(self, trace_id: bytes, retention: Retention) -> None:
         if trace_id in self._unfinished:
@@ -141,7 +147,7 @@ class RunStore:
             self._committer.put("runs", trace_id, retention.until + self.ahead, order, decision)
 
     def release(self, trace_id: bytes) -> None:
-        if trace_id in self._unwritten:
+        if trace_id in self._unfinished or trace_id in self._changed:
             self._encrypt()  # or its last rows would be written after the others were deleted
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
@@ -159,8 +165,8 @@ class RunStore:
 
     def ids(self, prefix: bytes) -> Iterator[bytes]:
         unwritten = {
-            one: any(self._index.positions(one, held.released_upto))
-            for one, held in self._unwritten.items()
+            one: any(self._index.positions(one, change.released_upto))
+            for one, change in self._changed.items()
             if one.startswith(prefix)
         }
         unwritten |= {one: True for one in chain(self._replaced, self._unfinished) if one.startswith(prefix)}
@@ -174,7 +180,7 @@ class RunStore:
         """Runs whose retention is over."""
         query = "SELECT trace_id, keepsake FROM runs WHERE rests_until <= ? ORDER BY rests_until LIMIT ?"
         for trace_id, encrypted in list(self._reader.execute(query, (now + self.ahead, most))):
-            if trace_id not in self._unwritten and trace_id not in self._replaced:
+            if not (trace_id in self._unfinished or trace_id in self._changed or trace_id in self._replaced):
                 try:
                     decision = encrypted and self._as_given(_decode(self._cipher.decrypt(encrypted, trace_id)))
                 except DamagedError:
@@ -222,8 +228,7 @@ class RunStore:
 
     def _hide_records(self, trace_id: bytes) -> None:
         """From reads, until they are deleted."""
-        unwritten = self._changing(trace_id)
-        unwritten.released_upto, unwritten.records = self._position, []
+        self._changing(trace_id).released_upto = self._position
 
     def _delete_records(self, trace_id: bytes, upto: int) -> None:
         self._committer.write(f"DELETE FROM records WHERE {_OF_RUNS.format('?')} AND position <= ?", trace_id, upto)
@@ -247,16 +252,19 @@ class RunStore:
             self._write_positions(overdue)
 
     def _every_id(self) -> Iterator[bytes]:
-        yield from self._unwritten
+        yield from self._changed
         yield from self._unfinished
         yield from (trace_id for (trace_id,) in self._reader.execute("SELECT trace_id FROM runs"))
 
-    def _changing(self, trace_id: bytes) -> _Unwritten:
-        unwritten = self._unwritten.get(trace_id) or self._unwritten.setdefault(trace_id, _Unwritten())
-        unwritten.batch = self._committer.batch
-        return unwritten
+    def _changing(self, trace_id: bytes) -> _Change:
+        change = self._changed.setdefault(trace_id, _Change())
+        change.batch = self._committer.batch
+        return change
+
+    def _close_batch(self) -> None:
+        self._encrypt()
+        self._batched_upto = self._position
 
     def _forget_written(self, batch: int) -> None:
-        self._unwritten = {trace_id: one for trace_id, one in self._unwritten.items() if one.batch > batch}
-        for unwritten in self._unwritten.values():
-            unwritten.records = [entry for entry in unwritten.records if entry[0] > batch]
+        self._unwritten = {at: record for at, record in self._unwritten.items() if at > self._batched_upto}
+        self._changed = {trace_id: change for trace_id, change in self._changed.items() if change.batch > batch}

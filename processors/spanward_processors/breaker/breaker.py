@@ -21,8 +21,8 @@ class TripDecision(Struct, frozen=True):
 class Breaker:
     def __init__(self, budgets: Sequence[Budget]) -> None:
         self._budgets = budgets
-        counts_time = any(RULES[name].counts_time for budget in budgets for name in budget.limits)
-        self._heeds_any_span = counts_time or any(budget.when.conditions for budget in budgets)
+        self._counts_time = any(RULES[name].counts_time for budget in budgets for name in budget.limits)
+        self._heeds_any_span = self._counts_time or any(budget.when.conditions for budget in budgets)
 
     def budget_of(self, run: Run) -> Budget | None:
         for budget in self._budgets:
@@ -40,7 +40,8 @@ class Breaker:
         run.breaker.unchecked_since = min(run.breaker.unchecked_since, since)
         if not (budget := self._budget_to_hold(run)):
             return None
-        so_far = replace(self._input(run, conclusive=False), since=since, locates=False)
+        seconds = run.seconds_spent() if self._counts_time else 0
+        so_far = RuleInput(spending, spending.totals(conclusive=False), seconds, 0, False, since=since, locates=False)
         if not budget.breaches(so_far):
             return None
         for rival in () if run.has_root else self._budgets[: self._budgets.index(budget)]:

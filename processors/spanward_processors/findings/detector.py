@@ -14,6 +14,7 @@ from spanward_processors.findings.settings import FindingsSettings
 from spanward_processors.findings.writes import Writes
 from spanward_processors.run.guard_activity import GuardActivity
 from spanward_processors.run.records import EffectCounts, Finding
+from spanward_processors.run.shared import EMPTY_LIST
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 from spanward_processors.run.tally import Tally
@@ -75,7 +76,7 @@ class FindingDetector:
 
     def _across_runs(self, run: Run, now: float) -> list[Evidence]:
         turns = run.tally.spending.turns
-        fresh, turns.fresh = turns.fresh, []
+        fresh, turns.fresh = turns.fresh, EMPTY_LIST
         found = []
         if burst := self._cross_run.bursts.watch(run.trace_id, fresh, self._settings.rate_limit_burst, now):
             found.append(burst)

@@ -15,10 +15,13 @@ from spanward_processors.pipeline.snapshots import Snapshots
 from spanward_processors.pipeline.steps import Step, Threads
 from spanward_processors.policy import Policy
 from spanward_processors.run.records import Logs, Named, Record, Spans
+from spanward_processors.run.shared import EMPTY_LIST
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
-_LEAST_SHARE_WHOLE, _HEAVIEST_PACKED = 0.25, 2 << 20
+_SHARE_WHOLE = 2 / 3
+"""It is fixed, since the memory that whole runs give up is in pieces too small for snapshots."""
+_HEAVIEST_PACKED = 2 << 20
 _UNPACKED_KEPT = 500
 """More than one request's slice holds, so that a run is not packed again before it has been evaluated."""
 _ITEMS_A_STEP, _BYTES_AN_ITEM = 200, 8000
@@ -47,9 +50,10 @@ class Runs:
         """How often an open run has been rebuilt since memory first ran short."""
         self._has_overflowed = False
         self._policy, self._most = policy, int(policy.limits.memory)
+        self._most_whole = _SHARE_WHOLE * self._most
         self._spool = spool
         self._intake, self._threads = intake, threads
-        self._cached: OrderedDict[bytes, tuple[Run, int]] = OrderedDict()
+        self._cached: OrderedDict[bytes, Run] = OrderedDict()
         self._snapshots, self._unpacked = Snapshots(), deque[bytes](maxlen=2 * _UNPACKED_KEPT)
         self._rebuilding: dict[bytes, _Rebuilding] = {}
         self._lent: dict[bytes, _Loan] = {}
@@ -66,7 +70,7 @@ class Runs:
         """None if it takes another step. Wait for `awaited`, and ask again."""
         if cached := self._cached.get(trace_id):
             self._cached.move_to_end(trace_id)
-            return cached[0]
+            return cached
         if loan := self._lent.get(trace_id):
             return self._take_back(loan)
         if self._items_read >= _ITEMS_A_STEP:
@@ -91,8 +95,7 @@ class Runs:
 
     def in_memory(self, trace_id: bytes) -> Run | None:
         """For reading only."""
-        held = self._cached.get(trace_id) or self._lent.get(trace_id)
-        return held[0] if held else None
+        return loan.run if (loan := self._lent.get(trace_id)) else self._cached.get(trace_id)
 
     def peek(self, trace_id: bytes) -> Run | None:
         """For reading only. It is None if the run would have to be rebuilt, and what is in memory stays as it is."""
@@ -104,7 +107,7 @@ class Runs:
 
     def forget(self, trace_id: bytes) -> None:
         if cached := self._cached.pop(trace_id, None):
-            self.weight -= cached[1]
+            self.weight -= cached.weighed
         else:
             self._snapshots.discard(trace_id)
             self._rebuilding.pop(trace_id, None)
@@ -138,7 +141,7 @@ class Runs:
                     return None
                 self._intake.tally(run, infos or read())
             self._apply(run, position, record)
-            run.tally.spending.turns.fresh.clear()
+            run.tally.spending.turns.fresh = EMPTY_LIST
             after, infos = position, None
             if pool and run.tally.deferred:
                 self._rebuilding[trace_id] = _Rebuilding(run, position, pool.submit(run.tally.finish_deferred))
@@ -164,32 +167,33 @@ class Runs:
             run.tally.outcomes |= {met: True for pair in named for met in self._policy.met_by(*pair)}
 
     def _keep(self, run: Run) -> None:
-        if not (cached := self._cached.pop(run.trace_id, None)):
+        if (cached := self._cached.get(run.trace_id)) is not run:
             self._snapshots.discard(run.trace_id)  # it was packed while its caller still held it
+            self._cached[run.trace_id], run.weighed = run, cached.weighed if cached else 0
         # Counted in full, a very long run would be pushed out, and rebuilt, at every request.
-        self._cached[run.trace_id] = run, (weight := min(run.weight, self._most // 8))
-        self.weight += weight - (cached[1] if cached else 0)
-        while self.weight + self._snapshots.weight > self._most:
+        weight = min(run.weight, self._most // 8)
+        self.weight, run.weighed = self.weight + weight - run.weighed, weight
+        while self.weight > self._most_whole:
+            self._cached.move_to_end(run.trace_id)
             self._make_room(run.trace_id)
 
     def _make_room(self, in_use: bytes) -> None:
-        if self.weight <= _LEAST_SHARE_WHOLE * self._most:
-            self._has_overflowed = True
-            self._snapshots.discard_oldest()
-            return
         # Spans come to the open runs in turn, so the one used longest ago is the next to be needed.
         is_unpacked = len(self._unpacked) > _UNPACKED_KEPT
         trace_id = self._unpacked.popleft() if is_unpacked else next(iter(self._cached))
-        if trace_id != in_use and trace_id in self._cached:
-            run = self._cached[trace_id][0]
-            if is_unpacked and run.has_root:  # it is about to settle
-                return
-            self.forget(trace_id)
-            # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
-            if run.is_open and run.weight <= _HEAVIEST_PACKED and not (run.tally.schema_state or run.tally.deferred):
-                self._snapshots.put(run)
-            else:
-                self._has_overflowed |= run.is_open
+        if trace_id == in_use or not (run := self._cached.get(trace_id)):
+            return
+        if is_unpacked and run.has_root:  # it is about to settle
+            return
+        self.forget(trace_id)
+        # Packing a very long run would hold up checkpoints, and a schema's validator cannot be packed.
+        if run.is_open and run.weight <= _HEAVIEST_PACKED and not (run.tally.schema_state or run.tally.deferred):
+            self._snapshots.put(run)
+        else:
+            self._has_overflowed |= run.is_open
+        while self._snapshots.weight > self._most - self._most_whole:
+            self._has_overflowed = True
+            self._snapshots.discard_oldest()
 
 
 def _items_in(record: Record) -> int:

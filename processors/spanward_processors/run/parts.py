@@ -6,7 +6,7 @@ from msgspec import Struct, field
 
 from spanward_processors.run import records
 from spanward_processors.run.records import Counted, Finding, Form, Record, Trip
-from spanward_processors.run.shared import EMPTY
+from spanward_processors.run.shared import EMPTY, EMPTY_LIST
 
 ENTRY_WEIGHT = 150
 _MOST_METADATA_BYTES, _MOST_METADATA_RECORDS = 64 << 10, 3
@@ -87,7 +87,7 @@ class ExportState(Struct, gc=False):
     """Up to here, the run settled with no reason, so the destinations that serve only hot were denied it."""
     dropped: int = 0
     """Up to here, every destination was denied it."""
-    priority_spans: list[PrioritySpans] = []
+    priority_spans: list[PrioritySpans] = EMPTY_LIST
     cursors: dict[str, ExportCursor] = EMPTY
     """By destination."""
     metadata: list[tuple[int, Record]] | None = []

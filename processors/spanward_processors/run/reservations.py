@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 from msgspec import Struct
 
-from spanward_processors.run.shared import EMPTY
+from spanward_processors.run.shared import EMPTY, EMPTY_LIST
 
 
 class Reservations(Struct, eq=False, gc=False):
     """A span does not say which reservation it had, so it closes the oldest."""
 
-    _open: list[str] = []
+    _open: list[str] = EMPTY_LIST
     call_ids: dict[str, bool] = EMPTY
     """Each with whether giving it back frees a turn."""
 
@@ -21,7 +21,7 @@ class Reservations(Struct, eq=False, gc=False):
         return iter(self._open)
 
     def add(self, call_id: str) -> None:
-        self._open.append(call_id)
+        self._open += [call_id]
         if call_id:
             self.call_ids |= {call_id: True}
 

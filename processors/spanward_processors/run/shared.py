@@ -23,5 +23,22 @@ class _Empty(dict[Any, Any]):
 EMPTY: dict[Any, Any] = _Empty()
 """The default of a dictionary that often stays empty. Add to it with `|=`, which gives its holder one of its own."""
 
+
+class _EmptyList(list[Any]):
+    def __iadd__(self, other: Any) -> list[Any]:  # type: ignore[override,misc]
+        return list(other)
+
+    def __reduce__(self) -> str:
+        return "EMPTY_LIST"
+
+    def _refuse(self, *_: Any) -> NoReturn:
+        raise TypeError("add to it with +=")
+
+    append = extend = insert = _refuse
+
+
+EMPTY_LIST: list[Any] = _EmptyList()
+"""The same for a list. Add to it with `+=`."""
+
 shared: Callable[[Value], Value] = lru_cache(maxsize=1024)(lambda value: value)
 """Returns an equal value that was seen lately, or else this one. It is for short names, and tuples of them."""

@@ -37,6 +37,8 @@ class Run(Struct, eq=False, gc=False):
     error_draw: records.ErrorDraw | None = None
     dropped_by: str = ""
     """The rule that dropped it when it last settled. Any reason overrules that."""
+    weighed: int = 0
+    """What the cache of runs has counted it as."""
 
     breaker: parts.BreakerState = field(default_factory=parts.BreakerState)
     findings: parts.FindingsState = field(default_factory=parts.FindingsState)
@@ -112,7 +114,7 @@ class Run(Struct, eq=False, gc=False):
                     tally.learn(record.attributes)
                 if record.escalations:
                     self.reasons |= {ESCALATION}
-                    export.priority_spans.append(parts.PrioritySpans(position, record.escalations, is_copy=True))
+                    export.priority_spans += [parts.PrioritySpans(position, record.escalations, is_copy=True)]
             case records.Logs():
                 tally.log_digests |= {record.digest: None}
                 tally.logs += record.count
@@ -137,7 +139,7 @@ class Run(Struct, eq=False, gc=False):
                 breaker.trip, breaker.told, breaker.is_unheard = record, False, False
                 breaker.aborts += 1
                 self.reasons |= {BREAKER}
-                export.priority_spans.append(parts.PrioritySpans(position, record.span))
+                export.priority_spans += [parts.PrioritySpans(position, record.span)]
             case records.Trip():
                 breaker.observed_trip, breaker.calls_at_trip = record, tally.spending.calls
                 self.reasons |= {WOULD_ABORT}
@@ -148,7 +150,7 @@ class Run(Struct, eq=False, gc=False):
                 breaker.trip, breaker.observed_trip, breaker.lifted_at = None, None, record.at
                 breaker.is_exempt |= record.exempts
                 tally.start_afresh()
-                export.priority_spans.append(parts.PrioritySpans(position, record.span))
+                export.priority_spans += [parts.PrioritySpans(position, record.span)]
             case _:
                 self._apply_bookkeeping(position, record)
                 return
@@ -176,7 +178,7 @@ class Run(Struct, eq=False, gc=False):
             case records.AbortUnreported():
                 self.breaker.is_unheard = True
             case records.CapNear():
-                self.export.priority_spans.append(parts.PrioritySpans(position, record.span, is_for_alerts=True))
+                self.export.priority_spans += [parts.PrioritySpans(position, record.span, is_for_alerts=True)]
             case records.Charge() | records.PoolTotal() | records.Link() | records.DeploymentModels():
                 pass
             case _:

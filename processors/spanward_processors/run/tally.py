@@ -33,12 +33,12 @@ from spanward_processors.run.prices import Pricer
 from spanward_processors.run.records import Totals
 from spanward_processors.run.reservations import Reservations
 from spanward_processors.run.schema_state import SchemaState
-from spanward_processors.run.shared import EMPTY
+from spanward_processors.run.shared import EMPTY, EMPTY_LIST, shared
 from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
-_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 2400, 170, 750, 600
+_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 2200, 150, 560, 600
 _LONGEST_CACHED, _MOST_ERRORS, _MANY_REPORTS = 4000, 16, 100
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))
@@ -165,7 +165,7 @@ class Tally(Struct, eq=False, gc=False):
     outcomes: dict[Condition, bool] = EMPTY
     attributes: Mapping[str, str] = EMPTY
     """The first value of the user, and of each attribute that the policy needs. It is replaced, never changed."""
-    checks: list[Check] = []
+    checks: list[Check] = EMPTY_LIST
     guard_activity: GuardActivity | None = None
     schema_state: SchemaState | None = None
     deferred: tuple[Callable[["Tally"], None], ...] = ()
@@ -249,7 +249,7 @@ class Tally(Struct, eq=False, gc=False):
         if isinstance(role, Agent):
             self.agents[span_id] = role
         elif isinstance(role, Check):
-            self.checks.append(role)
+            self.checks += [role]
         elif isinstance(role, CountedElsewhere):
             self.spending.is_counted_elsewhere = True
         else:
@@ -271,7 +271,7 @@ class Tally(Struct, eq=False, gc=False):
         """Until the root comes, the earliest span stands in for it."""
         is_root = info.parent_id in _NO_PARENT
         if is_root or not self.root_id:
-            self.name, self.root_id = info.name[:200], info.span_id if is_root else b""
+            self.name, self.root_id = shared(info.name[:200]), info.span_id if is_root else b""
             if not self._has_called_model:
                 self.resource = info.origin.pruned.resource
         if is_root:

@@ -13,9 +13,23 @@ from spanward_processors.run.message_calls import MessageCalls
 from spanward_processors.run.shared import EMPTY, shared
 from spanward_processors.run.turns import Turns
 
-_start = attrgetter("start")
+_start, _parent = attrgetter("start"), attrgetter("parent_id")
 _order = attrgetter("start", "span_id")
-_NEIGHBOURS, _MOST_IN_A_TURN, _MOST_NAMES_COMPARED = 8, 64, 100
+_NEIGHBOURS, _FEW_SPANS, _MOST_IN_A_TURN, _MOST_NAMES_COMPARED = 8, 12, 64, 100
+
+
+class _Index(Struct, eq=False, gc=False):
+    """Of the tools' spans."""
+
+    by_parent: dict[bytes, list[bytes]] = {}
+    by_call_id: dict[str, tuple[bytes, ...]] = {}
+    """The last few with each."""
+    names: set[str] = set()
+
+    def add(self, call: ToolCall) -> None:
+        self.by_parent.setdefault(call.parent_id, []).append(call.span_id)
+        if call.call_id:
+            self.by_call_id[call.call_id] = (*self.by_call_id.get(call.call_id, ())[1 - _NEIGHBOURS :], call.span_id)
 
 
 class ToolCalls(Struct, eq=False, gc=False):
@@ -26,16 +40,14 @@ class ToolCalls(Struct, eq=False, gc=False):
     changed_since: float = math.inf
     """The earliest start among the calls that changed since this was last reset."""
     _latest_end: int = 0
-    _by_parent: dict[bytes, list[bytes]] = EMPTY
-    _by_call_id: dict[str, tuple[bytes, ...]] = EMPTY
-    """The last few spans with each."""
+    _index: _Index | None = None
+    """Most runs do without: they have a few calls, each with one span that records its arguments."""
     _merged: dict[ToolCall, list[bytes]] = EMPTY
     """The further spans of a call."""
     _incomplete: dict[ToolCall, str | None] = EMPTY
     """The calls whose spans record no arguments, each with the error that those spans report."""
     _has_content: bool = False
     _told_only: int = 0
-    _span_names: dict[str, None] = EMPTY
     _messages: MessageCalls | None = None
     _without_span: dict[str, list[ToolCall]] = EMPTY
 
@@ -59,15 +71,12 @@ class ToolCalls(Struct, eq=False, gc=False):
         span_id = call.span_id
         if span_id in self.by_span:
             return
-        may_be_known = call.start < self._latest_end or call.parent_id in self.by_span or span_id in self._by_parent
+        may_be_known = call.start < self._latest_end or call.parent_id in self.by_span or self._is_above_one(span_id)
         known = [*dict.fromkeys(self._duplicates_of(call))] if may_be_known else []
-        self._latest_end = max(self._latest_end, call.end)
-        if not self.by_span:
-            self.by_span, self._by_parent, self._by_call_id, self._span_names = {}, {}, {}, {}
+        self._latest_end, self.by_span = max(self._latest_end, call.end), self.by_span or {}
         self.by_span[span_id], call.scopes = call, shared(call.scopes)
-        self._by_parent.setdefault(call.parent_id, []).append(span_id)
-        if call.call_id:
-            self._by_call_id[call.call_id] = (*self._by_call_id.get(call.call_id, ())[1 - _NEIGHBOURS :], span_id)
+        if self._index:
+            self._index.add(call)
         if known:
             call = self._merge([*known, call])
         self._insert(call)
@@ -88,8 +97,27 @@ class ToolCalls(Struct, eq=False, gc=False):
             self._complete_near(mention.at - 1, mention.call_id)
             self._complete_near(mention.at, "")
 
+    def forget_messages(self) -> None:
+        """For when they are not needed."""
+        if not self._told_only:
+            self._messages = None
+
+    def _indexed(self) -> _Index:
+        """It is first asked for before any spans are merged."""
+        if not self._index:
+            self._index = _Index(names={call.name for call in self.by_span.values()})
+            for call in self.by_span.values():
+                self._index.add(call)
+        return self._index
+
+    def _is_above_one(self, span_id: bytes) -> bool:
+        if self._index or len(self.by_span) >= _FEW_SPANS:
+            return span_id in self._indexed().by_parent
+        return span_id in map(_parent, self.by_span.values())
+
     def _note_spans_of(self, tool: str) -> None:
-        self._span_names[tool] = None
+        if self._index:
+            self._index.names.add(tool)
         if not self._without_span:
             return
         for name in list(self._without_span) if self._are_spans_enough else _names_of(tool, self._without_span):
@@ -98,9 +126,10 @@ class ToolCalls(Struct, eq=False, gc=False):
                 self._remove(told)
 
     def _has_spans(self, name: str) -> bool:
-        if self._are_spans_enough or name in self._span_names:
-            return True
-        return name not in self._without_span and bool(_names_of(name, self._span_names))
+        if self._are_spans_enough or not self.by_span:
+            return self._are_spans_enough
+        names = self._indexed().names
+        return name in names or (name not in self._without_span and bool(_names_of(name, names)))
 
     def _insert(self, call: ToolCall) -> None:
         if self.in_order and call.start <= self.in_order[-1].start:
@@ -116,15 +145,15 @@ class ToolCalls(Struct, eq=False, gc=False):
 
     def _duplicates_of(self, call: ToolCall) -> Iterator[ToolCall]:
         """The same call from another instrumentation: round this one, inside it, or beside it."""
-        by_span, is_nested = self.by_span, False
+        by_span, index, is_nested = self.by_span, self._indexed(), False
         if (outer := by_span.get(call.parent_id)) and (is_nested := call.is_part or _is_same_call(call, outer)):
             yield outer
-        for inner in map(by_span.__getitem__, self._by_parent.get(call.span_id, ())):
+        for inner in map(by_span.__getitem__, index.by_parent.get(call.span_id, ())):
             if inner.is_part or _is_same_call(call, inner):
                 is_nested = True
                 yield inner
         place = self.index_at(call.start)
-        same_id = [by_span[one] for one in self._by_call_id.get(call.call_id, ())]
+        same_id = [by_span[one] for one in index.by_call_id.get(call.call_id, ())]
         nearby = self.in_order[max(place - _NEIGHBOURS, 0) : place + _NEIGHBOURS]
         beside = [one for one in same_id if is_same_tool(one.name, call.name) and one.overlaps(call)]
         if not (beside or is_nested):
@@ -154,7 +183,7 @@ class ToolCalls(Struct, eq=False, gc=False):
         """Gives spans without content what the messages say: by id, or else by their place between two turns."""
         if not (messages := self._messages):
             return
-        for call in map(self.by_span.__getitem__, self._by_call_id.get(call_id, ())):
+        for call in map(self.by_span.__getitem__, self._indexed().by_call_id.get(call_id, ())):
             if call in self._incomplete and (asked := messages.asked(call_id, call.end)):
                 self._complete(call, asked.arguments, messages.answered(call_id, call.start))
                 self._note_spans_of(asked.name)  # the model may know the tool by another name

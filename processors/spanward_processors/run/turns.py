@@ -2,7 +2,7 @@
 
 import re
 from bisect import bisect_left, insort
-from collections.abc import Container, Iterator
+from collections.abc import Collection, Container, Iterator
 from itertools import islice
 from operator import attrgetter
 
@@ -10,14 +10,15 @@ from msgspec import Struct
 
 from spanward_processors.conventions.info import NO_USAGE, ModelCall, Usage
 from spanward_processors.run.prices import Pricer
-from spanward_processors.run.shared import EMPTY, shared
+from spanward_processors.run.shared import EMPTY, EMPTY_LIST, shared
 
 _ID_PREFIX = re.compile(r"[a-z]{3,}[-_]")
 _LOOKALIKES = 16
-_MOST_DESCRIPTIONS, _MANY_TURNS = 16, 500
+_MOST_DESCRIPTIONS, _FEW_TURNS, _MANY_TURNS = 16, 12, 500
 
 _source = attrgetter("scope", "span_name")
 _is_bare, _asks_for_tools = attrgetter("is_bare"), attrgetter("asks_for_tools")
+_parent, _response = attrgetter("parent_id"), attrgetter("response_id")
 _start, _end, _agent = attrgetter("start"), attrgetter("end"), attrgetter("agent")
 
 
@@ -56,13 +57,14 @@ class Turns(Struct, eq=False, gc=False):
     without_usage: int = 0
     """The turns that show an answer and no tokens."""
     usage_by_consumer: dict[tuple[str, str], Usage] = EMPTY
-    fresh: list[ModelCall] = []
+    fresh: list[ModelCall] = EMPTY_LIST
     """What has been added since this was last emptied."""
     _answered: int = 0
     _bare: int = 0
     _by_span: dict[bytes, Turn] = EMPTY
     _by_response: dict[str, ModelCall] = EMPTY
     _by_parent: dict[bytes, ModelCall] = EMPTY
+    """These two are filled once a span may describe a known call, or there are too many to look through."""
     _calls: list[ModelCall] = []
     _latest_end: int = 0
     _constant_id: str = ""
@@ -119,32 +121,19 @@ class Turns(Struct, eq=False, gc=False):
         """Whether this is the first that is heard of the call."""
         if call.span_id in self._by_span:
             return False
-        if (
-            call.may_be_poll
-            and (polled := self._by_response.get(call.response_id))
-            and _source(polled) == _source(call)
-        ):
-            return False
         if not self._calls:
-            self._by_span, self._by_response, self._by_parent, self.usage_by_consumer = {}, {}, {}, {}
+            self._by_span, self.usage_by_consumer = {}, {}
+        duplicates: Collection[Turn] = ()
+        if self._may_be_known(call):
+            polled = self._by_response.get(call.response_id) if call.may_be_poll else None
+            if polled and _source(polled) == _source(call):
+                return False
+            duplicates = {turn for turn in self._duplicates_of(call) if len(turn.calls) < _MOST_DESCRIPTIONS}
+        if self._by_parent:
+            self._index(call)
         self._sorted, call.span_name = None, shared(call.span_name)
-        may_be_duplicate = (
-            call.start < self._latest_end
-            or call.response_id in self._by_response
-            or call.span_id in self._by_parent
-            or call.parent_id in self._by_span
-        )
-        duplicates = (
-            {turn for turn in self._duplicates_of(call) if len(turn.calls) < _MOST_DESCRIPTIONS}
-            if may_be_duplicate
-            else ()
-        )
         if call.end > self._latest_end:
             self._latest_end = call.end
-        if call.answered or call.parent_id not in self._by_parent:
-            self._by_parent[call.parent_id] = call
-        if call.response_id:
-            self._by_response[call.response_id] = call
         if self._calls and call.start < self._calls[-1].start:
             insort(self._calls, call, key=_start)
         else:
@@ -153,7 +142,7 @@ class Turns(Struct, eq=False, gc=False):
         consumer = shared((call.service, call.model))
         usage = NO_USAGE if call.usage == NO_USAGE else pricer.call(call, call.usage)
         turn = Turn((call,), call.start, call.answered, usage, consumer, call.end, call.agent, call.is_bare)
-        self.fresh.append(call)
+        self.fresh += [call]
         for duplicate in duplicates:
             call.is_repeat |= duplicate.usage != NO_USAGE or call.usage == NO_USAGE
             self._count(duplicate, -1)
@@ -162,6 +151,25 @@ class Turns(Struct, eq=False, gc=False):
         for described in turn.calls:
             self._by_span[described.span_id] = turn
         return not duplicates and not (call.is_bare and self.certain)
+
+    def _may_be_known(self, call: ModelCall) -> bool:
+        is_within_another = call.start < self._latest_end or call.parent_id in self._by_span
+        if not self._by_parent:
+            is_linked = call.span_id in map(_parent, self._calls) or (
+                call.response_id and call.response_id in map(_response, self._calls)
+            )
+            if not (is_within_another or is_linked or len(self._calls) >= _FEW_TURNS):
+                return False
+            self._by_response, self._by_parent = {}, {}
+            for turn in self._by_span.values():
+                self._index(turn.calls[0])
+        return is_within_another or call.response_id in self._by_response or call.span_id in self._by_parent
+
+    def _index(self, call: ModelCall) -> None:
+        if call.answered or call.parent_id not in self._by_parent:
+            self._by_parent[call.parent_id] = call
+        if call.response_id:
+            self._by_response[call.response_id] = call
 
     def _duplicates_of(self, call: ModelCall) -> Iterator[Turn]:
         if (same_id := self._by_response.get(call.response_id)) and self._shares_more_than_an_id(call, same_id):
