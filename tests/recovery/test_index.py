@@ -20,12 +20,17 @@ from spanward_processors.run.spool import Retention
 TRACES = [bytes([number]) * 16 for number in range(1, 7)]
 
 
-@pytest.mark.parametrize("most_waiting", [5, 40, index.MOST_WAITING])
+def wait_for(records, monkeypatch):
+    for name, value in ("_MOST_WAITING", records), ("_MOST_WAITING_A_RUN", 1), ("_MARK_EVERY", 3):
+        monkeypatch.setattr(index, name, value)
+
+
+@pytest.mark.parametrize("most_waiting", [5, 40, 1000])
 @pytest.mark.parametrize("seed", range(3))
 def test_records_are_read_alike_before_their_commit_after_it_and_after_a_restart(
     seed, most_waiting, tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(index, "MOST_WAITING", most_waiting)
+    wait_for(most_waiting, monkeypatch)
     monkeypatch.setattr(index, "_AT_ONCE", 4)
     chance, expected, unfinished = random.Random(seed), {trace: [] for trace in TRACES}, set()
 
@@ -89,7 +94,7 @@ def fill(runs, trace, count):
 
 
 def test_a_batch_that_is_cut_short_hides_no_older_record(tmp_path, monkeypatch):
-    monkeypatch.setattr(index, "MOST_WAITING", 400)
+    wait_for(400, monkeypatch)
     old, long, new = TRACES[:3]
     crash_after_one_part(
         tmp_path,
@@ -99,6 +104,21 @@ def test_a_batch_that_is_cut_short_hides_no_older_record(tmp_path, monkeypatch):
     )
     with open_store(DataFolder(tmp_path), None) as store:
         assert store.runs.is_unfinished(old) and len(list(store.runs.read(old))) == 1
+
+
+def test_a_record_is_found_though_the_spool_was_empty_and_the_clock_has_gone_back(tmp_path, monkeypatch):
+    wait_for(400, monkeypatch)
+    gone, new = TRACES[:2]
+
+    async def live(store, batch):
+        async with store.committer.running():
+            batch(store.runs)
+
+    for batch in (lambda runs: (fill(runs, gone, 10), runs.release(gone))), (lambda runs: fill(runs, new, 1)):
+        with open_store(DataFolder(tmp_path), None) as store:
+            asyncio.run(live(store, batch))
+    with open_store(DataFolder(tmp_path), None) as store:
+        assert store.runs.unfinished() == [new] and len(list(store.runs.read(new))) == 1
 
 
 def test_what_is_left_of_a_run_whose_deletion_was_cut_short_expires(tmp_path, monkeypatch):

@@ -17,15 +17,14 @@ from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.parts import Parameters
 
 TABLE = "CREATE TABLE positions (trace_id BLOB, position INTEGER, PRIMARY KEY (trace_id, position)) WITHOUT ROWID;"
-MOST_WAITING = 100_000
-"""Every record is in the table but for this many of the newest. To lower it would change the stored format."""
+_MOST_WAITING, _MOST_WAITING_A_RUN, _MARK_EVERY = 100_000, 16, 5000
+"""A restart goes through the records since the oldest that waits, so that may be only so far back."""
+_MARK = b""
+"""In place of a trace id, it marks the position up to which every record is in the table."""
 
 _WAITING = """
-SELECT trace_id, position, age FROM (
-    SELECT *, row_number() OVER (ORDER BY position DESC) AS age
-    FROM (SELECT trace_id, position FROM records ORDER BY position DESC LIMIT ?)
-) AS newest
-WHERE NOT EXISTS (SELECT 1 FROM positions WHERE trace_id = newest.trace_id AND position = newest.position)
+SELECT trace_id, position FROM records WHERE position > ?
+AND NOT EXISTS (SELECT 1 FROM positions WHERE trace_id = records.trace_id AND position = records.position)
 ORDER BY position
 """
 _WRITTEN = "SELECT position FROM positions WHERE trace_id = ? AND position > ? ORDER BY position LIMIT ?"
@@ -35,6 +34,7 @@ _AT_ONCE, _ROW_BYTES = 200, 40
 def upgrade_format_2(connection: apsw.Connection) -> None:
     connection.execute(TABLE)
     connection.execute("INSERT INTO positions SELECT trace_id, position FROM records ORDER BY 1, 2")
+    connection.execute("INSERT INTO positions SELECT ?, position FROM records ORDER BY 2 DESC LIMIT 1", (_MARK,))
     connection.execute("DROP INDEX records_by_trace")
 
 
@@ -51,10 +51,11 @@ class TraceIndex:
         self._reader, self._committer = reader, committer
         self._waiting = OrderedDict[bytes, _Positions]()
         self._uncommitted: dict[bytes, _Positions] = {}
-        for trace_id, position, age in reader.execute(_WAITING, (MOST_WAITING,)):
-            self._records = -age
+        self.marked: int = reader.execute("SELECT max(position) FROM positions WHERE trace_id = ?", (_MARK,)).get or 0
+        """A new record's position must be above it."""
+        self._records = self._records_at_mark = 0
+        for trace_id, position in reader.execute(_WAITING, (self.marked,)):
             self.add(trace_id, position)
-        self._records = 0
         committer.after_commit.append(self._forget_committed)
 
     def begin(self, trace_id: bytes) -> None:
@@ -95,9 +96,18 @@ class TraceIndex:
         return iter(self._waiting)
 
     def overdue(self) -> bytes | None:
-        """A run whose positions must be written with the latest records."""
+        """A run whose positions have waited long enough."""
         trace_id, oldest = next(iter(self._waiting.items()), (None, None))
-        return trace_id if oldest and self._records - oldest.since > MOST_WAITING else None
+        most = max(_MOST_WAITING, _MOST_WAITING_A_RUN * len(self._waiting))
+        return trace_id if oldest and self._records - oldest.since > most else None
+
+    def move_mark(self, newest: int) -> None:
+        """Only now and then, since it is one more page to write."""
+        if self._records - self._records_at_mark >= _MARK_EVERY:
+            oldest = next(iter(self._waiting.values()), None)
+            self.marked, self._records_at_mark = oldest.positions[0] - 1 if oldest else newest, self._records
+            self._committer.write("DELETE FROM positions WHERE trace_id = ?", _MARK)
+            self._committer.put("positions", _MARK, self.marked)
 
     def _forget_committed(self, batch: int) -> None:
         self._uncommitted = {trace_id: one for trace_id, one in self._uncommitted.items() if one.since > batch}

@@ -54,10 +54,10 @@ class RunStore:
         self._reader = reader
         self._committer = committer
         self._cipher = cipher
-        self._position: int = reader.execute("SELECT max(position) FROM records").get or 0
         self._unfinished = {row[0] for row in reader.execute("SELECT trace_id FROM runs WHERE rests_until IS NULL")}
         self._index = TraceIndex(reader, committer)
         self._unfinished.update(self._index.waiting())
+        self._position: int = max(reader.execute("SELECT max(position) FROM records").get or 0, self._index.marked)
         self._unwritten: dict[int, Record] = {}
         """By position, the records that a read of the file would miss."""
         self._batched_upto = 0
@@ -79,8 +79,8 @@ class RunStore:
         return trace_id in self._unfinished
 
     def latest_stored_time(self) -> float:
-        last = self._reader.execute("SELECT trace_id FROM records WHERE position = ?", (self._position,)).get
-        return max((record.at for _, record in self._stored(last or b"", self._position - 1, "NULL")), default=0)
+        rows = list(self._reader.execute("SELECT trace_id, position FROM records ORDER BY position DESC LIMIT 1"))
+        return max((record.at for last, at in rows for _, record in self._stored(last, at - 1, "NULL")), default=0)
 
     def append(self, trace_id: bytes, record: Record) -> int:
         for observe in self.observers:
@@ -247,9 +247,6 @@ class RunStore:
             size += len(body) + len(payload)
         self._committer.put_all("records", rows, size)
         self._unencrypted, self._unencrypted_bytes = [], 0
-        # Beside the rows that make them overdue, since a batch may be committed in parts.
-        while (overdue := self._index.overdue()) is not None:
-            self._write_positions(overdue)
 
     def _every_id(self) -> Iterator[bytes]:
         yield from self._changed
@@ -263,6 +260,9 @@ class RunStore:
 
     def _close_batch(self) -> None:
         self._encrypt()
+        while (overdue := self._index.overdue()) is not None:
+            self._write_positions(overdue)
+        self._index.move_mark(self._position)
         self._batched_upto = self._position
 
     def _forget_written(self, batch: int) -> None:
