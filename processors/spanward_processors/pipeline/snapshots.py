@@ -5,20 +5,31 @@ A snapshot never leaves this process, so it is no stored format.
 
 import pickle
 from collections import OrderedDict
-from functools import cache
-from io import BytesIO
+from io import BufferedReader, BytesIO
 
 import zstandard
 
+from spanward_processors.conventions import info
+from spanward_processors.run import agents, message_calls, parts, records, shared, tally, tool_calls, turns
+from spanward_processors.run.reservations import Reservations
 from spanward_processors.run.state import Run
 
-_ENTRY_BYTES = 200
-_SAMPLES, _LONGEST_SAMPLE = 16, 8000
+_ENTRY_BYTES, _BUFFER_BYTES = 200, 8192
+_SAMPLES, _LONGEST_SAMPLE, _LEVEL = 16, 8000, -1
+_PROTOCOL = 3
+"""The last that numbers what it memoizes, so that an unpickler can go on from another's memo."""
+_COMMON = (
+    Run, tally.Tally, tally.Spending, turns.Turns, turns.Turn, tool_calls.ToolCalls, agents.Callers, Reservations,
+    message_calls.MessageCalls, records.Totals, records.Counted, parts.BreakerState, parts.FindingsState,
+    parts.MeteringState, parts.ScrubbingState, parts.ExportState, info.ModelCall, info.ToolCall, info.Usage, info.Agent,
+    info.Deployment, info.MessageToolCall, shared.EMPTY, shared.EMPTY_LIST, set, frozenset,
+)  # fmt: skip
+"""Looking these up by name would take half of the time, so every pickle starts with them in its memo."""
 
-
-class _Unpickler(pickle.Unpickler):
-    # Importing each class's module again would take half of the time.
-    find_class = staticmethod(cache(pickle.Unpickler(BytesIO()).find_class))
+_primed_pickler = pickle.Pickler(_primer := BytesIO(), _PROTOCOL)
+_primed_pickler.dump(_COMMON)
+_primed_unpickler = pickle.Unpickler(BytesIO(_primer.getvalue()))
+_primed_unpickler.load()
 
 
 class Snapshots:
@@ -26,13 +37,16 @@ class Snapshots:
         self.weight = 0
         self._packed = OrderedDict[bytes, tuple[bytes, zstandard.ZstdDecompressor]]()
         self._samples: list[bytes] = []
-        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=1), zstandard.ZstdDecompressor()
+        self._compressor, self._decompressor = zstandard.ZstdCompressor(level=_LEVEL), zstandard.ZstdDecompressor()
 
     def __bool__(self) -> bool:
         return bool(self._packed)
 
     def put(self, run: Run) -> None:
-        plain = pickle.dumps(run, pickle.HIGHEST_PROTOCOL)
+        pickler = pickle.Pickler(file := BytesIO(), _PROTOCOL)
+        pickler.memo = _primed_pickler.memo
+        pickler.dump(run)
+        plain = file.getvalue()
         packed = bytes(memoryview(self._compressor.compress(plain)))  # a copy, without the compressor's spare room
         self._packed[run.trace_id] = packed, self._decompressor
         self.weight += len(packed) + _ENTRY_BYTES
@@ -47,7 +61,9 @@ class Snapshots:
     def copy_of(self, trace_id: bytes) -> Run | None:
         if not (entry := self._packed.get(trace_id)):
             return None
-        run: Run = _Unpickler(BytesIO(entry[1].decompress(entry[0]))).load()
+        unpickler = pickle.Unpickler(BufferedReader(BytesIO(entry[1].decompress(entry[0])), _BUFFER_BYTES))
+        unpickler.memo = _primed_unpickler.memo
+        run: Run = unpickler.load()
         return run
 
     def discard(self, trace_id: bytes) -> None:
@@ -58,9 +74,9 @@ class Snapshots:
         self.discard(next(iter(self._packed)))
 
     def _learn(self, plain: bytes) -> None:
-        """Half of a snapshot is names that all share, so the first few serve as a dictionary for the rest."""
+        """Snapshots are much alike, so the first few serve as a dictionary for the rest."""
         self._samples.append(plain[:_LONGEST_SAMPLE])
         if len(self._samples) == _SAMPLES:
             words = zstandard.ZstdCompressionDict(b"".join(self._samples), zstandard.DICT_TYPE_RAWCONTENT)
-            self._compressor = zstandard.ZstdCompressor(level=1, dict_data=words)
+            self._compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=words)
             self._decompressor = zstandard.ZstdDecompressor(dict_data=words)
