@@ -4,7 +4,7 @@ A snapshot never leaves this process, so it is no stored format.
 """
 
 import pickle
-from collections import OrderedDict
+from collections import OrderedDict, deque
 from io import BufferedReader, BytesIO
 
 import zstandard
@@ -14,8 +14,8 @@ from spanward_processors.run import agents, message_calls, parts, records, share
 from spanward_processors.run.reservations import Reservations
 from spanward_processors.run.state import Run
 
-_ENTRY_BYTES, _BUFFER_BYTES = 200, 8192
-_SAMPLES, _LONGEST_SAMPLE, _LEVEL = 16, 8000, -1
+_ENTRY_BYTES, _BUFFER_BYTES = 300, 8192
+_SAMPLES, _LONGEST_SAMPLE, _LEVEL = 32, 8000, -1
 _PROTOCOL = 3
 """The last that numbers what it memoizes, so that an unpickler can go on from another's memo."""
 _COMMON = (
@@ -36,7 +36,7 @@ class Snapshots:
     def __init__(self) -> None:
         self.weight = 0
         self._packed = OrderedDict[bytes, tuple[bytes, zstandard.ZstdDecompressor]]()
-        self._samples: list[bytes] = []
+        self._samples, self._count, self._learn_at = deque[bytes](maxlen=_SAMPLES), 0, _SAMPLES
         self._compressor, self._decompressor = zstandard.ZstdCompressor(level=_LEVEL), zstandard.ZstdDecompressor()
 
     def __bool__(self) -> bool:
@@ -50,8 +50,10 @@ class Snapshots:
         packed = bytes(memoryview(self._compressor.compress(plain)))  # a copy, without the compressor's spare room
         self._packed[run.trace_id] = packed, self._decompressor
         self.weight += len(packed) + _ENTRY_BYTES
-        if len(self._samples) < _SAMPLES:
-            self._learn(plain)
+        self._samples.append(plain[:_LONGEST_SAMPLE])
+        self._count += 1
+        if self._count == self._learn_at:
+            self._learn()
 
     def take(self, trace_id: bytes) -> Run | None:
         if run := self.copy_of(trace_id):
@@ -73,10 +75,9 @@ class Snapshots:
     def discard_oldest(self) -> None:
         self.discard(next(iter(self._packed)))
 
-    def _learn(self, plain: bytes) -> None:
-        """Snapshots are much alike, so the first few serve as a dictionary for the rest."""
-        self._samples.append(plain[:_LONGEST_SAMPLE])
-        if len(self._samples) == _SAMPLES:
-            words = zstandard.ZstdCompressionDict(b"".join(self._samples), zstandard.DICT_TYPE_RAWCONTENT)
-            self._compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=words)
-            self._decompressor = zstandard.ZstdDecompressor(dict_data=words)
+    def _learn(self) -> None:
+        """Snapshots are much alike, so the latest serve as a dictionary for the next. It is renewed ever less often."""
+        words = zstandard.ZstdCompressionDict(b"".join(self._samples), zstandard.DICT_TYPE_RAWCONTENT)
+        self._compressor = zstandard.ZstdCompressor(level=_LEVEL, dict_data=words)
+        self._decompressor = zstandard.ZstdDecompressor(dict_data=words)
+        self._learn_at *= 2

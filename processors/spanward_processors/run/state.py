@@ -104,12 +104,10 @@ class Run(Struct, eq=False, gc=False):
                 self.unsettled_spans += record.count
                 self.metering.payload_bytes += record.size or len(record.payload)
                 self.metering.metadata_bytes += len(record.metadata)
-                if export.metadata and not tally.has_root:  # with the root and the summary they would be too many
-                    export.metadata = None
-                if export.metadata is None:
-                    export.latest, export.metadata_bytes = position, 0
-                else:
+                if tally.has_root and export.metadata is not None:
                     export.add_metadata(position, replace(record, payload=b""), len(record.metadata))
+                else:  # the run may be open for long, or has too many records already
+                    export.latest, export.metadata, export.metadata_bytes = position, None, 0
                 if record.attributes:
                     tally.learn(record.attributes)
                 if record.escalations:

@@ -38,7 +38,7 @@ from spanward_processors.run.tool_calls import ToolCalls
 from spanward_processors.run.turns import Turns
 
 # Bytes in memory, rounded up from tracemalloc's figures for recorded runs.
-_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 2200, 150, 560, 600
+_RUN_WEIGHT, _SPAN_WEIGHT, _CALL_WEIGHT, _MENTION_WEIGHT = 2500, 150, 560, 600
 _LONGEST_CACHED, _MOST_ERRORS, _MANY_REPORTS = 4000, 16, 100
 _NOTHING = Totals()
 _NO_PARENT = (b"", bytes(8))

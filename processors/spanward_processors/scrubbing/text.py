@@ -23,7 +23,7 @@ from spanward_processors.scrubbing.rulebook import Rulebook
 from spanward_processors.scrubbing.rules import TOO_DEEP, TOO_LARGE, Edit, Rule, UnscrubbableError, applied
 from spanward_processors.scrubbing.scan import Scan, Surroundings
 
-_CACHE_BYTES, _SCAN_CACHE_BYTES = 16 * 2**20, 2 * 2**20
+_CACHE_BYTES, _SCAN_CACHE_BYTES = 8 * 2**20, 2 * 2**20
 _EDIT_BYTES = 200
 _VALUE_ENDS = frozenset(string.ascii_letters + string.digits)
 _VALUE_STARTS = _VALUE_ENDS | {"+", "("}
