@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+from itertools import pairwise
 from unittest.mock import Mock
 
 import apsw
@@ -21,7 +22,7 @@ TRACES = [bytes([number]) * 16 for number in range(1, 7)]
 
 
 def wait_for(records, monkeypatch):
-    for name, value in ("_MOST_WAITING", records), ("_MOST_WAITING_A_RUN", 1), ("_MARK_EVERY", 3):
+    for name, value in ("_LEAST_WAIT", records), ("_WAIT_FOR_EACH_RUN", 1), ("_MARK_EVERY", 3):
         monkeypatch.setattr(index, name, value)
 
 
@@ -119,6 +120,41 @@ def test_a_record_is_found_though_the_spool_was_empty_and_the_clock_has_gone_bac
             asyncio.run(live(store, batch))
     with open_store(DataFolder(tmp_path), None) as store:
         assert store.runs.unfinished() == [new] and len(list(store.runs.read(new))) == 1
+
+
+def test_a_batch_that_is_cut_short_leaves_no_position_without_its_record(tmp_path, monkeypatch):
+    resting, settling = TRACES[:2]
+
+    def first(runs):
+        fill(runs, resting, 300)
+        runs.retain(resting, Retention(10))
+        fill(runs, settling, 3)
+
+    def second(runs):
+        fill(runs, settling, 1)
+        runs.retain(settling, Retention(10))
+        runs.release(resting)
+
+    crash_after_one_part(tmp_path, monkeypatch, first, second)
+    with open_store(DataFolder(tmp_path), None) as store:
+        assert (len(list(store.runs.read(settling))), store.runs.latest_stored_time()) == (4, 1)
+
+
+def test_runs_that_opened_together_have_their_positions_written_a_few_at_a_time(tmp_path, monkeypatch):
+    monkeypatch.setattr(index, "_LEAST_WAIT", 0)
+    traces, written = [number.to_bytes(16) for number in range(1, 101)], []
+
+    async def live(store):
+        async with store.committer.running():
+            for number in range(1700):
+                fill(store.runs, traces[number % 100], 1)
+                if number % 10 == 0 and number > 1550:
+                    await store.committer.synced()
+                    written.append(store.runs._reader.execute("SELECT count(DISTINCT trace_id) FROM positions").get)
+
+    with open_store(DataFolder(tmp_path), None) as store:
+        asyncio.run(live(store))
+    assert max(after - before for before, after in pairwise(written)) == 10
 
 
 def test_what_is_left_of_a_run_whose_deletion_was_cut_short_expires(tmp_path, monkeypatch):

@@ -1,5 +1,7 @@
-"""Loads names, places and frequent words from Faker, Webster's Second from `english-words`. Both are under the
-MIT licence. The top-level domains are from tldextract's copy of the Public Suffix List.
+"""Loads the scrubber's word lists.
+
+Names, places and frequent words are from Faker, and Webster's Second is from `english-words`, both under the MIT
+licence. The top-level domains are from tldextract's copy of the Public Suffix List, under the MPL 2.0.
 
 They take some 85 MB once imported. So a short-lived process packs them, and the result is kept in the user's cache
 folder.

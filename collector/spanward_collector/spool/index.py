@@ -17,8 +17,9 @@ from spanward_collector.spool.committer import Committer
 from spanward_collector.spool.parts import Parameters
 
 TABLE = "CREATE TABLE positions (trace_id BLOB, position INTEGER, PRIMARY KEY (trace_id, position)) WITHOUT ROWID;"
-_MOST_WAITING, _MOST_WAITING_A_RUN, _MARK_EVERY = 100_000, 16, 5000
-"""A restart goes through the records since the oldest that waits, so that may be only so far back."""
+_LEAST_WAIT, _WAIT_FOR_EACH_RUN = 100_000, 16
+"""For how many newer records a position may wait. A restart has to go through those, and a flush writes three pages."""
+_MARK_EVERY = 5000
 _MARK = b""
 """In place of a trace id, it marks the position up to which every record is in the table."""
 
@@ -38,19 +39,23 @@ def upgrade_format_2(connection: apsw.Connection) -> None:
     connection.execute("DROP INDEX records_by_trace")
 
 
-class _Positions(Struct, gc=False):
+class _Waiting(Struct, gc=False):
     positions: "array[int]"
-    since: int
-    """While they wait, how many records came before the first. Once they are written, the batch that has the last."""
+    records_before: int
     are_all: bool = False
     """The table has none of the run's."""
+
+
+class _Uncommitted(Struct, gc=False):
+    positions: "array[int]"
+    batch: int
 
 
 class TraceIndex:
     def __init__(self, reader: apsw.Connection, committer: Committer) -> None:
         self._reader, self._committer = reader, committer
-        self._waiting = OrderedDict[bytes, _Positions]()
-        self._uncommitted: dict[bytes, _Positions] = {}
+        self._waiting = OrderedDict[bytes, _Waiting]()
+        self._uncommitted: dict[bytes, _Uncommitted] = {}
         self.marked: int = reader.execute("SELECT max(position) FROM positions WHERE trace_id = ?", (_MARK,)).get or 0
         """A new record's position must be above it."""
         self._records = self._records_at_mark = 0
@@ -60,26 +65,27 @@ class TraceIndex:
 
     def begin(self, trace_id: bytes) -> None:
         """For a run that is known to have no records, just before its first."""
-        self._waiting[trace_id] = _Positions(array("q"), self._records, are_all=True)
+        self._waiting[trace_id] = _Waiting(array("q"), self._records, are_all=True)
 
     def add(self, trace_id: bytes, position: int) -> None:
         if waiting := self._waiting.get(trace_id):
             waiting.positions.append(position)
         else:
-            self._waiting[trace_id] = _Positions(array("q", [position]), self._records)
+            self._waiting[trace_id] = _Waiting(array("q", [position]), self._records)
         self._records += 1
 
     def positions(self, trace_id: bytes, after: int) -> Iterator[list[int]]:
         """In order, some at a time."""
-        held = [one for one in (self._uncommitted.get(trace_id), self._waiting.get(trace_id)) if one]
-        is_table_read = bool(held) and (held[0].are_all or after >= held[0].positions[0])
+        uncommitted, waiting = self._uncommitted.get(trace_id), self._waiting.get(trace_id)
+        held = [one.positions for one in (uncommitted, waiting) if one]
+        is_table_read = bool(waiting and waiting.are_all and not uncommitted) or bool(held and after >= held[0][0])
         while not is_table_read:
             written = [position for (position,) in self._reader.execute(_WRITTEN, (trace_id, after, _AT_ONCE))]
             is_table_read = len(written) < _AT_ONCE
             if written:
                 yield written
                 after = written[-1]
-        for positions in [one.positions for one in held]:
+        for positions in held:
             for first in range(bisect_right(positions, after), len(positions), _AT_ONCE):
                 yield positions[first : first + _AT_ONCE].tolist()
 
@@ -90,16 +96,16 @@ class TraceIndex:
             self._committer.put_all("positions", rows, _ROW_BYTES * len(rows))
             earlier = self._uncommitted.get(trace_id)
             positions = earlier.positions + waiting.positions if earlier else waiting.positions
-            self._uncommitted[trace_id] = _Positions(positions, self._committer.batch)
+            self._uncommitted[trace_id] = _Uncommitted(positions, self._committer.batch)
 
     def waiting(self) -> Iterator[bytes]:
         return iter(self._waiting)
 
-    def overdue(self) -> bytes | None:
+    def overdue(self, open_runs: int) -> bytes | None:
         """A run whose positions have waited long enough."""
         trace_id, oldest = next(iter(self._waiting.items()), (None, None))
-        most = max(_MOST_WAITING, _MOST_WAITING_A_RUN * len(self._waiting))
-        return trace_id if oldest and self._records - oldest.since > most else None
+        longest = max(_LEAST_WAIT, _WAIT_FOR_EACH_RUN * open_runs)
+        return trace_id if oldest and self._records - oldest.records_before > longest else None
 
     def move_mark(self, newest: int) -> None:
         """Only now and then, since it is one more page to write."""
@@ -110,4 +116,4 @@ class TraceIndex:
             self._committer.put("positions", _MARK, self.marked)
 
     def _forget_committed(self, batch: int) -> None:
-        self._uncommitted = {trace_id: one for trace_id, one in self._uncommitted.items() if one.since > batch}
+        self._uncommitted = {trace_id: one for trace_id, one in self._uncommitted.items() if one.batch > batch}

@@ -79,8 +79,9 @@ class RunStore:
         return trace_id in self._unfinished
 
     def latest_stored_time(self) -> float:
-        rows = list(self._reader.execute("SELECT trace_id, position FROM records ORDER BY position DESC LIMIT 1"))
-        return max((record.at for last, at in rows for _, record in self._stored(last, at - 1, "NULL")), default=0)
+        query = "SELECT trace_id, position FROM records ORDER BY position DESC LIMIT 1"
+        trace_id, last = self._reader.execute(query).get or (b"", 0)
+        return max((record.at for _, record in self._stored(trace_id, last - 1, "NULL")), default=0) if last else 0
 
     def append(self, trace_id: bytes, record: Record) -> int:
         for observe in self.observers:
@@ -147,8 +148,6 @@ class RunStore:
             self._committer.put("runs", trace_id, retention.until + self.ahead, order, decision)
 
     def release(self, trace_id: bytes) -> None:
-        if trace_id in self._unfinished or trace_id in self._changed:
-            self._encrypt()  # or its last rows would be written after the others were deleted
         if trace_id in self._unfinished:
             self._unfinished.remove(trace_id)
             self._committer.put("runs", trace_id, 0, None, None)  # if the deletion is cut short, the rest expires
@@ -221,8 +220,6 @@ class RunStore:
             self._hide_records(key)
             self.append(key, record)
             self.retain(key, retention)
-        if older:
-            self._encrypt()
         for key in older:
             self._delete_records(key, upto)
 
@@ -231,6 +228,7 @@ class RunStore:
         self._changing(trace_id).released_upto = self._position
 
     def _delete_records(self, trace_id: bytes, upto: int) -> None:
+        self._encrypt()  # a commit may end in this deletion, and must have the records of every position in it
         self._committer.write(f"DELETE FROM records WHERE {_OF_RUNS.format('?')} AND position <= ?", trace_id, upto)
         self._committer.write("DELETE FROM positions WHERE trace_id = ? AND position <= ?", trace_id, upto)
 
@@ -260,11 +258,11 @@ class RunStore:
 
     def _close_batch(self) -> None:
         self._encrypt()
-        while (overdue := self._index.overdue()) is not None:
+        while (overdue := self._index.overdue(len(self._unfinished))) is not None:
             self._write_positions(overdue)
         self._index.move_mark(self._position)
         self._batched_upto = self._position
 
     def _forget_written(self, batch: int) -> None:
-        self._unwritten = {at: record for at, record in self._unwritten.items() if at > self._batched_upto}
+        self._unwritten = {position: one for position, one in self._unwritten.items() if position > self._batched_upto}
         self._changed = {trace_id: change for trace_id, change in self._changed.items() if change.batch > batch}

@@ -41,7 +41,8 @@ class Breaker:
         if not (budget := self._budget_to_hold(run)):
             return None
         seconds = run.seconds_spent() if self._counts_time else 0
-        so_far = RuleInput(spending, spending.totals(conclusive=False), seconds, 0, False, since=since, locates=False)
+        totals = spending.totals(conclusive=False)
+        so_far = RuleInput(spending, totals, seconds, conclusive=False, since=since, locates=False)
         if not budget.breaches(so_far):
             return None
         for rival in () if run.has_root else self._budgets[: self._budgets.index(budget)]:

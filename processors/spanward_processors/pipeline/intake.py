@@ -79,8 +79,6 @@ class Intake:
         # A log record may come before the spans that would show whether it is needed.
         if with_messages and (tally.spending.tool_calls.need_messages or not infos[0].span_id):
             tally.read_messages(with_messages)
-        elif with_messages and not tally.logs:
-            tally.spending.tool_calls.forget_messages()
         if self._schemas:
             check, size = partial(self._schemas.check, infos=infos, result=result), sum(map(_content_size, infos))
             if tally.deferred or size > _CHECKED_AT_ONCE:

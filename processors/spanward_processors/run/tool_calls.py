@@ -97,13 +97,8 @@ class ToolCalls(Struct, eq=False, gc=False):
             self._complete_near(mention.at - 1, mention.call_id)
             self._complete_near(mention.at, "")
 
-    def forget_messages(self) -> None:
-        """For when they are not needed."""
-        if not self._told_only:
-            self._messages = None
-
     def _indexed(self) -> _Index:
-        """It is first asked for before any spans are merged."""
+        """It is built before the first merge, after which `by_span` no longer has each span's own parent and id."""
         if not self._index:
             self._index = _Index(names={call.name for call in self.by_span.values()})
             for call in self.by_span.values():
