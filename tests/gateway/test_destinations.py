@@ -8,6 +8,7 @@ import pytest
 from google.rpc.error_details_pb2 import RetryInfo
 from google.rpc.status_pb2 import Status
 
+from spanward_collector.exporters import backend
 from spanward_collector.exporters.backends.otlp.settings import OtlpSettings
 from spanward_collector.exporters.base import Accepted, Rejected, Retry, TooLarge
 from spanward_collector.otlp.protocol import STATUS_DETAILS, export_response
@@ -157,3 +158,8 @@ def test_a_backlog_follows_a_corrected_address_and_outlives_its_destination(serv
     assert "has left the policy" in gateway.command("rejected").stdout
     gateway.command("rejected", "--resend")
     eventually(lambda: trace.hex() in gateway.command("traces", "--workspace", "breaker").stdout)
+
+
+def test_a_backend_without_its_key_is_told_so():
+    with pytest.raises(TypeError, match="the backend Acme needs the class variable 'key'"):
+        type("Acme", (backend.Backend,), {"description": "Acme's store."})

@@ -43,6 +43,17 @@ def test_two_instrumentations_without_response_ids_count_once(trace):
     assert spent(request(first, scope="one"), request(second, scope="another")) == (1, 100)
 
 
+@pytest.mark.parametrize("later", [0, 3, 11, 12, 13, 30])
+def test_a_second_span_of_a_call_is_known_however_many_calls_came_between(trace, later):
+    between = [one for n in range(10, 10 + 2 * later, 2) for one in (model(trace, n), tool(trace, n + 1, {"n": n}))]
+    inner = model(trace, 2, parent=3), tool(trace, 4, {}, parent=5), model(trace, 6)
+    outer = model(trace, 3, attributes=NO_ID, at=2), tool(trace, 5, {}, at=4), request(model(trace, 6), scope="other")
+    outer[2].resource_spans[0].scope_spans[0].spans[0].span_id = (7).to_bytes(8)
+    for first, last in (inner, outer), (outer, inner):
+        summary = summary_of(*first, *between, *last)
+        assert (summary["turns"], summary["tool_calls"]) == (2 + later, 1 + later)
+
+
 def test_identical_calls_in_parallel_each_count(trace):
     assert spent(*(model(trace, number, attributes=NO_ID, at=2) for number in (2, 3, 4))) == (3, 300)
 

@@ -207,3 +207,14 @@ def test_calls_without_spans_count_beside_another_tools_calls_that_have_them(tra
         asking.attributes.add(key="gen_ai.response.finish_reasons").value.string_value = "tool_calls"
     spans.insert(1, tool(trace, 3, {"page": 0}, "found", tool_name=name))
     assert outcome(*spans)[:3] == ((3, 2, "repeated_failures") if name == "search" else (1, 0, None))
+
+
+def test_a_late_span_without_content_gets_its_error_from_messages_that_came_before_other_tools(trace):
+    asked, answered = genai("call_" + "1" * 20, {"page": 1}, "Error: no")
+    first = model(trace, 10, attributes={"gen_ai.output.messages": json.dumps([asked])})
+    second = model(trace, 20, attributes={"gen_ai.input.messages": json.dumps([asked, answered])})
+    others = [tool(trace, number, {"page": number}, "ok", tool_name="get") for number in (23, 24)]
+    third = model(trace, 30, attributes={"gen_ai.input.messages": "[]"})
+    late = tool(trace, 13, tool_name="find", attributes={"gen_ai.tool.call.id": "call_" + "1" * 20})
+    summary = summary_of(first, second, *others, third, late, root(trace))
+    assert (summary["tool_calls"], summary["tool_failures"]) == (3, 1)

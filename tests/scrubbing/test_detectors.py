@@ -15,6 +15,8 @@ JWT = ".".join([base64.urlsafe_b64encode(b'{"alg":"HS256"}').decode(), "eyJ" + m
 PERSONAL = [
     f"Write to «EMAIL_ADDRESS {MAIL}».Then wait",
     "from=«EMAIL_ADDRESS d'arcy+shop@mail.example.co.uk», «EMAIL_ADDRESS zoë@münchen.de»",
+    "«EMAIL_ADDRESS ivan@xn--e1afmkfd.xn--p1ai», «EMAIL_ADDRESS иван@пример.РФ», «EMAIL_ADDRESS kim@shop.co.za»",
+    "«EMAIL_ADDRESS ana@studio.photography».Thanks, and import lodash@latest.nosuchending",
     "请联系«EMAIL_ADDRESS li.wei@example.cn»谢谢",
     f"b'«EMAIL_ADDRESS {MAIL}»' <«EMAIL_ADDRESS ops@build.internal»>",
     "«EMAIL_ADDRESS " + "long." * 20 + "name@example.org»",

@@ -18,6 +18,11 @@ class Backend(Settings):
     """Required: the section's text in the policy's reference."""
     signals: ClassVar[frozenset[Signal]] = frozenset(Signal)
 
+    @classmethod
+    def __pydantic_init_subclass__(cls, **_: object) -> None:
+        if missing := [name for name in ("key", "description") if not hasattr(cls, name)]:
+            raise TypeError(f"the backend {cls.__name__} needs the class variable {missing[0]!r}")
+
     @property
     def identity(self) -> str:
         """Equal for two sections that name the same backend. It may hold secrets, and is never shown."""

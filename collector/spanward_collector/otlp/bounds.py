@@ -17,13 +17,11 @@ from spanward_processors.otlp.shortening import shortened
 from spanward_processors.otlp.signals import ITEM_TYPES, Signal
 from spanward_processors.otlp.wire import Bytes, Envelope, Item, fields, has_more_values
 from spanward_processors.policy import Policy
-from spanward_processors.scrubbing.rules import TOO_LARGE
 
 MOST_COPIED_BYTES = 4 << 20
 """What the copies of resources and scopes may take in a slice. A request has that, and some times its own size."""
 _COPIED_TIMES_SIZE = 4
 _ITEM_BYTES, _ENVELOPE_BYTES, _SMALL_ENVELOPE_BYTES = 8 << 20, 1 << 20, 4 << 10
-_MARKER = f"<{TOO_LARGE.type}>".encode()
 
 
 class _RefusedError(Exception):
@@ -58,7 +56,7 @@ class Bounds:
         if len(item) <= _ITEM_BYTES or not self._policy:
             return bytes(item)
         most, largest_value = max(_ITEM_BYTES, 2 * self._policy.scrub.max_size), self._policy.limits.attribute_size
-        short = shortened(self._kind, item, most, _MARKER)
+        short = shortened(self._kind, item, most)
         if short.largest_value > largest_value:
             raise _RefusedError(value_too_large(largest_value))
         if len(short.data) > 2 * most:
@@ -94,8 +92,8 @@ class Bounds:
         return True
 
     def _made_small(self, envelope: Envelope) -> Envelope:
-        resource = shortened(Resource.DESCRIPTOR, envelope.resource, _SMALL_ENVELOPE_BYTES, _MARKER)
-        scope = shortened(InstrumentationScope.DESCRIPTOR, envelope.scope, _SMALL_ENVELOPE_BYTES, _MARKER)
+        resource = shortened(Resource.DESCRIPTOR, envelope.resource, _SMALL_ENVELOPE_BYTES)
+        scope = shortened(InstrumentationScope.DESCRIPTOR, envelope.scope, _SMALL_ENVELOPE_BYTES)
         self.replaced += resource.replaced + scope.replaced
         return replace(envelope, resource=resource.data, scope=scope.data)
 

@@ -16,13 +16,14 @@ from spanward_collector.otlp.protocol import export_response
 from spanward_collector.service.dispatcher import Dispatcher
 from spanward_collector.service.gateway import Gateway
 from spanward_processors.conventions.events import spans_of_events
+from spanward_processors.otlp.shortening import MARKER
 from spanward_processors.otlp.signals import Signal
 from spanward_processors.scrubbing.rules import TOO_LARGE
 
 log = logging.getLogger(__name__)
 
 UPLOAD_SECONDS = 60
-_REPLACED = f"the largest values of an item or a resource that is too large were replaced by <{TOO_LARGE.type}>"
+_REPLACED = f"the largest values of an item or a resource that is too large were replaced by {MARKER}"
 
 
 class UnauthenticatedError(Exception):

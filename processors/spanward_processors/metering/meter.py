@@ -15,7 +15,6 @@ from spanward_processors.metering.series import OTHER, Series, Table
 from spanward_processors.metering.settings import MetricsSettings
 from spanward_processors.run.records import Counted, EffectCounts, Totals
 from spanward_processors.run.state import Run
-from spanward_processors.run.tally import Tally
 from spanward_processors.run.turns import Turn
 
 _MINUTES_RECENT = 60
@@ -78,7 +77,7 @@ class Meter:
     def count_calls(self, run: Run, totals: Totals) -> None:
         """Those that have not been counted. `count` is to follow."""
         tally, spending = run.tally, run.tally.spending
-        if not _is_an_agents(tally):
+        if not tally.shows_an_agent:
             return
         service, agent = _labels_of(run)
         if _is_irregular(run):
@@ -92,7 +91,7 @@ class Meter:
     def count(self, run: Run, totals: Totals, effects: EffectCounts | None, now: float) -> Counted:
         """Returns how much of the run has now been counted."""
         tally, before = run.tally, run.metering.counted
-        if not _is_an_agents(tally):
+        if not tally.shows_an_agent:
             return before
         counted = Counted(
             len(tally.parents), totals.turns, totals.input_tokens, totals.output_tokens, True, None,
@@ -159,13 +158,6 @@ class Meter:
             gained = _each(add, self._by_minute.pop()[1], gained)
         self._by_minute.append((minute, gained))
         return highest
-
-
-def _is_an_agents(tally: Tally) -> bool:
-    """So far."""
-    spending = tally.spending
-    has_calls = spending.turns or spending.tool_calls or spending.reported
-    return bool(has_calls or tally.agents or tally.guard_activity or tally.lifted)
 
 
 def _is_irregular(run: Run) -> bool:

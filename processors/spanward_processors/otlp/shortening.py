@@ -7,6 +7,8 @@ from opentelemetry.proto.common.v1.common_pb2 import AnyValue
 
 from spanward_processors.otlp.wire import Bytes, field, fields
 
+TOO_LARGE_TYPE = "UNSCRUBBED_TOO_LARGE"
+MARKER = f"<{TOO_LARGE_TYPE}>"
 _SHORTEST_REPLACED = 256
 
 
@@ -23,10 +25,10 @@ class _Value(NamedTuple):
     is_any_value: bool
 
 
-def shortened(kind: Any, data: Bytes, most: float, marker: bytes) -> Shortened:
+def shortened(kind: Any, data: Bytes, most: float) -> Shortened:
     """It is still larger than `most` if it is made of small values. Raises `DecodeError` if it is damaged."""
     values = sorted(_values(kind, data, 0, len(data)), reverse=True)
-    size, replacements = len(data), dict[int, bytes]()
+    size, replacements, marker = len(data), dict[int, bytes](), MARKER.encode()
     for value in values:
         if size <= most:
             break

@@ -20,7 +20,6 @@ from spanward_processors.otlp.splitting import NO_TRACE, TraceItems, by_trace, c
 from spanward_processors.otlp.wire import LARGE_BYTES, unwrap, wrap_all
 from spanward_processors.pipeline.proxied_calls import ProxiedCalls
 from spanward_processors.run.records import Untraced
-from spanward_processors.scrubbing.rules import TOO_LARGE
 
 _NO_SPAN = bytes(8)
 _ESCALATION = "spanward.escalation"
@@ -181,5 +180,4 @@ def _has_valid_ids(info: SpanInfo) -> bool:
 
 def _bounded_metadata(span: LazySpan) -> bytes:
     """A name of megabytes, say, would otherwise be stored twice."""
-    marker = f"<{TOO_LARGE.type}>".encode()
-    return shortened(Span.DESCRIPTOR, memoryview(span.SerializeToString()), LARGE_BYTES, marker).data
+    return shortened(Span.DESCRIPTOR, memoryview(span.SerializeToString()), LARGE_BYTES).data

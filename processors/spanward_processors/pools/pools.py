@@ -81,7 +81,7 @@ class Pools:
             # A repeated span, or a late one from an earlier period, does not show that the run is still going.
             if gained > 0 or (after.items > before.items and not _ended_before_period(run, key[0], now)):
                 to_hold.append(key)
-        if to_hold and _is_an_agents(run):
+        if to_hold and _has_work_to_stop(run):
             self._hold(run, self._accounts(run, to_hold, now), now)
         if self._quota_pools and run.tally.end / 1e9 > now - MINUTE:  # an exporter's backlog is no burst
             for consumer, used in after.by_consumer.items():
@@ -182,11 +182,9 @@ class Pools:
                 self._runs.warn(run, breach(account, pool, after, now), now)
 
 
-def _is_an_agents(run: Run) -> bool:
-    """The same user's or service's ordinary requests are traces too, and there is nothing in them to stop."""
-    tally, spending = run.tally, run.tally.spending
-    has_calls = spending.turns or spending.tool_calls or spending.reported or spending.carried.turns
-    return bool(has_calls or tally.agents or tally.is_guarded)
+def _has_work_to_stop(run: Run) -> bool:
+    """A user's ordinary requests have none. An agent's spans may have expired, or be still to come."""
+    return run.tally.shows_an_agent or bool(run.tally.spending.carried.turns or run.tally.spending.reservations)
 
 
 def _ended_before_period(run: Run, cap: Cap | None, now: float) -> bool:

@@ -72,10 +72,7 @@ class PastRun:
 
     @property
     def is_agent_run(self) -> bool:
-        """Whether the trace is an agent's and not, say, a web server's."""
-        tally, spending = self.run.tally, self.run.tally.spending
-        has_calls = spending.turns or spending.tool_calls or spending.reported or self.recorded("turns")
-        return bool(has_calls or tally.agents or tally.guard_activity)
+        return self.run.tally.shows_an_agent or bool(self.recorded("turns"))
 
     @property
     def is_summarized(self) -> bool:

@@ -301,6 +301,13 @@ class Tally(Struct, eq=False, gc=False):
         return next((turn.agent for turn in self.spending.turns.in_order()), "")
 
     @property
+    def shows_an_agent(self) -> bool:
+        """A web server's requests are traces too."""
+        spending = self.spending
+        has_calls = spending.turns or spending.tool_calls or spending.reported
+        return bool(has_calls or self.agents or self.guard_activity or self.lifted)
+
+    @property
     def misses_model_calls(self) -> bool:
         """It looks like an agent's run, and none of its spans is known as a model call."""
         spending = self.spending

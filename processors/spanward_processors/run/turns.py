@@ -64,7 +64,8 @@ class Turns(Struct, eq=False, gc=False):
     _by_span: dict[bytes, Turn] = EMPTY
     _by_response: dict[str, ModelCall] = EMPTY
     _by_parent: dict[bytes, ModelCall] = EMPTY
-    """These two are filled once a span may describe a known call, or there are too many to look through."""
+    _is_indexed: bool = False
+    """The two above are filled once a span may describe a known call, or there are too many to look through."""
     _calls: list[ModelCall] = []
     _latest_end: int = 0
     _constant_id: str = ""
@@ -124,12 +125,15 @@ class Turns(Struct, eq=False, gc=False):
         if not self._calls:
             self._by_span, self.usage_by_consumer = {}, {}
         duplicates: Collection[Turn] = ()
-        if self._may_be_known(call):
+        may_be_known = self._may_be_known(call)
+        if not self._is_indexed and (may_be_known or len(self._calls) >= _FEW_TURNS):
+            self._build_indices()
+        if may_be_known:
             polled = self._by_response.get(call.response_id) if call.may_be_poll else None
             if polled and _source(polled) == _source(call):
                 return False
             duplicates = {turn for turn in self._duplicates_of(call) if len(turn.calls) < _MOST_DESCRIPTIONS}
-        if self._by_parent:
+        if self._is_indexed:
             self._index(call)
         self._sorted, call.span_name = None, shared(call.span_name)
         if call.end > self._latest_end:
@@ -153,17 +157,18 @@ class Turns(Struct, eq=False, gc=False):
         return not duplicates and not (call.is_bare and self.certain)
 
     def _may_be_known(self, call: ModelCall) -> bool:
-        is_within_another = call.start < self._latest_end or call.parent_id in self._by_span
-        if not self._by_parent:
-            is_linked = call.span_id in map(_parent, self._calls) or (
-                call.response_id and call.response_id in map(_response, self._calls)
-            )
-            if not (is_within_another or is_linked or len(self._calls) >= _FEW_TURNS):
-                return False
-            self._by_response, self._by_parent = {}, {}
-            for turn in self._by_span.values():
-                self._index(turn.calls[0])
-        return is_within_another or call.response_id in self._by_response or call.span_id in self._by_parent
+        """Whether another span may describe the same call."""
+        if call.start < self._latest_end or call.parent_id in self._by_span:
+            return True
+        if self._is_indexed:
+            return call.response_id in self._by_response or call.span_id in self._by_parent
+        is_parent = call.span_id in map(_parent, self._calls)
+        return is_parent or bool(call.response_id and call.response_id in map(_response, self._calls))
+
+    def _build_indices(self) -> None:
+        self._is_indexed, self._by_response, self._by_parent = True, {}, {}
+        for turn in self._by_span.values():
+            self._index(turn.calls[0])
 
     def _index(self, call: ModelCall) -> None:
         if call.answered or call.parent_id not in self._by_parent:

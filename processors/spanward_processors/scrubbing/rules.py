@@ -8,6 +8,8 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
+from spanward_processors.otlp.shortening import TOO_LARGE_TYPE
+
 Action = Literal["redact", "hash", "remove"]
 Stretch = tuple[int, int]
 """The start and end of a part of a text."""
@@ -51,7 +53,7 @@ class UnscrubbableError(Exception):
         self.rule = rule
 
 
-TOO_LARGE = Rule("UNSCRUBBED_TOO_LARGE", "max_size")
+TOO_LARGE = Rule(TOO_LARGE_TYPE, "max_size")
 TOO_DEEP = Rule("UNSCRUBBED_TOO_DEEP", "max_depth")
 TOO_SLOW = Rule("UNSCRUBBED_TOO_SLOW", "timeout")
 FAILED = Rule("UNSCRUBBED_ERROR", "error")
