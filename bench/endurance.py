@@ -7,9 +7,9 @@ import os
 import statistics
 import sys
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial
-from itertools import zip_longest
+from itertools import islice, zip_longest
 
 from opentelemetry.proto.trace.v1.trace_pb2 import Span
 
@@ -20,6 +20,7 @@ from tests.support.gateway import eventually
 from tests.support.spans import model, new_trace, request, root, span, tool
 
 DESIGN_LOAD = 333
+FEW_RUNS, MANY_RUNS = 1000, 100_000
 NO_LIMITS = [{"turns": None, "tokens": None}]
 
 
@@ -72,23 +73,30 @@ def open_traces() -> str:
 def open_runs() -> str:
     """The CPU time of a span while 1,000 or 100,000 recorded runs are open, each of which gets one span in turn.
 
-    The first case plays 20,000 runs and the second 100,000, and of each run the first five spans and the root. Settling
-    and export count too.
+    Each case plays the first five spans and the root of 100,000 runs. Settling and export count too. The two gateways
+    take turns, a request each, so that a change in the machine's speed affects both alike.
     """
-    figures = []
-    for count, rounds in (1000, 20), (100_000, 1):
-        with rig() as running:
-            fresh, before = runs(), running.cpu_seconds()
-            for _ in range(rounds):
-                spans = [_first_spans_and_root(next(fresh)) for _ in range(count)]
-                for place in zip_longest(*spans):
-                    for start in range(0, count, 100):
-                        if items := [*filter(None, place[start : start + 100])]:
-                            running.send(Batch(wrap_all(items), len(items)))
+    with rig() as few, rig() as many:
+        cases = {FEW_RUNS: few, MANY_RUNS: many}
+        before = {count: running.cpu_seconds() for count, running in cases.items()}
+        played = [_first_spans_and_root(run) for run in islice(runs(), MANY_RUNS)]
+        for requests in zip(*(_in_turn(played, count) for count in cases), strict=True):
+            for running, batch in zip(cases.values(), requests, strict=True):
+                running.send(batch)
+        figures = []
+        for count, running in cases.items():
             running.await_delivery()
-            each = (running.cpu_seconds() - before) / running.sent * 1e6
+            each = (running.cpu_seconds() - before[count]) / running.sent * 1e6
             figures.append(f"{count:,} open: {each:.0f} µs a span, peak {max(running.memory):.0f} MB")
     return "; ".join(figures)
+
+
+def _in_turn(played: list[list[Item]], open_at_once: int) -> Iterator[Batch]:
+    for first in range(0, len(played), open_at_once):
+        for place in zip_longest(*played[first : first + open_at_once]):
+            for start in range(0, open_at_once, 100):
+                items = [*filter(None, place[start : start + 100])]
+                yield Batch(wrap_all(items), len(items))
 
 
 def _first_spans_and_root(run: Batch) -> list[Item]:

@@ -17,7 +17,7 @@ class Limits(Settings):
     attribute_size: Size = Field(ByteSize(16 << 20), description="One attribute's value, or one log body.")
     spans_per_trace: Count = Field(200_000, description="Spans in one trace, and as many log records.")
     open_traces: Count = Field(250_000, description="Traces that have not settled.")
-    memory: Size = Field(ByteSize(288 << 20), description="Memory for open runs.")
+    memory: Size = Field(ByteSize(256 << 20), description="Memory for open runs.")
     in_flight: Size = Field(ByteSize(64 << 20), description="Memory for the requests that are being received.")
     drain_time: Duration = Field(10, description="How long a stopping gateway goes on delivering.")
     disk: Size = Field(ByteSize(8 << 30), description="Disk space for the spool, apart from backlogs.")

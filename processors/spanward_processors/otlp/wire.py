@@ -3,8 +3,8 @@
 Traces, logs and metrics number their fields alike, and joined requests are one valid request.
 """
 
-import struct
 from collections.abc import Iterable, Iterator
+from functools import lru_cache
 from typing import TypeVar
 
 from google.protobuf.descriptor import Descriptor, FieldDescriptor
@@ -19,7 +19,6 @@ _EIGHT_BYTES = FieldDescriptor.TYPE_DOUBLE, FieldDescriptor.TYPE_FIXED64
 _PRINTABLE = bytes(range(32, 256))
 _WEIGHED_AT_ONCE = 4 << 20
 _LARGEST_COPIED = 4000
-_TWO_BYTES, _THREE_BYTES = struct.Struct("2B").pack, struct.Struct("3B").pack
 _LISTED_CHILDREN = 2000
 """More would take memory out of all proportion if they were tiny, so they are looked for a second time instead."""
 
@@ -106,11 +105,9 @@ def field(number: int, content: bytes) -> bytes:
     return prefix(number, len(content)) + content
 
 
+@lru_cache(maxsize=4096)  # it is called six times for a span that comes alone
 def prefix(number: int, length: int) -> bytes:
     """The tag and the length with which a message, a string or bytes start."""
-    if number < 16 and length < 0x4000:  # as for most spans, and what goes round them
-        tag = number << 3 | _DELIMITED
-        return _TWO_BYTES(tag, length) if length < 0x80 else _THREE_BYTES(tag, length & 0x7F | 0x80, length >> 7)
     encoded = bytearray()
     for value in (number << 3 | _DELIMITED, length):
         while value > 0x7F:

@@ -19,7 +19,7 @@ from spanward_processors.run.shared import EMPTY_LIST
 from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
-_SHARE_WHOLE = 2 / 3
+_SHARE_WHOLE = 0.6
 """It is fixed, since the memory that whole runs give up is in pieces too small for snapshots."""
 _HEAVIEST_PACKED = 2 << 20
 _UNPACKED_KEPT = 500
