@@ -171,6 +171,17 @@ def test_lifting_a_run_lets_only_that_run_go_on():
     assert (world.ask(lifted, "model"), world.spend(1)) == (None, "spend")
 
 
+@pytest.mark.parametrize("pause", [0, 601])
+def test_a_lifted_run_that_only_ends_is_not_stopped_again_by_a_cap(pause, trace):
+    world = CappedWorld(DAILY, budgets=[{"turns": 1}])
+    assert [world.spend(100, trace=trace, number=number) for number in (2, 3)] == [None, "turns"]
+    control.lift(world.pipeline, trace, "ops", "let it finish", world.now)
+    world.spend(1000)
+    world.wait(pause)
+    world.send(*world.dated(root(trace)))
+    assert world.pipeline.runs[trace].breaker.aborts == 1
+
+
 @pytest.mark.parametrize("restarts", [False, True])
 def test_spans_that_are_counted_before_they_are_stored_are_charged_once(restarts):
     world, trace = CappedWorld(DAILY), new_trace()

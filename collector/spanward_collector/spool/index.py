@@ -1,7 +1,8 @@
 """Says at which positions of the spool a run's records are.
 
 An ordinary index would rewrite a page for each span that arrives alone, which is more than the span itself takes. So a
-run's positions wait in memory and are written together. After a restart, the newest records tell which were waiting.
+run's positions wait in memory and are written together. After a restart, the records since a stored mark tell which
+were waiting.
 """
 
 from array import array

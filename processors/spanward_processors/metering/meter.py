@@ -77,7 +77,7 @@ class Meter:
     def count_calls(self, run: Run, totals: Totals) -> None:
         """Those that have not been counted. `count` is to follow."""
         tally, spending = run.tally, run.tally.spending
-        if not tally.shows_an_agent:
+        if not (tally.shows_an_agent or tally.lifted):
             return
         service, agent = _labels_of(run)
         if _is_irregular(run):
@@ -91,7 +91,7 @@ class Meter:
     def count(self, run: Run, totals: Totals, effects: EffectCounts | None, now: float) -> Counted:
         """Returns how much of the run has now been counted."""
         tally, before = run.tally, run.metering.counted
-        if not tally.shows_an_agent:
+        if not (tally.shows_an_agent or tally.lifted):
             return before
         counted = Counted(
             len(tally.parents), totals.turns, totals.input_tokens, totals.output_tokens, True, None,

@@ -1,4 +1,4 @@
-"""Open runs, packed to a tenth of their size. Unpacking one takes a fraction of the time of a rebuild from the spool.
+"""Open runs, packed to a seventh of their size. Unpacking one takes far less time than a rebuild from the spool.
 
 A snapshot never leaves this process, so it is no stored format.
 """
@@ -18,15 +18,13 @@ _ENTRY_BYTES, _BUFFER_BYTES = 300, 8192
 _SAMPLES, _LONGEST_SAMPLE, _LEVEL = 32, 8000, -1
 _PROTOCOL = 3
 """The last that numbers what it memoizes, so that an unpickler can go on from another's memo."""
-_BLANK = Run(b"")
 _COMMON = (
     Run, tally.Tally, tally.Spending, turns.Turns, turns.Turn, tool_calls.ToolCalls, agents.Callers, Reservations,
     message_calls.MessageCalls, records.Totals, records.Counted, parts.BreakerState, parts.FindingsState,
     parts.MeteringState, parts.ScrubbingState, parts.ExportState, info.ModelCall, info.ToolCall, info.Usage, info.Agent,
     info.Deployment, info.MessageToolCall, shared.EMPTY, shared.EMPTY_LIST, set, frozenset,
-    _BLANK.reasons, _BLANK.tally.before_lift, _BLANK.metering.counted, info.NO_USAGE,
 )  # fmt: skip
-"""Classes and constants. Writing them out would take half of the time, so every pickle has them in its memo."""
+"""Looking these up by name would take half of the time, so every pickle starts with them in its memo."""
 
 _primed_pickler = pickle.Pickler(_primer := BytesIO(), _PROTOCOL)
 _primed_pickler.dump(_COMMON)

@@ -305,7 +305,7 @@ class Tally(Struct, eq=False, gc=False):
         """A web server's requests are traces too."""
         spending = self.spending
         has_calls = spending.turns or spending.tool_calls or spending.reported
-        return bool(has_calls or self.agents or self.guard_activity or self.lifted)
+        return bool(has_calls or self.agents or self.guard_activity)
 
     @property
     def misses_model_calls(self) -> bool:
