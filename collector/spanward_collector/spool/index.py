@@ -19,8 +19,9 @@ from spanward_collector.spool.parts import Parameters
 
 TABLE = "CREATE TABLE positions (trace_id BLOB, position INTEGER, PRIMARY KEY (trace_id, position)) WITHOUT ROWID;"
 _LEAST_WAIT, _WAIT_FOR_EACH_RUN = 100_000, 16
-"""For how many newer records a position may wait. A restart has to go through those, and a flush writes three pages."""
+"""In newer records. A longer wait writes fewer pages, and leaves more records for a restart to go through."""
 _MARK_EVERY = 5000
+"""In records."""
 _MARK = b""
 """In place of a trace id, it marks the position up to which every record is in the table."""
 
@@ -79,7 +80,7 @@ class TraceIndex:
         """In order, some at a time."""
         uncommitted, waiting = self._uncommitted.get(trace_id), self._waiting.get(trace_id)
         held = [one.positions for one in (uncommitted, waiting) if one]
-        is_table_read = bool(waiting and waiting.are_all and not uncommitted) or bool(held and after >= held[0][0])
+        is_table_read = bool(waiting and waiting.are_all) or bool(held and after >= held[0][0])
         while not is_table_read:
             written = [position for (position,) in self._reader.execute(_WRITTEN, (trace_id, after, _AT_ONCE))]
             is_table_read = len(written) < _AT_ONCE

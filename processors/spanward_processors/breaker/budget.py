@@ -40,4 +40,4 @@ class Budget(Settings):
         for name, limit in self.limits.items():
             if breach := RULES[name].check(run, limit, self.loops):
                 found.append(replace(breach, budget=self.name))
-        return sorted(found, key=attrgetter("at")) if found else found
+        return sorted(found, key=attrgetter("at"))

@@ -20,7 +20,7 @@ from spanward_processors.run.spool import Spool
 from spanward_processors.run.state import Run
 
 _SHARE_WHOLE = 0.6
-"""It is fixed, since the memory that whole runs give up is in pieces too small for snapshots."""
+"""Of `limits.memory`. Snapshots get the rest and no more, since runs free memory in pieces too small for them."""
 _HEAVIEST_PACKED = 2 << 20
 _UNPACKED_KEPT = 500
 """More than one request's slice holds, so that a run is not packed again before it has been evaluated."""
@@ -107,7 +107,7 @@ class Runs:
 
     def forget(self, trace_id: bytes) -> None:
         if cached := self._cached.pop(trace_id, None):
-            self.weight -= cached.weighed
+            self.weight -= cached.counted_weight
         else:
             self._snapshots.discard(trace_id)
             self._rebuilding.pop(trace_id, None)
@@ -169,10 +169,10 @@ class Runs:
     def _keep(self, run: Run) -> None:
         if (cached := self._cached.get(run.trace_id)) is not run:
             self._snapshots.discard(run.trace_id)  # it was packed while its caller still held it
-            self._cached[run.trace_id], run.weighed = run, cached.weighed if cached else 0
+            self._cached[run.trace_id], run.counted_weight = run, cached.counted_weight if cached else 0
         # Counted in full, a very long run would be pushed out, and rebuilt, at every request.
         weight = min(run.weight, self._most // 8)
-        self.weight, run.weighed = self.weight + weight - run.weighed, weight
+        self.weight, run.counted_weight = self.weight + weight - run.counted_weight, weight
         while self.weight > self._most_whole:
             self._cached.move_to_end(run.trace_id)
             self._make_room(run.trace_id)

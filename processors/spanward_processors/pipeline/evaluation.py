@@ -75,10 +75,8 @@ class Evaluator:
     def on_arrival(self, run: Run, now: float, news: Callable[[], News] | None = None) -> None:
         try:
             decision, evidence = news() if news else self.analyse_news(run)
-            if decision:
-                self.trip(run, decision, now)
-            if findings := self._detector.on_arrival(run, evidence, now):
-                self._note_findings(run, findings)
+            self.trip(run, decision, now)
+            self._note_findings(run, self._detector.on_arrival(run, evidence, now))
             if run.tally.errors and (draw := self._sampler.note_errors(run, now)):
                 self._runs.record(run, draw)
         except Exception as error:

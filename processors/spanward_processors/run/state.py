@@ -37,8 +37,8 @@ class Run(Struct, eq=False, gc=False):
     error_draw: records.ErrorDraw | None = None
     dropped_by: str = ""
     """The rule that dropped it when it last settled. Any reason overrules that."""
-    weighed: int = 0
-    """What the cache of runs has counted it as."""
+    counted_weight: int = 0
+    """Its `weight` when the cache of runs last added that to its total."""
 
     breaker: parts.BreakerState = field(default_factory=parts.BreakerState)
     findings: parts.FindingsState = field(default_factory=parts.FindingsState)

@@ -302,7 +302,7 @@ class Tally(Struct, eq=False, gc=False):
 
     @property
     def shows_an_agent(self) -> bool:
-        """A web server's requests are traces too."""
+        """Whether the spans so far are an agent's and not, say, a web server's."""
         spending = self.spending
         has_calls = spending.turns or spending.tool_calls or spending.reported
         return bool(has_calls or self.agents or self.guard_activity)

@@ -71,7 +71,8 @@ class ToolCalls(Struct, eq=False, gc=False):
         span_id = call.span_id
         if span_id in self.by_span:
             return
-        may_be_known = call.start < self._latest_end or call.parent_id in self.by_span or self._is_above_one(span_id)
+        is_nested = call.parent_id in self.by_span or self._is_parent_of_a_call(span_id)
+        may_be_known = is_nested or call.start < self._latest_end
         known = [*dict.fromkeys(self._duplicates_of(call))] if may_be_known else []
         self._latest_end, self.by_span = max(self._latest_end, call.end), self.by_span or {}
         self.by_span[span_id], call.scopes = call, shared(call.scopes)
@@ -105,7 +106,7 @@ class ToolCalls(Struct, eq=False, gc=False):
                 self._index.add(call)
         return self._index
 
-    def _is_above_one(self, span_id: bytes) -> bool:
+    def _is_parent_of_a_call(self, span_id: bytes) -> bool:
         if self._index or len(self.by_span) >= _FEW_SPANS:
             return span_id in self._indexed().by_parent
         return span_id in map(_parent, self.by_span.values())
